@@ -1,0 +1,175 @@
+import { setMaxListeners } from "node:events";
+import { count, GarboardError, messageOf, type Problem, toProblem } from "../errors.ts";
+import { formatDuration } from "../os/format.ts";
+import { retry } from "./retry.ts";
+import type { Step, StepControl, StepEvent, StepInfo } from "./step.ts";
+
+export interface RunOptions {
+  signal: AbortSignal;
+  emit(event: StepEvent): void;
+  /** How many steps of each pool may run at once. Steps without a pool are in "default". */
+  limits?: Record<string, number>;
+  firstRetryDelay?: number;
+}
+
+const DEFAULT_LIMIT = 64;
+const DEFAULT_DEADLINE = 5 * 60_000;
+const ATTEMPTS = 6;
+
+interface Vertex<Context> {
+  step: Step<Context>;
+  info: StepInfo;
+  order: number;
+  unmet: number;
+  dependants: Vertex<Context>[];
+  skipped: boolean;
+}
+
+/** Runs every step whose needs succeed, then throws if any failed. Once aborted, it starts nothing more. */
+export async function runSteps<Context>(
+  steps: readonly Step<Context>[],
+  context: Context,
+  options: RunOptions,
+): Promise<void> {
+  const vertices = link(steps);
+  const pools = new Map<string, { running: number; ready: Vertex<Context>[] }>();
+  const problems: Problem[] = [];
+  let running = 0;
+  setMaxListeners(0, options.signal);
+
+  const enqueue = (vertex: Vertex<Context>): void => {
+    const name = vertex.step.pool ?? "default";
+    const pool = pools.get(name) ?? { running: 0, ready: [] };
+    pools.set(name, pool);
+    // Sorted backwards, so the plan's earliest step is popped first.
+    pool.ready.splice(pool.ready.findLastIndex((other) => other.order > vertex.order) + 1, 0, vertex);
+  };
+
+  const settle = (vertex: Vertex<Context>, problem: Problem | undefined): void => {
+    if (!problem) {
+      for (const next of vertex.dependants.toReversed()) if (--next.unmet === 0) enqueue(next);
+    } else if (!options.signal.aborted) {
+      problems.push(problem);
+      for (const { info } of skipDependants(vertex)) {
+        options.emit({ type: "step-skipped", step: info, because: vertex.info.id });
+      }
+    }
+  };
+
+  await new Promise<void>((resolve, reject) => {
+    const advance = (): void => {
+      for (const [name, pool] of pools) {
+        while (!options.signal.aborted && pool.running < (options.limits?.[name] ?? DEFAULT_LIMIT)) {
+          const vertex = pool.ready.pop();
+          if (!vertex) break;
+          pool.running++;
+          running++;
+          runStep(vertex, context, options)
+            .then((problem) => {
+              pool.running--;
+              running--;
+              settle(vertex, problem);
+              advance();
+            })
+            .catch(reject);
+        }
+      }
+      if (running === 0) resolve();
+    };
+    for (const vertex of vertices.toReversed()) if (vertex.unmet === 0) enqueue(vertex);
+    advance();
+  });
+
+  options.signal.throwIfAborted();
+  if (problems.length > 0) throw new GarboardError("failed", `${count(problems.length, "step")} failed`, { problems });
+}
+
+/** Throws on a repeated id, an unknown need or a cycle: each is a fault in a planner. */
+function link<Context>(steps: readonly Step<Context>[]): Vertex<Context>[] {
+  const byId = new Map<string, Vertex<Context>>();
+  for (const [order, step] of steps.entries()) {
+    if (byId.has(step.id)) throw new Error(`two steps have the id ${step.id}`);
+    const info = { id: step.id, title: step.title, host: step.host };
+    byId.set(step.id, { step, info, order, unmet: step.needs.length, dependants: [], skipped: false });
+  }
+  const vertices = [...byId.values()];
+  for (const vertex of vertices) {
+    for (const id of vertex.step.needs) {
+      const need = byId.get(id);
+      if (!need) throw new Error(`step ${vertex.step.id} needs ${id}, which is not in the plan`);
+      need.dependants.push(vertex);
+    }
+  }
+  const unmet = vertices.map((vertex) => vertex.unmet);
+  const reached = vertices.filter((vertex) => vertex.unmet === 0);
+  for (const vertex of reached) {
+    for (const next of vertex.dependants) {
+      unmet[next.order] = (unmet[next.order] ?? 0) - 1;
+      if (unmet[next.order] === 0) reached.push(next);
+    }
+  }
+  const stuck = vertices.find((vertex) => unmet[vertex.order] !== 0);
+  if (stuck) throw new Error(`step ${stuck.step.id} waits on a cycle`);
+  return vertices;
+}
+
+function skipDependants<Context>(failed: Vertex<Context>): Vertex<Context>[] {
+  const found = [failed];
+  for (const vertex of found) {
+    for (const next of vertex.dependants) {
+      if (!next.skipped) found.push(next);
+      next.skipped = true;
+    }
+  }
+  return found.slice(1);
+}
+
+async function runStep<Context>(
+  { step, info }: Vertex<Context>,
+  context: Context,
+  { signal, emit, firstRetryDelay = 500 }: RunOptions,
+): Promise<Problem | undefined> {
+  const started = performance.now();
+  const deadline = step.deadline ?? DEFAULT_DEADLINE;
+  const controller = new AbortController();
+  let reason: string | undefined;
+
+  const interrupt = (): void => controller.abort(signal.reason);
+  signal.addEventListener("abort", interrupt);
+  const timer = setTimeout(() => {
+    const message = `could not ${step.title} in ${formatDuration(deadline)}`;
+    controller.abort(new GarboardError("deadline", reason ? `${message}; still waiting: ${reason}` : message));
+  }, deadline);
+
+  const control: StepControl = {
+    signal: controller.signal,
+    waiting(now) {
+      if (now !== reason) emit({ type: "step-waiting", step: info, reason: now });
+      reason = now;
+    },
+    progress(bytes, total) {
+      timer.refresh();
+      emit({ type: "step-progress", step: info, bytes, total });
+    },
+    log: (line) => emit({ type: "step-log", step: info, line }),
+  };
+
+  emit({ type: "step-started", step: info });
+  try {
+    await retry(() => step.run(context, control), {
+      signal: controller.signal,
+      attempts: ATTEMPTS,
+      firstDelay: firstRetryDelay,
+      onRetry: (attempt, error) => emit({ type: "step-retrying", step: info, attempt, reason: messageOf(error) }),
+    });
+    emit({ type: "step-done", step: info, ms: performance.now() - started });
+    return undefined;
+  } catch (error) {
+    const problem = toProblem(error, step.host);
+    if (!signal.aborted) emit({ type: "step-failed", step: info, ms: performance.now() - started, problem });
+    return problem;
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", interrupt);
+  }
+}

@@ -1,0 +1,51 @@
+import type { Problem } from "../errors.ts";
+
+/** What a running step can tell the world. */
+export interface StepControl {
+  /** Aborts at the step's deadline, and when the run is interrupted. */
+  signal: AbortSignal;
+  waiting(reason: string): void;
+  progress(bytes: number, total: number): void;
+  /** A line for the run's log. */
+  log(line: string): void;
+}
+
+export interface StepInfo {
+  /** Stable between releases and runs, unlike the title. */
+  id: string;
+  /** A verb and its object. */
+  title: string;
+  host?: string | undefined;
+}
+
+/** A step must be safe to run again after stopping at any point. */
+export interface Step<Context> extends StepInfo {
+  /** Ids of the steps that must succeed first. */
+  needs: readonly string[];
+  /** Steps of one pool share that pool's limit. Earlier steps of the plan get a free place first. */
+  pool?: string;
+  /** Milliseconds for all attempts together, counted from the last bytes moved. */
+  deadline?: number;
+  run(context: Context, control: StepControl): Promise<void>;
+}
+
+export type StepEvent = { step: StepInfo } & (
+  | { type: "step-started" }
+  | { type: "step-waiting"; reason: string }
+  | { type: "step-progress"; bytes: number; total: number }
+  | { type: "step-log"; line: string }
+  | { type: "step-retrying"; attempt: number; reason: string }
+  | { type: "step-done"; ms: number }
+  | { type: "step-failed"; ms: number; problem: Problem }
+  | { type: "step-skipped"; because: string }
+);
+
+/** Makes each step wait for the one before it. */
+export function inOrder<Context>(...steps: Step<Context>[]): Step<Context>[] {
+  return steps.map((step, i) => after(step, steps[i - 1]));
+}
+
+/** Adds needs to a step. A step that was not planned, because its work is done, holds nothing up. */
+export function after<Context>(step: Step<Context>, ...others: (StepInfo | undefined)[]): Step<Context> {
+  return { ...step, needs: [...step.needs, ...others.flatMap((other) => (other ? [other.id] : []))] };
+}

@@ -1,0 +1,24 @@
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+
+export interface Folders {
+  /** The default state store. */
+  state: string;
+  cache: string;
+  logs: string;
+  /** Disks of local machines. */
+  machines: string;
+}
+
+/** Everything goes under `home` if there is one, else into the XDG folders. */
+export function folders(home: string | undefined = process.env.GARBOARD_HOME): Folders {
+  const xdg = (variable: string, fallback: string): string =>
+    join(process.env[variable] || join(homedir(), fallback), "garboard");
+  const data = home ? resolve(home) : xdg("XDG_STATE_HOME", ".local/state");
+  return {
+    state: join(data, "state"),
+    cache: home ? join(data, "cache") : xdg("XDG_CACHE_HOME", ".cache"),
+    logs: join(data, "logs"),
+    machines: join(data, "machines"),
+  };
+}

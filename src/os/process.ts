@@ -1,0 +1,107 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, openSync, readFileSync } from "node:fs";
+import { text } from "node:stream/consumers";
+import { GarboardError, hasCode } from "../errors.ts";
+
+export interface ExecOptions {
+  input?: string;
+  cwd?: string;
+  env?: NodeJS.ProcessEnv;
+  signal?: AbortSignal | undefined;
+}
+
+export interface ExecResult {
+  status: number | null;
+  stdout: string;
+  stderr: string;
+}
+
+export type Command = readonly [string, ...string[]];
+
+const PACKAGE_OF: Record<string, string> = {
+  ssh: "openssh-client",
+  "ssh-keygen": "openssh-client",
+  ip: "iproute2",
+  nsenter: "util-linux",
+  unshare: "util-linux",
+};
+
+/** Turns a failure to start `program` into an error that says what to install. */
+export function spawnFailure(program: string, error: unknown): unknown {
+  if (!hasCode(error, "ENOENT")) return error;
+  return new GarboardError("missing-tool", `${program} is not installed on this machine`, {
+    hint: `install the ${PACKAGE_OF[program] ?? program} package and run this again.`,
+  });
+}
+
+/** Runs a program to its end, whatever its exit status. No shell is involved. */
+export async function attempt([program, ...args]: Command, options: ExecOptions = {}): Promise<ExecResult> {
+  const { input, ...rest } = options;
+  const child = spawn(program, args, rest);
+  // A program may exit without reading its input; its status tells the story.
+  child.stdin.on("error", () => {}).end(input);
+  try {
+    const [stdout, stderr] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
+    return { status: child.exitCode, stdout, stderr };
+  } catch (error) {
+    options.signal?.throwIfAborted();
+    throw spawnFailure(program, error);
+  }
+}
+
+/** Runs a program that must succeed, and returns its output. */
+export async function exec(command: Command, options: ExecOptions = {}): Promise<string> {
+  const { status, stdout, stderr } = await attempt(command, options);
+  if (status === 0) return stdout;
+  throw new GarboardError("command-failed", `${command[0]} failed with status ${status}`, {
+    log: lastLines(stderr || stdout),
+  });
+}
+
+export function lastLines(output: string, lines = 12): string {
+  return output.trimEnd().split("\n").slice(-lines).join("\n");
+}
+
+/** Names one process for its whole life: an id alone is reused. Linux only. */
+export interface ProcessId {
+  pid: number;
+  started: string;
+}
+
+export function identify(pid: number): ProcessId | undefined {
+  try {
+    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+    return fields[0] === "Z" ? undefined : { pid, started: `${boot}/${fields[19]}` };
+  } catch (error) {
+    if (hasCode(error, "ENOENT", "ESRCH")) return undefined;
+    throw error;
+  }
+}
+
+export function isAlive(id: ProcessId): boolean {
+  return identify(id.pid)?.started === id.started;
+}
+
+/** Starts a program that outlives this process, writing to `log`. `descriptors` become its 3, 4 and so on. */
+export async function startDaemon(
+  [program, ...args]: Command,
+  log: string,
+  descriptors: number[] = [],
+): Promise<ProcessId> {
+  const output = openSync(log, "w", 0o600);
+  const child = spawn(program, args, {
+    cwd: "/",
+    detached: true,
+    env: { PATH: process.env.PATH },
+    stdio: ["ignore", output, output, ...descriptors],
+  });
+  closeSync(output);
+  await once(child, "spawn").catch((error: unknown) => Promise.reject(spawnFailure(program, error)));
+  child.unref();
+  const id = child.pid === undefined ? undefined : identify(child.pid);
+  if (id) return id;
+  throw new GarboardError("command-failed", `${program} stopped at once`, { log: readFileSync(log, "utf8") });
+}

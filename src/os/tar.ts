@@ -1,0 +1,32 @@
+import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+
+export type TarEntry = { name: string } & (
+  | { content: string | Buffer; mode?: number }
+  | { file: string; mode?: number }
+  | { link: string }
+  | { folder: true; mode?: number }
+);
+
+/** A tar stream whose bytes depend on the entries alone: root owns everything, and every time is 0. */
+export async function packTar(entries: Iterable<TarEntry>): Promise<Readable> {
+  const pack = (await import("tar-stream")).pack();
+  const write = async (): Promise<void> => {
+    for (const entry of entries) {
+      const header = { name: entry.name, mtime: new Date(0), uid: 0, gid: 0 };
+      if ("link" in entry) pack.entry({ ...header, type: "symlink", linkname: entry.link, mode: 0o777 });
+      else if ("folder" in entry) pack.entry({ ...header, type: "directory", mode: entry.mode ?? 0o755 });
+      else if ("content" in entry) pack.entry({ ...header, mode: entry.mode ?? 0o644 }, entry.content);
+      else {
+        const { size } = await stat(entry.file);
+        const source = createReadStream(entry.file, { highWaterMark: 256 * 1024 });
+        await pipeline(source, pack.entry({ ...header, size, mode: entry.mode ?? 0o644 }));
+      }
+    }
+    pack.finalize();
+  };
+  write().catch((error: Error) => pack.destroy(error));
+  return Readable.from(pack, { objectMode: false });
+}

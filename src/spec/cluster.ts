@@ -1,0 +1,127 @@
+import { resolvePath } from "../os/files.ts";
+import { defaultNodePrefix, nthAddress, parseEndpoint, range } from "./addresses.ts";
+import type { Secret } from "./fields.ts";
+import type { KubeadmSettings } from "./kubeadm-documents.ts";
+import {
+  type ClusterDocument,
+  type ExtraFile,
+  type GroupDocument,
+  parseTaint,
+  type Role,
+  type Script,
+  type SshSettings,
+  type Taint,
+} from "./schema.ts";
+
+export const CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane";
+
+/** What a group or a host asks for, with everything that it inherits. */
+export interface NodeSettings {
+  ssh: SshSettings;
+  labels: Record<string, string>;
+  taints: Taint[];
+  hugePages: NonNullable<GroupDocument["hugePages"]>;
+  sysctls: Record<string, string>;
+  files: ExtraFile[];
+  scripts: { beforeJoin?: Script | undefined; afterJoin?: Script | undefined };
+}
+
+export interface Host extends NodeSettings {
+  /** A name or an address, without user, port or brackets. */
+  address: string;
+  nodeAddress?: string | undefined;
+  name?: string | undefined;
+}
+
+export interface Group extends NodeSettings {
+  name: string;
+  role: Role;
+  size?: number | undefined;
+  hosts: Host[];
+}
+
+type WrittenSpec = ClusterDocument["spec"];
+
+export interface ClusterSpec extends Omit<WrittenSpec, "groups" | "network"> {
+  network: WrittenSpec["network"] & { nodePrefix: number };
+  groups: Group[];
+}
+
+/** The cluster file, completed: defaults filled in, settings inherited, paths absolute. */
+export interface Cluster extends Omit<ClusterDocument, "spec"> {
+  spec: ClusterSpec;
+  kubeadm: KubeadmSettings;
+}
+
+/** Paths are taken as relative to `folder`. */
+export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, folder: string): Cluster {
+  const { spec } = document;
+  const { pods, services, nodePrefix = defaultNodePrefix(pods) } = spec.network;
+  const tidy = (cidr: string): string => `${nthAddress(cidr, 0)}/${range(cidr).prefix}`;
+  const hasWorkers = spec.groups.some((group) => group.role === "worker" && (group.hosts?.length || group.size));
+  const ssh = absoluteSsh(spec.ssh, folder);
+  const proxy = spec.proxy && {
+    ...spec.proxy,
+    http: absolute(spec.proxy.http, folder),
+    https: absolute(spec.proxy.https, folder),
+  };
+
+  const groups = spec.groups.map((group): Group => {
+    const taints: Taint[] =
+      group.role === "control-plane" && hasWorkers ? [{ key: CONTROL_PLANE_LABEL, effect: "NoSchedule" }] : [];
+    const base = { ssh, labels: {}, taints, hugePages: {}, sysctls: {}, files: [], scripts: {} };
+    const settings = inherit(base, group, folder);
+    const hosts = (group.hosts ?? []).map((written): Host => {
+      const host = typeof written === "string" ? { address: written } : written;
+      const endpoint = parseEndpoint(host.address);
+      const own = inherit(settings, host, folder);
+      return {
+        address: endpoint?.host ?? host.address,
+        nodeAddress: host.nodeAddress,
+        name: host.name,
+        ...own,
+        ssh: { ...own.ssh, ...defined({ user: endpoint?.user, port: endpoint?.port }) },
+      };
+    });
+    return { name: group.name, role: group.role, size: group.size, ...settings, hosts };
+  });
+
+  const image = spec.image && resolvePath(folder, spec.image);
+  const network = { ...spec.network, pods: tidy(pods), services: tidy(services), nodePrefix };
+  return { ...document, spec: { ...spec, image, ssh, proxy, network, groups }, kubeadm };
+}
+
+function inherit(base: NodeSettings, own: Pick<GroupDocument, keyof NodeSettings>, folder: string): NodeSettings {
+  const files = (own.files ?? []).map((file) => (file.from ? { ...file, from: resolvePath(folder, file.from) } : file));
+  const taints = own.taints?.flatMap((taint) => (typeof taint === "string" ? (parseTaint(taint) ?? []) : taint));
+  return {
+    ssh: { ...base.ssh, ...absoluteSsh(own.ssh, folder) },
+    labels: { ...base.labels, ...own.labels },
+    taints: taints ?? base.taints,
+    hugePages: { ...base.hugePages, ...own.hugePages },
+    sysctls: { ...base.sysctls, ...own.sysctls },
+    files: [...base.files.filter((file) => !files.some(({ path }) => path === file.path)), ...files],
+    scripts: {
+      beforeJoin: absolute(own.scripts?.beforeJoin, folder) ?? base.scripts.beforeJoin,
+      afterJoin: absolute(own.scripts?.afterJoin, folder) ?? base.scripts.afterJoin,
+    },
+  };
+}
+
+export const SSH_PATHS = ["identityFile", "knownHostsFile", "configFile"] as const;
+export const SSH_SECRETS = ["password", "jumpPassword", "sudoPassword"] as const;
+
+function absoluteSsh(written: SshSettings | undefined, folder: string): SshSettings {
+  const ssh = { ...written };
+  for (const key of SSH_PATHS) ssh[key] &&= resolvePath(folder, ssh[key]);
+  for (const key of SSH_SECRETS) ssh[key] &&= absolute(ssh[key], folder);
+  return ssh;
+}
+
+function absolute<T extends Secret | undefined>(source: T, folder: string): T | { file: string } {
+  return typeof source === "object" && "file" in source ? { file: resolvePath(folder, source.file) } : source;
+}
+
+function defined<T extends object>(values: T): Partial<T> {
+  return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)) as Partial<T>;
+}

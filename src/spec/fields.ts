@@ -1,0 +1,92 @@
+import { posix } from "node:path";
+import { z } from "zod";
+import { canonical, isAddress, isDnsName, nthAddress, parseEndpoint, parseRange } from "./addresses.ts";
+import { parseBoolean } from "./yaml.ts";
+
+// Scalars arrive as the text that was typed. Only a field that wants a number or a boolean reads one from it.
+
+export function integer(min: number, max: number): z.ZodType<number> {
+  const error = `write a whole number from ${min} to ${max}.`;
+  return z.preprocess(
+    (value) => (typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value),
+    z.int({ error, abort: true }).min(min, { error }).max(max, { error }),
+  );
+}
+
+export const flag = z.preprocess(
+  (value) => (typeof value === "string" ? (parseBoolean(value) ?? value) : value),
+  z.boolean({ error: "write true or false." }),
+);
+
+/** Text that passes `test`. `cure` tells the user what to write instead. */
+export function text(test: RegExp | ((value: string) => boolean), cure: string): z.ZodString {
+  return test instanceof RegExp ? z.string().regex(test, cure) : z.string().refine(test, cure);
+}
+
+export const port = integer(1, 65535);
+
+export const path = text(/^[^\0\n\r]+$/, "write a path on one line.");
+
+export const hostPath = text(
+  (value) => /^\/[^\0\n\r\t\\]*[^\0\n\r\t\\/ ]$/.test(value) && posix.normalize(value) === value,
+  "write the file's absolute path, without .., // or a backslash.",
+);
+
+export const NODE_NAME_RULE = "use letters, digits, dashes and dots, at most 63 characters";
+
+export function isNodeName(value: string): boolean {
+  return value.length <= 63 && isDnsName(value);
+}
+
+export const nodeName = text(isNodeName, `${NODE_NAME_RULE}.`).toLowerCase();
+
+export const endpoint = text(
+  (value) => parseEndpoint(value) !== undefined,
+  'write an address or a name, such as 10.0.0.11, ops@db-1:2222 or "[2001:db8::1]:22".',
+);
+
+export const address = text(isAddress, "write an IP address, without brackets or a port.").overwrite((value) =>
+  isAddress(value) ? canonical(value) : value,
+);
+
+export const cidr = z.string().superRefine((value, context) => {
+  const parsed = value.includes("/") ? parseRange(value) : undefined;
+  if (!parsed) context.addIssue("write a range, such as 10.244.0.0/16.");
+  else if (parsed.first !== parseRange(value.replace(/\/.*/, ""))?.first) {
+    context.addIssue(`start the range at its first address: ${nthAddress(value, 0)}/${parsed.prefix}.`);
+  }
+});
+
+export const certificateName = text(
+  (value) => isAddress(value) || (isDnsName(value.replace(/^\*\./, "")) && !/^[\d.]+$/.test(value)),
+  "write a DNS name or an IP address, without a scheme or a port.",
+).overwrite((value) => canonical(value.toLowerCase()));
+
+const LABEL_WORD = /^[a-z0-9]([\w.-]{0,61}[a-z0-9])?$/i;
+
+export function isLabelKey(key: string): boolean {
+  const slash = key.indexOf("/");
+  const prefix = key.slice(0, Math.max(slash, 0));
+  return LABEL_WORD.test(key.slice(slash + 1)) && (slash < 0 || (isDnsName(prefix) && prefix === prefix.toLowerCase()));
+}
+
+export function isLabelValue(value: string): boolean {
+  return value === "" || LABEL_WORD.test(value);
+}
+
+const LABEL_RULE = "up to 63 letters, digits, dashes, dots and underscores, with a letter or digit at each end";
+export const labelKey = text(isLabelKey, `use an optional lower-case "domain/", then ${LABEL_RULE}.`);
+export const labelValue = text(isLabelValue, `use ${LABEL_RULE}.`);
+
+export const secret = z
+  .union(
+    [
+      z.string(),
+      z.strictObject({ env: text(/^[A-Za-z_]\w*$/, "write the variable's name, without $.") }),
+      z.strictObject({ file: path }),
+    ],
+    "write the text itself, {env: NAME} or {file: PATH}.",
+  )
+  .meta({ id: "Secret", description: "The text itself, `{env: NAME}` or `{file: PATH}`." });
+
+export type Secret = z.output<typeof secret>;

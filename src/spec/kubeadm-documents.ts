@@ -1,0 +1,201 @@
+import type { Problem } from "../errors.ts";
+import { formatPath, nearest, unknownKey } from "./explain.ts";
+import { dig, isRecord, type Path, parseBoolean, type SourceDocument } from "./yaml.ts";
+
+export type Settings = Record<string, unknown>;
+
+/** kubeadm, kubelet and kube-proxy settings in v1beta4's shape, without apiVersion and kind. */
+export interface KubeadmSettings {
+  cluster?: Settings;
+  init?: Settings;
+  join?: Settings;
+  kubelet?: Settings;
+  kubeProxy?: Settings;
+}
+
+interface Kind {
+  slot: keyof KubeadmSettings;
+  versions: string[];
+  /** Its top-level keys. kubeadm checks what lies deeper, on the host. */
+  keys?: string[];
+  /** Fields that garboard sets itself, each with the cure. */
+  reserved: Record<string, string>;
+}
+
+const KUBEADM = ["kubeadm.k8s.io/v1beta4", "kubeadm.k8s.io/v1beta3"];
+const REMOVE = "remove it.";
+const NODE_KEYS = ["nodeRegistration", "timeouts"];
+const NODE_RESERVED = {
+  "nodeRegistration.name": "set `name` on the host.",
+  "nodeRegistration.taints": "set `taints` on the group or host.",
+  "nodeRegistration.criSocket": REMOVE,
+  "nodeRegistration.kubeletExtraArgs.node-ip": "set `nodeAddress` on the host.",
+  "nodeRegistration.kubeletExtraArgs.hostname-override": "set `name` on the host.",
+  patches: REMOVE,
+  skipPhases: REMOVE,
+};
+const ETCD_MEMBERSHIP = ["name", "data-dir", "force-new-cluster", "initial-advertise-peer-urls"].concat(
+  ["", "-state", "-token"].map((suffix) => `initial-cluster${suffix}`),
+);
+
+const KINDS: Record<string, Kind> = {
+  ClusterConfiguration: {
+    slot: "cluster",
+    versions: KUBEADM,
+    keys: ["apiServer", "controllerManager", "scheduler", "etcd", "dns", "proxy", "networking"].concat([
+      "featureGates",
+      "imageRepository",
+      "encryptionAlgorithm",
+      "certificateValidityPeriod",
+    ]),
+    reserved: {
+      clusterName: "set metadata.name.",
+      kubernetesVersion: "set spec.kubernetes or spec.image.",
+      controlPlaneEndpoint: "nodes use their own API proxy. Put the name in spec.api.names.",
+      certificatesDir: REMOVE,
+      caCertificateValidityPeriod: REMOVE,
+      "networking.podSubnet": "set spec.network.pods.",
+      "networking.serviceSubnet": "set spec.network.services.",
+      "networking.dnsDomain": "set spec.network.dnsDomain.",
+      "apiServer.extraArgs.secure-port": "set spec.api.port.",
+      "apiServer.extraArgs.advertise-address": "set `nodeAddress` on the host.",
+      "apiServer.extraArgs.service-cluster-ip-range": "set spec.network.services.",
+      "controllerManager.extraArgs.cluster-cidr": "set spec.network.pods.",
+      "controllerManager.extraArgs.node-cidr-mask-size": "set spec.network.nodePrefix.",
+      "etcd.external": "etcd runs on the control planes; remove it.",
+      "etcd.local.dataDir": "mount the disk at /var/lib/etcd.",
+      ...Object.fromEntries(ETCD_MEMBERSHIP.map((name) => [`etcd.local.extraArgs.${name}`, REMOVE])),
+    },
+  },
+  InitConfiguration: {
+    slot: "init",
+    versions: KUBEADM,
+    keys: NODE_KEYS,
+    reserved: {
+      ...NODE_RESERVED,
+      localAPIEndpoint: "set spec.api.port, and `nodeAddress` on the host.",
+      bootstrapTokens: REMOVE,
+      certificateKey: REMOVE,
+    },
+  },
+  JoinConfiguration: {
+    slot: "join",
+    versions: KUBEADM,
+    keys: NODE_KEYS,
+    reserved: { ...NODE_RESERVED, discovery: REMOVE, controlPlane: REMOVE, caCertPath: REMOVE },
+  },
+  KubeletConfiguration: {
+    slot: "kubelet",
+    versions: ["kubelet.config.k8s.io/v1beta1"],
+    reserved: {
+      clusterDomain: "set spec.network.dnsDomain.",
+      staticPodPath: REMOVE,
+      serverTLSBootstrap: "remove it: kubelets already serve certificates signed by the cluster CA.",
+    },
+  },
+  KubeProxyConfiguration: {
+    slot: "kubeProxy",
+    versions: ["kubeproxy.config.k8s.io/v1alpha1"],
+    reserved: { clusterCIDR: "set spec.network.pods." },
+  },
+};
+
+const ARGUMENT_LISTS = new Set<PropertyKey>(["extraArgs", "kubeletExtraArgs"]);
+
+/** Everything under these keys is text to Kubernetes, even where it looks like a number. */
+const TEXT_KEYS = new Set<PropertyKey>([
+  ...ARGUMENT_LISTS,
+  ...["extraEnvs", "name", "imageTag", "certSANs", "serverCertSANs", "peerCertSANs", "reservedSystemCPUs"],
+  ...["kubeReserved", "systemReserved", "evictionHard", "evictionSoft", "evictionMinimumReclaim"],
+  ...["cpuManagerPolicyOptions", "topologyManagerPolicyOptions", "containerLogMaxSize"],
+]);
+
+/** Adds one document to `settings`, or what is wrong with it to `problems`. */
+export function readKubeadmDocument(document: SourceDocument, settings: KubeadmSettings, problems: Problem[]): void {
+  const report = (path: Path, message: string, hint: string): void => {
+    problems.push({ message, hint, at: document.locate(path, "key") });
+  };
+  const typed = withTypes(document.value, [], document, report);
+  const { apiVersion, kind: name, ...content } = isRecord(typed) ? typed : ({} as Settings);
+  const kind = dig(KINDS, String(name)) as Kind | undefined;
+  if (!kind) {
+    const known = ["Cluster", ...Object.keys(KINDS)];
+    const guess = nearest(String(name), known);
+    const hint = guess ? `did you mean "${guess}"?` : `set \`kind\` to one of ${known.join(", ")}.`;
+    report(["kind"], typeof name === "string" ? `unknown kind "${name}"` : "this document has no kind", hint);
+    return;
+  }
+  if (!kind.versions.includes(String(apiVersion))) {
+    report(["apiVersion"], `${name} has no such apiVersion`, `write ${kind.versions.join(" or ")}.`);
+  }
+  if (settings[kind.slot]) report(["kind"], `this is the second ${name}`, "merge the two.");
+  for (const key of Object.keys(content)) {
+    if (kind.keys && !kind.keys.includes(key) && !Object.hasOwn(kind.reserved, key)) {
+      problems.push(unknownKey(document, [], key, kind.keys));
+    }
+  }
+  for (const [field, cure] of Object.entries(kind.reserved)) {
+    const path = field.split(".");
+    const parent = dig(content, ...path.slice(0, -1));
+    const index = Array.isArray(parent) ? parent.findIndex((item) => dig(item, "name") === path.at(-1)) : -1;
+    if (index >= 0 || dig(content, ...path) !== undefined) {
+      const written = dig(document.value, ...path) === undefined ? [...path.slice(0, -1), index] : path;
+      report(written, `garboard sets ${field} itself`, cure);
+    }
+  }
+  // v1beta4 has no such field, and garboard does the waiting that it governed.
+  if (isRecord(content.apiServer)) delete content.apiServer.timeoutForControlPlane;
+  settings[kind.slot] = content;
+}
+
+function withTypes(
+  value: unknown,
+  path: Path,
+  document: SourceDocument,
+  report: (path: Path, message: string, hint: string) => void,
+): unknown {
+  if (typeof value === "string") {
+    if (!document.isPlain(path) || path.some((key) => TEXT_KEYS.has(key))) return value;
+    return parseBoolean(value) ?? (/^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) ? Number(value) : value);
+  }
+  if (ARGUMENT_LISTS.has(path.at(-1) ?? "")) {
+    const flags: unknown[] = isRecord(value)
+      ? Object.entries(value).map(([name, v]) => ({ name, value: v }))
+      : [value].flat();
+    const isFlag = (flag: unknown): boolean =>
+      /^\w[\w.-]*$/.test(String(dig(flag, "name") ?? "")) && typeof dig(flag, "value") === "string";
+    if (!flags.every(isFlag)) {
+      const hint = "write `name: value` pairs or a list of {name, value}, without the leading dashes.";
+      report(path, `${formatPath(path)} is not a set of flags`, hint);
+    }
+    return flags;
+  }
+  if (Array.isArray(value)) return value.map((item, i) => withTypes(item, [...path, i], document, report));
+  if (!isRecord(value)) return value;
+  return Object.fromEntries(
+    Object.entries(value)
+      .filter(([, item]) => item !== null)
+      .map(([key, item]) => [key, withTypes(item, [...path, key], document, report)]),
+  );
+}
+
+const MERGED_BY_NAME = new Set([...ARGUMENT_LISTS, "extraVolumes", "extraEnvs"]);
+
+/** Later layers win. Maps merge; flags, volumes and variables merge by name; certificate names add up. */
+export function mergeSettings(...layers: (Settings | undefined)[]): Settings {
+  const result: Settings = {};
+  for (const [key, later] of layers.flatMap((layer) => Object.entries(layer ?? {}))) {
+    const earlier = result[key];
+    if (isRecord(later)) {
+      result[key] = mergeSettings(isRecord(earlier) ? earlier : undefined, later);
+    } else if (Array.isArray(earlier) && Array.isArray(later) && MERGED_BY_NAME.has(key)) {
+      const replaced = new Set(later.map((item) => dig(item, "name")));
+      result[key] = [...earlier.filter((item) => !replaced.has(dig(item, "name"))), ...later];
+    } else if (Array.isArray(earlier) && Array.isArray(later) && key.endsWith("SANs")) {
+      result[key] = [...new Set([...earlier, ...later])];
+    } else if (later !== undefined) {
+      result[key] = later;
+    }
+  }
+  return result;
+}

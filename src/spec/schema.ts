@@ -1,0 +1,217 @@
+import { z } from "zod";
+import { isDnsName, parseEndpoint, USER_NAME } from "./addresses.ts";
+import * as field from "./fields.ts";
+import { LIMITS } from "./yaml.ts";
+
+export const PREFLIGHT_CHECKS = ["os", "cpu", "memory", "disk", "ports", "clock", "cgroups", "selinux"] as const;
+export const TAINT_EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"] as const;
+export const VERSION = /^v?1\.\d{1,3}(\.\d{1,3})?$/;
+
+const ssh = z
+  .strictObject({
+    user: field.text(USER_NAME, "write a login name.").optional().describe("The login. Any but root needs sudo."),
+    port: field.port.optional().describe("The port of sshd."),
+    identityFile: field.path.optional().describe("A private key."),
+    knownHostsFile: field.path.optional().describe("Where host keys are looked up and stored."),
+    configFile: field.path.optional().describe("A file to read in place of `~/.ssh/config`."),
+    jump: field
+      .text(
+        (value) => value === "none" || value.split(",").every((hop) => parseEndpoint(hop.trim())),
+        "write [user@]host[:port], several with commas between, or none.",
+      )
+      .optional()
+      .describe("Jump hosts, as for `ssh -J`, or `none`."),
+    password: field.secret.optional().describe("The login password."),
+    jumpPassword: field.secret.optional().describe("The login password on the jump hosts."),
+    sudoPassword: field.secret.optional().describe("Given to sudo only when it asks. Default: `password`."),
+  })
+  .meta({ id: "Ssh", description: "How to log in. What is left out comes from `~/.ssh/config` and the agent." });
+
+const taintObject = z.strictObject({
+  key: field.labelKey.describe("The taint's key."),
+  value: field.labelValue.optional().describe("Its value."),
+  effect: z.enum(TAINT_EFFECTS).describe("What it does to pods that do not tolerate it."),
+});
+
+export type Taint = z.output<typeof taintObject>;
+
+export function parseTaint(text: string): Taint | undefined {
+  const [, key, value, effect] = /^([^=:]+)(?:=([^:]*))?:(\w+)$/.exec(text) ?? [];
+  return taintObject.safeParse({ key, effect, ...(value ? { value } : {}) }).data;
+}
+
+const TAINT_CURE = `write key=value:Effect or key:Effect, where Effect is one of ${TAINT_EFFECTS.join(", ")}.`;
+const taint = z
+  .union([field.text((value) => parseTaint(value) !== undefined, TAINT_CURE), taintObject], TAINT_CURE)
+  .meta({ id: "Taint", description: "`key=value:Effect` as for `kubectl taint`, or a map." });
+
+const file = z
+  .strictObject({
+    path: field.hostPath.describe("Where it goes on the host."),
+    content: z.string().optional().describe("Its text."),
+    from: field.path.optional().describe("A file on this machine to copy, in place of `content`. At most 16 MiB."),
+    mode: field
+      .text(/^(0o?)?[0-7]{3}$/, "write three octal digits, such as 0644.")
+      .default("0644")
+      .describe("Its permissions. Root owns it."),
+  })
+  .meta({ id: "File", description: "A file to keep on the host. One that it replaces comes back on `delete`." });
+
+const script = z
+  .union([z.string(), z.strictObject({ file: field.path })], "write the script itself, or {file: PATH}.")
+  .meta({ id: "Script", description: "The script itself, or `{file: PATH}`. Without a `#!` line, `sh -e` runs it." });
+
+const nodeSettings = {
+  ssh: ssh.optional().describe("Overrides the settings above it, field by field."),
+  labels: z.record(field.labelKey, field.labelValue).optional().describe("Node labels."),
+  taints: z
+    .array(taint)
+    .optional()
+    .describe("Node taints. Default: control planes are tainted if the file has workers."),
+  hugePages: z
+    .strictObject({
+      "2Mi": field.integer(0, 100_000_000).optional().describe("How many 2 MiB pages."),
+      "1Gi": field.integer(0, 100_000).optional().describe("How many 1 GiB pages."),
+    })
+    .optional()
+    .describe("Huge pages to reserve at every boot."),
+  sysctls: z
+    .record(
+      field.text(/^[a-z]\w*(\.[\w-]+)+$/, "write a kernel setting's name, such as vm.max_map_count."),
+      field.text(/^[^\n\r\0]+$/, "write the value on one line."),
+    )
+    .optional()
+    .describe("Kernel settings."),
+  files: z.array(file).optional().describe("Extra files."),
+  scripts: z
+    .strictObject({
+      beforeJoin: script.optional().describe("Runs once the files are in place, before the kubelet first starts."),
+      afterJoin: script.optional().describe("Runs once the node works."),
+    })
+    .optional()
+    .describe("Scripts that root runs until they succeed once, for at most 15 minutes."),
+};
+
+const host = z
+  .union(
+    [
+      field.endpoint,
+      z.strictObject({
+        address: field.endpoint.describe("Where SSH connects: `[user@]host[:port]`, or a `Host` of `~/.ssh/config`."),
+        nodeAddress: field.address
+          .optional()
+          .describe("The address that other nodes use. Default: `address` if the host has it, else its main one."),
+        name: field.nodeName.optional().describe("The node's name and hostname. Default: its hostname, in lower case."),
+        ...nodeSettings,
+      }),
+    ],
+    "write an address, or a map with `address`.",
+  )
+  .meta({
+    id: "Host",
+    description:
+      "An address alone, or a map. Its labels, sysctls and files add to the group's; its taints replace them.",
+  });
+
+const group = z
+  .strictObject({
+    name: field
+      .text((value) => /^[a-z0-9]([\w.-]{0,48}[a-z0-9])?$/i.test(value), "use up to 50 letters, digits and dashes.")
+      .describe("The group's name."),
+    role: z.enum(["control-plane", "worker"]).describe("What its hosts do."),
+    hosts: z.array(host).optional().describe("The hosts, for provider `ssh`."),
+    size: field.integer(0, LIMITS.hosts).optional().describe("How many machines to make, for provider `local`."),
+    ...nodeSettings,
+  })
+  .meta({ id: "Group", description: "Hosts that share a role and settings." });
+
+const spec = z.strictObject({
+  image: field.path.optional().describe("The cluster image: an archive or an OCI layout."),
+  kubernetes: field
+    .text(VERSION, "write a version, such as 1.34.3 or 1.34.")
+    .overwrite((value) => value.replace(/^v/, ""))
+    .optional()
+    .describe("In place of `image`: build and cache the stock image. `1.34` takes the newest patch, once."),
+  provider: z.enum(["ssh", "local"]).default("ssh").describe("Where the machines come from."),
+  deletionProtection: field.flag.default(false).describe("Makes `delete` refuse."),
+  ssh: ssh.optional().describe("How to log in to every host."),
+  api: z
+    .strictObject({
+      names: z.array(field.certificateName).default([]).describe("Extra names and addresses for its certificates."),
+      port: field.port.default(6443).describe("The API servers' port."),
+      proxyPort: field.port.default(7445).describe("The loopback port of the API proxy on every node."),
+    })
+    .prefault({})
+    .describe("The Kubernetes API."),
+  network: z
+    .strictObject({
+      pods: field.cidr.default("10.244.0.0/16").describe("The range of pod addresses."),
+      services: field.cidr.default("10.96.0.0/12").describe("The range of Service addresses."),
+      nodePrefix: field
+        .integer(8, 124)
+        .optional()
+        .describe("The prefix length of each node's slice of `pods`. Default: 24, or 64 for IPv6."),
+      dnsDomain: field
+        .text(isDnsName, "write a DNS name, such as cluster.local.")
+        .toLowerCase()
+        .default("cluster.local")
+        .describe("The cluster's DNS domain."),
+      plugin: z
+        .enum(["vxlan", "none"])
+        .default("vxlan")
+        .describe("The pod network. `vxlan` does not enforce NetworkPolicy; with `none` you install your own."),
+      mtu: field.integer(576, 65000).optional().describe("The pods' MTU. Default: the node's, less VXLAN's overhead."),
+    })
+    .prefault({})
+    .describe("Addresses inside the cluster."),
+  proxy: z
+    .strictObject({
+      http: field.secret.optional().describe("`HTTP_PROXY`."),
+      https: field.secret.optional().describe("`HTTPS_PROXY`."),
+      noProxy: z
+        .array(field.text(/^[\w.:*/[\]-]+$/, "write one name, address or range for each entry."))
+        .default([])
+        .describe("Added to the computed `NO_PROXY`."),
+    })
+    .optional()
+    .describe("An HTTP proxy through which containerd pulls images."),
+  preflight: z
+    .strictObject({
+      ignore: z.array(z.enum(PREFLIGHT_CHECKS)).default([]).describe("Checks whose errors become warnings."),
+    })
+    .prefault({})
+    .describe("The checks made before any host changes."),
+  local: z
+    .strictObject({
+      subnet: field.cidr.default("172.29.0.0/16").describe("The machines' private IPv4 network."),
+      outbound: field.flag.default(false).describe("Lets the machines reach what this machine can reach."),
+      apiPort: field.port.optional().describe("The API's port on 127.0.0.1. Default: a free one, which is then kept."),
+    })
+    .prefault({})
+    .describe("Settings for provider `local`."),
+  groups: z.array(group).describe(`The hosts, at most ${LIMITS.hosts} in all.`),
+});
+
+export const clusterName = field.text(
+  (value) => isDnsName(value) && value === value.toLowerCase(),
+  "use lower-case letters, digits, dashes and dots.",
+);
+
+export const clusterSchema = z
+  .strictObject({
+    apiVersion: z.literal("garboard/v1").describe("The version of this format."),
+    kind: z.literal("Cluster").describe("What the document describes."),
+    metadata: z
+      .strictObject({ name: clusterName.describe("The name by which commands know the cluster.") })
+      .describe("The cluster's identity."),
+    spec: spec.describe("What the cluster should be."),
+  })
+  .meta({ title: "garboard cluster file" });
+
+export type ClusterDocument = z.output<typeof clusterSchema>;
+export type GroupDocument = z.output<typeof group>;
+export type SshSettings = z.output<typeof ssh>;
+export type ExtraFile = z.output<typeof file>;
+export type Script = z.output<typeof script>;
+export type Role = GroupDocument["role"];
+export type PreflightCheck = (typeof PREFLIGHT_CHECKS)[number];

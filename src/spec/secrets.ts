@@ -1,0 +1,59 @@
+import { GarboardError } from "../errors.ts";
+import { type Cluster, SSH_SECRETS } from "./cluster.ts";
+import type { Secret } from "./fields.ts";
+import { dig, readSource } from "./yaml.ts";
+
+export const MASK = "********";
+
+/** Reads secrets from where the file says they are, and remembers them so that none is ever shown. */
+export class Secrets {
+  private readonly known = new Set<string>();
+
+  async reveal(secret: Secret | undefined): Promise<string | undefined> {
+    if (secret === undefined) return undefined;
+    const value = await read(secret);
+    if (/[\n\r\0]/.test(value)) {
+      const source = typeof secret === "string" ? "the cluster file" : Object.values(secret).join();
+      throw new GarboardError("invalid-file", `a secret in ${source} has several lines`, { hint: "keep it to one." });
+    }
+    return this.add(value);
+  }
+
+  add(value: string): string {
+    if (value !== "") this.known.add(value);
+    return value;
+  }
+
+  /** For output of other programs, which may echo what they were given. */
+  redact(text: string): string {
+    let result = text;
+    for (const secret of this.known) result = result.replaceAll(secret, MASK);
+    return result;
+  }
+}
+
+async function read(secret: Secret): Promise<string> {
+  if (typeof secret === "string") return secret;
+  if ("file" in secret) return (await readSource(secret.file)).replace(/[\r\n]+$/, "");
+  const value = process.env[secret.env];
+  if (value !== undefined) return value;
+  throw new GarboardError("invalid-file", `the environment variable ${secret.env} is not set`, {
+    hint: "the cluster file takes a secret from it. Export it and run this again.",
+  });
+}
+
+const SECRET_KEYS = new Set<string>([...SSH_SECRETS, "http", "https"]);
+
+/** A copy that is safe to show: no literal secret, variable of a component, or content of a private file. */
+export function masked(cluster: Cluster): Cluster {
+  const labelMaps = new Set<unknown>();
+  const json = JSON.stringify(cluster, function (this: unknown, key, value: unknown) {
+    if (key === "labels") labelMaps.add(value);
+    if (key === "extraEnvs" && Array.isArray(value)) return value.map((variable) => ({ ...variable, value: MASK }));
+    if (typeof value !== "string") return value;
+    const isSecret = SECRET_KEYS.has(key) && !labelMaps.has(this);
+    const isPrivate = key === "content" && /[0-3]$/.test(String(dig(this, "mode")));
+    return isSecret || isPrivate ? MASK : value;
+  });
+  return JSON.parse(json) as Cluster;
+}
