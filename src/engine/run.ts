@@ -41,7 +41,7 @@ export async function runSteps<Context>(
     const name = vertex.step.pool ?? "default";
     const pool = pools.get(name) ?? { running: 0, ready: [] };
     pools.set(name, pool);
-    // Sorted backwards, so the plan's earliest step is popped first.
+    // Sorted backwards, so the step whose turn it is gets popped.
     pool.ready.splice(pool.ready.findLastIndex((other) => other.order > vertex.order) + 1, 0, vertex);
   };
 
@@ -87,7 +87,7 @@ export async function runSteps<Context>(
 /** Throws on a repeated id, an unknown need or a cycle: each is a fault in a planner. */
 function link<Context>(steps: readonly Step<Context>[]): Vertex<Context>[] {
   const byId = new Map<string, Vertex<Context>>();
-  for (const [order, step] of steps.entries()) {
+  for (const [order, step] of steps.toSorted((a, b) => (a.rank ?? 0) - (b.rank ?? 0)).entries()) {
     if (byId.has(step.id)) throw new Error(`two steps have the id ${step.id}`);
     const info = { id: step.id, title: step.title, host: step.host };
     byId.set(step.id, { step, info, order, unmet: step.needs.length, dependants: [], skipped: false });

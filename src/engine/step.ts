@@ -22,8 +22,10 @@ export interface StepInfo {
 export interface Step<Context> extends StepInfo {
   /** Ids of the steps that must succeed first. */
   needs: readonly string[];
-  /** Steps of one pool share that pool's limit. Earlier steps of the plan get a free place first. */
+  /** Steps of one pool share that pool's limit. */
   pool?: string;
+  /** A free place goes to the lowest rank, and within a rank to the plan's earliest step. Default: 0. */
+  rank?: number;
   /** Milliseconds for all attempts together, counted from the last bytes moved. */
   deadline?: number;
   run(context: Context, control: StepControl): Promise<void>;

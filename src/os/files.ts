@@ -1,8 +1,9 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { mkdir, open, readFile } from "node:fs/promises";
+import { chmod, mkdir, mkdtemp, open, readFile, rename, rm, stat } from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import writeFileAtomic from "write-file-atomic";
 import { hasCode } from "../errors.ts";
 
@@ -39,26 +40,63 @@ export function resolvePath(base: string, path: string): string {
   return path === "~" || path.startsWith("~/") ? join(homedir(), path.slice(1)) : resolve(base, path);
 }
 
+export function assetPath(name: string): string {
+  return fileURLToPath(new URL(`../../assets/${name}`, import.meta.url));
+}
+
 const assets = new Map<string, string>();
 
 /** A file from the package's assets/ folder. */
 export function asset(name: string): string {
-  const content = assets.get(name) ?? readFileSync(new URL(`../../assets/${name}`, import.meta.url), "utf8");
+  const content = assets.get(name) ?? readFileSync(assetPath(name), "utf8");
   assets.set(name, content);
   return content;
 }
 
-/** Reads a large file through one buffer, so each chunk must be used up before the next is asked for. */
-export async function* readChunks(path: string): AsyncGenerator<Buffer> {
+/** A run of bytes in a file. */
+export interface FileSlice {
+  path: string;
+  start: number;
+  size: number;
+}
+
+/** Reads through one buffer, so each chunk must be used up before the next is asked for. */
+export async function* readChunks({ path, start, size }: FileSlice): AsyncGenerator<Buffer> {
   const file = await open(path, "r");
-  const buffer = Buffer.allocUnsafe(512 * 1024);
+  const buffer = Buffer.allocUnsafe(Math.min(size, 512 * 1024));
   try {
-    for (;;) {
-      const { bytesRead } = await file.read(buffer, 0, buffer.length);
+    for (let done = 0; done < size; ) {
+      const { bytesRead } = await file.read(buffer, 0, Math.min(buffer.length, size - done), start + done);
       if (bytesRead === 0) return;
+      done += bytesRead;
       yield buffer.subarray(0, bytesRead);
     }
   } finally {
     await file.close();
+  }
+}
+
+/** Makes the folder `path` whole or not at all. Of two processes that try at once, the first to finish wins. */
+export async function ensureFolder(path: string, fill: (draft: string) => Promise<void>): Promise<void> {
+  if (await ifExists(stat(path))) return;
+  await withScratch(dirname(path), async (scratch) => {
+    const draft = join(scratch, "draft");
+    await fill(draft);
+    await rename(draft, path).catch((error: unknown) => {
+      if (!hasCode(error, "ENOTEMPTY", "EEXIST")) throw error;
+    });
+  });
+}
+
+/** Lends `use` an empty folder inside `parent`. */
+export async function withScratch<T>(parent: string, use: (scratch: string) => Promise<T>): Promise<T> {
+  await mkdir(parent, { recursive: true });
+  const scratch = await mkdtemp(join(parent, "scratch-"));
+  try {
+    // apt drops root's rights while it downloads.
+    await chmod(scratch, 0o755);
+    return await use(scratch);
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
   }
 }

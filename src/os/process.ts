@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { closeSync, openSync, readFileSync } from "node:fs";
+import { closeSync, openSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { GarboardError, hasCode } from "../errors.ts";
 
@@ -63,45 +63,21 @@ export function lastLines(output: string, lines = 12): string {
   return output.trimEnd().split("\n").slice(-lines).join("\n");
 }
 
-/** Names one process for its whole life: an id alone is reused. Linux only. */
-export interface ProcessId {
-  pid: number;
-  started: string;
-}
-
-export function identify(pid: number): ProcessId | undefined {
-  try {
-    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
-    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
-    const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
-    return fields[0] === "Z" ? undefined : { pid, started: `${boot}/${fields[19]}` };
-  } catch (error) {
-    if (hasCode(error, "ENOENT", "ESRCH")) return undefined;
-    throw error;
-  }
-}
-
-export function isAlive(id: ProcessId): boolean {
-  return identify(id.pid)?.started === id.started;
-}
-
 /** Starts a program that outlives this process, writing to `log`. `descriptors` become its 3, 4 and so on. */
 export async function startDaemon(
   [program, ...args]: Command,
   log: string,
-  descriptors: number[] = [],
-): Promise<ProcessId> {
+  env: Record<string, string>,
+  descriptors: number[],
+): Promise<void> {
   const output = openSync(log, "w", 0o600);
   const child = spawn(program, args, {
     cwd: "/",
     detached: true,
-    env: { PATH: process.env.PATH },
+    env: { PATH: process.env.PATH, ...env },
     stdio: ["ignore", output, output, ...descriptors],
   });
   closeSync(output);
   await once(child, "spawn").catch((error: unknown) => Promise.reject(spawnFailure(program, error)));
   child.unref();
-  const id = child.pid === undefined ? undefined : identify(child.pid);
-  if (id) return id;
-  throw new GarboardError("command-failed", `${program} stopped at once`, { log: readFileSync(log, "utf8") });
 }

@@ -1,7 +1,9 @@
 import { createReadStream } from "node:fs";
-import { stat } from "node:fs/promises";
+import { open, stat } from "node:fs/promises";
+import { posix } from "node:path";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
+import type { FileSlice } from "./files.ts";
 
 export type TarEntry = { name: string } & (
   | { content: string | Buffer; mode?: number }
@@ -29,4 +31,24 @@ export async function packTar(entries: Iterable<TarEntry>): Promise<Readable> {
   };
   write().catch((error: Error) => pack.destroy(error));
   return Readable.from(pack, { objectMode: false });
+}
+
+/** Where each file lies in an uncompressed tar, found without reading the files. A cut-off file is left out. */
+export async function indexTar(path: string): Promise<Map<string, FileSlice>> {
+  const { Header } = await import("tar/header");
+  const files = new Map<string, FileSlice>();
+  const archive = await open(path, "r");
+  try {
+    const end = (await archive.stat()).size;
+    for (let start = 512; start <= end; ) {
+      const header = new Header((await archive.read(Buffer.alloc(512), 0, 512, start - 512)).buffer);
+      const { size = 0 } = header;
+      if (!header.cksumValid || size < 0 || start + size > end) break;
+      if (header.type === "File") files.set(posix.normalize(header.path ?? ""), { path, start, size });
+      start += 512 + Math.ceil(size / 512) * 512;
+    }
+  } finally {
+    await archive.close();
+  }
+  return files;
 }

@@ -1,0 +1,178 @@
+#!/bin/sh
+# Follows the cluster's nodes, and keeps this one's pod routes and list of control planes current.
+#
+# Pod traffic between nodes goes through one VXLAN device. Each node's end has the first address of its pod range and
+# a MAC address taken from its Node's uid, so nothing needs to be published or learnt.
+set -eu
+export LC_ALL=C
+# shellcheck source=/dev/null
+. /etc/kubernetes/bootstrap/node.env
+DEVICE=garboard0
+KNOWN=/run/garboard/nodes
+SEEN=/var/lib/garboard/seen-control-planes
+CNI_CONFIG=/etc/cni/net.d/00-garboard.conflist
+FIELDS='{.type}|{.object.metadata.name}|{.object.metadata.uid}|{.object.spec.podCIDR}|'
+FIELDS=$FIELDS'{.object.status.addresses[?(@.type=="InternalIP")].address}|{.object.metadata.labels}{"\n"}'
+LIST_FIELDS=$(printf '%s' "$FIELDS" | sed 's/{.type}//; s/\.object//g')
+
+case $POD_RANGE in
+  *:*) FAMILY=-6 IPTABLES=ip6tables BITS=128 ;;
+  *) FAMILY=-4 IPTABLES=iptables BITS=32 ;;
+esac
+case $NODE_ADDRESS in
+  *:*) OVERHEAD=70 ;;
+  *) OVERHEAD=50 ;;
+esac
+
+nodes() { kubectl --kubeconfig /etc/kubernetes/kubelet.conf --cache-dir /run/garboard/kubectl get nodes "$@"; }
+mac_of() { echo "${1##*-}" | sed 's/^../02/; s/../&:/g; s/:$//'; }
+
+set_up_firewall() {
+  "$IPTABLES-restore" --wait --noflush <<END
+*filter
+:GARBOARD-FORWARD - [0:0]
+-A GARBOARD-FORWARD -s $POD_RANGE -j ACCEPT
+-A GARBOARD-FORWARD -d $POD_RANGE -j ACCEPT
+COMMIT
+*nat
+:GARBOARD-MASQUERADE - [0:0]
+-A GARBOARD-MASQUERADE -s $POD_RANGE ! -d $POD_RANGE -j MASQUERADE --random-fully
+COMMIT
+END
+  for jump in "filter FORWARD GARBOARD-FORWARD" "nat POSTROUTING GARBOARD-MASQUERADE"; do
+    # shellcheck disable=SC2086
+    set -- $jump
+    $IPTABLES --wait -t "$1" -C "$2" -j "$3" 2>/dev/null || $IPTABLES --wait -t "$1" -A "$2" -j "$3"
+  done
+}
+
+set_up_device() {
+  uplink=$(ip -o address show to "$NODE_ADDRESS" | awk '{ print $2; exit }')
+  [ -n "$uplink" ] || { echo "no interface has the address $NODE_ADDRESS" >&2; exit 1; }
+  MTU=${POD_MTU:-$(($(cat "/sys/class/net/$uplink/mtu") - OVERHEAD))}
+  [ -e /sys/class/net/$DEVICE ] ||
+    ip link add $DEVICE address 02:00:00:00:00:01 type vxlan id 1 local "$NODE_ADDRESS" dstport 8472 nolearning
+  ip link set $DEVICE mtu "$MTU" up
+  set_up_firewall
+}
+
+# A host with no default route would refuse to send to a service address, before kube-proxy could translate it.
+# The protocol number marks the route as ours.
+route_services() {
+  [ -z "$(ip $FAMILY route show default)" ] || return 0
+  uplink=$(ip -o address show to "$NODE_ADDRESS" | awk '{ print $2; exit }')
+  ip route replace "$SERVICE_RANGE" dev "$uplink" src "$NODE_ADDRESS" proto 77
+}
+
+# configure_self UID RANGE
+configure_self() {
+  [ "$(cat /sys/class/net/$DEVICE/address)" = "$(mac_of "$1")" ] || {
+    ip link set $DEVICE address "$(mac_of "$1")"
+    # That emptied the neighbour table.
+    for file in "$KNOWN"/*; do
+      [ -f "$file" ] && IFS='|' read -r peer_uid peer_range peer_address _ <"$file" || continue
+      [ "${file##*/}" = "$NODE_NAME" ] || [ -z "$peer_range" ] || add_peer "$peer_uid" "$peer_range" "$peer_address"
+    done
+  }
+  if ! ip -o address show dev $DEVICE | grep -qF " ${2%/*}/"; then
+    ip $FAMILY address flush dev $DEVICE scope global
+    if [ $BITS = 32 ]; then ip address add "${2%/*}/32" dev $DEVICE; else ip address add "${2%/*}/128" dev $DEVICE nodad; fi
+  fi
+  mkdir -p ${CNI_CONFIG%/*}
+  cat >$CNI_CONFIG.new <<END
+{
+  "cniVersion": "1.0.0",
+  "name": "garboard",
+  "plugins": [
+    {
+      "type": "bridge", "bridge": "cni0", "mtu": $MTU, "isDefaultGateway": true, "hairpinMode": true, "forceAddress": true,
+      "ipam": {"type": "host-local", "ranges": [[{"subnet": "$2"}]], "dataDir": "/run/garboard/addresses"}
+    },
+    {"type": "portmap", "capabilities": {"portMappings": true}}
+  ]
+}
+END
+  if cmp -s $CNI_CONFIG.new $CNI_CONFIG; then rm $CNI_CONFIG.new; else mv $CNI_CONFIG.new $CNI_CONFIG; fi
+}
+
+# add_peer UID RANGE ADDRESS
+add_peer() {
+  mac=$(mac_of "$1")
+  bridge fdb replace "$mac" dev $DEVICE dst "$3" self permanent &&
+    ip neighbour replace "${2%/*}" lladdr "$mac" dev $DEVICE nud permanent &&
+    ip route replace "$2" via "${2%/*}" dev $DEVICE onlink
+}
+
+forget() {
+  [ -f "$KNOWN/$1" ] || return 0
+  IFS='|' read -r old_uid old_range _ <"$KNOWN/$1"
+  rm "$KNOWN/$1"
+  [ "$NETWORK_PLUGIN" = vxlan ] && [ -n "$old_range" ] && [ "$1" != "$NODE_NAME" ] || return 0
+  bridge fdb delete "$(mac_of "$old_uid")" dev $DEVICE 2>/dev/null || true
+  # Its range may already have gone to another node.
+  ! grep -qsF "|$old_range|" "$KNOWN"/* || return 0
+  ip route delete "$old_range" dev $DEVICE 2>/dev/null || true
+  ip neighbour delete "${old_range%/*}" dev $DEVICE 2>/dev/null || true
+}
+
+# A kubelet may not give its own Node the control-plane label, so a worker cannot make itself a backend.
+list_control_planes() {
+  cat "$KNOWN"/* 2>/dev/null | awk -F'|' '$4 == "control-plane" && $3 ~ /^[0-9a-f.:]+$/ { print $3 }' >$SEEN.new
+  mv $SEEN.new $SEEN
+  sh /opt/garboard/scripts/backends.sh reload
+}
+
+# update NAME UID RANGE ADDRESS LABELS: costs no process unless something has changed.
+update() {
+  case $5 in *'"node-role.kubernetes.io/control-plane"'*) role=control-plane ;; *) role=worker ;; esac
+  was=
+  [ ! -f "$KNOWN/$1" ] || read -r was <"$KNOWN/$1"
+  [ "$was" != "$2|$3|$4|$role" ] || return 0
+  [ "${was%|*}" = "$2|$3|$4" ] || forget "$1"
+  if [ "$NETWORK_PLUGIN" = vxlan ] && [ -n "$3" ] && [ -n "$4" ]; then
+    if [ "$1" = "$NODE_NAME" ]; then
+      configure_self "$2" "$3"
+    elif ! add_peer "$2" "$3" "$4"; then
+      echo "cannot route to the pods of $1" >&2
+      return 0
+    fi
+  fi
+  echo "$2|$3|$4|$role" >"$KNOWN/$1"
+  [ "$role" != control-plane ] && [ "${was##*|}" != control-plane ] || planes_changed=yes
+}
+
+# follow LISTING: acts on lines in the form of FIELDS. A listing is acted on whole, a watch line by line.
+follow() {
+  while IFS='|' read -r event name uid range addresses labels; do
+    if [ "$event" = DELETED ]; then
+      forget "$name"
+      planes_changed=yes
+    else
+      update "$name" "$uid" "$range" "${addresses%% *}" "$labels"
+    fi
+    [ "$1" = listing ] || [ -z "${planes_changed:-}" ] || { list_control_planes; planes_changed=; }
+  done
+}
+
+# Every entry is set afresh at each start, which repairs whatever was removed by hand.
+mkdir -p $KNOWN
+for file in "$KNOWN"/*; do [ ! -f "$file" ] || sed -i 's/|[a-z-]*$/|stale/' "$file"; done
+
+while :; do
+  [ "$NETWORK_PLUGIN" != vxlan ] || set_up_device
+  route_services
+  if ! nodes --request-timeout 60s --output "jsonpath={range .items[*]}$LIST_FIELDS{end}" \
+    >/run/garboard/listing; then
+    sleep 1
+    continue
+  fi
+  # Nodes that went while we were not watching.
+  for gone in $(find $KNOWN -type f -printf '%f\n' | awk -F'|' 'FILENAME != "-" { there[$2]; next } !($0 in there)' /run/garboard/listing -); do
+    forget "$gone"
+  done
+  follow listing </run/garboard/listing
+  list_control_planes
+  planes_changed=
+  nodes --watch --output-watch-events --request-timeout 5m --output "jsonpath=$FIELDS" | follow watch
+  sleep 1
+done

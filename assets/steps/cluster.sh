@@ -1,0 +1,19 @@
+# shellcheck shell=sh
+# uses: kubeadm
+# Has kubeadm write its objects into the cluster. Arguments: what to do, and the API proxy's URL.
+lock "cluster-$1"
+# cluster-info takes its address from this kubeconfig, and joining nodes take theirs from cluster-info.
+kubeconfig=$STATE/cluster-$1.conf
+trap 'rm -f "$kubeconfig"' EXIT
+sed "s|^\( *server:\).*|\1 $2|" /etc/kubernetes/super-admin.conf >"$kubeconfig"
+phase() {
+  kubeadm init phase "$@" --config "$CONFIG/kubeadm.yaml" --kubeconfig "$kubeconfig" ||
+    fail "kubeadm init phase $1 failed" "" 75
+}
+
+case $1 in
+  config) phase upload-config all >&2 ;;
+  joining) phase bootstrap-token --skip-token-print >&2 ;;
+  kube-proxy) phase addon kube-proxy >&2 ;;
+  coredns) phase addon coredns --print-manifest ;;
+esac

@@ -1,0 +1,112 @@
+# shellcheck shell=sh disable=SC2034
+# Goes before every script in this folder. They run as root, and each is safe to run again after stopping anywhere.
+set -eu
+umask 022
+cd /
+export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/garboard/bin
+unset KUBECONFIG HTTP_PROXY HTTPS_PROXY http_proxy https_proxy
+
+STATE=/var/lib/garboard
+CONFIG=/etc/kubernetes/bootstrap
+SCRIPTS=/opt/garboard/scripts
+WANTS=/etc/systemd/system/multi-user.target.wants
+MANIFESTS=/etc/kubernetes/manifests
+RENDERED="/var/lib/kubelet/config.yaml $MANIFESTS/etcd.yaml $MANIFESTS/kube-apiserver.yaml
+  $MANIFESTS/kube-controller-manager.yaml $MANIFESTS/kube-scheduler.yaml"
+# Folders that Kubernetes fills. What they held beforehand is noted, and all else in them goes when the node does.
+FILLED="/etc/kubernetes /etc/cni /var/lib/kubelet /var/lib/etcd /var/lib/cni /var/lib/containerd /var/log/pods
+  /var/log/containers /opt/garboard /opt/containerd /usr/libexec/kubernetes"
+
+waiting() { echo "garboard-waiting: $*" >&2; }
+
+# quote: passes on the end of a component's log, to be shown with the error that follows.
+quote() { tail -n 12 | cut -c 1-400 | sed 's/^/garboard-quote: /' >&2; }
+quote_unit() { journalctl --unit "$1" --lines 12 --output cat --no-pager 2>/dev/null | quote; }
+
+# fail MESSAGE [HINT [STATUS]]: status 75 asks for another try.
+fail() {
+  echo "garboard-error: $1" >&2
+  [ -z "${2:-}" ] || echo "garboard-hint: $2" >&2
+  exit "${3:-1}"
+}
+
+# lock NAME: waits for the same work from a run that was killed, whose scripts may still be going.
+lock() {
+  exec 8>>/run/garboard.lock 9>>"/run/garboard-$1.lock"
+  flock -s 8
+  flock -n 9 || { waiting "an earlier run's work on this host"; flock 9; }
+  [ -f "$STATE/owner" ] || fail "it is no longer part of the cluster" "run apply again."
+}
+
+achieved() { : >"$STATE/done/$1"; }
+has() { [ -e "$STATE/done/$1" ]; }
+
+# dirty PARTS: notes, before a change is made, what must restart because of it. "-" is nothing.
+dirty() {
+  for part in $(echo "$1" | tr , ' '); do
+    [ "$part" = - ] || : >"$STATE/dirty/$part"
+  done
+}
+clean() { rm -f "$STATE/dirty/$1"; }
+
+# make_folder PATH: like mkdir -p, noting each folder that it makes.
+make_folder() {
+  [ ! -d "$1" ] || return 0
+  make_folder "$(dirname "$1")"
+  printf '%s\n' "$1" >>"$STATE/folders"
+  mkdir -p "$1"
+}
+
+# remember PATH: keeps what is there, the first time only, for `restore`.
+remember() {
+  ! grep -qsxF -- "$1" "$STATE/touched" || return 0
+  if [ -e "$1" ] || [ -L "$1" ]; then
+    mkdir -p "$STATE/originals${1%/*}"
+    cp -a --remove-destination -- "$1" "$STATE/originals$1"
+    [ -L "$1" ] || sync "$STATE/originals$1"
+  fi
+  printf '%s\n' "$1" >>"$STATE/touched"
+}
+
+restore() {
+  if [ -e "$STATE/originals$1" ] || [ -L "$STATE/originals$1" ]; then
+    mkdir -p "${1%/*}/"
+    cp -a --remove-destination -- "$STATE/originals$1" "${1%/*}/.garboard-draft.$$"
+    mv -fT -- "${1%/*}/.garboard-draft.$$" "$1"
+  else
+    rm -f -- "$1"
+  fi
+}
+
+# put SOURCE PATH MODE: replaces a file whole or not at all. The kubelet skips names that start with a dot.
+put() {
+  make_folder "${2%/*}/."
+  install -m "$3" -- "$1" "${2%/*}/.garboard-draft.$$"
+  sync "${2%/*}/.garboard-draft.$$"
+  mv -fT -- "${2%/*}/.garboard-draft.$$" "$2"
+}
+
+# Size, time and mode stand in for the digest of large files, which would take seconds to read.
+describe_files() { tr '\n' '\0' | xargs -0r stat -c '%s %Y %a %n'; }
+
+enable_unit() {
+  make_folder "$WANTS"
+  remember "$WANTS/$1.service"
+  ln -sfn "/etc/systemd/system/$1.service" "$WANTS/$1.service"
+}
+
+# within SECONDS COMMAND...: tries the command until it succeeds or the time is up.
+within() {
+  give_up=$(($(date +%s) + $1))
+  shift
+  until "$@"; do
+    [ "$(date +%s)" -lt "$give_up" ] || return 1
+    # Writing to a connection that is gone ends this script.
+    printf '\n' >&7
+    sleep 0.25
+  done
+}
+exec 7>&1
+
+listens() { busybox nc -w 1 "$1" "$2" -e /bin/true 2>/dev/null; }
+busybox() { /opt/garboard/bin/busybox "$@"; }

@@ -1,0 +1,10 @@
+# shellcheck shell=sh
+# Imports a container image from standard input. Arguments: the layer's name, the reference, the manifest's digest.
+lock "layer-$1"
+rm -f "$STATE/containers/$1.digest"
+# containerd checks each blob against its digest, which leaves the manifest's own to check here.
+ctr -n k8s.io images import - >&2 || fail "containerd could not import $2"
+ctr -n k8s.io images list "name==$2" | grep -qF " $3 " || fail "$2 arrived damaged" "" 75
+# A host without a registry cannot get back an image that the kubelet cleans away.
+ctr -n k8s.io images label "$2" io.cri-containerd.pinned=pinned >/dev/null
+echo "$2 $3" >"$STATE/containers/$1.digest"

@@ -1,0 +1,121 @@
+# shellcheck shell=sh
+# Prints what garboard needs to know of a host, one "key value" a line, and changes nothing.
+# Arguments: the kernel settings that will be written.
+set +e
+
+# each KEY: puts the key before every line of input.
+each() { sed "s/^/$1 /"; }
+encoded() { [ -f "$2" ] && printf '%s %s %s\n' "$1" "$(base64 -w0 <"$2")" "${3:-$2}"; }
+
+echo "time $(date +%s)"
+(
+  # shellcheck disable=SC1091
+  if [ -r /etc/os-release ]; then . /etc/os-release; else . /usr/lib/os-release; fi
+  printf 'os-id %s\nos-like %s\nos-version %s\nos-name %s\n' "${ID:-}" "${ID_LIKE:-}" "${VERSION_ID:-}" "${PRETTY_NAME:-}"
+)
+echo "uname $(uname -nrm)"
+each machine-id </etc/machine-id
+echo
+echo "cpus $(nproc)"
+awk '/^MemTotal:/ { print "memory", $2 }' /proc/meminfo
+awk '/^CapBnd:/ { print "capabilities", $2 }' /proc/self/status
+sed 1d /proc/swaps | each swap
+[ -d /run/systemd/system ] && echo "systemd yes"
+systemd-detect-virt --container --quiet && echo "container yes"
+[ "$(cat /sys/fs/selinux/enforce 2>/dev/null)" = 1 ] && echo "selinux enforcing"
+[ -d /etc/NetworkManager ] && echo "network-manager yes"
+
+if [ -f /sys/fs/cgroup/cgroup.controllers ]; then
+  echo "cgroup 2 $(cat /sys/fs/cgroup/cgroup.controllers)"
+else
+  echo "cgroup 1 $(awk '$4 == 1 && $2 != 0 { printf "%s ", $1 }' /proc/cgroups)"
+fi
+
+for program in awk base64 cmp find flock gzip hostname ip mount sha256sum tar unshare; do
+  command -v $program >/dev/null || echo "missing $program"
+done
+
+for folder in /etc /opt /usr/local/bin /var/lib; do
+  findmnt -rn -b -o AVAIL,SIZE,OPTIONS -T $folder | tail -n 1 | each "mount ${folder##*/}"
+done
+
+# A feature may be built in, loaded, or there to be loaded.
+feature() { [ -e "$2" ] || modprobe -qn "$1" 2>/dev/null || echo "no-feature $1"; }
+grep -qw overlay /proc/filesystems || feature overlay /sys/module/overlay
+feature br_netfilter /proc/sys/net/bridge
+feature nf_conntrack /sys/module/nf_conntrack
+feature vxlan /sys/module/vxlan
+for size in /sys/kernel/mm/hugepages/hugepages-*; do
+  [ -w "$size/nr_hugepages" ] && echo "huge-pages ${size##*-}"
+done
+for key; do
+  file=/proc/sys/$(echo "$key" | tr . /)
+  if [ ! -e "$file" ]; then
+    echo "sysctl $key absent"
+  elif ! (: >>"$file") 2>/dev/null; then
+    echo "sysctl $key read-only"
+  fi
+done
+
+echo "connection $CONNECTION"
+ip -o address show scope global | awk '{ print "address", $2, $4 }'
+ip -o link show | awk '{ sub(/[@:].*/, "", $2); print "link", $2, $5 }'
+{ ip -4 route show default; ip -6 route show default; } 2>/dev/null | sed -n 's/.* dev \([^ ]*\).*/default-route \1/p'
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" { sub(/.*:/, "", $2); print "tcp", $2 }'
+cat /proc/net/udp /proc/net/udp6 2>/dev/null | awk '$4 == "07" { sub(/.*:/, "", $2); print "udp", $2 }'
+awk '$1 == "nameserver" { print "nameserver", $2 }' /etc/resolv.conf
+[ -f /run/systemd/resolve/resolv.conf ] &&
+  awk '$1 == "nameserver" { print "upstream-nameserver", $2 }' /run/systemd/resolve/resolv.conf
+
+units="containerd kubelet garboard-system garboard-proxy garboard-watcher docker crio firewalld nftables"
+# shellcheck disable=SC2086
+systemctl is-active $units | awk -v units="$units" 'BEGIN { split(units, name) } /^(active|reloading)$/ { print "active", name[NR] }'
+grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
+for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
+
+for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/manifests/*.yaml /var/lib/etcd/member /etc/rancher/k3s \
+  /etc/rancher/rke2 /var/lib/k0s /var/snap/microk8s; do
+  [ -e "$trace" ] && echo "trace $trace"
+done
+
+if [ ! -f "$STATE/owner" ]; then
+  if command -v containerd >/dev/null; then
+    containerd --version | each runtime
+    grep -qs '^ *disabled_plugins.*cri"' /etc/containerd/config.toml && echo "runtime-note CRI off"
+    grep -qs '^ *SystemdCgroup *= *true' /etc/containerd/config.toml || echo "runtime-note cgroupfs driver"
+  fi
+  grep -qs '^containerd-shim' /proc/[0-9]*/comm && echo "containers running"
+  echo "end ok"
+  exit 0
+fi
+
+each owner <"$STATE/owner"
+for marker in "$STATE"/done/* "$STATE"/dirty/*; do [ -e "$marker" ] && echo "marker ${marker#"$STATE"/}"; done
+
+if [ -f "$STATE/files" ]; then
+  each installed <"$STATE/files"
+  cut -d' ' -f4- "$STATE/files" | tr '\n' '\0' | xargs -0r stat -c 'mode %a %n' 2>/dev/null
+  cut -d' ' -f4- "$STATE/files" | tr '\n' '\0' | xargs -0r sha256sum 2>/dev/null | each sum
+fi
+
+for stamp in "$STATE"/layers/*.digest; do
+  [ -f "$stamp" ] || continue
+  layer=${stamp%.digest}
+  describe_files <"$layer.list" 2>/dev/null | cmp -s - "$layer.stat" && echo "layer ${layer##*/} $(cat "$stamp")"
+done
+for stamp in "$STATE"/containers/*.digest; do [ -f "$stamp" ] && each imported <"$stamp"; done
+if [ -S /run/containerd/containerd.sock ] && images=$(timeout 10 ctr --connect-timeout 2s -n k8s.io images list); then
+  echo "$images" | awk 'NR > 1 { print "container-image", $1, $3 } END { print "containerd answers" }'
+fi
+
+# Files that kubeadm made, where they differ from what it made.
+for path in $RENDERED; do
+  [ -f "$STATE/rendered/${path##*/}" ] || continue
+  cmp -s "$path" "$STATE/rendered/${path##*/}" && continue
+  encoded rendered "$STATE/rendered/${path##*/}" "$path"
+  encoded edited "$path"
+done
+encoded certificate /var/lib/kubelet/pki/kubelet.crt kubelet
+encoded certificate /etc/kubernetes/pki/apiserver.crt apiserver
+[ -f "$STATE/done/system" ] && [ -f "$SCRIPTS/system.sh" ] && sh "$SCRIPTS/system.sh" check | each drift
+echo "end ok"

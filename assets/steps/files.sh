@@ -1,0 +1,45 @@
+# shellcheck shell=sh
+# Installs a bundle's small files. Standard input is a tar of `list`, whose lines are "digest mode parts path",
+# and of the files that changed, each named by its digest.
+lock files
+work=$STATE/incoming
+rm -rf "$work"
+mkdir "$work"
+tar -xmf - -C "$work"
+[ -f "$work/list" ] || fail "its files arrived cut short" "" 75
+touch "$STATE/files"
+
+while read -r digest mode parts path; do
+  [ -f "$work/$digest" ] || continue
+  sum=$(sha256sum <"$work/$digest")
+  [ "${sum%% *}" = "$digest" ] || fail "$path arrived damaged" "" 75
+  [ ! -d "$path" ] || fail "$path is a folder" "give the path of a file."
+  if [ -f "$path" ] && cmp -s "$work/$digest" "$path"; then
+    remember "$path"
+    chmod "$mode" "$path"
+    continue
+  fi
+  dirty "$parts"
+  case $path in /etc/systemd/*) dirty units ;; esac
+  remember "$path"
+  put "$work/$digest" "$path" "$mode"
+done <"$work/list"
+
+cut -d' ' -f4- "$work/list" >"$work/wanted"
+while read -r _ _ parts path; do
+  grep -qxF -- "$path" "$work/wanted" && continue
+  dirty "$parts"
+  case $path in /etc/systemd/*) dirty units ;; esac
+  restore "$path"
+  # From now on the path is the user's again.
+  grep -vxF -- "$path" "$STATE/touched" >"$work/touched" || true
+  mv "$work/touched" "$STATE/touched"
+  rm -f -- "$STATE/originals$path"
+done <"$STATE/files"
+
+if [ -e "$STATE/dirty/units" ]; then
+  systemctl daemon-reload
+  clean units
+fi
+put "$work/list" "$STATE/files" 600
+rm -rf "$work"

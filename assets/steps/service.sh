@@ -1,0 +1,12 @@
+# shellcheck shell=sh
+# Starts or restarts one part of a node, and has it start at boot. Arguments: the part, its unit.
+lock "$1"
+dirty "$1"
+enable_unit "$2"
+systemctl reset-failed "$2" 2>/dev/null || true
+if ! systemctl restart "$2"; then
+  quote_unit "$2"
+  fail "$2 did not start" "\`journalctl -u $2\` on the host has its whole log."
+fi
+achieved "$1"
+clean "$1"

@@ -1,0 +1,45 @@
+# shellcheck shell=sh
+# uses: kubeadm
+# uses: components
+# Brings up one stage of a new control plane. Each waits for the one before, because a component that starts too
+# early sits out a long back-off. Arguments: the stage, the node's address, the API port, the API proxy's URL.
+lock kubeadm
+ADDRESS=$2 API_PORT=$3
+hint="check the kubeadm documents in the cluster file, and that ports 2379 and 2380 are open between control planes."
+
+place() {
+  cmp -s "$STAGE/kubernetes/manifests/$1.yaml" "$MANIFESTS/$1.yaml" ||
+    install_rendered "$STAGE/kubernetes/manifests/$1.yaml" "$MANIFESTS/$1.yaml"
+}
+
+case $1 in
+  etcd)
+    note_starts etcd
+    place etcd
+    install_kubelet_settings "$STAGE/kubelet"
+    enable_unit kubelet
+    systemctl restart kubelet
+    await etcd 0 || fail "$trouble" "$hint"
+    ;;
+  kube-apiserver)
+    note_starts kube-apiserver
+    place kube-apiserver
+    await kube-apiserver 0 || fail "$trouble" "check apiServer in the cluster file's ClusterConfiguration."
+    ;;
+  controllers)
+    place kube-controller-manager
+    place kube-scheduler
+    # By now the kubelet tries the API only every half minute or so.
+    within 20 admin --server "$4" --request-timeout 2s get --raw /readyz >/dev/null 2>&1 ||
+      { quote_unit garboard-proxy; fail "the API proxy reaches no API server"; }
+    restart_kubelet || { quote_unit kubelet; fail "the kubelet did not start"; }
+    for name in kube-controller-manager kube-scheduler; do
+      note_starts $name
+      await $name 0 || fail "$trouble" "check its section in the cluster file's ClusterConfiguration."
+    done
+    clean kubelet
+    clean control-plane
+    achieved joined
+    rm -rf "$STAGE"
+    ;;
+esac

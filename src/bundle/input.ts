@@ -1,0 +1,63 @@
+import type { Facts } from "../host/facts.ts";
+import type { Variant } from "../image/image.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import type { Cluster, NodeSettings } from "../spec/cluster.ts";
+import type { Role } from "../spec/schema.ts";
+
+export const CONFIG = "/etc/kubernetes/bootstrap";
+export const SCRIPTS = "/opt/garboard/scripts";
+export const PKI = "/etc/kubernetes/pki";
+
+/** What can be restarted by itself. `backends` is the API proxy's list of servers. */
+export type Part = "system" | "containerd" | "proxy" | "backends" | "watcher" | "kubelet" | "control-plane";
+
+export interface BundleFile {
+  path: string;
+  content: string | Buffer;
+  mode: number;
+  restarts: Part[];
+}
+
+export function file(path: string, content: string | Buffer, mode: number, ...restarts: Part[]): BundleFile {
+  return { path, content, mode, restarts };
+}
+
+export function lines(...items: (string | false | undefined)[]): string {
+  return `${items.filter((item) => typeof item === "string").join("\n")}\n`;
+}
+
+export interface NodeIdentity {
+  name: string;
+  role: Role;
+  nodeAddress: string;
+  publicAddress?: string | undefined;
+}
+
+/** The facts that shape a node's files. None of them changes by installing the node. */
+export type Quirks = Pick<
+  Facts,
+  "container" | "canRaiseLimits" | "cpus" | "lockedSysctls" | "nameservers" | "upstreamNameservers" | "networkManager"
+> & { cgroup: { version: number } };
+
+/** What the cluster file only points to. */
+export interface UserContent {
+  /** By path on this machine. */
+  files: ReadonlyMap<string, Buffer>;
+  httpProxy?: string | undefined;
+  httpsProxy?: string | undefined;
+}
+
+export interface BundleInput {
+  cluster: Cluster;
+  keys: ClusterKeys;
+  variant: Variant;
+  node: NodeIdentity;
+  settings: NodeSettings;
+  controlPlanes: readonly NodeIdentity[];
+  quirks: Quirks;
+  content: UserContent;
+}
+
+export function proxyUrl(cluster: Cluster): string {
+  return `https://127.0.0.1:${cluster.spec.api.proxyPort}`;
+}

@@ -1,0 +1,150 @@
+import { toYaml } from "../kube/kubeconfig.ts";
+import { nthAddress, range } from "../spec/addresses.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import { type KubeadmSettings, mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
+import { dig, isRecord } from "../spec/yaml.ts";
+import { type BundleInput, CONFIG, type NodeIdentity, PKI } from "./input.ts";
+
+// The documents that kubeadm reads: garboard's defaults, then the image's, then the file's.
+
+/** What is the same for every node. */
+export type ClusterInput = Pick<BundleInput, "cluster" | "variant" | "controlPlanes">;
+
+export function minorOf(version: string): number {
+  return Number(version.split(".")[1]);
+}
+
+function layered({ cluster, variant }: ClusterInput, slot: keyof KubeadmSettings, defaults: Settings): Settings {
+  return mergeSettings(defaults, variant.kubeadm[slot], cluster.kubeadm[slot]);
+}
+
+function flags(values: Record<string, string>): { name: string; value: string }[] {
+  return Object.entries(values).map(([name, value]) => ({ name, value }));
+}
+
+export function chosenKubeletSettings(input: ClusterInput): Settings {
+  return layered(input, "kubelet", {});
+}
+
+export function cgroupDriver(input: ClusterInput): unknown {
+  return chosenKubeletSettings(input).cgroupDriver ?? "systemd";
+}
+
+/** The tag of the etcd image that the cluster will run. */
+export function etcdVersion({ cluster, variant }: Omit<ClusterInput, "controlPlanes">): string {
+  return String(dig(mergeSettings(variant.kubeadm.cluster, cluster.kubeadm.cluster), "etcd", "local", "imageTag"));
+}
+
+export function apiNames(cluster: Cluster, controlPlanes: readonly NodeIdentity[]): string[] {
+  const hosts = controlPlanes.flatMap((host) => [host.name, host.nodeAddress, host.publicAddress ?? []].flat());
+  const fixed = ["127.0.0.1", "localhost", nthAddress(cluster.spec.network.services, 1)];
+  return [...new Set([...fixed, ...hosts, ...cluster.spec.api.names])];
+}
+
+function basics({ cluster, variant }: ClusterInput): Settings {
+  const { pods, services, dnsDomain } = cluster.spec.network;
+  return {
+    kubernetesVersion: `v${variant.kubernetes}`,
+    networking: { podSubnet: pods, serviceSubnet: services, dnsDomain },
+  };
+}
+
+export function clusterConfiguration(input: ClusterInput): Settings {
+  const { cluster, controlPlanes } = input;
+  return layered(input, "cluster", {
+    ...basics(input),
+    clusterName: cluster.metadata.name,
+    controlPlaneEndpoint: `127.0.0.1:${cluster.spec.api.proxyPort}`,
+    encryptionAlgorithm: "ECDSA-P256",
+    apiServer: {
+      certSANs: apiNames(cluster, controlPlanes),
+      extraArgs: flags({
+        "encryption-provider-config": `${PKI}/encryption.yaml`,
+        "kubelet-certificate-authority": `${PKI}/ca.crt`,
+        ...(range(cluster.spec.network.services).bits === 128 ? { "bind-address": "::" } : {}),
+      }),
+    },
+    controllerManager: { extraArgs: flags({ "node-cidr-mask-size": String(cluster.spec.network.nodePrefix) }) },
+    // In the ConfigMap too, so that a manifest from `kubeadm upgrade` cannot let a wiped member found a cluster.
+    etcd: { local: { extraArgs: flags({ "initial-cluster-state": "existing" }) } },
+  });
+}
+
+export function kubeletConfiguration(input: ClusterInput): Settings {
+  const header = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration" };
+  return layered(input, "kubelet", { ...header, cgroupDriver: "systemd" });
+}
+
+export function kubeProxyConfiguration(input: ClusterInput): Settings {
+  const header = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
+  return layered(input, "kubeProxy", { ...header, conntrack: { maxPerCore: 0 } });
+}
+
+function nodeBasics({ node }: BundleInput): Settings {
+  return {
+    nodeRegistration: {
+      name: node.name,
+      criSocket: "unix:///run/containerd/containerd.sock",
+      // garboard keeps the taints, so that changing one restarts nothing.
+      taints: [],
+      kubeletExtraArgs: flags({ "node-ip": node.nodeAddress, "hostname-override": node.name }),
+    },
+    patches: { directory: `${CONFIG}/patches` },
+  };
+}
+
+/** InitConfiguration applies to control planes, and JoinConfiguration to workers. */
+function initConfiguration(input: BundleInput): Settings {
+  const { cluster, node } = input;
+  return layered(input, node.role === "worker" ? "join" : "init", {
+    ...nodeBasics(input),
+    localAPIEndpoint: { advertiseAddress: node.nodeAddress, bindPort: cluster.spec.api.port },
+    // kubeadm insists on making a token.
+    bootstrapTokens: [{ ttl: "1s" }],
+  });
+}
+
+/** Kubernetes 1.31 brought v1beta4. */
+function versioned({ variant }: ClusterInput, kind: string, settings: Settings): Settings {
+  if (minorOf(variant.kubernetes) >= 31) return { apiVersion: "kubeadm.k8s.io/v1beta4", kind, ...settings };
+  const { encryptionAlgorithm, timeouts: _, ...rest } = settings;
+  const gates = encryptionAlgorithm === "ECDSA-P256" ? { featureGates: { PublicKeysECDSA: true } } : {};
+  return mergeSettings({ apiVersion: "kubeadm.k8s.io/v1beta3", kind }, gates, withFlagMaps(rest));
+}
+
+function withFlagMaps(settings: Settings): Settings {
+  const convert = (key: string, value: unknown): unknown => {
+    if (isRecord(value)) return withFlagMaps(value);
+    if (!/extraArgs$/i.test(key) || !Array.isArray(value)) return value;
+    return Object.fromEntries(value.map((flag) => [dig(flag, "name"), dig(flag, "value")]));
+  };
+  return Object.fromEntries(Object.entries(settings).map(([key, value]) => [key, convert(key, value)]));
+}
+
+function documents(...all: Settings[]): string {
+  return all.map(toYaml).join("---\n");
+}
+
+export function controlPlaneDocuments(input: BundleInput): string {
+  return documents(
+    versioned(input, "InitConfiguration", initConfiguration(input)),
+    versioned(input, "ClusterConfiguration", clusterConfiguration(input)),
+    kubeletConfiguration(input),
+    kubeProxyConfiguration(input),
+  );
+}
+
+/** Only what shapes the kubelet, so that this file changes just when the kubelet must restart. */
+export function kubeletDocuments(input: BundleInput): string {
+  const { featureGates } = clusterConfiguration({ ...input, controlPlanes: [] });
+  return documents(
+    versioned(input, "InitConfiguration", initConfiguration(input)),
+    versioned(input, "ClusterConfiguration", mergeSettings(basics(input), { featureGates })),
+    kubeletConfiguration(input),
+  );
+}
+
+export function joinDocument(input: BundleInput): string {
+  const discovery = { file: { kubeConfigPath: "/run/garboard-discovery.conf" } };
+  return documents(versioned(input, "JoinConfiguration", layered(input, "join", { ...nodeBasics(input), discovery })));
+}

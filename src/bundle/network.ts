@@ -1,0 +1,81 @@
+import { asset } from "../os/files.ts";
+import { type BundleFile, type BundleInput, CONFIG, file, lines, SCRIPTS } from "./input.ts";
+import { unitFile } from "./units.ts";
+
+const HAPROXY = `/opt/garboard/bin/haproxy -f ${CONFIG}/haproxy.cfg -f /var/lib/garboard/backends.cfg`;
+
+function haproxyConfig(port: number): string {
+  return lines(
+    "global",
+    "  maxconn 2000",
+    "  nbthread 1",
+    "  user nobody",
+    "  # After a reload the old process checks no server, so its connections must not live on.",
+    "  hard-stop-after 10s",
+    "",
+    "defaults health",
+    "  mode tcp",
+    "  balance random",
+    "  retries 3",
+    "  option redispatch 1",
+    "  option allbackups",
+    "  option tcpka",
+    "  timeout connect 2s",
+    "  timeout check 5s",
+    "  timeout client 24h",
+    "  timeout server 24h",
+    "  option httpchk GET /readyz",
+    "  # 401 comes from a server that is up and has anonymous requests turned off.",
+    "  http-check expect status 200,401",
+    `  default-server check check-ssl verify required ca-file ${CONFIG}/ca.crt verifyhost kubernetes`,
+    "  # Cutting connections to a dead server makes clients move at once, not after their own timeouts.",
+    "  default-server inter 2s fastinter 1s downinter 500ms rise 1 fall 3 on-marked-down shutdown-sessions",
+    "",
+    "frontend nodes from health",
+    `  bind 127.0.0.1:${port}`,
+    "  default_backend api",
+  );
+}
+
+/** The API proxy, and the watcher that keeps it and the pod routes current. */
+export function networkFiles({ cluster, keys, node, controlPlanes }: BundleInput): BundleFile[] {
+  const { api, network } = cluster.spec;
+  // The schema allows none of these values a character that means something to a shell.
+  const environment = {
+    NODE_NAME: node.name,
+    NODE_ROLE: node.role,
+    NODE_ADDRESS: node.nodeAddress,
+    API_PORT: api.port,
+    NETWORK_PLUGIN: network.plugin,
+    POD_RANGE: network.pods,
+    SERVICE_RANGE: network.services,
+    POD_MTU: network.mtu ?? "",
+  };
+  const assignments = Object.entries(environment).map(([name, value]) => `${name}=${value}`);
+  return [
+    file(`${CONFIG}/node.env`, lines(...assignments), 0o644, "watcher"),
+    file(`${CONFIG}/ca.crt`, keys.ca.cert, 0o644, "proxy"),
+    file(`${CONFIG}/control-planes`, lines(...controlPlanes.map((host) => host.nodeAddress)), 0o644, "backends"),
+    file(`${CONFIG}/haproxy.cfg`, haproxyConfig(api.proxyPort), 0o644, "proxy"),
+    file(`${SCRIPTS}/backends.sh`, asset("node/backends.sh"), 0o755, "backends"),
+    file(`${SCRIPTS}/watcher.sh`, asset("node/watcher.sh"), 0o755, "watcher"),
+    unitFile("proxy", {
+      description: "Proxy to the Kubernetes API servers",
+      after: [],
+      service: [
+        "Type=notify",
+        `ExecStartPre=/bin/sh ${SCRIPTS}/backends.sh`,
+        `ExecStart=${HAPROXY} -Ws`,
+        `ExecReload=${HAPROXY} -c`,
+        "ExecReload=/bin/sh -c 'kill -USR2 $MAINPID'",
+        "KillMode=mixed",
+        "SuccessExitStatus=143",
+      ],
+    }),
+    unitFile("watcher", {
+      description: "Pod routes and control-plane list",
+      after: ["garboard-proxy.service"],
+      service: [`ExecStart=/bin/sh ${SCRIPTS}/watcher.sh`],
+    }),
+  ];
+}

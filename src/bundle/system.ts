@@ -1,0 +1,55 @@
+import { asset } from "../os/files.ts";
+import { range } from "../spec/addresses.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import { type BundleFile, type BundleInput, CONFIG, file, lines, SCRIPTS } from "./input.ts";
+import { unitFile } from "./units.ts";
+
+export const HUGE_PAGE_SIZES = { "2Mi": "2048kB", "1Gi": "1048576kB" } as const;
+
+const CONNTRACK_MAX = "net.netfilter.nf_conntrack_max";
+
+/** Kernel settings without which pods have no network. */
+export function requiredSysctls(cluster: Cluster): Record<string, string> {
+  return range(cluster.spec.network.pods).bits === 32
+    ? { "net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1" }
+    : { "net.ipv6.conf.all.forwarding": "1", "net.bridge.bridge-nf-call-ip6tables": "1" };
+}
+
+export function systemFiles({ cluster, node, settings, controlPlanes, quirks }: BundleInput): BundleFile[] {
+  // kube-proxy has one setting for the whole cluster, and fails where it may not write this. So each node sets its own.
+  const conntrack = quirks.container ? {} : { [CONNTRACK_MAX]: String(Math.max(131072, 32768 * quirks.cpus)) };
+  const sysctls = Object.entries({ ...conntrack, ...requiredSysctls(cluster), ...settings.sysctls });
+  const hugePages = (["2Mi", "1Gi"] as const).flatMap((size) =>
+    settings.hugePages[size] ? [`${HUGE_PAGE_SIZES[size]} ${settings.hugePages[size]}`] : [],
+  );
+  const named = [node, ...controlPlanes.filter(({ name }) => name !== node.name)];
+  const vxlan = cluster.spec.network.plugin === "vxlan";
+  const unmanaged = lines("[keyfile]", "unmanaged-devices+=interface-name:garboard0;interface-name:cni0");
+
+  return [
+    file("/etc/hostname", lines(node.name), 0o644),
+    file(`${CONFIG}/hostname`, lines(node.name), 0o644, "system"),
+    file(`${CONFIG}/hosts`, lines(...named.map((host) => `${host.nodeAddress} ${host.name}`)), 0o644, "system"),
+    file(
+      "/etc/modules-load.d/garboard.conf",
+      lines("overlay", "br_netfilter", "nf_conntrack", vxlan && "vxlan"),
+      0o644,
+      "system",
+    ),
+    file(
+      "/etc/sysctl.d/99-zz-garboard.conf",
+      lines(...sysctls.map(([key, value]) => `${key} = ${value.trim().replace(/\s+/g, " ")}`)),
+      0o644,
+      "system",
+    ),
+    // The kubelet counts huge pages only when it starts.
+    ...(hugePages.length > 0 ? [file(`${CONFIG}/huge-pages`, lines(...hugePages), 0o644, "system", "kubelet")] : []),
+    ...(quirks.networkManager && vxlan ? [file("/etc/NetworkManager/conf.d/garboard.conf", unmanaged, 0o644)] : []),
+    file(`${SCRIPTS}/system.sh`, asset("node/system.sh"), 0o755, "system"),
+    unitFile("system", {
+      description: "Host settings for Kubernetes",
+      after: ["systemd-sysctl.service", "cloud-init.service", "cloud-init-network.service"],
+      service: ["Type=oneshot", "RemainAfterExit=yes", `ExecStart=/bin/sh ${SCRIPTS}/system.sh apply`],
+    }),
+  ];
+}

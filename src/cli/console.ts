@@ -1,0 +1,106 @@
+import { GarboardError, type Problem, toProblem } from "../errors.ts";
+import { describeEvent } from "../operations/run-log.ts";
+import type { Event, Options, Question } from "../operations/types.ts";
+import { askOnTerminal } from "./ask.ts";
+import type { Board } from "./board.ts";
+import { formatPlan, formatProblem, type Paint, painter, printable } from "./text.ts";
+
+export interface GlobalFlags {
+  output?: "text" | "json";
+  state?: string;
+  verbose?: boolean;
+  acceptNewHostKeys?: boolean;
+  wait?: number;
+}
+
+export interface Verb<T> {
+  run(options: Options): Promise<T>;
+  text(result: T, paint: Paint): string;
+  json?(result: T): unknown;
+  status?(result: T): number;
+  /** Set for verbs that change things: they show their plan first, and can be resumed. */
+  changes?: boolean;
+}
+
+const MOST_PROBLEMS_SHOWN = 100;
+
+/** Runs one verb: results to stdout, all else to stderr, and the exit status. */
+export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<void> {
+  const json = flags.output === "json";
+  const paint = painter(process.stderr);
+  const live = verb.changes && !json && !flags.verbose && process.stderr.isTTY && process.env.TERM !== "dumb";
+  const LiveBoard = live ? (await import("./board.ts")).Board : undefined;
+  const waitingHosts = new Set<string>();
+  const stop = new AbortController();
+  let board: Board | undefined;
+  let logFile: string | undefined;
+  let signalled: number | undefined;
+
+  const say = (text: string): void => {
+    board?.clear();
+    process.stderr.write(`${text}\n`);
+  };
+  const onEvent = (event: Event): void => {
+    if (event.type === "log-file") logFile = event.path;
+    if (event.type === "step-log" && !flags.verbose) return;
+    if (json) {
+      if (event.type !== "step-progress" || event.bytes === event.total) say(JSON.stringify(event));
+    } else if (event.type === "warning") say(formatProblem("warning", event.problem, paint));
+    else if (event.type === "plan") {
+      if (verb.changes && event.plan.changes.length > 0) say(formatPlan(event.plan, paint));
+    } else if (event.type === "run-started") board = LiveBoard && new LiveBoard(event.steps, process.stderr, paint);
+    else if (event.type === "run-ended") {
+      board?.close();
+      board = undefined;
+    } else if (board && "step" in event) board.show(event);
+    else if (event.type !== "host-waiting" || !waitingHosts.has(event.host)) {
+      if (event.type === "host-waiting") waitingHosts.add(event.host);
+      const line = describeEvent(event);
+      if (line !== undefined) say(printable(line));
+    }
+  };
+  const ask = async (question: Question): Promise<string | boolean> => {
+    board?.clear();
+    if (board) board.paused = true;
+    return askOnTerminal(question, stop.signal).finally(() => {
+      if (board) board.paused = false;
+    });
+  };
+  for (const [signal, status] of Object.entries({ SIGINT: 130, SIGTERM: 143 })) {
+    process.on(signal, () => {
+      if (signalled) process.exit(status);
+      signalled = status;
+      const hint = verb.changes ? "nothing is lost. Run the same command again to go on from here." : undefined;
+      stop.abort(new GarboardError("interrupted", "interrupted", { hint }));
+    });
+  }
+  // A reader that has gone, such as `head`, is no reason to leave a cluster half made.
+  for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+
+  try {
+    const { state, verbose, acceptNewHostKeys, wait } = flags;
+    const interactive = { ask: process.stdin.isTTY ? ask : undefined, onEvent, signal: stop.signal };
+    const result = await verb.run({ state, verbose, acceptNewHostKeys, wait, ...interactive });
+    const shown = json
+      ? JSON.stringify(verb.json?.(result) ?? result, null, 2)
+      : verb.text(result, painter(process.stdout));
+    process.stdout.write(`${shown.trimEnd()}\n`);
+    process.exitCode = verb.status?.(result) ?? 0;
+  } catch (thrown) {
+    const error: unknown = stop.signal.aborted ? stop.signal.reason : thrown;
+    const known = error instanceof GarboardError ? error : undefined;
+    const problems: readonly Problem[] = known?.problems.length ? known.problems : [toProblem(error)];
+    process.exitCode = signalled ?? 1;
+    if (json) {
+      const report = { code: known?.code ?? "failed", message: toProblem(error).message, problems, logFile };
+      process.stdout.write(`${JSON.stringify({ error: report }, null, 2)}\n`);
+      return;
+    }
+    for (const problem of problems.slice(0, MOST_PROBLEMS_SHOWN)) say(formatProblem("error", problem, paint));
+    if (problems.length > MOST_PROBLEMS_SHOWN)
+      say(`and ${problems.length - MOST_PROBLEMS_SHOWN} more; -o json lists all`);
+    if (known?.problems.length) say(printable(known.message));
+    if (known?.code === "failed") say(`Run the same command again to go on from here. The full log is ${logFile}`);
+    if (!known && flags.verbose && error instanceof Error) say(error.stack ?? "");
+  }
+}

@@ -1,0 +1,99 @@
+import { styleText } from "node:util";
+import type { Change } from "../engine/change.ts";
+import type { Problem } from "../errors.ts";
+import type { ClusterStatus, ClusterSummary } from "../operations/status.ts";
+import type { Plan } from "../operations/types.ts";
+
+// How results read. Nothing here prints.
+
+type Style = Parameters<typeof styleText>[0];
+export type Paint = (style: Style, text: string) => string;
+
+export function painter(stream: NodeJS.WriteStream): Paint {
+  return stream.isTTY && stream.hasColors() ? (style, text) => styleText(style, text, { stream }) : (_, text) => text;
+}
+
+/** Hosts and files supply some of what is shown, and must not be able to drive the terminal. */
+export function printable(text: string): string {
+  return text.replace(/[^\P{Cc}\n\t]/gu, "?");
+}
+
+export function formatProblem(level: "error" | "warning", { message, at, log, hint }: Problem, paint: Paint): string {
+  const place = at ? `${at.file}:${at.line}:${at.column}: ` : "";
+  const lines = [`${paint(level === "error" ? "red" : "yellow", `${level}:`)} ${printable(place + message)}`];
+  if (log)
+    lines.push(
+      "  its log ends:",
+      ...printable(log)
+        .split("\n")
+        .map((line) => paint("dim", `    ${line}`)),
+    );
+  if (hint) lines.push(`  hint: ${printable(hint)}`);
+  return lines.join("\n");
+}
+
+const MARKS: Record<Change["action"], [string, Style]> = {
+  add: ["+", "green"],
+  change: ["~", "yellow"],
+  remove: ["-", "red"],
+};
+
+export function formatPlan({ cluster, changes, unreachable }: Plan, paint: Paint): string {
+  const unseen = unreachable.length > 0 ? ` (not looked at: ${unreachable.join(", ")})` : "";
+  if (changes.length === 0) return `${cluster}: no changes${unseen}`;
+  const actions = ["change", "add", "remove"] as const;
+  const grouped = actions.map((action) => changes.filter((change) => change.action === action));
+  const totals = grouped.flatMap((group, i) => (group.length > 0 ? `${group.length} to ${actions[i]}` : []));
+  const width = changes.reduce((most, { subject }) => Math.max(most, subject.length), 0);
+  const lines = grouped.flat().flatMap(({ action, subject, reasons, effect }) => {
+    const [mark, colour] = MARKS[action];
+    return [...reasons.map(printable), ...(effect ? [paint("bold", effect)] : [])].map((text, i) =>
+      i === 0 ? `  ${paint(colour, `${mark} ${subject.padEnd(width)}`)}  ${text}` : `${" ".repeat(width + 6)}${text}`,
+    );
+  });
+  return [`${cluster}: ${totals.join(", ")}${unseen}`, "", ...lines, ""].join("\n");
+}
+
+function table(rows: string[][]): string {
+  const widths = (rows[0] ?? []).map((_, i) => rows.reduce((most, row) => Math.max(most, row[i]?.length ?? 0), 0));
+  const line = (row: string[]): string =>
+    row
+      .map((cell, i) => cell.padEnd(widths[i] ?? 0))
+      .join("  ")
+      .trimEnd();
+  return printable(rows.map(line).join("\n"));
+}
+
+export function formatStatus(status: ClusterStatus, paint: Paint): string {
+  const verdict = status.healthy ? paint("green", "healthy") : paint("red", status.api ? "degraded" : "down");
+  const [soonest] = status.certificates;
+  const rows = status.nodes.map((n) => [
+    n.name,
+    n.role ?? "-",
+    n.address ?? "-",
+    n.state,
+    n.version ?? "-",
+    n.trouble.join("; "),
+  ]);
+  return [
+    `${status.name}: ${verdict}, Kubernetes ${status.kubernetes}`,
+    "",
+    table([["NODE", "ROLE", "ADDRESS", "STATE", "VERSION", ""], ...rows]),
+    "",
+    `etcd: ${status.etcd.healthy} of ${status.etcd.members} members healthy`,
+    `certificates: the first expires on ${soonest?.expires.slice(0, 10)} (${[soonest?.name, soonest?.host ?? []].flat().join(" on ")})`,
+  ].join("\n");
+}
+
+export function formatClusters(clusters: ClusterSummary[]): string {
+  if (clusters.length === 0) return "no clusters";
+  const rows = clusters.map((c) => [
+    c.name,
+    c.provider,
+    c.kubernetes,
+    `${c.controlPlanes}`,
+    `${c.workers}`,
+    c.created.slice(0, 10),
+  ]);
+  return table([["NAME", "PROVIDER", "KUBERNETES", "CONTROL PLANES", "WORKERS", "CREATED"], ...rows]);
+}

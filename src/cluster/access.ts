@@ -1,0 +1,23 @@
+import { connect } from "node:net";
+import type { SshPool } from "../host/ssh.ts";
+import { KubeClient, type Route } from "../kube/client.ts";
+import { DAY, issue } from "../pki/certificates.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import type { HostRecord } from "../state/ledger.ts";
+
+/** Through SSH, which needs no open port and works behind jump hosts. */
+export function tunnelTo(host: HostRecord, port: number, pool: SshPool): Route {
+  return { name: `${host.name} over SSH`, open: () => pool.to(host.target).tunnel(host.nodeAddress, port) };
+}
+
+/** For hosts whose sshd forbids forwarding, and for people, who have no tunnel. */
+export function directRouteTo(host: HostRecord, port: number): Route[] {
+  const { publicAddress } = host;
+  return publicAddress ? [{ name: `${host.name} directly`, open: async () => connect(port, publicAddress) }] : [];
+}
+
+/** A client whose credential lives only in this process. It does not rely on RBAC, which it may have to repair. */
+export async function clientFor(routes: Route[], keys: ClusterKeys, signal: AbortSignal): Promise<KubeClient> {
+  const request = { commonName: "garboard", organization: "system:masters", usage: "client", lifetime: DAY } as const;
+  return new KubeClient(routes, { ca: keys.ca.cert, ...(await issue(keys.ca, request)) }, signal);
+}

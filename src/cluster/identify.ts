@@ -1,0 +1,115 @@
+import { isIP } from "node:net";
+import type { Problem } from "../errors.ts";
+import type { Facts } from "../host/facts.ts";
+import type { Member } from "../providers/provider.ts";
+import { canonical, isDnsName, range } from "../spec/addresses.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import { isNodeName, NODE_NAME_RULE } from "../spec/fields.ts";
+import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
+import { label, type Node, type SeenMember } from "./world.ts";
+
+export interface Roster {
+  nodes: Node[];
+  /** Hosts that we own and the file no longer lists. */
+  leaving: HostRecord[];
+  problems: Problem[];
+  warnings: Problem[];
+}
+
+/** Finds the record of a member: by what the host says of itself, else by where it is reached, else by its name. */
+export function recordFinder(record: ClusterRecord): (member: Member, facts?: Facts) => HostRecord | undefined {
+  const place = ({ address, ssh }: HostRecord["target"]): string => `${address} ${ssh.port ?? 22} ${ssh.jump}`;
+  const byName = new Map(record.hosts.map((host) => [host.name, host]));
+  const byPlace = new Map(record.hosts.map((host) => [place(host.target), host]));
+  const byAddress = new Map<string, HostRecord | undefined>();
+  for (const host of record.hosts)
+    byAddress.set(host.target.address, byAddress.has(host.target.address) ? undefined : host);
+  return (member, facts) => {
+    if (facts?.installation?.clusterId === record.id) return byName.get(facts.installation.node);
+    const there = byPlace.get(place(member.target));
+    if (there || facts) return there;
+    // A host that is down while its port or jump host changes in the file must not be taken for one that was removed.
+    return byName.get(member.host.name ?? "") ?? byAddress.get(member.target.address);
+  };
+}
+
+/** Works out which node each member of the file is, and what speaks against it. */
+export function identify(cluster: Cluster, record: ClusterRecord, members: SeenMember[]): Roster {
+  const find = recordFinder(record);
+  const roster: Roster = { nodes: [], leaving: [], problems: [], warnings: [] };
+  const listed = new Set<HostRecord>();
+
+  for (const member of members) {
+    const { facts, failure, host, role, group, target } = member;
+    const known = find(member, facts);
+    if (known) listed.add(known);
+    const subject = label({ name: known?.name ?? host.name, target });
+    const report = (message: string, hint: string): void => {
+      roster.problems.push({ message: `${subject}: ${message}`, hint });
+    };
+
+    if (failure && !(known && failure.unreachable)) {
+      roster.problems.push({ message: `${subject}: ${failure.message}`, hint: failure.hint, log: failure.log });
+      continue;
+    }
+    if (failure) {
+      const hint = "it is left as it is. Apply again when it is back.";
+      roster.warnings.push({ message: `${subject}: ${failure.message}`, hint });
+    }
+    const owner = facts?.installation;
+    if (owner && owner.clusterId !== record.id) {
+      if (owner.clusterName !== cluster.metadata.name) {
+        report(`it belongs to the cluster ${owner.clusterName}`, "take it out of that cluster first.");
+      } else {
+        const hint = "point --state or GARBOARD_HOME at the state that this cluster was made with.";
+        report(`it belongs to a cluster named ${owner.clusterName} that is not in this state store`, hint);
+      }
+      continue;
+    }
+
+    const name = known?.name ?? owner?.node ?? host.name ?? facts?.hostname.toLowerCase() ?? "";
+    const nodeAddress = known?.nodeAddress ?? host.nodeAddress ?? (facts && chooseAddress(cluster, member, facts));
+    if (!isNodeName(name) || /^localhost\b/.test(name)) {
+      report(`its hostname "${name}" cannot be a node's name`, `give it a \`name\` in the file: ${NODE_NAME_RULE}.`);
+    }
+    if (!nodeAddress) {
+      report("it is not clear which of its addresses other nodes should use", "give it a `nodeAddress` in the file.");
+    }
+    const wanted = { role, name: host.name, nodeAddress: host.nodeAddress };
+    for (const key of ["role", "name", "nodeAddress"] as const) {
+      if (known && wanted[key] !== undefined && wanted[key] !== known[key]) {
+        const hint = "change it back. To change it, take the host out of the file, apply, and then add it again.";
+        report(`its ${key} is ${known[key]}, and cannot become ${wanted[key]} in place`, hint);
+      }
+    }
+
+    const dialled = member.direct ? member.dialled?.toLowerCase() : undefined;
+    const usable = dialled !== undefined && (isIP(dialled) !== 0 || isDnsName(dialled));
+    roster.nodes.push({
+      name,
+      role,
+      group,
+      machineId: facts?.machineId ?? known?.machineId ?? "",
+      nodeAddress: nodeAddress ?? "",
+      publicAddress: usable ? canonical(dialled) : undefined,
+      target,
+      etcdStarted: known?.etcdStarted,
+      settings: host,
+      facts,
+      known,
+    });
+  }
+  roster.leaving = record.hosts.filter((host) => !listed.has(host));
+  return roster;
+}
+
+/** The address in the file if the host has it, whatever its routes say; else the one on its default route. */
+function chooseAddress(cluster: Cluster, member: SeenMember, facts: Facts): string | undefined {
+  const family = range(cluster.spec.network.services).bits === 32 ? 4 : 6;
+  const dialled = canonical(member.dialled ?? member.target.address);
+  if (facts.addresses.some(({ address }) => address === dialled)) return dialled;
+  const candidates = facts.addresses.filter(({ address, device }) => isIP(address) === family && device !== "lo");
+  const reached = candidates.find(({ address }) => address === facts.reachedAt);
+  return (reached ?? candidates.find((c) => c.onDefaultRoute) ?? (candidates.length === 1 ? candidates[0] : undefined))
+    ?.address;
+}

@@ -1,0 +1,164 @@
+import { parseAllDocuments } from "yaml";
+import { proxyUrl } from "../../bundle/input.ts";
+import {
+  type ClusterInput,
+  clusterConfiguration,
+  kubeletConfiguration,
+  kubeProxyConfiguration,
+} from "../../bundle/kubeadm.ts";
+import { waitUntil } from "../../engine/retry.ts";
+import type { StepControl } from "../../engine/step.ts";
+import { GarboardError, hasCode } from "../../errors.ts";
+import { type KubeClient, pathOf } from "../../kube/client.ts";
+import type { KubeObject, Pod, Workload } from "../../kube/objects.ts";
+import { sha256 } from "../../os/files.ts";
+import { dig } from "../../spec/yaml.ts";
+import type { HostRecord } from "../../state/ledger.ts";
+import type { ClusterPart } from "../world.ts";
+import type { ClusterStep, Runtime } from "./runtime.ts";
+
+// Steps that keep garboard's and kubeadm's objects in the cluster.
+
+const SYSTEM = "namespaces/kube-system";
+const BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
+const KUBE_PROXY = `/apis/apps/v1/${SYSTEM}/daemonsets/kube-proxy`;
+const COREDNS = `/apis/apps/v1/${SYSTEM}/deployments/coredns`;
+
+/** Holds, for each part, the digest of the settings that it was last made from. */
+export const STAMPS = `/api/v1/${SYSTEM}/configmaps/garboard`;
+
+/** A part is there if these objects are. */
+export const OBJECTS: Record<ClusterPart, string[]> = {
+  access: [`${BINDINGS}/garboard:node-watcher`, `${BINDINGS}/kubeadm:cluster-admins`],
+  joining: [`${BINDINGS}/kubeadm:kubelet-bootstrap`, "/api/v1/namespaces/kube-public/configmaps/cluster-info"],
+  config: [`/api/v1/${SYSTEM}/configmaps/kubeadm-config`, `/api/v1/${SYSTEM}/configmaps/kubelet-config`],
+  "kube-proxy": [KUBE_PROXY, `/api/v1/${SYSTEM}/configmaps/kube-proxy`],
+  coredns: [COREDNS, `/api/v1/${SYSTEM}/services/kube-dns`, `/api/v1/${SYSTEM}/configmaps/coredns`],
+};
+
+export const TITLES: Record<ClusterPart, string> = {
+  access: "grant access to admins and watchers",
+  joining: "let nodes join",
+  config: "upload kubeadm's settings",
+  "kube-proxy": "install kube-proxy",
+  coredns: "install CoreDNS",
+};
+
+function accessObjects(): KubeObject[] {
+  const apiGroup = "rbac.authorization.k8s.io";
+  const apiVersion = `${apiGroup}/v1`;
+  const binding = (name: string, role: string, group: string): KubeObject => ({
+    apiVersion,
+    kind: "ClusterRoleBinding",
+    metadata: { name },
+    roleRef: { apiGroup, kind: "ClusterRole", name: role },
+    subjects: [{ apiGroup, kind: "Group", name: group }],
+  });
+  const rules = [{ apiGroups: [""], resources: ["nodes"], verbs: ["list", "watch"] }];
+  return [
+    { apiVersion, kind: "ClusterRole", metadata: { name: "garboard:node-watcher" }, rules },
+    binding("garboard:node-watcher", "garboard:node-watcher", "system:nodes"),
+    binding("kubeadm:cluster-admins", "cluster-admin", "kubeadm:cluster-admins"),
+  ];
+}
+
+/** The digest of all that shapes each part, or undefined where the user has turned the part off. */
+export function wantedParts(input: ClusterInput): Record<ClusterPart, string | undefined> {
+  const config = clusterConfiguration(input);
+  const digest = (...settings: unknown[]): string => sha256(JSON.stringify(settings)).slice(0, 16);
+  const addon = (key: string, settings: unknown): string | undefined =>
+    dig(config, key, "disabled") ? undefined : digest(config.kubernetesVersion, config.imageRepository, settings);
+  return {
+    access: digest(accessObjects()),
+    joining: digest(config.controlPlaneEndpoint),
+    config: digest(config, kubeletConfiguration(input)),
+    "kube-proxy": addon("proxy", kubeProxyConfiguration(input)),
+    coredns: addon("dns", config.dns),
+  };
+}
+
+export interface PartOptions {
+  input: ClusterInput;
+  digest: string;
+  /** Whether the part is there already, with other settings. */
+  isUpdate: boolean;
+  /** The control planes that can run kubeadm. Any one serves. */
+  hosts: HostRecord[];
+}
+
+export function installPart(part: ClusterPart, { input, digest, isUpdate, hosts }: PartOptions): ClusterStep {
+  const kubeadm = async (runtime: Runtime, control: StepControl): Promise<string> => {
+    let failure: unknown = new GarboardError("unreachable", "no control plane can be reached");
+    for (const host of hosts) {
+      try {
+        return await runtime.perform(host, { script: "cluster", args: [part, proxyUrl(input.cluster)] }, control);
+      } catch (error) {
+        if (!hasCode(error, "unreachable", "command-failed")) throw error;
+        failure = error;
+      }
+    }
+    throw failure;
+  };
+
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await runtime.api();
+    await waitUntil(control, async () => ((await api.get(`/api/v1/${SYSTEM}`)) ? undefined : "the API"));
+    if (part === "access") for (const object of accessObjects()) await api.apply(object);
+    else if (part === "coredns") await installCoreDns(api, await kubeadm(runtime, control), control);
+    else await kubeadm(runtime, control);
+    if (part === "kube-proxy" && isUpdate) {
+      // kube-proxy reads its settings only when it starts.
+      await api.patch(KUBE_PROXY, {
+        spec: { template: { metadata: { annotations: { "garboard/settings": digest } } } },
+      });
+    }
+    await api.apply({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "garboard", namespace: "kube-system" } });
+    await api.patch(STAMPS, { data: { [part]: digest } });
+  };
+  return { id: `cluster/${part}`, title: TITLES[part], needs: [], run };
+}
+
+async function installCoreDns(api: KubeClient, manifests: string, control: StepControl): Promise<void> {
+  const objects = parseAllDocuments(manifests).flatMap((document) => (document.toJS() as KubeObject | null) ?? []);
+  const deployment = objects.find((object) => object.kind === "Deployment");
+  const container = dig(deployment, "spec", "template", "spec", "containers", 0) as {
+    image: string;
+    readinessProbe: object;
+  };
+  // At the default of ten seconds, DNS is ready long before anyone asks.
+  container.readinessProbe = { ...container.readinessProbe, periodSeconds: 2, failureThreshold: 10 };
+
+  for (const object of objects) {
+    if (object.kind === "ConfigMap") {
+      // The Corefile is the user's to edit once it exists.
+      if (await api.get(pathOf(object))) continue;
+      // The cache plugin learnt `disable` in 1.9.4.
+      const corefile = String(dig(object, "data", "Corefile"));
+      if (/:v?1\.[0-9]\./.test(container.image)) object.data = { Corefile: corefile.replace(/^ *disable .*\n/gm, "") };
+    }
+    await api.apply(object);
+  }
+  control.log(`applied ${objects.length} objects for ${container.image}`);
+}
+
+export function awaitCoreDns(): ClusterStep {
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await runtime.api();
+    await waitUntil(control, async () => {
+      const deployment = await api.get<Workload>(COREDNS);
+      const [ready, wanted] = [deployment?.status.availableReplicas ?? 0, deployment?.spec.replicas ?? 1];
+      if (ready >= wanted) return undefined;
+      const pods = await api.list<Pod>(`/api/v1/${SYSTEM}/pods`, { labelSelector: "k8s-app=kube-dns" });
+      const crashing = pods.find(({ status }) =>
+        status.containerStatuses?.some((c) => c.restartCount >= 3 && !c.ready),
+      );
+      if (!crashing) return `${wanted - ready} of CoreDNS's ${wanted} pods`;
+      const log = await api.send({
+        method: "GET",
+        path: `/api/v1/${SYSTEM}/pods/${crashing.metadata.name}/log?tailLines=12`,
+      });
+      throw new GarboardError("failed", "CoreDNS keeps stopping", { log: log.body.trim() });
+    });
+  };
+  return { id: "cluster/coredns-ready", title: "bring up CoreDNS", needs: [], run };
+}

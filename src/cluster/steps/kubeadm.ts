@@ -1,0 +1,80 @@
+import { randomInt } from "node:crypto";
+import { proxyUrl } from "../../bundle/input.ts";
+import { pathOf } from "../../kube/client.ts";
+import { kubeconfigFor, toYaml } from "../../kube/kubeconfig.ts";
+import { hostPort } from "../../spec/addresses.ts";
+import type { Cluster } from "../../spec/cluster.ts";
+import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
+import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
+
+// Steps that turn a prepared host into a node, or move a node to new settings.
+
+const TOKEN_LIFETIME = 15 * 60_000;
+
+export function render(host: HostRecord, cluster: Cluster, reissue: boolean): ClusterStep {
+  const own = `https://${hostPort(host.nodeAddress, cluster.spec.api.port)}`;
+  const title = host.role === "worker" ? "make the kubelet's settings" : "make certificates and manifests";
+  const args = [host.role, own, proxyUrl(cluster), reissue ? "reissue" : "keep"];
+  return scriptStep(host, "render", title, { script: "render", args });
+}
+
+export function seedEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
+  const peer = (address: string): string => `https://${hostPort(address, 2380)}`;
+  const members = record.founders.map(({ name, address }) => `${name}=${peer(address)}`).join(",");
+  return hostStep(host, "seed-etcd", "write etcd's founding members", async (runtime, control) => {
+    const args = [host.name, peer(host.nodeAddress), members, record.id];
+    await runtime.perform(host, { script: "seed-etcd", args }, control);
+    await runtime.ledger.updateHost(host.name, { etcdStarted: true });
+  });
+}
+
+export function startStage(
+  host: HostRecord,
+  cluster: Cluster,
+  stage: "etcd" | "kube-apiserver" | "controllers",
+): ClusterStep {
+  const title = stage === "controllers" ? "start the controllers and the scheduler" : `start ${stage}`;
+  const args = [stage, host.nodeAddress, String(cluster.spec.api.port), proxyUrl(cluster)];
+  return { ...scriptStep(host, stage, title, { script: "start", args }), deadline: 8 * 60_000 };
+}
+
+export function reconfigure(host: HostRecord, cluster: Cluster, part: "kubelet" | "control-plane"): ClusterStep {
+  const title = part === "kubelet" ? "restart the kubelet" : "update the control plane";
+  const args = [part, host.nodeAddress, String(cluster.spec.api.port)];
+  return { ...scriptStep(host, part, title, { script: "reconfigure", args }), deadline: 20 * 60_000 };
+}
+
+function randomWord(length: number): string {
+  return Array.from({ length }, () => randomInt(36).toString(36)).join("");
+}
+
+/** Each attempt has a token of its own. The CA goes with it, so the worker trusts no other server. */
+export function join(host: HostRecord, cluster: Cluster, ca: string): ClusterStep {
+  const step = hostStep(host, "join", "join the cluster", async (runtime, control) => {
+    const [id, secret] = [randomWord(6), randomWord(16)];
+    const token = {
+      apiVersion: "v1",
+      kind: "Secret",
+      type: "bootstrap.kubernetes.io/token",
+      metadata: { name: `bootstrap-token-${id}`, namespace: "kube-system" },
+      stringData: {
+        description: `garboard: joins ${host.name}`,
+        "token-id": id,
+        "token-secret": runtime.secrets.add(secret),
+        expiration: new Date(Date.now() + TOKEN_LIFETIME).toISOString(),
+        "usage-bootstrap-authentication": "true",
+        "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+      },
+    };
+    const api = await runtime.api();
+    await api.apply(token);
+    try {
+      const discovery = kubeconfigFor("join", proxyUrl(cluster), ca, { token: `${id}.${secret}` });
+      await runtime.perform(host, { script: "join", input: [Buffer.from(toYaml(discovery))] }, control);
+    } finally {
+      // A token that cannot be deleted now expires by itself.
+      await api.delete(pathOf(token)).catch(() => control.log("the join token is left to expire"));
+    }
+  });
+  return { ...step, deadline: 8 * 60_000 };
+}

@@ -1,0 +1,117 @@
+import { isIPv6 } from "node:net";
+import { formatTaint } from "../../bundle/kubelet.ts";
+import { waitUntil } from "../../engine/retry.ts";
+import { GarboardError } from "../../errors.ts";
+import { isReady, type NodeObject, type NodeTaint, nodePath, readyCondition } from "../../kube/objects.ts";
+import { nthAddress } from "../../spec/addresses.ts";
+import { type Cluster, CONTROL_PLANE_LABEL } from "../../spec/cluster.ts";
+import type { Taint } from "../../spec/schema.ts";
+import type { HostRecord } from "../../state/ledger.ts";
+import type { Node } from "../world.ts";
+import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
+
+// Steps that set up a Node object, and prove that the node works.
+
+/** These list what garboard put on a Node, so that it takes away only its own. */
+const OWN_LABELS = "garboard/labels";
+const OWN_TAINTS = "garboard/taints";
+
+export interface NodeUpdate {
+  patch: unknown;
+  reasons: string[];
+}
+
+/** The merge patch that gives a Node the file's labels and taints. No reasons means that there is nothing to do. */
+export function nodeUpdate(node: Node, live: NodeObject): NodeUpdate {
+  const { labels: now = {}, annotations = {}, resourceVersion } = live.metadata;
+  const isTainted = node.settings.taints.some((taint) => taint.key === CONTROL_PLANE_LABEL);
+  const wanted: Record<string, string> = {
+    ...(node.role === "control-plane" && { [CONTROL_PLANE_LABEL]: "" }),
+    ...(isTainted && { "node.kubernetes.io/exclude-from-external-load-balancers": "" }),
+    ...node.settings.labels,
+  };
+  const reasons: string[] = [];
+  const labels: Record<string, string | null> = { ...wanted };
+  for (const [key, value] of Object.entries(wanted)) if (now[key] !== value) reasons.push(`label + ${key}=${value}`);
+  for (const key of annotations[OWN_LABELS]?.split(",") ?? []) {
+    if (!Object.hasOwn(now, key) || Object.hasOwn(wanted, key)) continue;
+    labels[key] = null;
+    reasons.push(`label - ${key}`);
+  }
+
+  const slot = ({ key, effect }: NodeTaint): string => `${key}:${effect}`;
+  const show = (taint: NodeTaint): string => formatTaint(taint as Taint);
+  const owned = new Set([...(annotations[OWN_TAINTS]?.split(",") ?? []), ...node.settings.taints.map(slot)]);
+  const before = live.spec.taints ?? [];
+  const taints = [...before.filter((taint) => !owned.has(slot(taint))), ...node.settings.taints];
+  for (const taint of taints.map(show)) if (!before.map(show).includes(taint)) reasons.push(`taint + ${taint}`);
+  for (const taint of before.map(show)) if (!taints.map(show).includes(taint)) reasons.push(`taint - ${taint}`);
+
+  const marks = {
+    [OWN_LABELS]: Object.keys(wanted).sort().join(),
+    [OWN_TAINTS]: node.settings.taints.map(slot).join(),
+  };
+  if (reasons.length === 0 && Object.entries(marks).some(([key, value]) => annotations[key] !== value)) {
+    reasons.push("note its labels and taints as the file's");
+  }
+  // Before 1.34, kubeadm looks here for the runtime, and sets it only on the node where it uploads its settings.
+  const isOld = Number(live.status.nodeInfo?.kubeletVersion.split(".")[1]) < 34;
+  const socket = isOld && { "kubeadm.alpha.kubernetes.io/cri-socket": "unix:///run/containerd/containerd.sock" };
+  return {
+    reasons,
+    patch: { metadata: { resourceVersion, labels, annotations: { ...marks, ...socket } }, spec: { taints } },
+  };
+}
+
+export function labelNode(node: Node): ClusterStep {
+  return hostStep(node, "label", "set labels and taints", async (runtime, control) => {
+    await waitUntil(control, async () => {
+      const api = await runtime.api();
+      const live = await api.get<NodeObject>(nodePath(node.name));
+      if (!live) return "the kubelet to register";
+      await api.patch(nodePath(node.name), nodeUpdate(node, live).patch);
+      return undefined;
+    });
+  });
+}
+
+const READY_WITHIN = 3 * 60_000;
+
+export function awaitReady(host: HostRecord): ClusterStep {
+  return hostStep(host, "ready", "become Ready", async (runtime, control) => {
+    const end = performance.now() + READY_WITHIN;
+    await waitUntil(control, async () => {
+      const live = await (await runtime.api()).get<NodeObject>(nodePath(host.name));
+      if (isReady(live)) return undefined;
+      const reason = readyCondition(live)?.message ?? "the kubelet has not registered";
+      if (performance.now() < end) return reason.includes("NetworkReady=false") ? "the pod network" : reason;
+      const unit = reason.includes("NetworkReady=false") ? "garboard-watcher" : "kubelet";
+      const log = await runtime.perform(host, { script: "journal", args: [unit] }, control);
+      throw new GarboardError("deadline", `it did not become Ready: ${reason}`, {
+        log: runtime.secrets.redact(log.trim()),
+      });
+    });
+  });
+}
+
+export function verifyServices(host: HostRecord, cluster: Cluster): ClusterStep {
+  const args = ["services", nthAddress(cluster.spec.network.services, 1)];
+  return scriptStep(host, "services", "reach a Service", { script: "verify", args });
+}
+
+export function verifyDns(host: HostRecord, cluster: Cluster): ClusterStep {
+  const { services, dnsDomain } = cluster.spec.network;
+  const api = nthAddress(services, 1);
+  const args = [
+    "dns",
+    nthAddress(services, 10),
+    `kubernetes.default.svc.${dnsDomain}.`,
+    api,
+    isIPv6(api) ? "aaaa" : "a",
+  ];
+  return scriptStep(host, "dns", "resolve a Service's name", { script: "verify", args });
+}
+
+export function finish(host: HostRecord): ClusterStep {
+  return scriptStep(host, "finish", "flush its disk", { script: "verify", args: ["done"] });
+}

@@ -1,0 +1,75 @@
+import type { StepControl } from "../engine/step.ts";
+import { GarboardError } from "../errors.ts";
+import { asset } from "../os/files.ts";
+import type { Secrets } from "../spec/secrets.ts";
+import { type Facts, parseFacts } from "./facts.ts";
+import type { Script } from "./session.ts";
+import type { Connection } from "./ssh.ts";
+
+/** A script in assets/steps/, with its values. */
+export interface Action {
+  script: string;
+  args?: readonly string[];
+  input?: Script["input"];
+  /** The size of `input`, if progress is worth showing. */
+  size?: number;
+}
+
+export interface ActionOptions {
+  secrets: Secrets;
+  verbose: boolean;
+}
+
+/** The status with which a script asks to be tried again. */
+const TRY_AGAIN = 75;
+const QUOTED_LINES = 15;
+
+function source(script: string, verbose: boolean): string {
+  const libraries = [...asset(`steps/${script}.sh`).matchAll(/^# uses: (\S+)$/gm)].map((match) => match[1]);
+  const files = ["common", ...libraries, script].map((name) => asset(`steps/${name}.sh`));
+  return [`VERBOSITY=${verbose ? 5 : 0}`, ...files].join("\n");
+}
+
+/** Runs a script and returns its output. The lines that assets/steps/common.sh writes become events and errors. */
+export async function perform(
+  connection: Connection,
+  action: Action,
+  control: StepControl,
+  { secrets, verbose }: ActionOptions,
+): Promise<string> {
+  const said: Record<string, string> = {};
+  const quoted: string[] = [];
+  const other: string[] = [];
+  const { size } = action;
+  const { status, stdout } = await connection.run({
+    source: source(action.script, verbose),
+    args: action.args ?? [],
+    input: action.input,
+    signal: control.signal,
+    onSent: (bytes) => size && control.progress(bytes, size),
+    onLine(raw) {
+      const [, kind, text = raw] = /^garboard-(waiting|error|hint|quote): (.*)$/s.exec(raw) ?? [];
+      if (kind === "waiting") return control.waiting(text);
+      // Only other programs' words can hold a secret.
+      const line = kind === "error" || kind === "hint" ? text : secrets.redact(text);
+      control.log(line);
+      if (kind === "quote") quoted.push(line);
+      else if (kind) said[kind] = line;
+      else if (other.push(line) > QUOTED_LINES) other.shift();
+    },
+  });
+  if (status === 0) return stdout;
+  throw new GarboardError("command-failed", said.error ?? `${action.script} failed with status ${status}`, {
+    hint: said.hint,
+    log: (quoted.length > 0 ? quoted : other).join("\n") || undefined,
+    transient: status === TRY_AGAIN,
+  });
+}
+
+/** One round trip. `sysctls` are the kernel settings whose writability matters. */
+export async function gatherFacts(connection: Connection, sysctls: string[], signal: AbortSignal): Promise<Facts> {
+  await connection.open();
+  const asked = Date.now();
+  const { stdout } = await connection.run({ source: source("facts", false), args: sysctls, signal });
+  return parseFacts(stdout, asked, Date.now());
+}

@@ -1,0 +1,222 @@
+import { GarboardError } from "../errors.ts";
+import { canonical } from "../spec/addresses.ts";
+
+export interface Mount {
+  free: number;
+  size: number;
+  options: string[];
+}
+
+/** The folders that garboard writes to, by the names that the facts script gives them. */
+export const FOLDERS = { etc: "/etc", opt: "/opt", bin: "/usr/local/bin", lib: "/var/lib" } as const;
+
+/** What garboard has put on a host, as it stands there now. */
+export interface Installation {
+  clusterId: string;
+  clusterName: string;
+  node: string;
+  role: string;
+  /** `done/<stage>` for what has been achieved, `dirty/<part>` for what must restart. */
+  markers: string[];
+  /** `installed` is the digest that was written; `digest` and `mode` are today's, if the file is there. */
+  files: {
+    path: string;
+    restarts: string[];
+    installed: string;
+    digest: string | undefined;
+    mode: number | undefined;
+  }[];
+  /** Digests of the file layers that are intact, by name. */
+  layers: Record<string, string>;
+  /** Digests of the container images that were imported whole and are still there, by reference. */
+  containers: Record<string, string>;
+  /** kubeadm's files, where the bytes are no longer the ones it wrote. */
+  edits: { path: string; before: string; after: string | undefined }[];
+  certificates: Record<string, string>;
+  /** Live system settings that are not as they were set. */
+  drift: string[];
+}
+
+/** Plain data, so that planners can run on recorded facts. */
+export interface Facts {
+  hostname: string;
+  machineId: string;
+  os: { id: string; like: string[]; version: string; name: string };
+  kernel: string;
+  architecture: string;
+  cpus: number;
+  memory: number;
+  mounts: Record<string, Mount>;
+  /** Seconds ahead of this machine; the least that the measurement allows. */
+  clockSkew: number;
+  systemd: boolean;
+  container: boolean;
+  canRaiseLimits: boolean;
+  cgroup: { version: number; controllers: string[] };
+  swap: boolean;
+  selinuxEnforcing: boolean;
+  networkManager: boolean;
+  missingPrograms: string[];
+  missingFeatures: string[];
+  /** Sizes of huge pages that can be reserved, such as `2048kB`. */
+  hugePageSizes: string[];
+  /** Of the kernel settings asked about, those that cannot be written, and why. */
+  lockedSysctls: Record<string, string>;
+  addresses: { address: string; device: string; mtu: number; onDefaultRoute: boolean }[];
+  /** Its own end of the SSH connection. */
+  reachedAt: string;
+  listening: { tcp: number[]; udp: number[] };
+  nameservers: string[];
+  /** Those that systemd-resolved forwards to. */
+  upstreamNameservers: string[];
+  activeUnits: string[];
+  enabledUnits: string[];
+  /** Files that only a Kubernetes node has. */
+  traces: string[];
+  /** A containerd that is not ours. */
+  runtime: { version: string; notes: string[] } | undefined;
+  foreignContainers: boolean;
+  installation: Installation | undefined;
+}
+
+const ARCHITECTURES: Record<string, string> = { x86_64: "amd64", aarch64: "arm64" };
+const CAP_SYS_RESOURCE = 24n;
+
+class Lines {
+  private readonly values = new Map<string, string[]>();
+
+  constructor(output: string) {
+    for (const line of output.split("\n")) {
+      const [key = "", rest = ""] = split(line, 1);
+      const list = this.values.get(key) ?? [];
+      list.push(rest);
+      this.values.set(key, list);
+    }
+  }
+
+  all(key: string): string[] {
+    return this.values.get(key) ?? [];
+  }
+
+  one(key: string): string {
+    return this.all(key)[0] ?? "";
+  }
+
+  has(key: string): boolean {
+    return this.values.has(key);
+  }
+
+  /** For lines of the form "key name value". */
+  table(key: string): Record<string, string> {
+    return Object.fromEntries(this.all(key).map((line) => split(line, 1)));
+  }
+
+  /** For lines of the form "key value name", where the name may have spaces. */
+  byName(key: string): Map<string, string> {
+    return new Map(this.all(key).map((line) => split(line, 1).reverse() as [string, string]));
+  }
+}
+
+/** The first `words` words, and then the rest of the line. */
+function split(line: string, words: number): string[] {
+  const parts = line.split(" ");
+  return [...parts.slice(0, words), parts.slice(words).join(" ").trimStart()];
+}
+
+/** `asked` and `answered` are this machine's clock, in milliseconds, on either side of the script's run. */
+export function parseFacts(output: string, asked: number, answered: number): Facts {
+  const lines = new Lines(output);
+  if (lines.one("end") !== "ok") throw new GarboardError("failed", "its facts were cut short", { transient: true });
+  const [hostname = "", kernel = "", machine = ""] = lines.one("uname").split(" ");
+  const [cgroupVersion, ...controllers] = lines.one("cgroup").trim().split(" ");
+  const time = Number(lines.one("time"));
+  const mtus = lines.table("link");
+  const ports = (key: string): number[] => [...new Set(lines.all(key).map((hex) => Number.parseInt(hex, 16)))];
+
+  return {
+    hostname,
+    kernel,
+    machineId: lines.one("machine-id"),
+    os: {
+      id: lines.one("os-id"),
+      like: lines.one("os-like").split(" ").filter(Boolean),
+      version: lines.one("os-version"),
+      name: lines.one("os-name"),
+    },
+    architecture: ARCHITECTURES[machine] ?? machine,
+    cpus: Number(lines.one("cpus")),
+    memory: Number(lines.one("memory")) * 1024,
+    mounts: Object.fromEntries(
+      Object.entries(lines.table("mount")).map(([name, line]) => {
+        const [free, size, options = ""] = line.split(" ");
+        return [name, { free: Number(free), size: Number(size), options: options.split(",") }];
+      }),
+    ),
+    clockSkew: Math.max(0, time - Math.ceil(answered / 1000)) + Math.min(0, time - Math.floor(asked / 1000)),
+    systemd: lines.has("systemd"),
+    container: lines.has("container"),
+    canRaiseLimits: ((BigInt(`0x0${lines.one("capabilities")}`) >> CAP_SYS_RESOURCE) & 1n) === 1n,
+    cgroup: { version: Number(cgroupVersion), controllers },
+    swap: lines.has("swap"),
+    selinuxEnforcing: lines.has("selinux"),
+    networkManager: lines.has("network-manager"),
+    missingPrograms: lines.all("missing"),
+    missingFeatures: lines.all("no-feature"),
+    hugePageSizes: lines.all("huge-pages"),
+    lockedSysctls: lines.table("sysctl"),
+    addresses: lines.all("address").map((line) => {
+      const [device = "", address = ""] = line.split(/[ /]/);
+      const onDefaultRoute = lines.all("default-route").includes(device);
+      return { address: canonical(address), device, mtu: Number(mtus[device]), onDefaultRoute };
+    }),
+    reachedAt: canonical(lines.one("connection").split(" ")[2] ?? ""),
+    listening: { tcp: ports("tcp"), udp: ports("udp") },
+    nameservers: lines.all("nameserver"),
+    upstreamNameservers: lines.all("upstream-nameserver"),
+    activeUnits: lines.all("active"),
+    enabledUnits: lines.all("enabled").map((unit) => unit.replace(/\.service$/, "")),
+    traces: lines.all("trace"),
+    runtime: lines.has("runtime")
+      ? { version: lines.one("runtime").split(" ")[2] ?? "", notes: lines.all("runtime-note") }
+      : undefined,
+    foreignContainers: lines.has("containers"),
+    installation: lines.has("owner") ? parseInstallation(lines) : undefined,
+  };
+}
+
+function parseInstallation(lines: Lines): Installation {
+  const [clusterId = "", clusterName = "", node = "", role = ""] = lines.one("owner").split(" ");
+  const [sums, modes, edited] = [lines.byName("sum"), lines.byName("mode"), lines.byName("edited")];
+  const decode = (base64: string): string => Buffer.from(base64, "base64").toString();
+  const present = lines.table("container-image");
+  // While containerd is down, what was imported is taken to be there still.
+  const isPresent = ([reference, digest]: [string, string]): boolean =>
+    !lines.has("containerd") || present[reference] === digest;
+  return {
+    clusterId,
+    clusterName,
+    node,
+    role,
+    markers: lines.all("marker"),
+    files: lines.all("installed").map((line) => {
+      const [installed = "", , parts = "", path = ""] = split(line, 3);
+      const restarts = parts === "-" ? [] : parts.split(",");
+      const mode = modes.get(path);
+      return {
+        path,
+        restarts,
+        installed,
+        digest: sums.get(path),
+        mode: mode === undefined ? mode : Number.parseInt(mode, 8),
+      };
+    }),
+    layers: lines.table("layer"),
+    containers: Object.fromEntries(Object.entries(lines.table("imported")).filter(isPresent)),
+    edits: [...lines.byName("rendered")].map(([path, before]) => {
+      const after = edited.get(path);
+      return { path, before: decode(before), after: after === undefined ? after : decode(after) };
+    }),
+    certificates: Object.fromEntries([...lines.byName("certificate")].map(([name, pem]) => [name, decode(pem)])),
+    drift: lines.all("drift"),
+  };
+}

@@ -1,0 +1,169 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, openSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { createServer } from "node:net";
+import { GarboardError } from "../errors.ts";
+import { assetPath } from "../os/files.ts";
+import { type Command, lastLines, spawnFailure } from "../os/process.ts";
+import { type ResolvedTarget, type SshTarget, sshOptions } from "./ssh-config.ts";
+
+export type SshQuestion = { type: "host-key"; host: string; fingerprint: string } | { type: "secret"; prompt: string };
+
+export interface LoginOptions {
+  signal: AbortSignal;
+  acceptNewHostKeys: boolean;
+  password: string | undefined;
+  /** Absent when there is nobody to ask. */
+  ask: ((question: SshQuestion) => Promise<string | boolean>) | undefined;
+  /** The control socket of the jump host's connection. */
+  through: string | undefined;
+}
+
+/** A connection that nothing uses ends by itself after this many seconds, even if garboard was killed. */
+const IDLE_SECONDS = 60;
+
+export function shellQuote(text: string): string {
+  return `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+/** Logs in, and leaves a multiplexing ssh listening on `socket`. */
+export async function logIn(
+  target: SshTarget,
+  resolved: ResolvedTarget,
+  socket: string,
+  options: LoginOptions,
+): Promise<void> {
+  const [program, ...args] = masterCommand(target, resolved, socket, options);
+  const refusal = new AbortController();
+  const answer = answerer(resolved, options);
+  const askpass = createServer({ allowHalfOpen: true }, (peer) => {
+    let prompt = "";
+    peer.setEncoding("utf8").on("error", () => {});
+    peer.on("data", (chunk: string) => {
+      prompt += chunk;
+    });
+    peer.on("end", () => {
+      answer(prompt).then(
+        (reply) => peer.end(`${reply}\n`),
+        (error: unknown) => refusal.abort(error),
+      );
+    });
+  }).listen(`${socket}.ask`);
+  const stopped = AbortSignal.any([options.signal, refusal.signal]);
+
+  const errors = openSync(`${socket}.log`, "w", 0o600);
+  // In a session of its own, ssh has no terminal to prompt on, and Ctrl-C reaches garboard alone.
+  const child = spawn(program, args, {
+    detached: true,
+    stdio: ["ignore", "ignore", errors],
+    env: {
+      DISPLAY: "none",
+      ...process.env,
+      SSH_ASKPASS: assetPath("askpass.sh"),
+      SSH_ASKPASS_REQUIRE: "force",
+      GARBOARD_ASKPASS: `${socket}.ask`,
+      GARBOARD_NODE: process.execPath,
+    },
+  });
+  closeSync(errors);
+  try {
+    await once(child, "exit", { signal: stopped });
+  } catch (error) {
+    if (child.pid !== undefined && child.exitCode === null) process.kill(-child.pid, "SIGKILL");
+    stopped.throwIfAborted();
+    throw spawnFailure(program, error);
+  } finally {
+    askpass.close();
+  }
+  if (child.exitCode !== 0) throw explainFailure(await readFile(`${socket}.log`, "utf8"), resolved);
+}
+
+function masterCommand(target: SshTarget, resolved: ResolvedTarget, socket: string, options: LoginOptions): Command {
+  const passwords = options.password !== undefined || options.ask ? undefined : "no";
+  const tunnel = options.through && shellQuote(options.through.replaceAll("%", "%%"));
+  const ssh: Command = [
+    "ssh",
+    ...["-f", "-N", "-M", "-S", socket],
+    ...sshOptions({
+      ControlPersist: IDLE_SECONDS,
+      StrictHostKeyChecking: options.acceptNewHostKeys ? "accept-new" : "ask",
+      NoHostAuthenticationForLocalhost: "no",
+      BatchMode: "no",
+      PasswordAuthentication: passwords,
+      KbdInteractiveAuthentication: passwords,
+      NumberOfPasswordPrompts: 1,
+      ConnectTimeout: 10,
+      ServerAliveInterval: 5,
+      ServerAliveCountMax: 4,
+      ClearAllForwardings: "yes",
+      ForwardAgent: "no",
+      RemoteCommand: "none",
+      LogLevel: "ERROR",
+      Ciphers: resolved.ciphers,
+      ProxyCommand: tunnel && `ssh -F /dev/null -o ProxyCommand=false -S ${tunnel} -W '[%h]:%p' jump`,
+    }),
+    ...resolved.options,
+    ...["--", target.address],
+  ];
+  return target.namespace ? ["nsenter", `--net=${target.namespace}`, ...ssh] : ssh;
+}
+
+function answerer(target: ResolvedTarget, { ask, password }: LoginOptions): (prompt: string) => Promise<string> {
+  let sent = false;
+  return async (prompt) => {
+    if (prompt.includes("continue connecting")) {
+      const [, kind, digest] = /(\S+) key fingerprint is:? (\S+?)\.?$/m.exec(prompt) ?? [];
+      const fingerprint = `${kind} ${digest}`;
+      if ((await ask?.({ type: "host-key", host: target.keyName, fingerprint })) === true) return "yes";
+      throw new GarboardError("host-key", `its host key is not known (${fingerprint})`, {
+        hint: "if that fingerprint is right, run again with --accept-new-host-keys, or add the key to known_hosts.",
+      });
+    }
+    // A ProxyCommand's own ssh asks here too, and must not get this host's password.
+    const asker = /^\(?(\S+@\S+?)(?:'s|\)) /.exec(prompt)?.[1];
+    const isOurs = asker === undefined || [target.host, target.keyName].some((h) => asker === `${target.user}@${h}`);
+    if (password !== undefined && isOurs && /password/i.test(prompt) && !prompt.includes("passphrase")) {
+      if (sent) throw denied(target);
+      sent = true;
+      return password;
+    }
+    const reply = await ask?.({ type: "secret", prompt: prompt.trim() });
+    return typeof reply === "string" ? reply : "";
+  };
+}
+
+function denied({ user }: ResolvedTarget, log?: string): GarboardError {
+  return new GarboardError("login-failed", `sshd refused the login as ${user}`, {
+    log,
+    hint: "check ssh.user, and ssh.identityFile or ssh.password. A key with a passphrase belongs in the agent.",
+  });
+}
+
+const TRANSIENT =
+  /Connection (refused|timed out|reset|closed)|timed out|No route to host|unreachable|Host is down|kex_exchange_identification|Temporary failure|Broken pipe|System is booting/i;
+
+function explainFailure(stderr: string, target: ResolvedTarget): GarboardError {
+  const log = lastLines(stderr.replaceAll("\r", ""), 4);
+  if (stderr.includes("HAS CHANGED")) {
+    const file = /Offending \S+ key in (.+):\d+/.exec(stderr)?.[1] ?? "~/.ssh/known_hosts";
+    const fingerprint = /SHA256:[\w+/]+/.exec(stderr)?.[0];
+    const command = `ssh-keygen -f ${shellQuote(file)} -R ${shellQuote(target.keyName)}`;
+    return new GarboardError("host-key", `its host key has changed, to ${fingerprint}`, {
+      hint: `someone may be posing as it. If it was reinstalled, run ${command} and then accept the new key.`,
+    });
+  }
+  if (stderr.includes("Host key verification failed")) {
+    return new GarboardError("host-key", "its host key was refused", { log, hint: "check it in known_hosts." });
+  }
+  if (/Permission denied \(|Too many authentication failures/.test(stderr) && !stderr.includes("System is booting")) {
+    return denied(target, log);
+  }
+  const reason = lastLines(log, 1)
+    .replace(/^ssh: /, "")
+    .replace(" by UNKNOWN port 65535", " by the jump host");
+  return new GarboardError("unreachable", `cannot connect: ${reason}`, {
+    transient: TRANSIENT.test(stderr),
+    hint: `check that it is up, and that sshd listens on port ${target.port} of ${target.host}.`,
+  });
+}

@@ -1,0 +1,180 @@
+import { spawn } from "node:child_process";
+import { existsSync, mkdtempSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Duplex } from "node:stream";
+import pLimit from "p-limit";
+import { GarboardError, hasCode, messageOf } from "../errors.ts";
+import { attempt } from "../os/process.ts";
+import { hostPort } from "../spec/addresses.ts";
+import type { Secrets } from "../spec/secrets.ts";
+import { logIn, type SshQuestion } from "./login.ts";
+import { overSocket, runScript, type Script, type ScriptResult } from "./session.ts";
+import { type ResolvedTarget, resolveTarget, type SshTarget } from "./ssh-config.ts";
+
+export interface SshPoolOptions {
+  signal: AbortSignal;
+  secrets: Secrets;
+  acceptNewHostKeys?: boolean | undefined;
+  ask?: ((question: SshQuestion) => Promise<string | boolean>) | undefined;
+}
+
+const LOGINS_AT_ONCE = 32;
+const SESSIONS_PER_HOST = 4;
+const MOST_JUMPS = 8;
+
+/** One multiplexed OpenSSH connection for each host, opened on first use and again after it drops. */
+export class SshPool {
+  readonly options: SshPoolOptions;
+  readonly logins = pLimit(LOGINS_AT_ONCE);
+  private readonly connections = new Map<string, Connection>();
+  private readonly answers = new Map<string, Promise<string | boolean>>();
+  private readonly questions = pLimit(1);
+  private readonly closing = new AbortController();
+  private folder: string | undefined;
+  private sockets = 0;
+
+  constructor(options: SshPoolOptions) {
+    this.options = { ...options, signal: AbortSignal.any([options.signal, this.closing.signal]) };
+  }
+
+  to({ address, ssh, namespace }: SshTarget): Connection {
+    const key = JSON.stringify([
+      address,
+      namespace,
+      Object.entries(ssh)
+        .filter(([, v]) => v !== undefined)
+        .sort(),
+    ]);
+    const connection = this.connections.get(key) ?? new Connection({ address, ssh, namespace }, this);
+    this.connections.set(key, connection);
+    return connection;
+  }
+
+  /** Questions come one at a time, and each once: one passphrase serves every host. */
+  readonly ask = (question: SshQuestion): Promise<string | boolean> => {
+    const key = JSON.stringify(question);
+    const put = async (): Promise<string | boolean> => {
+      const reply = (await this.options.ask?.(question)) ?? false;
+      return typeof reply === "string" ? this.options.secrets.add(reply) : reply;
+    };
+    const answer = this.answers.get(key) ?? this.questions(put);
+    this.answers.set(key, answer);
+    return answer;
+  };
+
+  newSocket(): string {
+    // A socket's path has room for about 100 bytes, and ssh adds 17 of its own.
+    this.folder ??= mkdtempSync(join(tmpdir().length < 50 ? tmpdir() : "/tmp", "garboard-"));
+    return join(this.folder, String(this.sockets++));
+  }
+
+  async close(): Promise<void> {
+    this.closing.abort(new GarboardError("interrupted", "the run has ended"));
+    await pLimit(LOGINS_AT_ONCE).map(this.connections.values(), (connection) => connection.close());
+    if (this.folder) await rm(this.folder, { recursive: true, force: true });
+  }
+}
+
+export class Connection {
+  private readonly target: SshTarget;
+  private readonly pool: SshPool;
+  private readonly sessions = pLimit(SESSIONS_PER_HOST);
+  private resolved: Promise<ResolvedTarget> | undefined;
+  private opening: Promise<string> | undefined;
+  private socket: string | undefined;
+
+  constructor(target: SshTarget, pool: SshPool) {
+    this.target = target;
+    this.pool = pool;
+  }
+
+  resolve(): Promise<ResolvedTarget> {
+    this.resolved ??= this.pool.logins(() => resolveTarget(this.target));
+    return this.resolved;
+  }
+
+  /** Resolves to the control socket. `behind` are the connections that wait for this one as their jump host. */
+  async open(behind: Connection[] = []): Promise<string> {
+    if (behind.includes(this) || behind.length > MOST_JUMPS) {
+      throw new GarboardError("invalid-file", "its jump hosts lead round in a circle", {
+        hint: "give the jump host itself `ProxyJump none` in your SSH configuration.",
+      });
+    }
+    if (this.socket && existsSync(this.socket)) return this.socket;
+    const resolved = await this.resolve();
+    const through = await this.openJump(resolved.jump, behind);
+    if (this.socket && existsSync(this.socket)) return this.socket;
+    // A refused login stays refused: trying the same password again could lock the account.
+    this.opening ??= this.logIn(resolved, through).then(
+      (socket) => {
+        this.opening = undefined;
+        this.socket = socket;
+        return socket;
+      },
+      (error: unknown) => {
+        if (hasCode(error, "unreachable")) this.opening = undefined;
+        throw error;
+      },
+    );
+    return this.opening;
+  }
+
+  private async openJump(jump: SshTarget | undefined, behind: Connection[]): Promise<string | undefined> {
+    try {
+      return jump && (await this.pool.to(jump).open([...behind, this]));
+    } catch (error) {
+      if (!(error instanceof GarboardError) || ["interrupted", "invalid-file"].includes(error.code)) throw error;
+      throw new GarboardError(error.code, `jump host ${jump?.address}: ${messageOf(error)}`, error);
+    }
+  }
+
+  private async logIn(resolved: ResolvedTarget, through: string | undefined): Promise<string> {
+    const { signal, secrets, ask, acceptNewHostKeys = false } = this.pool.options;
+    const password = await secrets.reveal(this.target.ssh.password);
+    return this.pool.logins(async () => {
+      signal.throwIfAborted();
+      const socket = this.pool.newSocket();
+      const options = { signal, password, acceptNewHostKeys, through, ask: ask && this.pool.ask };
+      await logIn(this.target, resolved, socket, options);
+      return socket;
+    });
+  }
+
+  run(script: Script): Promise<ScriptResult> {
+    return this.sessions(async () => {
+      const socket = await this.open();
+      try {
+        return await runScript(socket, script, { password: () => this.sudoPassword() });
+      } catch (error) {
+        if (hasCode(error, "refused")) this.sessions.concurrency = Math.max(1, this.sessions.activeCount - 1);
+        if (hasCode(error, "unreachable") && this.socket === socket) await this.close();
+        throw error;
+      }
+    });
+  }
+
+  private async sudoPassword(): Promise<string | undefined> {
+    const { sudoPassword, password } = this.target.ssh;
+    const known = await this.pool.options.secrets.reveal(sudoPassword ?? password);
+    if (known !== undefined) return known;
+    const reply = await this.pool.ask({ type: "secret", prompt: `sudo password for ${(await this.resolve()).user}:` });
+    return typeof reply === "string" ? reply : undefined;
+  }
+
+  /** A TCP stream to `address`, opened by the host. It closes at once if nothing listens, or sshd forbids it. */
+  async tunnel(address: string, port: number): Promise<Duplex> {
+    const args = [...overSocket(await this.open()), "-W", hostPort(address, port), "host"];
+    const child = spawn("ssh", args, { detached: true, stdio: ["pipe", "pipe", "ignore"] });
+    return Duplex.from({ readable: child.stdout, writable: child.stdin })
+      .on("error", () => {})
+      .on("close", () => child.kill());
+  }
+
+  async close(): Promise<void> {
+    const { socket } = this;
+    this.socket = undefined;
+    if (socket && existsSync(socket)) await attempt(["ssh", ...overSocket(socket), "-O", "exit", "host"]);
+  }
+}

@@ -1,0 +1,55 @@
+import { z } from "zod";
+
+// A cluster image is an OCI index with one artifact manifest for each architecture. docs/images.md describes it.
+
+export const MEDIA = {
+  index: "application/vnd.oci.image.index.v1+json",
+  manifest: "application/vnd.oci.image.manifest.v1+json",
+  containerConfig: "application/vnd.oci.image.config.v1+json",
+  containerLayer: "application/vnd.oci.image.layer.v1.tar+gzip",
+  artifact: "application/vnd.garboard.image.v1",
+  config: "application/vnd.garboard.image.config.v1+json",
+  files: "application/vnd.garboard.files.v1.tar+gzip",
+  container: "application/vnd.garboard.container.v1.tar",
+} as const;
+
+export const ANNOTATION = {
+  name: "garboard.layer.name",
+  role: "garboard.layer.role",
+  reference: "garboard.container.reference",
+  digest: "garboard.container.digest",
+} as const;
+
+export const OCI_LAYOUT = JSON.stringify({ imageLayoutVersion: "1.0.0" });
+
+export const digestSchema = z.string().regex(/^sha256:[0-9a-f]{64}$/);
+
+const descriptorSchema = z.object({
+  mediaType: z.string(),
+  digest: digestSchema,
+  size: z.int().nonnegative(),
+  platform: z.object({ os: z.string(), architecture: z.string() }).optional(),
+  annotations: z.record(z.string(), z.string()).optional(),
+});
+
+export const indexSchema = z.object({ manifests: z.array(descriptorSchema).max(64) });
+export const manifestSchema = z.object({ config: descriptorSchema, layers: z.array(descriptorSchema) });
+
+const settings = z.record(z.string(), z.unknown()).optional();
+
+export const configSchema = z.object({
+  architecture: z.string(),
+  os: z.literal("linux"),
+  kubernetes: z.string().regex(/^1\.\d+\.\d+$/),
+  components: z.array(z.object({ name: z.string(), version: z.string(), source: z.string() })),
+  /** Defaults that lie between garboard's and the cluster file's. */
+  kubeadm: z.object({ cluster: settings, init: settings, join: settings, kubelet: settings, kubeProxy: settings }),
+});
+
+export type Descriptor = z.output<typeof descriptorSchema>;
+export type ImageConfig = z.output<typeof configSchema>;
+export type Component = ImageConfig["components"][number];
+
+export function blobPath(digest: string): string {
+  return `blobs/${digest.replace(":", "/")}`;
+}

@@ -1,0 +1,125 @@
+import { createHash, type Hash, randomUUID } from "node:crypto";
+import { createWriteStream } from "node:fs";
+import { mkdir, rename, rm, stat } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { Readable, Transform } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { createGzip } from "node:zlib";
+import { packTar, type TarEntry } from "../os/tar.ts";
+import { ANNOTATION, blobPath, type Descriptor, type ImageConfig, MEDIA, OCI_LAYOUT } from "./format.ts";
+
+/** What a source hands over for one layer. */
+export interface LayerContent {
+  name: string;
+  controlPlaneOnly?: boolean;
+  entries: TarEntry[];
+  /** Makes the entries a container image's file system, rather than files for the host. */
+  container?: { reference: string; entrypoint?: string[] };
+}
+
+export interface VariantContent {
+  config: ImageConfig;
+  layers: LayerContent[];
+}
+
+function hashing(hash: Hash): Transform {
+  return new Transform({
+    transform(chunk: Buffer, _, done) {
+      hash.update(chunk);
+      done(null, chunk);
+    },
+  });
+}
+
+/** Writes blobs into an OCI layout. A blob gets its name only once it is whole. */
+export class LayoutWriter {
+  private readonly folder: string;
+  private readonly signal: AbortSignal | undefined;
+
+  constructor(folder: string, signal?: AbortSignal) {
+    this.folder = folder;
+    this.signal = signal;
+  }
+
+  async image(variants: VariantContent[]): Promise<Descriptor> {
+    const manifests: Descriptor[] = [];
+    for (const { config, layers } of variants) {
+      const manifest = await this.json(MEDIA.manifest, {
+        schemaVersion: 2,
+        mediaType: MEDIA.manifest,
+        artifactType: MEDIA.artifact,
+        config: await this.json(MEDIA.config, config),
+        layers: await Promise.all(layers.map((layer) => this.layer(layer, config.architecture))),
+      });
+      manifests.push({ ...manifest, platform: { os: "linux", architecture: config.architecture } });
+    }
+    return this.json(MEDIA.index, { schemaVersion: 2, mediaType: MEDIA.index, manifests });
+  }
+
+  private async layer(content: LayerContent, architecture: string): Promise<Descriptor> {
+    const { name, container, controlPlaneOnly } = content;
+    const annotations = {
+      [ANNOTATION.name]: name,
+      ...(controlPlaneOnly ? { [ANNOTATION.role]: "control-plane" } : {}),
+    };
+    const unpacked = createHash("sha256");
+    const files = await this.blob(
+      container ? MEDIA.containerLayer : MEDIA.files,
+      await packTar(content.entries),
+      hashing(unpacked),
+      createGzip({ chunkSize: 256 * 1024 }),
+    );
+    if (!container) return { ...files, annotations };
+
+    const config = await this.json(MEDIA.containerConfig, {
+      architecture,
+      os: "linux",
+      config: { Entrypoint: container.entrypoint, Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"] },
+      rootfs: { type: "layers", diff_ids: [`sha256:${unpacked.digest("hex")}`] },
+    });
+    const manifest = await this.json(MEDIA.manifest, {
+      schemaVersion: 2,
+      mediaType: MEDIA.manifest,
+      config,
+      layers: [files],
+    });
+    const named = { ...manifest, annotations: { "io.containerd.image.name": container.reference } };
+    const parts = [manifest, config, files].map(({ digest }) => ({ name: blobPath(digest), file: this.path(digest) }));
+    const archive = await this.blob(MEDIA.container, await packTar([...layoutFiles(named), ...parts]));
+    await rm(this.path(files.digest));
+    const about = { [ANNOTATION.reference]: container.reference, [ANNOTATION.digest]: manifest.digest };
+    return { ...archive, annotations: { ...annotations, ...about } };
+  }
+
+  private json(mediaType: string, value: unknown): Promise<Descriptor> {
+    return this.blob(mediaType, Readable.from([Buffer.from(JSON.stringify(value))]));
+  }
+
+  private async blob(mediaType: string, source: Readable, ...through: Transform[]): Promise<Descriptor> {
+    const draft = join(this.folder, "blobs", "sha256", `draft-${randomUUID()}`);
+    const hash = createHash("sha256");
+    await mkdir(dirname(draft), { recursive: true });
+    try {
+      const streams = [source, ...through, hashing(hash), createWriteStream(draft, { flush: true })];
+      await pipeline(streams, { signal: this.signal });
+      const digest = `sha256:${hash.digest("hex")}`;
+      const { size } = await stat(draft);
+      await rename(draft, this.path(digest));
+      return { mediaType, digest, size };
+    } finally {
+      await rm(draft, { force: true });
+    }
+  }
+
+  private path(digest: string): string {
+    return join(this.folder, blobPath(digest));
+  }
+}
+
+/** The two files that make a tree of blobs an OCI layout. */
+export function layoutFiles(root: Descriptor): { name: string; content: string }[] {
+  return [
+    { name: "oci-layout", content: OCI_LAYOUT },
+    { name: "index.json", content: JSON.stringify({ schemaVersion: 2, mediaType: MEDIA.index, manifests: [root] }) },
+  ];
+}

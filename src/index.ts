@@ -1,0 +1,13 @@
+export type { Change } from "./engine/change.ts";
+export type { StepEvent, StepInfo } from "./engine/step.ts";
+export { type ErrorCode, GarboardError, type Location, type Problem } from "./errors.ts";
+export type { Kubeconfig } from "./kube/kubeconfig.ts";
+export { type ApplyOptions, type ApplyResult, apply, plan } from "./operations/apply.ts";
+export { type DeleteOptions, type DeleteResult, deleteCluster } from "./operations/delete.ts";
+export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/image.ts";
+export { type KubeconfigOptions, type KubeconfigResult, kubeconfig } from "./operations/kubeconfig.ts";
+export { type ClusterStatus, type ClusterSummary, list, type NodeStatus, status } from "./operations/status.ts";
+export type { Event, Options, Plan, Question } from "./operations/types.ts";
+export { type FileOptions, validate } from "./operations/validate.ts";
+export type { Cluster } from "./spec/cluster.ts";
+export { clusterJsonSchema } from "./spec/json-schema.ts";

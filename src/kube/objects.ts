@@ -1,0 +1,66 @@
+// The parts of Kubernetes objects that garboard reads.
+
+export interface Metadata {
+  name: string;
+  namespace?: string;
+  uid?: string;
+  resourceVersion?: string;
+  generation?: number;
+  deletionTimestamp?: string;
+  labels?: Record<string, string>;
+  annotations?: Record<string, string>;
+  ownerReferences?: { kind: string; controller?: boolean }[];
+}
+
+export interface KubeObject {
+  apiVersion: string;
+  kind: string;
+  metadata: Metadata;
+  [field: string]: unknown;
+}
+
+export interface Condition {
+  type: string;
+  status: string;
+  message?: string;
+}
+
+export interface NodeTaint {
+  key: string;
+  value?: string | undefined;
+  effect: string;
+}
+
+export interface NodeObject {
+  metadata: Metadata;
+  spec: { taints?: NodeTaint[]; unschedulable?: boolean };
+  status: {
+    conditions?: Condition[];
+    addresses?: { type: string; address: string }[];
+    nodeInfo?: { kubeletVersion: string; machineID: string };
+  };
+}
+
+export interface Pod {
+  metadata: Metadata;
+  spec: { nodeName?: string };
+  status: { phase?: string; conditions?: Condition[]; containerStatuses?: { restartCount: number; ready: boolean }[] };
+}
+
+export interface Workload {
+  metadata: Metadata;
+  spec: { replicas?: number };
+  status: { availableReplicas?: number; observedGeneration?: number };
+}
+
+export function readyCondition(object: NodeObject | Pod | undefined): Condition | undefined {
+  return object?.status.conditions?.find((condition) => condition.type === "Ready");
+}
+
+export function isReady(object: NodeObject | Pod | undefined): boolean {
+  return readyCondition(object)?.status === "True";
+}
+
+export function nodePath(name: string): string {
+  return `/api/v1/nodes/${encodeURIComponent(name)}`;
+}

@@ -1,0 +1,76 @@
+import { sight } from "../cluster/observe.ts";
+import { refuse } from "../cluster/plan.ts";
+import { reset } from "../cluster/steps/install.ts";
+import { forget } from "../cluster/steps/remove.ts";
+import { label } from "../cluster/world.ts";
+import type { Change } from "../engine/change.ts";
+import { inOrder } from "../engine/step.ts";
+import { GarboardError, type Problem } from "../errors.ts";
+import type { HostRecord } from "../state/ledger.ts";
+import { Session } from "./session.ts";
+import type { Options } from "./types.ts";
+
+export interface DeleteOptions extends Options {
+  name: string;
+  /** Go ahead without asking. */
+  yes?: boolean | undefined;
+  /** Leave hosts that cannot be logged in to as they are, rather than refusing. */
+  skipUnreachable?: boolean | undefined;
+}
+
+export interface DeleteResult {
+  cluster: string;
+  /** Hosts that were not reset. */
+  skipped: string[];
+}
+
+/** Leaves the hosts as they were found, destroys what a provider made, and forgets the cluster. */
+export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
+  const { name } = options;
+  return Session.open(name, { name: "delete", changes: true, logged: true }, options, async (session) => {
+    const record = await session.existingRecord();
+    if (record.cluster.spec.deletionProtection) {
+      throw new GarboardError("refused", `${name} has deletionProtection; nothing was changed`, {
+        hint: "set `deletionProtection: false` in its file, apply that, and then delete it.",
+      });
+    }
+    const destroy = session.provider(record.cluster, record.id).destroy?.();
+    const lost = destroy ? new Map<HostRecord, Problem>() : await unreachable(session, record.hosts);
+    if (!options.skipUnreachable) refuse([...lost.values()]);
+
+    const reason = destroy ? "destroy the machine and its disk" : "stop its pods, erase their data, and reset the host";
+    const changes: Change[] = [
+      ...record.hosts.map((host): Change => {
+        const reasons = [lost.has(host) ? "forget it: it keeps its data and keys until you wipe it" : reason];
+        return { action: "remove", subject: host.name, reasons };
+      }),
+      { action: "remove", subject: "cluster", reasons: ["erase its keys and state"] },
+    ];
+    const resets = record.hosts
+      .filter((host) => !lost.has(host))
+      .flatMap((h) => inOrder(reset(h, record.id), forget(h)));
+    const steps = destroy ?? resets;
+    const skipped = [...lost.keys()].map((host) => host.name);
+    const shown = steps.map(({ id, title, host, needs }) => ({ id, title, host, needs }));
+    session.emit({ type: "plan", plan: { cluster: name, changes, warnings: [], unreachable: skipped, steps: shown } });
+    await session.confirm(`Delete ${name} and all that it holds?`, options.yes);
+
+    await session.ledger.update((latest) => ({ ...latest, deleting: true }));
+    await session.run(steps);
+    await session.ledger.erase();
+    return { cluster: name, skipped };
+  });
+}
+
+async function unreachable(session: Session, hosts: HostRecord[]): Promise<Map<HostRecord, Problem>> {
+  const observer = session.observer(session.options.wait ?? 10);
+  const lost = new Map<HostRecord, Problem>();
+  await Promise.all(
+    hosts.map(async (host) => {
+      const { failure } = await sight(host.target, [], observer);
+      const hint = `${failure?.hint ?? ""} To leave it as it is, add --skip-unreachable.`.trim();
+      if (failure) lost.set(host, { message: `${label(host)}: ${failure.message}`, hint, log: failure.log });
+    }),
+  );
+  return lost;
+}

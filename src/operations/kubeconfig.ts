@@ -1,0 +1,66 @@
+import { directRouteTo, tunnelTo } from "../cluster/access.ts";
+import { GarboardError } from "../errors.ts";
+import { base64, defaultKubeconfigPath, type Kubeconfig, kubeconfigFor, mergeKubeconfig } from "../kube/kubeconfig.ts";
+import { DAY, issue } from "../pki/certificates.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import { hostPort } from "../spec/addresses.ts";
+import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
+import { Session } from "./session.ts";
+import type { Options } from "./types.ts";
+
+export interface KubeconfigOptions extends Options {
+  name: string;
+  /** Merge it into this file, or with `true` into the one that kubectl uses. */
+  merge?: string | boolean | undefined;
+  /** How many days the credential lasts. Default: 365. */
+  days?: number | undefined;
+}
+
+export interface KubeconfigResult {
+  config: Kubeconfig;
+  merged?: { file: string; context: string };
+}
+
+/** A new admin credential, with the address of an API server that is up. */
+export function kubeconfig(options: KubeconfigOptions): Promise<KubeconfigResult> {
+  return Session.open(options.name, { name: "kubeconfig" }, options, async (session) => {
+    const record = await session.existingRecord();
+    const keys = await session.ledger.keys();
+    const provider = session.provider(record.cluster, record.id);
+    const server = await (provider.endpoint?.() ?? liveEndpoint(session, record, keys));
+    const { cert, key } = await issue(keys.ca, {
+      commonName: "kubernetes-admin",
+      // Unlike system:masters, this group has its rights through a binding that can be taken away.
+      organization: "kubeadm:cluster-admins",
+      usage: "client",
+      lifetime: (options.days ?? 365) * DAY,
+    });
+    const user = { "client-certificate-data": base64(cert), "client-key-data": base64(key) };
+    const config = kubeconfigFor(options.name, `https://${server}`, keys.ca.cert, user);
+    if (!options.merge) return { config };
+    const file = options.merge === true ? defaultKubeconfigPath() : options.merge;
+    return { config, merged: { file, context: await mergeKubeconfig(file, config) } };
+  });
+}
+
+async function liveEndpoint(session: Session, record: ClusterRecord, keys: ClusterKeys): Promise<string> {
+  const { port } = record.cluster.spec.api;
+  const planes = record.hosts.filter((host) => host.role === "control-plane");
+  const probe = async (host: HostRecord, direct: boolean): Promise<string> => {
+    const api = await session.client(direct ? directRouteTo(host, port) : [tunnelTo(host, port, session.pool)], keys);
+    if ((await api.send({ method: "GET", path: "/readyz" })).status !== 200) throw new Error("not ready");
+    return hostPort((direct && host.publicAddress) || host.nodeAddress, port);
+  };
+  const first = (direct: boolean): Promise<string | undefined> =>
+    Promise.any(planes.map((host) => probe(host, direct))).catch(() => undefined);
+
+  const reached = await first(true);
+  if (reached) return reached;
+  const endpoint =
+    (await first(false)) ?? (planes[0] && hostPort(planes[0].publicAddress ?? planes[0].nodeAddress, port));
+  session.signal.throwIfAborted();
+  if (!endpoint) throw new GarboardError("not-found", "the cluster has no control plane yet", { hint: "run apply." });
+  const message = `no API server answers this machine directly; the kubeconfig names ${endpoint}`;
+  session.emit({ type: "warning", problem: { message, hint: "use it from the hosts' network, or through a tunnel." } });
+  return endpoint;
+}

@@ -1,0 +1,161 @@
+import { setMaxListeners } from "node:events";
+import { clientFor, directRouteTo, tunnelTo } from "../cluster/access.ts";
+import type { Observer } from "../cluster/observe.ts";
+import type { ClusterStep, Runtime } from "../cluster/steps/runtime.ts";
+import { runSteps } from "../engine/run.ts";
+import { GarboardError, toProblem } from "../errors.ts";
+import { perform } from "../host/actions.ts";
+import { SshPool } from "../host/ssh.ts";
+import type { KubeClient, Route } from "../kube/client.ts";
+import { type Folders, folders } from "../os/folders.ts";
+import { formatList } from "../os/format.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import { LocalProvider } from "../providers/local/provider.ts";
+import type { Provider } from "../providers/provider.ts";
+import { sshProvider } from "../providers/ssh/provider.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import { clusterName } from "../spec/schema.ts";
+import { Secrets } from "../spec/secrets.ts";
+import { type ClusterRecord, type HostRecord, Ledger } from "../state/ledger.ts";
+import type { Store } from "../state/store.ts";
+import { RunLog } from "./run-log.ts";
+import { openStore } from "./store.ts";
+import type { Event, Options } from "./types.ts";
+
+/** More copies than this only share the same link and cores, and delay the ones that are needed first. */
+const COPIES_AT_ONCE = 6;
+
+/** What one operation on one cluster holds open. */
+export class Session {
+  readonly name: string;
+  readonly options: Options;
+  readonly folders: Folders;
+  readonly store: Store;
+  readonly ledger: Ledger<ClusterKeys>;
+  readonly secrets = new Secrets();
+  readonly signal: AbortSignal;
+  readonly pool: SshPool;
+  private readonly clients: KubeClient[] = [];
+  private log: RunLog | undefined;
+
+  private constructor(name: string, store: Store, options: Options, lost: AbortSignal | undefined) {
+    this.name = name;
+    this.options = options;
+    this.folders = folders(options.home);
+    this.store = store;
+    this.ledger = new Ledger(store, name);
+    this.signal = AbortSignal.any([options.signal, lost].filter((signal) => signal !== undefined));
+    setMaxListeners(0, this.signal);
+    const { ask, acceptNewHostKeys } = options;
+    this.pool = new SshPool({ signal: this.signal, secrets: this.secrets, ask, acceptNewHostKeys });
+  }
+
+  /** A verb that `changes` things holds the cluster's lock. */
+  static async open<T>(
+    name: string,
+    verb: { name: string; changes?: boolean; logged?: boolean },
+    options: Options,
+    use: (session: Session) => Promise<T>,
+  ): Promise<T> {
+    if (!clusterName.safeParse(name).success) {
+      throw new GarboardError("invalid-option", `${JSON.stringify(name)} is not a cluster's name`, {
+        hint: "give the name from metadata.name; `garboard list` shows them.",
+      });
+    }
+    const store = openStore(options);
+    const lock = verb.changes ? await store.lock(name, verb.name) : undefined;
+    const session = new Session(name, store, options, lock?.lost);
+    try {
+      if (verb.logged) {
+        session.log = new RunLog(session.folders.logs, name, verb.name);
+        session.emit({ type: "log-file", path: session.log.path });
+      }
+      return await use(session);
+    } catch (error) {
+      for (const problem of [toProblem(error), ...(error instanceof GarboardError ? error.problems : [])]) {
+        session.log?.write(`error: ${[problem.message, problem.log ?? []].flat().join("\n")}`);
+      }
+      throw error;
+    } finally {
+      for (const client of session.clients) client.close();
+      await session.pool.close();
+      await lock?.release();
+      session.log?.close();
+      session.log = undefined;
+    }
+  }
+
+  readonly emit = (event: Event): void => {
+    this.log?.event(event);
+    this.options.onEvent?.(event);
+  };
+
+  async existingRecord(): Promise<ClusterRecord> {
+    const record = await this.ledger.record();
+    if (record) return record;
+    const names = await Ledger.names(this.store);
+    throw new GarboardError("not-found", `there is no cluster ${this.name} in ${this.store.location}`, {
+      hint: names.length > 0 ? `it holds ${formatList(names)}.` : "check --state and GARBOARD_HOME.",
+    });
+  }
+
+  provider(cluster: Cluster, id: string): Provider {
+    return cluster.spec.provider === "local" ? new LocalProvider(cluster, id, this.folders) : sshProvider(cluster);
+  }
+
+  observer(seconds = this.options.wait ?? 60): Observer {
+    const onWaiting = (host: string, reason: string): void => this.emit({ type: "host-waiting", host, reason });
+    return { pool: this.pool, signal: this.signal, patience: seconds * 1000, onWaiting };
+  }
+
+  async client(routes: Route[], keys: ClusterKeys): Promise<KubeClient> {
+    const client = await clientFor(routes, keys, this.signal);
+    this.clients.push(client);
+    return client;
+  }
+
+  routes(controlPlanes: HostRecord[], { spec: { api } }: Cluster): Route[] {
+    return [
+      ...controlPlanes.map((host) => tunnelTo(host, api.port, this.pool)),
+      ...controlPlanes.flatMap((host) => directRouteTo(host, api.port)),
+    ];
+  }
+
+  async confirm(prompt: string, yes: boolean | undefined): Promise<void> {
+    if (yes) return;
+    if (!this.options.ask) {
+      throw new GarboardError("declined", "there is nobody to ask; nothing was changed", { hint: "add --yes." });
+    }
+    if ((await this.options.ask({ type: "confirm", prompt })) !== true) {
+      throw new GarboardError("declined", "not confirmed; nothing was changed");
+    }
+  }
+
+  /** `avoid` are hosts known to be down, whose API servers are not tried. */
+  async run(steps: ClusterStep[], avoid: ReadonlySet<string> = new Set()): Promise<void> {
+    if (steps.length === 0) return;
+    const { ledger, secrets } = this;
+    const connect = async (): Promise<KubeClient> => {
+      const { hosts, cluster } = await this.existingRecord();
+      const planes = hosts.filter((host) => host.role === "control-plane" && !avoid.has(host.name));
+      return this.client(this.routes(planes, cluster), await ledger.keys());
+    };
+    let api: Promise<KubeClient> | undefined;
+    const runtime: Runtime = {
+      ledger,
+      secrets,
+      api() {
+        api ??= connect();
+        return api;
+      },
+      perform: (host, action, control) =>
+        perform(this.pool.to(host.target), action, control, { secrets, verbose: this.options.verbose ?? false }),
+    };
+    this.emit({ type: "run-started", steps: steps.map(({ id, title, host }) => ({ id, title, host })) });
+    try {
+      await runSteps(steps, runtime, { signal: this.signal, emit: this.emit, limits: { copy: COPIES_AT_ONCE } });
+    } finally {
+      this.emit({ type: "run-ended" });
+    }
+  }
+}

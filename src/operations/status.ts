@@ -1,0 +1,139 @@
+import { sight } from "../cluster/observe.ts";
+import { GarboardError, isTransient } from "../errors.ts";
+import { perform } from "../host/actions.ts";
+import { isReady, type NodeObject } from "../kube/objects.ts";
+import { inspect } from "../pki/certificates.ts";
+import type { Role } from "../spec/schema.ts";
+import { type ClusterRecord, type HostRecord, Ledger } from "../state/ledger.ts";
+import { Session } from "./session.ts";
+import { openStore } from "./store.ts";
+import type { Options } from "./types.ts";
+
+export interface NodeStatus {
+  name: string;
+  /** Undefined for a node that garboard did not add. */
+  role: Role | undefined;
+  address: string | undefined;
+  state: "Ready" | "NotReady" | "Unregistered" | "Unknown";
+  version: string | undefined;
+  /** What is wrong with it, if anything. */
+  trouble: string[];
+}
+
+export interface ClusterStatus {
+  name: string;
+  kubernetes: string;
+  healthy: boolean;
+  api: boolean;
+  etcd: { members: number; healthy: number };
+  nodes: NodeStatus[];
+  /** Soonest first. Times are ISO 8601. */
+  certificates: { name: string; host: string | undefined; expires: string }[];
+}
+
+const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+interface PlaneHealth {
+  host: HostRecord;
+  healthy: string[];
+  trouble: string[];
+  certificates: Record<string, string>;
+}
+
+/** The health of nodes, etcd and certificates. It needs no particular host to be up. */
+export function status(options: Options & { name: string }): Promise<ClusterStatus> {
+  return Session.open(options.name, { name: "status" }, options, async (session) => {
+    const record = await session.existingRecord();
+    const keys = await session.ledger.keys();
+    const planes = await Promise.all(
+      record.hosts.filter((host) => host.role === "control-plane").map((host) => planeHealth(session, record, host)),
+    );
+    const serving = planes.filter(({ healthy }) => healthy.includes("kube-apiserver")).map(({ host }) => host);
+    const api = await session.client(session.routes(serving, record.cluster), keys);
+    const live = await api.list<NodeObject>("/api/v1/nodes").catch((error: unknown) => {
+      if (!isTransient(error)) throw error;
+    });
+
+    const objects = new Map(live?.map((node) => [node.metadata.name, node]));
+    const hosts = new Map(record.hosts.map((host) => [host.name, host]));
+    const nodes = [...new Set([...hosts.keys(), ...objects.keys()])].map((name): NodeStatus => {
+      const [host, object] = [hosts.get(name), objects.get(name)];
+      const pressures = object?.status.conditions?.filter((c) => c.type !== "Ready" && c.status === "True") ?? [];
+      return {
+        name,
+        role: host?.role,
+        address: host?.nodeAddress ?? object?.status.addresses?.[0]?.address,
+        state: object ? (isReady(object) ? "Ready" : "NotReady") : live ? "Unregistered" : "Unknown",
+        version: object?.status.nodeInfo?.kubeletVersion,
+        trouble: [...(planes.find((plane) => plane.host === host)?.trouble ?? []), ...pressures.map((c) => c.type)],
+      };
+    });
+
+    const pems = [
+      ...Object.entries({ ca: keys.ca, "etcd-ca": keys.etcdCa, "front-proxy-ca": keys.frontProxyCa }).map(
+        ([name, pair]) => ({ name, host: undefined, pem: pair.cert }),
+      ),
+      ...planes.flatMap((p) => Object.entries(p.certificates).map(([name, pem]) => ({ name, host: p.host.name, pem }))),
+    ];
+    const certificates = pems
+      .flatMap(({ pem, ...about }) => {
+        const expires = inspect(pem)?.expires.toISOString();
+        return expires ? [{ ...about, expires }] : [];
+      })
+      .sort((a, b) => a.expires.localeCompare(b.expires));
+
+    return {
+      name: options.name,
+      kubernetes: record.kubernetes,
+      healthy: !!live && nodes.every((node) => node.state === "Ready" && node.trouble.length === 0),
+      api: !!live,
+      etcd: { members: planes.length, healthy: planes.filter(({ healthy }) => healthy.includes("etcd")).length },
+      nodes,
+      certificates,
+    };
+  });
+}
+
+async function planeHealth(session: Session, record: ClusterRecord, host: HostRecord): Promise<PlaneHealth> {
+  const { facts, failure } = await sight(host.target, [], session.observer(session.options.wait ?? 0));
+  const certificates = facts?.installation?.certificates ?? {};
+  if (failure) return { host, certificates, healthy: [], trouble: [failure.message] };
+  const action = { script: "health", args: [host.nodeAddress, String(record.cluster.spec.api.port)] };
+  const control = { signal: session.signal, waiting() {}, progress() {}, log() {} };
+  try {
+    const output = await perform(session.pool.to(host.target), action, control, {
+      secrets: session.secrets,
+      verbose: false,
+    });
+    const healthy = COMPONENTS.filter((name) => output.includes(`healthy ${name}\n`));
+    const trouble = COMPONENTS.filter((name) => !healthy.includes(name)).map((name) => `${name} is down`);
+    return { host, certificates, healthy, trouble };
+  } catch (error) {
+    if (!(error instanceof GarboardError) || session.signal.aborted) throw error;
+    return { host, certificates, healthy: [], trouble: [error.message] };
+  }
+}
+
+export interface ClusterSummary {
+  name: string;
+  provider: string;
+  kubernetes: string;
+  controlPlanes: number;
+  workers: number;
+  created: string;
+}
+
+/** The clusters in the store. No host is contacted. */
+export async function list(options: Options = {}): Promise<ClusterSummary[]> {
+  const store = openStore(options);
+  const summaries: ClusterSummary[] = [];
+  for (const name of await Ledger.names(store)) {
+    const record = await new Ledger(store, name).record();
+    if (!record) continue;
+    const { cluster, kubernetes, created, hosts } = record;
+    const controlPlanes = hosts.filter((host) => host.role === "control-plane").length;
+    const workers = hosts.length - controlPlanes;
+    summaries.push({ name, provider: cluster.spec.provider, kubernetes, controlPlanes, workers, created });
+  }
+  return summaries;
+}

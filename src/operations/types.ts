@@ -1,0 +1,44 @@
+import type { Change } from "../engine/change.ts";
+import type { StepEvent, StepInfo } from "../engine/step.ts";
+import type { Problem } from "../errors.ts";
+import type { SshQuestion } from "../host/login.ts";
+
+export interface Plan {
+  cluster: string;
+  /** Empty when the cluster matches the file. */
+  changes: Change[];
+  warnings: Problem[];
+  /** Hosts that could not be looked at, and would be left as they are. */
+  unreachable: string[];
+  steps: (StepInfo & { needs: readonly string[] })[];
+}
+
+export type Event =
+  | StepEvent
+  /** Work that comes before there is a plan. */
+  | { type: "stage"; message: string }
+  | { type: "host-waiting"; host: string; reason: string }
+  | { type: "warning"; problem: Problem }
+  | { type: "plan"; plan: Plan }
+  | { type: "run-started"; steps: StepInfo[] }
+  | { type: "run-ended" }
+  | { type: "log-file"; path: string };
+
+/** A `secret` is answered with text; the others with true or false. */
+export type Question = SshQuestion | { type: "confirm"; prompt: string };
+
+export interface Options {
+  /** The folder for state, cache and logs. Default: `GARBOARD_HOME`, else the XDG folders. */
+  home?: string | undefined;
+  /** Another state store. Default: `GARBOARD_STATE`. */
+  state?: string | undefined;
+  signal?: AbortSignal | undefined;
+  onEvent?: ((event: Event) => void) | undefined;
+  /** Without it nothing is asked, and what needs an answer fails. */
+  ask?: ((question: Question) => Promise<string | boolean>) | undefined;
+  acceptNewHostKeys?: boolean | undefined;
+  /** Seconds to wait for hosts that do not answer yet. Default: 60. */
+  wait?: number | undefined;
+  /** Raises kubeadm's log level. */
+  verbose?: boolean | undefined;
+}

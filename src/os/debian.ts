@@ -1,0 +1,26 @@
+import { exec } from "./process.ts";
+
+export interface DebianRoot {
+  suite: string;
+  /** `extract` only unpacks the packages; `minbase` installs a system that can boot. */
+  variant: "extract" | "minbase";
+  packages: readonly string[];
+}
+
+/** Fills `folder` through apt. A list of the downloaded .deb files is left in its `packages` file. */
+export async function bootstrapDebian(root: DebianRoot, folder: string, signal?: AbortSignal): Promise<void> {
+  const mirror = process.env.GARBOARD_DEBIAN_MIRROR;
+  await exec(
+    [
+      "mmdebstrap",
+      `--mode=${process.getuid?.() === 0 ? "root" : "chrootless"}`,
+      `--variant=${root.variant}`,
+      `--include=${root.packages.join(",")}`,
+      '--extract-hook=ls "$1/var/cache/apt/archives" >"$1/packages"',
+      root.suite,
+      folder,
+      ...(mirror ? [mirror] : []),
+    ],
+    { signal },
+  );
+}

@@ -1,0 +1,111 @@
+import { createPrivateKey, randomBytes, webcrypto, X509Certificate } from "node:crypto";
+import { isIP } from "node:net";
+import { canonical } from "../spec/addresses.ts";
+
+/** Both in PEM. */
+export interface KeyPair {
+  cert: string;
+  key: string;
+}
+
+export interface LeafRequest {
+  commonName: string;
+  organization?: string;
+  usage: "server" | "client";
+  names?: readonly string[];
+  /** Milliseconds. No certificate outlasts its CA. */
+  lifetime: number;
+}
+
+export const DAY = 24 * 60 * 60_000;
+
+/** As far as kubeadm and the cluster's own signer go, so that a clock a little behind accepts a new certificate. */
+export const BACKDATE = 5 * 60_000;
+
+const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
+
+type Library = typeof import("@peculiar/x509");
+
+async function library(): Promise<Library> {
+  await import("reflect-metadata");
+  return import("@peculiar/x509");
+}
+
+function generateKeys(): Promise<webcrypto.CryptoKeyPair> {
+  return webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
+}
+
+async function toPem(x509: Library, cert: { toString(): string }, key: webcrypto.CryptoKey): Promise<KeyPair> {
+  const pkcs8 = await webcrypto.subtle.exportKey("pkcs8", key);
+  return { cert: `${cert.toString()}\n`, key: `${x509.PemConverter.encode(pkcs8, "PRIVATE KEY")}\n` };
+}
+
+function serialNumber(): string {
+  return `01${randomBytes(15).toString("hex")}`;
+}
+
+export async function createCa(commonName: string): Promise<KeyPair> {
+  const [x509, keys] = await Promise.all([library(), generateKeys()]);
+  const { keyCertSign, digitalSignature } = x509.KeyUsageFlags;
+  const cert = await x509.X509CertificateGenerator.createSelfSigned({
+    serialNumber: serialNumber(),
+    name: [{ CN: [commonName] }],
+    notBefore: new Date(Date.now() - BACKDATE),
+    notAfter: new Date(Date.now() + 3650 * DAY),
+    keys,
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(true, undefined, true),
+      new x509.KeyUsagesExtension(keyCertSign | digitalSignature, true),
+      await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
+    ],
+  });
+  return toPem(x509, cert, keys.privateKey);
+}
+
+export async function issue(ca: KeyPair, request: LeafRequest): Promise<KeyPair> {
+  const [x509, keys] = await Promise.all([library(), generateKeys()]);
+  const issuer = new x509.X509Certificate(ca.cert);
+  const der = createPrivateKey(ca.key).export({ type: "pkcs8", format: "der" });
+  const usage = request.usage === "server" ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth;
+  const names = (request.names ?? []).map((value) => ({ type: isIP(value) ? "ip" : "dns", value }) as const);
+  const cert = await x509.X509CertificateGenerator.create({
+    serialNumber: serialNumber(),
+    subject: [...(request.organization ? [{ O: [request.organization] }] : []), { CN: [request.commonName] }],
+    issuer: issuer.subjectName,
+    notBefore: new Date(Date.now() - BACKDATE),
+    notAfter: new Date(Math.min(Date.now() + request.lifetime, issuer.notAfter.getTime())),
+    publicKey: keys.publicKey,
+    signingKey: await webcrypto.subtle.importKey("pkcs8", der, ALGORITHM, false, ["sign"]),
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(false, undefined, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+      new x509.ExtendedKeyUsageExtension([usage]),
+      await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+      ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names)] : []),
+    ],
+  });
+  return toPem(x509, cert, keys.privateKey);
+}
+
+export interface CertificateInfo {
+  names: string[];
+  expires: Date;
+  signedBy(caCert: string): boolean;
+}
+
+/** Undefined if `pem` holds no certificate, as when a file on a host is damaged. */
+export function inspect(pem: string | undefined): CertificateInfo | undefined {
+  let cert: X509Certificate;
+  try {
+    cert = new X509Certificate(pem ?? "");
+  } catch {
+    return undefined;
+  }
+  return {
+    names: (cert.subjectAltName?.split(", ") ?? []).map((name) => canonical(name.replace(/^[^:]*:/, ""))),
+    expires: new Date(cert.validTo),
+    signedBy: (caCert) => cert.verify(new X509Certificate(caCert).publicKey),
+  };
+}

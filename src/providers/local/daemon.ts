@@ -1,0 +1,53 @@
+import { mkdir, readdir, readFile, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { hasCode } from "../../errors.ts";
+import { sha256 } from "../../os/files.ts";
+import { type Command, startDaemon } from "../../os/process.ts";
+
+/**
+ * A helper process that outlives garboard. It is known by a mark in its environment, which it has from its first
+ * moment: a file with its id could be missing after a kill, or name a stranger after a reboot.
+ */
+export class Daemon {
+  readonly log: string;
+  private readonly folder: string;
+  private readonly mark: string;
+
+  constructor(folder: string) {
+    this.folder = folder;
+    this.log = join(folder, "log");
+    this.mark = sha256(folder);
+  }
+
+  async isRunning(): Promise<boolean> {
+    return (await this.ids()).length > 0;
+  }
+
+  async start(command: Command, descriptors: number[] = []): Promise<void> {
+    await mkdir(this.folder, { recursive: true });
+    await startDaemon(command, this.log, { GARBOARD_DAEMON: this.mark }, descriptors);
+  }
+
+  async stop(): Promise<void> {
+    for (let ids = await this.ids(); ids.length > 0; ids = await this.ids()) {
+      try {
+        for (const id of ids) process.kill(id, "SIGKILL");
+      } catch (error) {
+        if (!hasCode(error, "ESRCH")) throw error;
+      }
+      await sleep(20);
+    }
+    await rm(this.folder, { recursive: true, force: true });
+  }
+
+  private async ids(): Promise<number[]> {
+    const found: number[] = [];
+    for (const id of (await readdir("/proc")).filter((name) => /^\d+$/.test(name))) {
+      // A process may end while it is being looked at.
+      const environment = await readFile(`/proc/${id}/environ`, "latin1").catch(() => "");
+      if (environment.split("\0").includes(`GARBOARD_DAEMON=${this.mark}`)) found.push(Number(id));
+    }
+    return found;
+  }
+}

@@ -1,0 +1,84 @@
+import { existsSync } from "node:fs";
+import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { ifExists } from "../../os/files.ts";
+import { attempt, type Command, exec } from "../../os/process.ts";
+import { nthAddress, range } from "../../spec/addresses.ts";
+import type { SshSettings } from "../../spec/schema.ts";
+import { Daemon } from "./daemon.ts";
+
+/** A bridge in a network namespace of its own, with no way in or out, and the folder of the machines on it. */
+export class LocalNetwork {
+  readonly name: string;
+  readonly folder: string;
+  readonly subnet: string;
+  readonly namespace: string;
+  readonly gateway: string;
+  readonly ssh: Required<Pick<SshSettings, "user" | "identityFile" | "knownHostsFile" | "configFile">>;
+  /** Where runc keeps the state of running machines. */
+  readonly runtimeFolder: string;
+
+  /** `id` sets it apart from every other network on this machine. */
+  constructor(id: string, folder: string, subnet: string) {
+    this.name = `garboard-${id}`;
+    this.folder = folder;
+    this.subnet = subnet;
+    this.namespace = `/run/netns/${this.name}`;
+    this.runtimeFolder = `/run/runc-${this.name}`;
+    this.gateway = nthAddress(subnet, 1);
+    this.ssh = {
+      user: "root",
+      identityFile: join(folder, "id_ed25519"),
+      knownHostsFile: join(folder, "known_hosts"),
+      configFile: join(folder, "ssh_config"),
+    };
+  }
+
+  inside(...command: Command): Command {
+    return ["nsenter", `--net=${this.namespace}`, ...command];
+  }
+
+  async isUp(): Promise<boolean> {
+    return (await attempt(this.inside("ip", "route", "get", nthAddress(this.subnet, 2)))).stdout.includes("bridge0");
+  }
+
+  async create(): Promise<void> {
+    await mkdir(join(this.folder, "hosts"), { recursive: true, mode: 0o700 });
+    await makeKey(join(this.folder, "id_ed25519"));
+    // Keeps the user's own settings, such as a jump host for every address, away from these machines.
+    await writeFile(join(this.folder, "ssh_config"), "KexAlgorithms curve25519-sha256\n");
+    if (await this.isUp()) return;
+    await attempt(["ip", "netns", "delete", this.name]);
+    await exec(["ip", "netns", "add", this.name]);
+    const commands = [
+      "link set lo up",
+      // Left to itself, a bridge changes its address as machines come and go.
+      "link add bridge0 address 02:00:00:00:00:01 type bridge",
+      `address add ${this.gateway}/${range(this.subnet).prefix} dev bridge0`,
+      "link set bridge0 up",
+    ];
+    await exec(this.inside("ip", "-batch", "-"), { input: `${commands.join("\n")}\n` });
+  }
+
+  async machineNames(): Promise<string[]> {
+    return ((await ifExists(readdir(join(this.folder, "hosts")))) ?? []).sort();
+  }
+
+  daemon(name: string): Daemon {
+    return new Daemon(join(this.folder, "daemons", name));
+  }
+
+  /** Its machines must be gone first. */
+  async destroy(): Promise<void> {
+    for (const name of (await ifExists(readdir(join(this.folder, "daemons")))) ?? []) await this.daemon(name).stop();
+    if (existsSync(this.namespace)) await exec(["ip", "netns", "delete", this.name]);
+    await rm(this.runtimeFolder, { recursive: true, force: true });
+    await rm(this.folder, { recursive: true, force: true });
+  }
+}
+
+export async function makeKey(path: string): Promise<void> {
+  if (existsSync(`${path}.pub`)) return;
+  await rm(path, { force: true });
+  await exec(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "garboard", "-f", path]);
+}

@@ -1,0 +1,128 @@
+import { randomUUID } from "node:crypto";
+import { GarboardError } from "../errors.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import type { Role, SshSettings } from "../spec/schema.ts";
+import type { Store } from "./store.ts";
+
+export const STATE_FORMAT = 1;
+
+/** A host that we own. It is written down before the host is touched, and dropped after it is reset. */
+export interface HostRecord {
+  name: string;
+  role: Role;
+  group: string;
+  machineId: string;
+  /** The address that other nodes use. */
+  nodeAddress: string;
+  /** The name or address at which this machine reaches it, if it does so directly. */
+  publicAddress?: string | undefined;
+  target: { address: string; ssh: SshSettings; namespace?: string | undefined };
+  /** Its etcd member may have run, so it must never be given a founder's empty data again. */
+  etcdStarted?: boolean | undefined;
+  /** Its removal has begun. */
+  leaving?: boolean | undefined;
+}
+
+/** What cannot be observed. */
+export interface ClusterRecord {
+  format: typeof STATE_FORMAT;
+  id: string;
+  created: string;
+  /** The file as it was last applied. */
+  cluster: Cluster;
+  kubernetes: string;
+  etcd: string;
+  /** The members with which etcd began. */
+  founders: { name: string; address: string }[];
+  hosts: HostRecord[];
+  deleting?: boolean;
+}
+
+const RECORD = "cluster.json";
+const KEYS = "keys.json";
+
+export function newRecord(cluster: Cluster, kubernetes: string, etcd: string): ClusterRecord {
+  const created = new Date().toISOString();
+  return { format: STATE_FORMAT, id: randomUUID(), created, cluster, kubernetes, etcd, founders: [], hosts: [] };
+}
+
+/** One cluster's documents in a store. */
+export class Ledger<Keys extends object> {
+  private readonly store: Store;
+  private readonly name: string;
+  private writing: Promise<unknown> = Promise.resolve();
+
+  constructor(store: Store, name: string) {
+    this.store = store;
+    this.name = name;
+  }
+
+  static names(store: Store): Promise<string[]> {
+    return store.list(RECORD);
+  }
+
+  record(): Promise<ClusterRecord | undefined> {
+    return this.read<ClusterRecord>(RECORD);
+  }
+
+  async keys(): Promise<Keys> {
+    const keys = await this.read<Keys>(KEYS);
+    if (keys) return keys;
+    throw this.unusable(KEYS, "is missing");
+  }
+
+  /** Keys first: a record never exists without them. */
+  async create(record: ClusterRecord, keys: Keys): Promise<void> {
+    await this.store.write(this.name, KEYS, JSON.stringify({ format: STATE_FORMAT, ...keys }, null, 2));
+    await this.store.write(this.name, RECORD, JSON.stringify(record));
+  }
+
+  /** Changes happen one at a time, each to the latest record. */
+  update(change: (record: ClusterRecord) => ClusterRecord): Promise<void> {
+    const done = this.writing.then(async () => {
+      const record = await this.record();
+      if (!record) throw this.unusable(RECORD, "is missing");
+      await this.store.write(this.name, RECORD, JSON.stringify(change(record)));
+    });
+    this.writing = done.catch(() => {});
+    return done;
+  }
+
+  updateHost(name: string, change: Partial<HostRecord>): Promise<void> {
+    return this.update((record) => ({
+      ...record,
+      hosts: record.hosts.map((host) => (host.name === name ? { ...host, ...change } : host)),
+    }));
+  }
+
+  dropHost(name: string): Promise<void> {
+    return this.update((record) => ({ ...record, hosts: record.hosts.filter((host) => host.name !== name) }));
+  }
+
+  async erase(): Promise<void> {
+    await this.store.remove(this.name, RECORD);
+    await this.store.remove(this.name, KEYS);
+  }
+
+  private async read<T>(key: string): Promise<T | undefined> {
+    const text = await this.store.read(this.name, key);
+    if (text === undefined) return undefined;
+    let document: { format?: unknown } | null;
+    try {
+      document = JSON.parse(text) as { format?: unknown } | null;
+    } catch {
+      throw this.unusable(key, "is damaged");
+    }
+    if (document?.format === STATE_FORMAT) return document as T;
+    if (typeof document?.format !== "number") throw this.unusable(key, "is damaged");
+    throw new GarboardError("bad-state", `the state of ${this.name} has format ${document.format}`, {
+      hint: `this release reads format ${STATE_FORMAT}. Upgrade garboard.`,
+    });
+  }
+
+  private unusable(key: string, why: string): GarboardError {
+    return new GarboardError("bad-state", `${this.name}/${key} in ${this.store.location} ${why}`, {
+      hint: "restore it from a backup. The cluster itself keeps running.",
+    });
+  }
+}
