@@ -3,6 +3,7 @@ import type { BundleInput, Part } from "../bundle/input.ts";
 import { turnsSwapOff } from "../bundle/kubelet.ts";
 import type { Change } from "../engine/change.ts";
 import { after } from "../engine/step.ts";
+import type { Layer } from "../image/image.ts";
 import { isReady, type NodeObject } from "../kube/objects.ts";
 import { formatBytes } from "../os/format.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
@@ -38,8 +39,15 @@ const RESTARTS: Partial<Record<Part, string>> = {
   "control-plane": "control-plane components whose settings differ",
 };
 
-/** Layers that nothing needs until the node has joined. */
-const LATE = new Set(["cni-plugins", "kube-proxy-image", "coredns-image", "busybox-image"]);
+/** The layers that each stage of a new control plane adds, in the order in which they are copied. Others follow. */
+const LAYERS_FOR = {
+  etcd: ["containerd", "base", "kubeadm", "etcd-tools", "kubelet", "pause-image", "etcd-image"],
+  "kube-apiserver": ["kube-apiserver-image", "kubectl"],
+};
+const COPY_ORDER = Object.values(LAYERS_FOR).flat();
+
+/** Leaves room on a host's connection for its short steps. */
+const COPIES_PER_HOST = 2;
 
 type Optional = ClusterStep | undefined;
 
@@ -91,23 +99,21 @@ function planJoining(
 
   steps.last(!hasMarker(node.facts, "done/claimed") && install.claim(node, record));
   const host = planHost(node, context, steps, bundle, difference);
-  const early = [...host.layers].flatMap(([name, step]) => (LATE.has(name) ? [] : step));
-  const prepared = [host.files, host.system, host.containerd, host.proxy, host.backends, host.certificate, ...early];
+  const layers = (...names: string[]): Optional[] => names.map((name) => host.layers.get(name));
+  const prepared = [host.files, host.system, host.containerd, host.proxy, host.backends, host.certificate];
   const hook = steps.last(wanted("beforeJoin") && install.runHook(node, "beforeJoin", cluster.metadata.name));
 
   let joined: Optional;
   if (node.role === "worker") {
     joined = steps.add(kubeadm.join(node, cluster, keys.ca.cert), ...prepared, hook, ...host.layers.values());
   } else {
-    const tools = (...names: string[]): Optional[] => [host.files, hook, ...names.map((name) => host.layers.get(name))];
-    const rendered = steps.add(
-      kubeadm.render(node, cluster, difference.apiCertificate),
-      host.system,
-      ...tools("kubeadm"),
-    );
-    const seeded = steps.add(!node.etcdStarted && kubeadm.seedEtcd(node, record), ...tools("base", "etcd-tools"));
-    const etcd = steps.add(kubeadm.startStage(node, cluster, "etcd"), rendered, seeded, hook, ...prepared);
-    const api = steps.add(kubeadm.startStage(node, cluster, "kube-apiserver"), etcd);
+    const render = kubeadm.render(node, cluster, difference.apiCertificate);
+    const rendered = steps.add(render, host.files, host.system, hook, ...layers("kubeadm"));
+    const seed = !node.etcdStarted && kubeadm.seedEtcd(node, record);
+    const seeded = steps.add(seed, ...prepared, hook, ...layers("base", "etcd-tools"));
+    const start = (stage: keyof typeof LAYERS_FOR, ...earlier: Optional[]): Optional =>
+      steps.add(kubeadm.startStage(node, cluster, stage), ...earlier, ...layers(...LAYERS_FOR[stage]));
+    const api = start("kube-apiserver", start("etcd", rendered, seeded, ...prepared));
     joined = steps.add(kubeadm.startStage(node, cluster, "controllers"), api, ...host.layers.values());
   }
   steps.add(labelNode(node), joined);
@@ -130,13 +136,13 @@ function planHost(
   const { parts } = difference;
   const first = [...steps.all];
   const layers = new Map<string, ClusterStep>();
+  const place = ({ name }: Layer): number => (COPY_ORDER.indexOf(name) + 1 || COPY_ORDER.length + 1) - 1;
   const copy = (containers: boolean, ...earlier: Optional[]): void => {
-    for (const layer of difference.layers.filter(({ container }) => (container !== undefined) === containers)) {
-      const step = {
-        ...install.copyLayer(node, layer),
-        rank: (node.role === "worker" ? 2 : 0) + Number(LATE.has(layer.name)),
-      };
-      steps.add(step, ...first, ...earlier);
+    const due = difference.layers.filter(({ container }) => (container !== undefined) === containers);
+    for (const layer of due.sort((a, b) => place(a) - place(b))) {
+      // Control planes have the longer way to go, so they get the link first.
+      const step = { ...install.copyLayer(node, layer), rank: node.role === "worker" ? 1 : 0 };
+      steps.add(step, ...first, ...earlier, [...layers.values()].at(-COPIES_PER_HOST));
       layers.set(layer.name, step);
     }
   };

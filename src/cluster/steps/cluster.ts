@@ -1,4 +1,4 @@
-import { parseAllDocuments } from "yaml";
+import { parse } from "yaml";
 import { proxyUrl } from "../../bundle/input.ts";
 import {
   type ClusterInput,
@@ -119,7 +119,9 @@ export function installPart(part: ClusterPart, { input, digest, isUpdate, hosts 
 }
 
 async function installCoreDns(api: KubeClient, manifests: string, control: StepControl): Promise<void> {
-  const objects = parseAllDocuments(manifests).flatMap((document) => (document.toJS() as KubeObject | null) ?? []);
+  // kubeadm prints remarks before the first separator, and no newline after that one.
+  const documents = manifests.split(/^---/m).slice(1);
+  const objects = documents.flatMap((document) => (parse(document) as KubeObject | null) ?? []);
   const deployment = objects.find((object) => object.kind === "Deployment");
   const container = dig(deployment, "spec", "template", "spec", "containers", 0) as {
     image: string;

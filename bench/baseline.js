@@ -1,0 +1,85 @@
+import { randomBytes } from "node:crypto";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { run, start } from "../test/support/run.js";
+
+const HOST_SCRIPT = fileURLToPath(new URL("baseline-host.sh", import.meta.url));
+
+/**
+ * Careful plain kubeadm over multiplexed SSH: prepare all hosts side by side, init, join control planes in turn, join
+ * workers side by side, and route the pod ranges.
+ */
+export async function plainKubeadm(lab, planes, workers, { files, images, variant }) {
+  const sockets = await mkdtemp(join(tmpdir(), "baseline-"));
+  const { identityFile, knownHostsFile } = lab.network.ssh;
+  const options = [`UserKnownHostsFile=${knownHostsFile}`, "ControlMaster=auto", "ControlPersist=120", "BatchMode=yes"];
+  const ssh = (host, ...rest) => [
+    ...["ssh", "-F", "/dev/null", "-i", identityFile, "-S", join(sockets, host), ...options.flatMap((o) => ["-o", o])],
+    ...[`root@${lab.address(host)}`, ...rest],
+  ];
+  const on = (host, command, input) => run(lab.network.inside(...ssh(host, command)), { input });
+  const send = (host, command, file) => run(lab.network.inside("sh", "-c", 'exec "$@" <"$0"', file, ...ssh(host, command)));
+  const [first, ...others] = planes;
+  const all = [...planes, ...workers];
+  const kubectl = (command, input) => on(first, `kubectl --kubeconfig /etc/kubernetes/admin.conf ${command}`, input);
+
+  await Promise.all(
+    all.map(async (host) => {
+      await send(host, "tar -xC /", files);
+      await send(host, `sh -s ${images.find(({ name }) => name === "pause-image").container.reference}`, HOST_SCRIPT);
+      for (const image of images.filter(({ controlPlaneOnly }) => planes.includes(host) || !controlPlaneOnly)) {
+        await send(host, "ctr -n k8s.io images import -", image.file);
+      }
+    }),
+  );
+
+  const certificateKey = randomBytes(32).toString("hex");
+  const apiVersion = "kubeadm.k8s.io/v1beta4";
+  const documents = [
+    { apiVersion, kind: "InitConfiguration", certificateKey },
+    {
+      apiVersion,
+      kind: "ClusterConfiguration",
+      kubernetesVersion: `v${variant.kubernetes}`,
+      controlPlaneEndpoint: `${lab.address(first)}:6443`,
+      networking: { podSubnet: "10.244.0.0/16" },
+      ...variant.kubeadm.cluster,
+    },
+    {
+      apiVersion: "kubelet.config.k8s.io/v1beta1",
+      kind: "KubeletConfiguration",
+      evictionHard: { "nodefs.available": "1Gi" },
+      imageGCHighThresholdPercent: 100,
+    },
+    { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration", conntrack: { maxPerCore: 0 } },
+  ];
+  const lenient = "--ignore-preflight-errors=SystemVerification";
+  const config = documents.map((document) => JSON.stringify(document)).join("\n---\n");
+  await on(first, `cat >init.yaml && kubeadm init --config init.yaml --upload-certs ${lenient}`, config);
+  // This CoreDNS is older than a line in kubeadm's Corefile.
+  const corefile = await kubectl("-n kube-system get configmap coredns -o yaml");
+  await kubectl("replace -f -", corefile.replace(/^ *disable .*\n/gm, ""));
+
+  const joining = `${(await on(first, "kubeadm token create --print-join-command")).trim()} ${lenient}`;
+  for (const host of others) await on(host, `${joining} --control-plane --certificate-key ${certificateKey}`);
+  await Promise.all(workers.map((host) => on(host, joining)));
+
+  await kubectl("wait nodes --all '--for=jsonpath={.spec.podCIDR}' --timeout=3m");
+  const { items } = JSON.parse(await kubectl("get nodes -o json"));
+  const ranges = new Map(items.map((node) => [node.metadata.name, node.spec.podCIDR]));
+  await Promise.all(
+    all.map((host) => {
+      const ipam = { type: "host-local", subnet: ranges.get(host) };
+      const plugins = [{ type: "bridge", bridge: "cni0", isDefaultGateway: true, hairpinMode: true, ipam }];
+      const routes = all.filter((h) => h !== host).map((h) => `ip route add ${ranges.get(h)} via ${lab.address(h)}`);
+      const network = JSON.stringify({ cniVersion: "1.0.0", name: "pods", plugins });
+      return on(host, [...routes, "cat >/etc/cni/net.d/10-pods.conflist"].join(" && "), network);
+    }),
+  );
+
+  await writeFile(lab.kubeconfig, await on(first, "cat /etc/kubernetes/admin.conf"), { mode: 0o600 });
+  await Promise.all(all.map((host) => start(["ssh", "-S", join(sockets, host), "-O", "exit", host]).done));
+  await rm(sockets, { recursive: true });
+}

@@ -1,0 +1,118 @@
+import { randomBytes } from "node:crypto";
+import { mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { stringify } from "yaml";
+import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
+import { LocalMachine } from "../../dist/providers/local/machine.js";
+import { LocalNetwork } from "../../dist/providers/local/network.js";
+import { CLI, run, start, succeeded } from "./run.js";
+import { CACHE, HOME, imageFile, KUBECTL } from "./setup.js";
+
+const ADD_OPS = `
+  useradd --create-home --shell /bin/bash ops
+  echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops
+  install -D -m 644 /root/.ssh/authorized_keys /home/ops/.ssh/authorized_keys`;
+
+/**
+ * Hosts with systemd and sshd, from the local provider's own code, on a network with no route out. Every program that
+ * dials them runs inside that network. They accept root, and ops with sudo.
+ */
+export class Lab {
+  constructor() {
+    const id = `lab${randomBytes(3).toString("hex")}`;
+    this.folder = join(HOME, "labs", id);
+    this.home = join(this.folder, "home");
+    this.kubeconfig = join(this.folder, "kubeconfig");
+    this.network = new LocalNetwork(id, join(this.folder, "network"), "10.77.0.0/16");
+    this.machines = new Map();
+  }
+
+  /** Hosts get 10.77.0.11 and up, in order. `bases` gives some of them another system. */
+  async up(names, bases = {}) {
+    await this.network.create();
+    await mkdir(this.home, { recursive: true });
+    await symlink(CACHE, join(this.home, "cache"));
+    for (const name of names) this.machines.set(name, new LocalMachine(this.network, name));
+    await Promise.all(
+      names.map(async (name, i) => {
+        await this.machines.get(name).create(11 + i, await ensureBase(CACHE, bases[name] ?? DEFAULT_BASE));
+        await this.powerOn(name);
+        await this.sh(name, ADD_OPS);
+      }),
+    );
+    return this;
+  }
+
+  async down() {
+    await Promise.all([...this.machines.values()].map((machine) => machine.destroy()));
+    await this.network.destroy();
+    await rm(this.folder, { recursive: true, force: true });
+  }
+
+  address(name) {
+    return `10.77.0.${11 + [...this.machines.keys()].indexOf(name)}`;
+  }
+
+  powerOff(name) {
+    return this.machines.get(name).powerOff();
+  }
+
+  async powerOn(name) {
+    await this.machines.get(name).powerOn();
+    for (let i = 0; (await this.attempt(name, "systemctl is-active ssh")).status !== 0; i++) {
+      if (i === 600) throw new Error(`${name} did not boot`);
+      await sleep(200);
+    }
+  }
+
+  /** Runs a script on a host, without SSH. */
+  attempt(name, script, ...args) {
+    return start(this.machines.get(name).inside("sh", "-ec", script, "sh", ...args)).done;
+  }
+
+  async sh(name, script, ...args) {
+    return succeeded(await this.attempt(name, script, ...args));
+  }
+
+  /** Writes a cluster file. `ssh` and `image` are filled in, and `documents` follow the cluster's. */
+  async file(name, spec, ...documents) {
+    const { identityFile, knownHostsFile } = this.network.ssh;
+    const ssh = { user: "ops", identityFile, knownHostsFile, configFile: "/dev/null", ...spec.ssh };
+    const cluster = { apiVersion: "garboard/v1", kind: "Cluster", metadata: { name } };
+    const all = [{ ...cluster, spec: { image: imageFile(), ...spec, ssh } }, ...documents];
+    const path = join(this.folder, `${name}.yaml`);
+    await writeFile(path, all.map((document) => stringify(document)).join("---\n"));
+    return path;
+  }
+
+  start(args, { env, wrapper = [] } = {}) {
+    const command = this.network.inside(...wrapper, process.execPath, CLI, ...args);
+    return start(command, { env: { GARBOARD_HOME: this.home, SSH_AUTH_SOCK: "", ...env } });
+  }
+
+  garboard(...args) {
+    return this.start(args).done;
+  }
+
+  /** Applies a file, which must work, and points `kubectl` at its cluster. */
+  async apply(file, ...flags) {
+    const result = await this.garboard("apply", "-f", file, "--yes", ...flags);
+    succeeded(result);
+    await this.connect(/name: (\S+)/.exec(await readFile(file, "utf8"))[1]);
+    return result;
+  }
+
+  async connect(name) {
+    await writeFile(this.kubeconfig, succeeded(await this.garboard("kubeconfig", name)), { mode: 0o600 });
+  }
+
+  kubectl = (args, input) => {
+    const options = ["--kubeconfig", this.kubeconfig, "--cache-dir", join(this.folder, "kubectl")];
+    return run(this.network.inside(KUBECTL, ...options, ...args), { input });
+  };
+
+  async get(...args) {
+    return JSON.parse(await this.kubectl(["get", ...args, "-o", "json"]));
+  }
+}

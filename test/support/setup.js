@@ -1,0 +1,49 @@
+import { existsSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { openImage } from "../../dist/image/image.js";
+import { ensureFolder, readChunks } from "../../dist/os/files.js";
+import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
+import { CLI, run } from "./run.js";
+
+// All that needs a package mirror is fetched here, before any test enters a closed network.
+
+export const HOME = process.env.GARBOARD_TEST_HOME ?? join(homedir(), ".cache", "garboard-tests");
+export const CACHE = join(HOME, "cache");
+export const KUBERNETES = "1.34.3";
+export const OLD_KUBERNETES = "1.30.3";
+export const KUBECTL = join(HOME, `kubectl-${KUBERNETES}`, "usr/local/bin/kubectl");
+
+/** An older release, with its own iptables and containerd, and other login shells. */
+export const BOOKWORM = { suite: "bookworm", extraPackages: ["iptables", "containerd", "tcsh", "fish"] };
+
+export function imageFile(version = KUBERNETES) {
+  return join(HOME, `kubernetes-${version}.tar`);
+}
+
+export async function layerBytes(layer) {
+  const chunks = [];
+  for await (const chunk of readChunks(layer.content)) chunks.push(Buffer.from(chunk));
+  return Buffer.concat(chunks);
+}
+
+export async function prepare(versions, bases) {
+  if (process.getuid() !== 0) throw new Error("The lab makes namespaces, which needs root.");
+  await mkdir(HOME, { recursive: true });
+  for (const version of versions) {
+    const build = ["image", "build", "--kubernetes", version, "--source", "packages", "--out", imageFile(version)];
+    await run([process.execPath, CLI, ...build], { env: { GARBOARD_HOME: HOME } });
+  }
+  for (const base of bases) await ensureBase(CACHE, base);
+  if (existsSync(KUBECTL)) return;
+  await ensureFolder(join(HOME, `kubectl-${KUBERNETES}`), async (folder) => {
+    const layer = (await openImage(imageFile())).variants[0].layers.find(({ name }) => name === "kubectl");
+    await mkdir(folder);
+    await run(["tar", "-xzC", folder], { input: await layerBytes(layer) });
+  });
+}
+
+export default function setup() {
+  return prepare([KUBERNETES, OLD_KUBERNETES], [DEFAULT_BASE, BOOKWORM]);
+}
