@@ -20,7 +20,8 @@ export async function plainKubeadm(lab, planes, workers, { files, images, varian
     ...[`root@${lab.address(host)}`, ...rest],
   ];
   const on = (host, command, input) => run(lab.network.inside(...ssh(host, command)), { input });
-  const send = (host, command, file) => run(lab.network.inside("sh", "-c", 'exec "$@" <"$0"', file, ...ssh(host, command)));
+  const send = (host, command, file) =>
+    run(lab.network.inside("sh", "-c", 'exec "$@" <"$0"', file, ...ssh(host, command)));
   const [first, ...others] = planes;
   const all = [...planes, ...workers];
   const kubectl = (command, input) => on(first, `kubectl --kubeconfig /etc/kubernetes/admin.conf ${command}`, input);

@@ -73,7 +73,9 @@ await withScratch(HOME, async (folder) => {
 
 const ratio = median(ours) / median(theirs);
 const peak = Math.max(...peaks);
-console.log(`medians of ${rounds}: garboard ${median(ours).toFixed(1)} s, plain kubeadm ${median(theirs).toFixed(1)} s`);
+console.log(
+  `medians of ${rounds}: garboard ${median(ours).toFixed(1)} s, plain kubeadm ${median(theirs).toFixed(1)} s`,
+);
 console.log(`create 3 + 2: ratio ${ratio.toFixed(2)} (target: at most ${TARGET.ratio})`);
 console.log(`peak memory of the CLI: ${peak.toFixed(0)} MB (target: under ${TARGET.megabytes})`);
 if (ratio > TARGET.ratio || peak >= TARGET.megabytes) process.exitCode = 1;

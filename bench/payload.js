@@ -1,10 +1,8 @@
-import { createHash } from "node:crypto";
-import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { gunzipSync } from "node:zlib";
 import { openImage } from "../dist/image/image.js";
 import { run } from "../test/support/run.js";
-import { imageFile, layerBytes } from "../test/support/setup.js";
+import { imageFile, unpack } from "../test/support/setup.js";
 
 /**
  * The cluster image's programs in the form that suits plain kubeadm best on a fast link: one uncompressed tar of
@@ -14,10 +12,9 @@ export async function makePayload(folder) {
   const [variant] = (await openImage(imageFile())).variants;
   const root = join(folder, "root");
   const images = [];
-  await mkdir(root, { recursive: true });
   for (const layer of variant.layers) {
     if (layer.container) images.push({ ...layer, file: await plainArchive(layer, join(folder, layer.name)) });
-    else if (layer.name !== "etcd-tools") await run(["tar", "-xzC", root], { input: await layerBytes(layer) });
+    else if (layer.name !== "etcd-tools") await unpack(layer, root);
   }
   const files = join(folder, "files.tar");
   await run(["tar", "-cf", files, "-C", root, "usr/local/bin", "opt/cni", "opt/garboard/lib"]);
@@ -25,14 +22,12 @@ export async function makePayload(folder) {
 }
 
 async function plainArchive(layer, folder) {
-  await mkdir(folder);
-  await run(["tar", "-xC", folder], { input: await layerBytes(layer) });
+  await unpack(layer, folder);
   const blob = (digest) => join("blobs", digest.replace(":", "/"));
   const manifest = JSON.parse(await readFile(join(folder, blob(layer.container.digest))));
-  const content = gunzipSync(await readFile(join(folder, blob(manifest.layers[0].digest))));
-  const name = `${createHash("sha256").update(content).digest("hex")}.tar`;
+  const name = "layer.tar";
+  await run(["zstd", "-dq", join(folder, blob(manifest.layers[0].digest)), "-o", join(folder, name)]);
   const config = blob(manifest.config.digest);
-  await writeFile(join(folder, name), content);
   const listing = [{ Config: config, RepoTags: [layer.container.reference], Layers: [name] }];
   await writeFile(join(folder, "manifest.json"), JSON.stringify(listing));
   await run(["tar", "-cf", `${folder}.tar`, "-C", folder, "manifest.json", config, name]);

@@ -43,8 +43,10 @@ has() { [ -e "$STATE/done/$1" ]; }
 
 # dirty PARTS: notes, before a change is made, what must restart because of it. "-" is nothing.
 dirty() {
-  for part in $(echo "$1" | tr , ' '); do
-    [ "$part" = - ] || : >"$STATE/dirty/$part"
+  parts_left=$1,
+  while [ -n "$parts_left" ]; do
+    [ "${parts_left%%,*}" = - ] || : >"$STATE/dirty/${parts_left%%,*}"
+    parts_left=${parts_left#*,}
   done
 }
 clean() { rm -f "$STATE/dirty/$1"; }
@@ -103,7 +105,7 @@ within() {
     [ "$(date +%s)" -lt "$give_up" ] || return 1
     # Writing to a connection that is gone ends this script.
     printf '\n' >&7
-    sleep 0.25
+    sleep "${PAUSE:-0.25}"
   done
 }
 exec 7>&1

@@ -38,7 +38,7 @@ settled() {
   starts=$(sort -u "$STATE/starts.$$" | wc -l)
   outcome=crashed
   [ $((starts - earlier)) -lt 3 ] || return 0
-  systemctl is-active --quiet kubelet || [ $((kubelet_down += 1)) -lt 20 ] || return 0
+  listens 127.0.0.1 10250 || listens "$ADDRESS" 10250 || [ $((kubelet_down += 1)) -lt 60 ] || return 0
   outcome=slow
   [ $((starts - earlier)) -ge "$needed" ] && healthy "$1" && outcome=healthy
 }
@@ -51,6 +51,8 @@ note_starts() {
 
 # await COMPONENT NEW_CONTAINERS: on failure, sets `trouble` and quotes the component's log.
 await() {
+  # Each look at these two starts a large program, on a machine that is busy starting them.
+  case $1 in etcd | kube-apiserver) PAUSE=0.75 ;; *) PAUSE=0.25 ;; esac
   needed=$2 kubelet_down=0
   if [ "$1" = etcd ]; then waiting "etcd, which needs most of its members"; else waiting "$1"; fi
   within 180 settled "$1" || true
@@ -60,7 +62,7 @@ await() {
     crashed) trouble="$1 keeps stopping" ;;
     *) trouble="$1 did not become ready in 3m" ;;
   esac
-  if systemctl is-active --quiet kubelet; then quote_component "$1"; else quote_unit kubelet; fi
+  if healthy kubelet; then quote_component "$1"; else quote_unit kubelet; fi
   return 1
 }
 

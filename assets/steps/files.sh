@@ -7,12 +7,12 @@ rm -rf "$work"
 mkdir "$work"
 tar -xmf - -C "$work"
 [ -f "$work/list" ] || fail "its files arrived cut short" "" 75
+sha256sum "$work"/* | awk -v work="$work" '$2 != work "/list" && $2 != work "/" $1 { exit 1 }' ||
+  fail "its files arrived damaged" "" 75
 touch "$STATE/files"
 
 while read -r digest mode parts path; do
   [ -f "$work/$digest" ] || continue
-  sum=$(sha256sum <"$work/$digest")
-  [ "${sum%% *}" = "$digest" ] || fail "$path arrived damaged" "" 75
   [ ! -d "$path" ] || fail "$path is a folder" "give the path of a file."
   if [ -f "$path" ] && cmp -s "$work/$digest" "$path"; then
     remember "$path"

@@ -1,22 +1,32 @@
 # shellcheck shell=sh
-# Unpacks a layer of files from standard input. Arguments: its name, its digest, the parts that it restarts.
+# Unpacks a layer of files from standard input. Arguments: its name, its digest, gzip or zstd, the parts that it restarts.
 name=$1
 lock "layer-$name"
 layer=$STATE/layers/$name
-work=$STATE/layer-$name
+# Usually on the disk where the files belong, so that moving them copies nothing.
+work=/opt/garboard/incoming-$name
 rm -rf "$work"
 mkdir -p "$work/root"
 trap 'rm -rf "$work"' EXIT
 
-cat >"$work/archive" || fail "could not store the layer $name" "make room in /var/lib."
-sum=$(sha256sum <"$work/archive")
-[ "sha256:${sum%% *}" = "$2" ] || fail "the layer $name arrived damaged" "" 75
-tar -xzmf "$work/archive" -C "$work/root" --no-same-owner || fail "could not unpack the layer $name"
+mkfifo "$work/copy"
+sha256sum <"$work/copy" >"$work/sum" &
+tee "$work/copy" | "$3" -dc | tar -xmf - -C "$work/root" --no-same-owner || unpacked=no
+wait
+read -r sum _ <"$work/sum"
+if [ "${unpacked:-}" = no ] && [ "$(stat -f -c %a "$work")" -lt 256 ]; then
+  fail "could not unpack the layer $name" "make room in /opt."
+fi
+[ "sha256:$sum" = "$2" ] || fail "the layer $name arrived damaged" "" 75
+[ "${unpacked:-}" != no ] || fail "could not unpack the layer $name"
 (cd "$work/root" && find . ! -type d) | cut -c 2- | sort >"$work/list"
 
 rm -f "$layer.digest"
-dirty "$3"
+dirty "$4"
+# garboard's own folder has nothing to keep, and many small files.
+[ ! -d "$work/root/opt/garboard" ] || cp -al --remove-destination "$work/root/opt/garboard/." /opt/garboard/
 while read -r path; do
+  case $path in /opt/garboard/*) continue ;; esac
   make_folder "${path%/*}"
   remember "$path"
   # The first move may cross disks; the second replaces a running program in one step.
@@ -27,5 +37,5 @@ if command -v restorecon >/dev/null; then restorecon -f "$work/list" || true; fi
 
 tr '\n' '\0' <"$work/list" | xargs -0r sync
 describe_files <"$work/list" >"$layer.stat"
-mv "$work/list" "$layer.list"
+cp "$work/list" "$layer.list"
 echo "$2" >"$layer.digest"

@@ -2,6 +2,8 @@
 # Starts or restarts one part of a node, and has it start at boot. Arguments: the part, its unit.
 lock "$1"
 dirty "$1"
+# The proxy reads its list of servers afresh when it starts.
+[ "$1" != proxy ] || clean backends
 enable_unit "$2"
 systemctl reset-failed "$2" 2>/dev/null || true
 if ! systemctl restart "$2"; then

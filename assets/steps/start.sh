@@ -27,12 +27,13 @@ case $1 in
     await kube-apiserver 0 || fail "$trouble" "check apiServer in the cluster file's ClusterConfiguration."
     ;;
   controllers)
-    place kube-controller-manager
-    place kube-scheduler
-    # By now the kubelet tries the API only every half minute or so.
+    # By now the kubelet tries the API only every half minute or so. It restarts before it has new pods to start,
+    # because one that is cut off while starting waits ten seconds for another try.
     within 20 admin --server "$4" --request-timeout 2s get --raw /readyz >/dev/null 2>&1 ||
       { quote_unit garboard-proxy; fail "the API proxy reaches no API server"; }
     restart_kubelet || { quote_unit kubelet; fail "the kubelet did not start"; }
+    place kube-controller-manager
+    place kube-scheduler
     for name in kube-controller-manager kube-scheduler; do
       note_starts $name
       await $name 0 || fail "$trouble" "check its section in the cluster file's ClusterConfiguration."

@@ -29,7 +29,7 @@ function haproxyConfig(port: number): string {
     "  http-check expect status 200,401",
     `  default-server check check-ssl verify required ca-file ${CONFIG}/ca.crt verifyhost kubernetes`,
     "  # Cutting connections to a dead server makes clients move at once, not after their own timeouts.",
-    "  default-server inter 2s fastinter 1s downinter 500ms rise 1 fall 3 on-marked-down shutdown-sessions",
+    "  default-server inter 2s fastinter 1s downinter 1s rise 1 fall 3 on-marked-down shutdown-sessions",
     "",
     "frontend nodes from health",
     `  bind 127.0.0.1:${port}`,

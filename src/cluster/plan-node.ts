@@ -41,7 +41,7 @@ const RESTARTS: Partial<Record<Part, string>> = {
 
 /** The layers that each stage of a new control plane adds, in the order in which they are copied. Others follow. */
 const LAYERS_FOR = {
-  etcd: ["containerd", "base", "kubeadm", "etcd-tools", "kubelet", "pause-image", "etcd-image"],
+  etcd: ["base", "containerd", "kubeadm", "etcd-tools", "kubelet", "pause-image", "etcd-image"],
   "kube-apiserver": ["kube-apiserver-image", "kubectl"],
 };
 const COPY_ORDER = Object.values(LAYERS_FOR).flat();
@@ -100,12 +100,13 @@ function planJoining(
   steps.last(!hasMarker(node.facts, "done/claimed") && install.claim(node, record));
   const host = planHost(node, context, steps, bundle, difference);
   const layers = (...names: string[]): Optional[] => names.map((name) => host.layers.get(name));
-  const prepared = [host.files, host.system, host.containerd, host.proxy, host.backends, host.certificate];
+  const prepared = [host.files, host.system, host.containerd, host.certificate];
   const hook = steps.last(wanted("beforeJoin") && install.runHook(node, "beforeJoin", cluster.metadata.name));
 
   let joined: Optional;
   if (node.role === "worker") {
-    joined = steps.add(kubeadm.join(node, cluster, keys.ca.cert), ...prepared, hook, ...host.layers.values());
+    planProxy(node, steps, difference);
+    joined = steps.last(kubeadm.join(node, cluster, keys.ca.cert));
   } else {
     const render = kubeadm.render(node, cluster, difference.apiCertificate);
     const rendered = steps.add(render, host.files, host.system, hook, ...layers("kubeadm"));
@@ -113,19 +114,20 @@ function planJoining(
     const seeded = steps.add(seed, ...prepared, hook, ...layers("base", "etcd-tools"));
     const start = (stage: keyof typeof LAYERS_FOR, ...earlier: Optional[]): Optional =>
       steps.add(kubeadm.startStage(node, cluster, stage), ...earlier, ...layers(...LAYERS_FOR[stage]));
-    const api = start("kube-apiserver", start("etcd", rendered, seeded, ...prepared));
-    joined = steps.add(kubeadm.startStage(node, cluster, "controllers"), api, ...host.layers.values());
+    start("kube-apiserver", start("etcd", rendered, seeded, ...prepared));
+    planProxy(node, steps, difference);
+    joined = steps.last(kubeadm.startStage(node, cluster, "controllers"));
   }
   steps.add(labelNode(node), joined);
   steps.add(install.startService(node, "watcher"), joined);
   planProof(node, context, steps);
 }
 
-interface HostSteps extends Record<"files" | "system" | "containerd" | "proxy" | "backends" | "certificate", Optional> {
+interface HostSteps extends Record<"files" | "system" | "containerd" | "certificate", Optional> {
   layers: Map<string, ClusterStep>;
 }
 
-/** Files, programs, images and the services below the kubelet. */
+/** Files, programs, host settings, containerd and its images. */
 function planHost(
   node: ReachableNode,
   { input }: NodeContext,
@@ -142,22 +144,25 @@ function planHost(
     for (const layer of due.sort((a, b) => place(a) - place(b))) {
       // Control planes have the longer way to go, so they get the link first.
       const step = { ...install.copyLayer(node, layer), rank: node.role === "worker" ? 1 : 0 };
-      steps.add(step, ...first, ...earlier, [...layers.values()].at(-COPIES_PER_HOST));
+      steps.add(step, ...first, ...earlier, layers.get("base"), [...layers.values()].at(-COPIES_PER_HOST));
       layers.set(layer.name, step);
     }
   };
 
   const files = steps.add(difference.filesDiffer && install.writeFiles(node, bundle, difference.files), ...first);
   copy(false);
-  const service = (part: "system" | "containerd" | "proxy", ...earlier: Optional[]): Optional =>
-    steps.add(parts.has(part) && install.startService(node, part), ...first, files, ...earlier);
-  const system = service("system");
-  const containerd = service("containerd", system, layers.get("base"), layers.get("containerd"));
-  const proxy = service("proxy", system, layers.get("base"));
-  const backends = steps.add(parts.has("backends") && install.updateBackends(node), ...first, files, proxy);
-  copy(true, containerd, layers.get("base"), layers.get("containerd"));
+  const system = steps.add(parts.has("system") && install.startService(node, "system"), ...first, files);
+  const runtime = parts.has("containerd") && install.startService(node, "containerd");
+  const containerd = steps.add(runtime, ...first, files, system, layers.get("base"), layers.get("containerd"));
+  copy(true, containerd, layers.get("containerd"));
   const issue = difference.servingCertificate && install.issueServingCertificate(node, input.keys.ca);
-  return { files, system, containerd, proxy, backends, layers, certificate: steps.add(issue, ...first) };
+  return { files, system, containerd, layers, certificate: steps.add(issue, ...first) };
+}
+
+/** It comes as late as it can: its health checks would slow API servers that are still starting. */
+function planProxy(node: ReachableNode, steps: Steps, { parts }: Difference): void {
+  steps.last(parts.has("proxy") && install.startService(node, "proxy"));
+  steps.last(parts.has("backends") && !parts.has("proxy") && install.updateBackends(node));
 }
 
 /** A node is done when it has been seen to work. */
@@ -199,6 +204,7 @@ function planRunning(node: ReachableNode, context: NodeContext, bundle: Bundle, 
   }
 
   planHost(node, context, steps, bundle, difference);
+  planProxy(node, steps, difference);
   steps.last(
     (parts.has("kubelet") || parts.has("control-plane")) && kubeadm.render(node, cluster, difference.apiCertificate),
   );

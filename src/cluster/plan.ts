@@ -203,20 +203,18 @@ function link(nodes: NodePlan[], parts: ClusterStep[], removals: ClusterStep[], 
     plans.flatMap(({ node }) => kinds.map((kind) => byId.get(`${node.name}/${kind}`)));
   const part = (...names: string[]): (ClusterStep | undefined)[] => names.map((name) => byId.get(`cluster/${name}`));
 
-  const apiServers = api ? [] : of(planes, "kube-apiserver", "kubelet", "proxy", "containerd");
+  const apiServers = api ? [] : of(planes, "kube-apiserver", "kubelet", "containerd");
   // kubeadm reads a control plane's own files, and uploads settings only once they have worked.
-  const settled = of(planes, "files", "controllers", "control-plane", "copy/kubeadm");
+  const usable = [...apiServers, ...of(planes, "files", "kube-apiserver", "proxy", "copy/kubeadm")];
+  const settled = [...usable, ...of(planes, "control-plane")];
   // CoreDNS goes where there is a Ready node, and loses half a minute there if kube-proxy is not yet working.
   const dnsHomes = planes.length > 1 ? planes : [...planes, ...workers.slice(0, 1)];
   const needs: Record<string, (ClusterStep | undefined)[]> = {
     access: apiServers,
-    joining: [...apiServers, ...of(planes, "files", "kube-apiserver", "copy/kubeadm")],
-    config: [...apiServers, ...settled],
-    "kube-proxy": [
-      ...apiServers,
-      ...of(planes, "files", "kube-apiserver", "control-plane", "copy/kubeadm", "copy/kube-proxy-image"),
-    ],
-    coredns: [...apiServers, ...settled, ...of(dnsHomes, "services")],
+    joining: usable,
+    config: settled,
+    "kube-proxy": [...settled, ...of(planes, "copy/kube-proxy-image")],
+    coredns: [...settled, ...of(dnsHomes, "services")],
     "coredns-ready": [...part("coredns"), ...of(dnsHomes, "services")],
   };
   const nodeNeeds: Record<string, (ClusterStep | undefined)[]> = {
@@ -239,8 +237,9 @@ function link(nodes: NodePlan[], parts: ClusterStep[], removals: ClusterStep[], 
   const linked = [...planes, ...workers].flatMap((plan) =>
     plan.steps.map((step) => {
       const kind = step.id.slice(plan.node.name.length + 1);
+      const isEarly = kind === "proxy" && plan.node.role === "worker" && !hasJoined(plan.node);
       // While no API answers, nothing is left to disturb, and each node may be needed to bring it back.
-      return after(step, ...(nodeNeeds[kind] ?? []), api && turns.get(plan));
+      return after(step, ...(nodeNeeds[kind] ?? []), ...(isEarly ? apiServers : []), api && turns.get(plan));
     }),
   );
   // Pods get somewhere to go before a node is drained.

@@ -155,7 +155,7 @@ const size: Check = function* ({ node, facts }) {
 };
 
 const space: Check = function* ({ node, facts }) {
-  const needs = { lib: NEEDS[node.role].disk, bin: GIB / 2, opt: GIB / 8 };
+  const needs = { lib: NEEDS[node.role].disk, bin: GIB / 2, opt: GIB / 2 };
   for (const key of ["lib", "bin", "opt"] as const) {
     const free = facts.mounts[key]?.free ?? Infinity;
     if (free < needs[key]) {

@@ -6,12 +6,16 @@ export const MEDIA = {
   index: "application/vnd.oci.image.index.v1+json",
   manifest: "application/vnd.oci.image.manifest.v1+json",
   containerConfig: "application/vnd.oci.image.config.v1+json",
-  containerLayer: "application/vnd.oci.image.layer.v1.tar+gzip",
+  /** These two end in +gzip or +zstd. */
+  containerLayer: "application/vnd.oci.image.layer.v1.tar",
+  files: "application/vnd.garboard.files.v1.tar",
   artifact: "application/vnd.garboard.image.v1",
   config: "application/vnd.garboard.image.config.v1+json",
-  files: "application/vnd.garboard.files.v1.tar+gzip",
   container: "application/vnd.garboard.container.v1.tar",
 } as const;
+
+export const COMPRESSIONS = ["gzip", "zstd"] as const;
+export type Compression = (typeof COMPRESSIONS)[number];
 
 export const ANNOTATION = {
   name: "garboard.layer.name",

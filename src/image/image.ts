@@ -8,6 +8,8 @@ import { indexTar } from "../os/tar.ts";
 import {
   ANNOTATION,
   blobPath,
+  COMPRESSIONS,
+  type Compression,
   configSchema,
   type Descriptor,
   digestSchema,
@@ -23,6 +25,8 @@ export interface Layer {
   digest: string;
   content: FileSlice;
   controlPlaneOnly: boolean;
+  /** Set for files. */
+  compression?: Compression;
   container?: { reference: string; digest: string };
 }
 
@@ -87,7 +91,8 @@ export async function openImage(path: string, root?: Descriptor): Promise<Cluste
     if (!/^[a-z0-9][a-z0-9.-]*$/.test(name)) throw damaged(path, `layer ${digest} has no valid name`);
     const controlPlaneOnly = annotations[ANNOTATION.role] === "control-plane";
     const layer = { name, digest, controlPlaneOnly, content: await findBlob(descriptor) };
-    if (mediaType === MEDIA.files) return layer;
+    const compression = COMPRESSIONS.find((kind) => mediaType === `${MEDIA.files}+${kind}`);
+    if (compression) return { ...layer, compression };
     const reference = annotations[ANNOTATION.reference] ?? "";
     const target = digestSchema.safeParse(annotations[ANNOTATION.digest]).data;
     if (mediaType !== MEDIA.container || !target || !/^\w[\w./:@-]*$/.test(reference)) {

@@ -16,7 +16,7 @@ export const BUSYBOX_IMAGE = "localhost/garboard/busybox:1";
 
 const DEBIAN = [
   ...["containerd", "runc", "containernetworking-plugins", "etcd-server", "etcd-client", "haproxy"],
-  ...["iptables", "nftables", "conntrack", "catatonit", "busybox-static", "netbase"],
+  ...["iptables", "nftables", "conntrack", "catatonit", "busybox-static", "netbase", "zstd"],
 ];
 
 const PLATFORMS: Record<string, Platform> = {
@@ -29,6 +29,7 @@ const CNI = ["bridge", "host-local", "loopback", "portmap"].map((name) => `usr/l
 const ETCD_CLIENTS = ["usr/bin/etcdctl", "usr/bin/etcdutl"];
 const ETCD = "usr/bin/etcd";
 const HAPROXY = "usr/sbin/haproxy";
+const ZSTD = "usr/bin/zstd";
 const XTABLES = "usr/sbin/xtables-nft-multi";
 const BUSYBOX = "usr/bin/busybox";
 const IPTABLES = ["iptables", "ip6tables"].flatMap((name) => [name, `${name}-save`, `${name}-restore`]);
@@ -78,6 +79,7 @@ export async function fetchPackages({ kubernetes, cache, scratch, signal }: Sour
     mode: 0o755,
   });
 
+  const layers = [...(await hostLayers(debian, program)), ...(await containerLayers(debian, program, reference))];
   return {
     config: {
       architecture: platform.architecture,
@@ -86,12 +88,13 @@ export async function fetchPackages({ kubernetes, cache, scratch, signal }: Sour
       components,
       kubeadm: { cluster: { dns: { imageTag: tags.coredns }, etcd: { local: { imageTag: tags.etcd } } } },
     },
-    layers: [...(await hostLayers(debian, program)), ...(await containerLayers(debian, program, reference))],
+    // The base layer brings hosts their zstd, so it cannot need one.
+    layers: layers.map((layer) => (layer.name === "base" ? layer : { ...layer, zstd: join(conda, "bin/zstd") })),
   };
 }
 
 async function installConda(version: string, prefix: string, signal: AbortSignal): Promise<Component[]> {
-  const packages = [`kubernetes-server=${version}`, `kubernetes-client=${version}`, "coredns"];
+  const packages = [`kubernetes-server=${version}`, `kubernetes-client=${version}`, "coredns", "zstd"];
   const options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge", `--prefix=${prefix}`];
   const result = await attempt(["micromamba", "create", ...options, ...packages], { signal });
   if (result.status !== 0) {
@@ -113,7 +116,7 @@ async function hostLayers(debian: DebianTree, program: Program): Promise<LayerCo
     Promise.all(files.map((file) => debian.forHost(file, folder)));
   const extensions = await debian.iptablesExtensions();
   const base: TarEntry[] = [
-    ...(await debian.hostLibraries([...RUNTIME, ...CNI, ...ETCD_CLIENTS, ETCD, HAPROXY, XTABLES, ...extensions])),
+    ...(await debian.hostLibraries([...RUNTIME, ...CNI, ...ETCD_CLIENTS, ETCD, HAPROXY, ZSTD, XTABLES, ...extensions])),
     ...extensions
       // The matches and targets that the kubelet, the CNI plugins and the watcher use.
       .filter((file) =>
@@ -124,7 +127,7 @@ async function hostLayers(debian: DebianTree, program: Program): Promise<LayerCo
       .map((file) => ({ name: `opt/garboard/lib/xtables/${basename(file)}`, file: debian.path(file) })),
     ...(await into("opt/garboard/lib", [XTABLES])),
     ...IPTABLES.map((name) => ({ name: `opt/garboard/bin/${name}`, content: asset("image/iptables.sh"), mode: 0o755 })),
-    ...(await into("opt/garboard/bin", [HAPROXY])),
+    ...(await into("opt/garboard/bin", [HAPROXY, ZSTD])),
     { name: "opt/garboard/bin/busybox", file: debian.path(BUSYBOX), mode: 0o755 },
   ];
   const etcd = [...(await into("usr/local/bin", ETCD_CLIENTS)), ...(await into("opt/garboard/bin", [ETCD]))];

@@ -1,10 +1,13 @@
 import { createHash, type Hash, randomUUID } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { mkdir, rename, rm, stat } from "node:fs/promises";
+import { availableParallelism } from "node:os";
 import { dirname, join } from "node:path";
-import { Readable, Transform } from "node:stream";
+import { type Duplex, Readable, Transform } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGzip } from "node:zlib";
+import pLimit from "p-limit";
+import { filter } from "../os/process.ts";
 import { packTar, type TarEntry } from "../os/tar.ts";
 import { ANNOTATION, blobPath, type Descriptor, type ImageConfig, MEDIA, OCI_LAYOUT } from "./format.ts";
 
@@ -13,6 +16,8 @@ export interface LayerContent {
   name: string;
   controlPlaneOnly?: boolean;
   entries: TarEntry[];
+  /** The path of a zstd program to compress with. Hosts unpack that four times as fast as the default, gzip. */
+  zstd?: string;
   /** Makes the entries a container image's file system, rather than files for the host. */
   container?: { reference: string; entrypoint?: string[] };
 }
@@ -49,7 +54,7 @@ export class LayoutWriter {
         mediaType: MEDIA.manifest,
         artifactType: MEDIA.artifact,
         config: await this.json(MEDIA.config, config),
-        layers: await Promise.all(layers.map((layer) => this.layer(layer, config.architecture))),
+        layers: await pLimit(availableParallelism()).map(layers, (layer) => this.layer(layer, config.architecture)),
       });
       manifests.push({ ...manifest, platform: { os: "linux", architecture: config.architecture } });
     }
@@ -57,17 +62,17 @@ export class LayoutWriter {
   }
 
   private async layer(content: LayerContent, architecture: string): Promise<Descriptor> {
-    const { name, container, controlPlaneOnly } = content;
+    const { name, container, controlPlaneOnly, zstd } = content;
     const annotations = {
       [ANNOTATION.name]: name,
       ...(controlPlaneOnly ? { [ANNOTATION.role]: "control-plane" } : {}),
     };
     const unpacked = createHash("sha256");
     const files = await this.blob(
-      container ? MEDIA.containerLayer : MEDIA.files,
+      `${container ? MEDIA.containerLayer : MEDIA.files}+${zstd ? "zstd" : "gzip"}`,
       await packTar(content.entries),
       hashing(unpacked),
-      createGzip({ chunkSize: 256 * 1024 }),
+      zstd ? filter([zstd, "-9", "--single-thread", "--quiet"]) : createGzip({ chunkSize: 256 * 1024 }),
     );
     if (!container) return { ...files, annotations };
 
@@ -95,7 +100,7 @@ export class LayoutWriter {
     return this.blob(mediaType, Readable.from([Buffer.from(JSON.stringify(value))]));
   }
 
-  private async blob(mediaType: string, source: Readable, ...through: Transform[]): Promise<Descriptor> {
+  private async blob(mediaType: string, source: Readable, ...through: Duplex[]): Promise<Descriptor> {
     const draft = join(this.folder, "blobs", "sha256", `draft-${randomUUID()}`);
     const hash = createHash("sha256");
     await mkdir(dirname(draft), { recursive: true });

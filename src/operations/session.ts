@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { availableParallelism } from "node:os";
 import { clientFor, directRouteTo, tunnelTo } from "../cluster/access.ts";
 import type { Observer } from "../cluster/observe.ts";
 import type { ClusterStep, Runtime } from "../cluster/steps/runtime.ts";
@@ -23,7 +24,7 @@ import { openStore } from "./store.ts";
 import type { Event, Options } from "./types.ts";
 
 /** More copies than this only share the same link and cores, and delay the ones that are needed first. */
-const COPIES_AT_ONCE = 6;
+const COPIES_AT_ONCE = Math.min(16, 2 * availableParallelism());
 
 /** What one operation on one cluster holds open. */
 export class Session {

@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
+import { Duplex, Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { GarboardError, hasCode } from "../errors.ts";
 
@@ -57,6 +58,20 @@ export async function exec(command: Command, options: ExecOptions = {}): Promise
   throw new GarboardError("command-failed", `${command[0]} failed with status ${status}`, {
     log: lastLines(stderr || stdout),
   });
+}
+
+/** A stream that passes its bytes through a program, and fails if the program does. */
+export function filter([program, ...args]: Command): Duplex {
+  const child = spawn(program, args, { stdio: ["pipe", "pipe", "ignore"] });
+  const closed = once(child, "close");
+  async function* output(): AsyncGenerator<Buffer> {
+    yield* child.stdout;
+    const [status] = await closed;
+    if (status !== 0) throw new GarboardError("command-failed", `${program} failed with status ${status}`);
+  }
+  const stream = Duplex.from({ writable: child.stdin, readable: Readable.from(output(), { objectMode: false }) });
+  closed.catch((error: Error) => stream.destroy(error));
+  return stream.on("close", () => child.kill());
 }
 
 export function lastLines(output: string, lines = 12): string {

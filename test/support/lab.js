@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { appendFile, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { stringify } from "yaml";
@@ -52,6 +52,38 @@ export class Lab {
 
   address(name) {
     return `10.77.0.${11 + [...this.machines.keys()].indexOf(name)}`;
+  }
+
+  /** Gives hosts a second interface, on a bridge that this side has the address `own` on. */
+  async addNetwork(own, addresses) {
+    const ip = (...args) => run(this.network.inside("ip", ...args));
+    const quickly = own.includes(":") ? ["nodad"] : [];
+    await ip("link", "add", "bridge1", "up", "type", "bridge");
+    await ip("address", "add", own, "dev", "bridge1", ...quickly);
+    for (const [name, address] of Object.entries(addresses)) {
+      const pid = await readFile(join(this.machines.get(name).folder, "pid"), "utf8");
+      await ip(
+        "link",
+        "add",
+        `second-${name}`,
+        "up",
+        "master",
+        "bridge1",
+        "type",
+        "veth",
+        "peer",
+        "eth1",
+        "netns",
+        pid,
+      );
+      await this.sh(name, 'ip link set eth1 up; ip address add "$@" dev eth1', address, ...quickly);
+    }
+  }
+
+  /** Adds the host's key to known_hosts for another port or address. */
+  async trustPort(name, port, address = this.address(name)) {
+    const key = await this.sh(name, "cat /etc/ssh/ssh_host_ed25519_key.pub");
+    await appendFile(this.network.ssh.knownHostsFile, `${port === 22 ? address : `[${address}]:${port}`} ${key}`);
   }
 
   powerOff(name) {

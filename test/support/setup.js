@@ -22,10 +22,17 @@ export function imageFile(version = KUBERNETES) {
   return join(HOME, `kubernetes-${version}.tar`);
 }
 
-export async function layerBytes(layer) {
+async function layerBytes(layer) {
   const chunks = [];
   for await (const chunk of readChunks(layer.content)) chunks.push(Buffer.from(chunk));
   return Buffer.concat(chunks);
+}
+
+export async function unpack(layer, folder) {
+  await mkdir(folder, { recursive: true });
+  await run(["tar", "-xC", folder, ...(layer.compression ? [`--${layer.compression}`] : [])], {
+    input: await layerBytes(layer),
+  });
 }
 
 export async function prepare(versions, bases) {
@@ -39,8 +46,7 @@ export async function prepare(versions, bases) {
   if (existsSync(KUBECTL)) return;
   await ensureFolder(join(HOME, `kubectl-${KUBERNETES}`), async (folder) => {
     const layer = (await openImage(imageFile())).variants[0].layers.find(({ name }) => name === "kubectl");
-    await mkdir(folder);
-    await run(["tar", "-xzC", folder], { input: await layerBytes(layer) });
+    await unpack(layer, folder);
   });
 }
 

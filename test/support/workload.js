@@ -22,7 +22,12 @@ function manifests(namespace) {
   const items = [
     { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
     { apiVersion: "apps/v1", kind: "DaemonSet", metadata, spec: { selector: { matchLabels: labels }, template } },
-    { apiVersion: "v1", kind: "Service", metadata, spec: { selector: labels, ports: [{ port: 80, targetPort: 8080 }] } },
+    {
+      apiVersion: "v1",
+      kind: "Service",
+      metadata,
+      spec: { selector: labels, ports: [{ port: 80, targetPort: 8080 }] },
+    },
   ];
   return JSON.stringify({ apiVersion: "v1", kind: "List", items });
 }
@@ -58,7 +63,10 @@ export async function checkWorkload(kubectl, { domain = "cluster.local", more } 
       // kube-proxy takes a moment to hear of a new Service.
       const byName = `timeout 4 wget -qO- http://web.${namespace}.svc.${domain}.`;
       assert.match(await pod.sh(`for i in 1 2 3 4; do ${byName} && exit; sleep 1; done; exit 1`), /^web-/);
-      assert.equal(await pod.sh(`timeout 60 wget -qO- ${next.url}/large | md5sum`), await next.sh("md5sum </www/large"));
+      assert.equal(
+        await pod.sh(`timeout 60 wget -qO- ${next.url}/large | md5sum`),
+        await next.sh("md5sum </www/large"),
+      );
       const caller = await pod.sh(`timeout 10 wget -qO- ${next.url}/cgi-bin/caller`);
       assert.equal(caller.replace(/^\[(::ffff:)?|\]$/g, ""), pod.address);
     }),

@@ -41,7 +41,7 @@ export function copyLayer(host: HostRecord, layer: Layer): ClusterStep {
   const { name, digest, container, content } = layer;
   const action = container
     ? { script: "container", args: [name, container.reference, container.digest] }
-    : { script: "layer", args: [name, digest, partList(partsOfLayer(layer))] };
+    : { script: "layer", args: [name, digest, layer.compression ?? "gzip", partList(partsOfLayer(layer))] };
   const title = container ? `import ${name.replace(/-image$/, "")}` : `copy ${name}`;
   const step = hostStep(host, `copy/${name}`, title, async (runtime, control) => {
     await runtime.perform(host, { ...action, input: readChunks(content), size: content.size }, control);

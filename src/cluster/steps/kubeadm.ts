@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
 import { proxyUrl } from "../../bundle/input.ts";
+import { waitUntil } from "../../engine/retry.ts";
 import { pathOf } from "../../kube/client.ts";
 import { kubeconfigFor, toYaml } from "../../kube/kubeconfig.ts";
 import { hostPort } from "../../spec/addresses.ts";
@@ -51,6 +52,10 @@ function randomWord(length: number): string {
 /** Each attempt has a token of its own. The CA goes with it, so the worker trusts no other server. */
 export function join(host: HostRecord, cluster: Cluster, ca: string): ClusterStep {
   const step = hostStep(host, "join", "join the cluster", async (runtime, control) => {
+    const api = await runtime.api();
+    // A kubelet whose certificate is not signed at once backs off for many seconds. The signer also makes this account.
+    const account = "/api/v1/namespaces/default/serviceaccounts/default";
+    await waitUntil(control, async () => ((await api.get(account)) ? undefined : "the controller manager"));
     const [id, secret] = [randomWord(6), randomWord(16)];
     const token = {
       apiVersion: "v1",
@@ -66,7 +71,6 @@ export function join(host: HostRecord, cluster: Cluster, ca: string): ClusterSte
         "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
       },
     };
-    const api = await runtime.api();
     await api.apply(token);
     try {
       const discovery = kubeconfigFor("join", proxyUrl(cluster), ca, { token: `${id}.${secret}` });
