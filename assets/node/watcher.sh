@@ -70,7 +70,8 @@ configure_self() {
     ip link set $DEVICE address "$(mac_of "$1")"
     # That emptied the neighbour table.
     for file in "$KNOWN"/*; do
-      [ -f "$file" ] && IFS='|' read -r peer_uid peer_range peer_address _ <"$file" || continue
+      [ -f "$file" ] || continue
+      IFS='|' read -r peer_uid peer_range peer_address _ <"$file"
       [ "${file##*/}" = "$NODE_NAME" ] || [ -z "$peer_range" ] || add_peer "$peer_uid" "$peer_range" "$peer_address"
     done
   }

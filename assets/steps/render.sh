@@ -13,7 +13,7 @@ pki=$STAGE/kubernetes/pki
 # A key whose certificate is missing, or the reverse, would stop kubeadm from making the pair again.
 for name in apiserver apiserver-kubelet-client apiserver-etcd-client front-proxy-client etcd/server etcd/peer \
   etcd/healthcheck-client; do
-  [ -s "$pki/$name.crt" ] && [ -s "$pki/$name.key" ] || rm -f "$pki/$name.crt" "$pki/$name.key"
+  if [ ! -s "$pki/$name.crt" ] || [ ! -s "$pki/$name.key" ]; then rm -f "$pki/$name.crt" "$pki/$name.key"; fi
 done
 rm -f "$STAGE"/kubernetes/*.conf
 staged "$CONFIG/kubeadm.yaml" "certs all" "kubeconfig all" "etcd local" "control-plane all"

@@ -1,12 +1,11 @@
-import { spawn } from "node:child_process";
 import { existsSync, mkdtempSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { Duplex } from "node:stream";
+import type { Duplex } from "node:stream";
 import pLimit from "p-limit";
 import { GarboardError, hasCode, messageOf } from "../errors.ts";
-import { attempt } from "../os/process.ts";
+import { attempt, filter } from "../os/process.ts";
 import { hostPort } from "../spec/addresses.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { logIn, type SshQuestion } from "./login.ts";
@@ -163,13 +162,9 @@ export class Connection {
     return typeof reply === "string" ? reply : undefined;
   }
 
-  /** A TCP stream to `address`, opened by the host. It closes at once if nothing listens, or sshd forbids it. */
+  /** A TCP stream to `address`, opened by the host. It fails at once if nothing listens, or sshd forbids it. */
   async tunnel(address: string, port: number): Promise<Duplex> {
-    const args = [...overSocket(await this.open()), "-W", hostPort(address, port), "host"];
-    const child = spawn("ssh", args, { detached: true, stdio: ["pipe", "pipe", "ignore"] });
-    return Duplex.from({ readable: child.stdout, writable: child.stdin })
-      .on("error", () => {})
-      .on("close", () => child.kill());
+    return filter(["ssh", ...overSocket(await this.open()), "-W", hostPort(address, port), "host"]);
   }
 
   async close(): Promise<void> {

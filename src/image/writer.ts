@@ -1,12 +1,13 @@
 import { createHash, type Hash, randomUUID } from "node:crypto";
-import { createWriteStream } from "node:fs";
-import { mkdir, rename, rm, stat } from "node:fs/promises";
+import { createWriteStream, mkdirSync } from "node:fs";
+import { rename, rm, stat } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { dirname, join } from "node:path";
 import { type Duplex, Readable, Transform } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGzip } from "node:zlib";
 import pLimit from "p-limit";
+import { withScratch } from "../os/files.ts";
 import { filter } from "../os/process.ts";
 import { packTar, type TarEntry } from "../os/tar.ts";
 import { ANNOTATION, blobPath, type Descriptor, type ImageConfig, MEDIA, OCI_LAYOUT } from "./format.ts";
@@ -62,38 +63,48 @@ export class LayoutWriter {
   }
 
   private async layer(content: LayerContent, architecture: string): Promise<Descriptor> {
-    const { name, container, controlPlaneOnly, zstd } = content;
-    const annotations = {
-      [ANNOTATION.name]: name,
-      ...(controlPlaneOnly ? { [ANNOTATION.role]: "control-plane" } : {}),
-    };
-    const unpacked = createHash("sha256");
-    const files = await this.blob(
-      `${container ? MEDIA.containerLayer : MEDIA.files}+${zstd ? "zstd" : "gzip"}`,
-      await packTar(content.entries),
-      hashing(unpacked),
-      zstd ? filter([zstd, "-9", "--single-thread", "--quiet"]) : createGzip({ chunkSize: 256 * 1024 }),
-    );
-    if (!container) return { ...files, annotations };
+    const { name, container, controlPlaneOnly } = content;
+    const annotations = { [ANNOTATION.name]: name, ...(controlPlaneOnly && { [ANNOTATION.role]: "control-plane" }) };
+    if (!container) return { ...(await this.compressed(MEDIA.files, content)).blob, annotations };
 
-    const config = await this.json(MEDIA.containerConfig, {
-      architecture,
-      os: "linux",
-      config: { Entrypoint: container.entrypoint, Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"] },
-      rootfs: { type: "layers", diff_ids: [`sha256:${unpacked.digest("hex")}`] },
+    // A container image is one blob here: an OCI archive that containerd imports as it arrives.
+    return withScratch(this.folder, async (scratch) => {
+      const inner = new LayoutWriter(scratch, this.signal);
+      const { blob, unpackedDigest } = await inner.compressed(MEDIA.containerLayer, content);
+      const config = await inner.json(MEDIA.containerConfig, {
+        architecture,
+        os: "linux",
+        config: { Entrypoint: container.entrypoint, Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"] },
+        rootfs: { type: "layers", diff_ids: [unpackedDigest] },
+      });
+      const manifest = await inner.json(MEDIA.manifest, {
+        schemaVersion: 2,
+        mediaType: MEDIA.manifest,
+        config,
+        layers: [blob],
+      });
+      const named = { ...manifest, annotations: { "io.containerd.image.name": container.reference } };
+      const parts = [manifest, config, blob].map(({ digest }) => ({
+        name: blobPath(digest),
+        file: inner.path(digest),
+      }));
+      const archive = await this.blob(MEDIA.container, await packTar([...layoutFiles(named), ...parts]));
+      const about = { [ANNOTATION.reference]: container.reference, [ANNOTATION.digest]: manifest.digest };
+      return { ...archive, annotations: { ...annotations, ...about } };
     });
-    const manifest = await this.json(MEDIA.manifest, {
-      schemaVersion: 2,
-      mediaType: MEDIA.manifest,
-      config,
-      layers: [files],
-    });
-    const named = { ...manifest, annotations: { "io.containerd.image.name": container.reference } };
-    const parts = [manifest, config, files].map(({ digest }) => ({ name: blobPath(digest), file: this.path(digest) }));
-    const archive = await this.blob(MEDIA.container, await packTar([...layoutFiles(named), ...parts]));
-    await rm(this.path(files.digest));
-    const about = { [ANNOTATION.reference]: container.reference, [ANNOTATION.digest]: manifest.digest };
-    return { ...archive, annotations: { ...annotations, ...about } };
+  }
+
+  private async compressed(
+    type: string,
+    { entries, zstd }: LayerContent,
+  ): Promise<{ blob: Descriptor; unpackedDigest: string }> {
+    const unpacked = createHash("sha256");
+    const tar = await packTar(entries);
+    const compressor = zstd
+      ? filter([zstd, "-9", "--single-thread", "--quiet"])
+      : createGzip({ chunkSize: 256 * 1024 });
+    const blob = await this.blob(`${type}+${zstd ? "zstd" : "gzip"}`, tar, hashing(unpacked), compressor);
+    return { blob, unpackedDigest: `sha256:${unpacked.digest("hex")}` };
   }
 
   private json(mediaType: string, value: unknown): Promise<Descriptor> {
@@ -103,7 +114,8 @@ export class LayoutWriter {
   private async blob(mediaType: string, source: Readable, ...through: Duplex[]): Promise<Descriptor> {
     const draft = join(this.folder, "blobs", "sha256", `draft-${randomUUID()}`);
     const hash = createHash("sha256");
-    await mkdir(dirname(draft), { recursive: true });
+    // Waiting here would leave the streams without a listener for their errors.
+    mkdirSync(dirname(draft), { recursive: true });
     try {
       const streams = [source, ...through, hashing(hash), createWriteStream(draft, { flush: true })];
       await pipeline(streams, { signal: this.signal });

@@ -63,6 +63,8 @@ export async function mergeKubeconfig(file: string, config: Kubeconfig): Promise
   });
   try {
     const document = await readKubeconfig(path);
+    // Kubernetes takes a file that starts with a brace for JSON, which what is written here would not be.
+    if (isMap(document.contents)) document.contents.flow = false;
     const name = addEntries(document, config);
     await writePrivate(path, document.toString({ lineWidth: 0, indentSeq: false }));
     return name;

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
-import { Duplex, Readable } from "node:stream";
+import { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { GarboardError, hasCode } from "../errors.ts";
 
@@ -60,18 +60,30 @@ export async function exec(command: Command, options: ExecOptions = {}): Promise
   });
 }
 
-/** A stream that passes its bytes through a program, and fails if the program does. */
+/** A program's input and output as one stream, which fails if the program does. Closing it ends the program. */
 export function filter([program, ...args]: Command): Duplex {
-  const child = spawn(program, args, { stdio: ["pipe", "pipe", "ignore"] });
-  const closed = once(child, "close");
-  async function* output(): AsyncGenerator<Buffer> {
-    yield* child.stdout;
-    const [status] = await closed;
-    if (status !== 0) throw new GarboardError("command-failed", `${program} failed with status ${status}`);
-  }
-  const stream = Duplex.from({ writable: child.stdin, readable: Readable.from(output(), { objectMode: false }) });
-  closed.catch((error: Error) => stream.destroy(error));
-  return stream.on("close", () => child.kill());
+  // In a session of its own, it leaves Ctrl-C to garboard.
+  const child = spawn(program, args, { detached: true, stdio: ["pipe", "pipe", "ignore"] });
+  const stream = new Duplex({
+    read: () => void child.stdout.resume(),
+    // A write that fails is explained by the exit status.
+    write: (chunk: Buffer, _, done) => void child.stdin.write(chunk, () => done()),
+    final: (done) => void child.stdin.end(() => done()),
+    destroy(error, done) {
+      child.kill();
+      child.stdin.destroy();
+      child.stdout.destroy();
+      done(error);
+    },
+  });
+  child.stdin.on("error", () => {});
+  child.stdout.on("data", (chunk: Buffer) => stream.push(chunk) || child.stdout.pause());
+  child.on("error", (error) => stream.destroy(spawnFailure(program, error) as Error));
+  child.on("close", (status) => {
+    if (status === 0) stream.push(null);
+    else stream.destroy(new GarboardError("command-failed", `${program} ended with status ${status}`));
+  });
+  return stream;
 }
 
 export function lastLines(output: string, lines = 12): string {

@@ -44,8 +44,10 @@ export async function loadCluster(
   const name = clusterName.safeParse(dig(document.value, "metadata", "name")).data;
   const overlaps = findOverlaps(document);
   const tolerated = overlaps.length > 0 && name !== undefined && (await isRunning(name));
+  // A value that YAML could not read is not also reported as empty.
+  const unread = new Set(problems.map(({ at }) => at?.line));
   const all = problems.concat(
-    parsed.error ? explain(parsed.error.issues, document) : [],
+    parsed.error ? explain(parsed.error.issues, document).filter(({ at }) => !unread.has(at?.line)) : [],
     checkRules(document),
     tolerated ? [] : overlaps,
   );

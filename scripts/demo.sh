@@ -1,0 +1,8 @@
+#!/bin/sh
+# From a fresh checkout to a local cluster: installs what is missing, builds, applies examples/local.yaml.
+set -eu
+cd "$(dirname "$0")/.."
+scripts/install-tools.sh
+npm ci
+node dist/cli/main.js apply -f examples/local.yaml --yes
+node dist/cli/main.js status demo

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Installs, through apt, what local clusters and image builds need and this machine lacks. With "test", also what the
+# tests need. Needs root only if something is missing.
+set -eu
+packages="openssh-client iproute2 util-linux runc mmdebstrap debian-archive-keyring patchelf slirp4netns iptables"
+[ "${1:-}" != test ] || packages="$packages shellcheck skopeo strace zstd bsdutils procps"
+
+missing=
+for package in $packages; do
+  # Docker's own packages bring a runc that Debian's would replace.
+  [ "$package" = runc ] && command -v runc >/dev/null && continue
+  [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+  # One unrelated source that is down must not stop this.
+  apt-get update -qq || true
+  # shellcheck disable=SC2086
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+fi
+
+command -v micromamba >/dev/null || {
+  echo "micromamba is missing, and Debian has no package of it. See https://mamba.readthedocs.io to install it." >&2
+  exit 1
+}

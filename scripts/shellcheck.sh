@@ -1,0 +1,19 @@
+#!/bin/sh
+# Checks every shell script. A step's script is checked as hosts get it: after common.sh and the scripts that it uses.
+set -eu
+cd "$(dirname "$0")/.."
+shellcheck .ci/run scripts/*.sh bench/*.sh assets/*.sh assets/image/*.sh assets/local/*.sh assets/node/*.sh
+
+joined=$(mktemp -d)
+trap 'rm -rf "$joined"' EXIT
+for script in assets/steps/*.sh; do
+  grep -qxF "# uses: $(basename "$script" .sh)" assets/steps/*.sh && continue
+  {
+    # The shared scripts define more than any one step uses.
+    printf '%s\n' '# shellcheck shell=sh disable=SC2034,SC2317,SC2329' 'VERBOSITY=0 CONNECTION=""'
+    cat assets/steps/common.sh
+    sed -n 's|^# uses: \(.*\)|assets/steps/\1.sh|p' "$script" | xargs -r cat
+    cat "$script"
+  } >"$joined/${script##*/}"
+done
+shellcheck "$joined"/*.sh

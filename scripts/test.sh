@@ -1,0 +1,10 @@
+#!/bin/sh
+# Everything that CI runs: the linters, the type checker, the unit tests, and the tests on real hosts. Needs root.
+set -eu
+cd "$(dirname "$0")/.."
+scripts/install-tools.sh test
+[ -d node_modules ] || npm ci
+npm run lint
+npm run typecheck
+npm run build
+exec npx vitest run --project unit --project lab --reporter verbose --reporter ./test/support/summary.js

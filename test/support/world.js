@@ -1,0 +1,119 @@
+import { stringify } from "yaml";
+import { makeBundle } from "../../src/bundle/bundle.ts";
+import { planCluster } from "../../src/cluster/plan.ts";
+import { createKeys } from "../../src/pki/keys.ts";
+import { sshProvider } from "../../src/providers/ssh/provider.ts";
+import { loadCluster } from "../../src/spec/load.ts";
+import { newRecord } from "../../src/state/ledger.ts";
+import { write } from "./files.js";
+
+// Inputs for the pure planners. The lab tests prove that facts like these are true.
+
+export const keys = await createKeys();
+
+const layer = (name, more) => ({
+  name,
+  digest: `sha256:${name}`,
+  content: { size: 1e6 },
+  controlPlaneOnly: false,
+  ...more,
+});
+const container = (name, more) =>
+  layer(`${name}-image`, { container: { reference: `r/${name}:1`, digest: "d" }, ...more });
+
+export function imageOf(kubernetes = "1.34.3", kubeadm = {}) {
+  const layers = [
+    ...["base", "containerd", "kubeadm", "kubelet", "kubectl"].map((name) => layer(name)),
+    layer("etcd-tools", { controlPlaneOnly: true }),
+    ...["pause", "kube-proxy"].map((name) => container(name)),
+    ...["etcd", "kube-apiserver"].map((name) => container(name, { controlPlaneOnly: true })),
+  ];
+  return { kubernetes, variants: [{ architecture: "amd64", kubernetes, kubeadm, layers }] };
+}
+
+/** A bare host that passes preflight. 10.0.0.7 is called h7. */
+export function blankFacts(address, changes = {}) {
+  const disk = { free: 5e10, size: 1e11, options: ["rw"] };
+  const number = address.split(".").at(-1);
+  return {
+    hostname: `h${number}`,
+    machineId: `id-${address}`,
+    os: { id: "ubuntu", like: ["debian"], version: "24.04", name: "Ubuntu 24.04" },
+    architecture: "amd64",
+    cpus: 4,
+    memory: 8e9,
+    mounts: { etc: disk, opt: disk, bin: disk, lib: disk },
+    clockSkew: 0,
+    systemd: true,
+    canRaiseLimits: true,
+    container: false,
+    cgroup: { version: 2, controllers: ["cpu", "cpuset", "memory", "pids"] },
+    hugePageSizes: ["2048kB"],
+    lockedSysctls: {},
+    addresses: [{ address, device: "eth0", mtu: 1500, onDefaultRoute: true }],
+    listening: { tcp: [22], udp: [] },
+    nameservers: ["10.0.0.53"],
+    ...Object.fromEntries(
+      ["missingPrograms", "missingFeatures", "upstreamNameservers", "activeUnits", "enabledUnits", "traces"].map(
+        (key) => [key, []],
+      ),
+    ),
+    ...changes,
+  };
+}
+
+export function fileOf(planes, workers = [], spec = {}, ...documents) {
+  const hosts = (list) => list.map((host) => (typeof host === "number" ? `10.0.0.${host}` : host));
+  const groups = [
+    { name: "control", role: "control-plane", hosts: hosts(planes) },
+    { name: "workers", role: "worker", hosts: hosts(workers) },
+  ];
+  const cluster = { apiVersion: "garboard/v1", kind: "Cluster", metadata: { name: "prod" } };
+  const all = [{ ...cluster, spec: { kubernetes: "1.34.3", groups, ...spec } }, ...documents];
+  return loadCluster(write(all.map((document) => stringify(document)).join("---\n")));
+}
+
+export const DOWN = { failure: { message: "cannot connect", unreachable: true } };
+
+/** `hosts` gives, by last number of the address, changes to a blank host's facts, or DOWN. */
+export async function planFor(file, { hosts = {}, record, api, others = {} } = {}) {
+  const members = (await sshProvider(file.cluster).plan()).members.map((member) => {
+    const { address } = member.target;
+    const given = hosts[address.split(".").at(-1)];
+    return {
+      ...member,
+      dialled: address,
+      direct: true,
+      ...(given?.failure ? given : { facts: blankFacts(address, given) }),
+    };
+  });
+  const intent = { file, keys, image: imageOf(), content: { files: new Map() } };
+  return planCluster({ ...intent, record: record ?? newRecord(file.cluster, "1.34.3", "") }, { members, api, others });
+}
+
+/** The record that a plan would write. */
+export async function recordOf(plan) {
+  let written;
+  const update = async (change) => {
+    written = JSON.parse(JSON.stringify(change()));
+  };
+  await plan.steps.find(({ id }) => id === "cluster/record").run({ ledger: { update } });
+  return written;
+}
+
+/** A host's files by path. */
+export function bundleFor({ cluster }, group, { quirks, image = imageOf(), content = {} } = {}) {
+  const identity = ({ address }, role) => ({ name: `h${address.split(/[.:]/).at(-1)}`, role, nodeAddress: address });
+  const { role, hosts } = cluster.spec.groups[group];
+  const bundle = makeBundle({
+    cluster,
+    keys,
+    variant: image.variants[0],
+    node: identity(hosts[0], role),
+    settings: hosts[0],
+    controlPlanes: cluster.spec.groups[0].hosts.map((host) => identity(host, "control-plane")),
+    quirks: blankFacts(hosts[0].address, quirks),
+    content: { files: new Map(), ...content },
+  });
+  return { ...Object.fromEntries(bundle.files.map((file) => [file.path, file])), layers: bundle.layers };
+}

@@ -1,0 +1,109 @@
+import { setImmediate as tick } from "node:timers/promises";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { waitUntil } from "../../src/engine/retry.ts";
+import { runSteps } from "../../src/engine/run.ts";
+import { GarboardError } from "../../src/errors.ts";
+import { problemsOf } from "../support/files.js";
+
+const step = (id, needs, run = async () => {}, more = {}) => ({ id, title: `do ${id}`, needs, run, ...more });
+
+function run(steps, options = {}) {
+  const events = [];
+  const emit = (event) => events.push(`${event.type.slice(5)} ${event.step.id}`);
+  const signal = new AbortController().signal;
+  return { events, done: runSteps(steps, undefined, { signal, emit, firstRetryDelay: 1, ...options }) };
+}
+
+test("a slow step delays only what needs it", async () => {
+  let release;
+  const slow = new Promise((resolve) => {
+    release = resolve;
+  });
+  const { events, done } = run([
+    step("a1", [], () => slow),
+    step("a2", ["a1"]),
+    step("b1", []),
+    step("b2", ["b1"], async () => release()),
+  ]);
+  await done;
+  expect(events.indexOf("started b2")).toBeLessThan(events.indexOf("done a1"));
+});
+
+test("on any graph, steps run after their needs, within the limit, and a failure stops exactly its dependants", async () => {
+  const vertex = fc.record({ needs: fc.array(fc.nat(), { maxLength: 3 }), fails: fc.nat(7), ticks: fc.nat(3) });
+  const property = fc.asyncProperty(
+    fc.array(vertex, { maxLength: 30 }),
+    fc.integer({ min: 1, max: 4 }),
+    async (graph, limit) => {
+      const [finished, started, shouldRun] = [new Set(), new Set(), new Set()];
+      let [active, most] = [0, 0];
+      const steps = graph.map(({ needs: picks, fails, ticks }, i) => {
+        const needs = i === 0 ? [] : picks.map((pick) => `${pick % i}`);
+        if (needs.every((id) => shouldRun.has(id) && graph[id].fails !== 0)) shouldRun.add(`${i}`);
+        return step(`${i}`, needs, async () => {
+          if (needs.every((id) => finished.has(id))) started.add(`${i}`);
+          else started.add("too early");
+          most = Math.max(most, ++active);
+          for (let n = 0; n < ticks; n++) await tick();
+          active--;
+          if (fails === 0) throw new Error("no");
+          finished.add(`${i}`);
+        });
+      });
+      const error = await run(steps.toReversed(), { limits: { default: limit } }).done.catch((thrown) => thrown);
+      expect(started).toEqual(shouldRun);
+      expect(most).toBeLessThanOrEqual(limit);
+      expect(error?.problems.length ?? 0).toBe(started.size - finished.size);
+    },
+  );
+  await fc.assert(property, { seed: 1, numRuns: 200 });
+});
+
+test("a free place goes to the lowest rank, then to the earliest step", async () => {
+  const { events, done } = run([step("a", [], undefined, { rank: 1 }), step("b", []), step("c", [])], {
+    limits: { default: 1 },
+  });
+  await done;
+  expect(events.filter((event) => event.startsWith("started"))).toEqual(["started b", "started c", "started a"]);
+});
+
+test.each([
+  [true, 6],
+  [false, 1],
+])("an error with transient %s gets %i attempts", async (transient, expected) => {
+  let attempts = 0;
+  const failing = async () => {
+    attempts++;
+    throw new GarboardError("failed", "no", { transient, hint: "mend it" });
+  };
+  expect(await problemsOf(run([step("a", [], failing, { host: "h" })]).done)).toMatchObject([
+    { message: "h: no", hint: "mend it" },
+  ]);
+  expect(attempts).toBe(expected);
+});
+
+test("a deadline names what was waited for", async () => {
+  const waits = (_, control) => waitUntil(control, async () => "the kettle", 1);
+  const [problem] = await problemsOf(run([step("a", [], waits, { deadline: 20 })]).done);
+  expect(problem.message).toMatch(/^could not do a in .*; still waiting: the kettle$/);
+});
+
+test("an abort stops running steps and starts no others", async () => {
+  const stop = new AbortController();
+  const reason = new GarboardError("interrupted", "interrupted");
+  const waits = (_, control) => waitUntil(control, async () => void stop.abort(reason) ?? "ever");
+  const { events, done } = run([step("a", [], waits), step("b", ["a"])], { signal: stop.signal });
+  await expect(done).rejects.toBe(reason);
+  expect(events).toEqual(["started a", "waiting a"]);
+});
+
+test.each([
+  [[step("a", ["b"]), step("b", ["a"]), step("c", [])], /cycle/],
+  [[step("a", ["z"])], /not in the plan/],
+  [[step("a", []), step("a", [])], /two steps/],
+])("a faulty graph runs nothing: %#", async (steps, expected) => {
+  const { events, done } = run(steps);
+  await expect(done).rejects.toThrow(expected);
+  expect(events).toEqual([]);
+});

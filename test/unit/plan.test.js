@@ -1,0 +1,241 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { guardFile } from "../../src/cluster/guards.ts";
+import { nodeUpdate } from "../../src/cluster/steps/node.ts";
+import { runSteps } from "../../src/engine/run.ts";
+import { problemsOf } from "../support/files.js";
+import { blankFacts, DOWN, fileOf, planFor, recordOf } from "../support/world.js";
+
+const refusals = async (promise) => (await problemsOf(promise)).map(({ message }) => message);
+const ids = (plan) => plan.steps.map(({ id }) => id);
+
+/** Everything that a step waits for, however indirectly. */
+function behind(plan, id) {
+  const found = new Set([id]);
+  for (const next of found) for (const need of plan.steps.find((step) => step.id === next).needs) found.add(need);
+  return [...found].slice(1);
+}
+
+/** A record of h1 to h3 as control planes that have started, and h4 and h5 as workers. */
+async function founded() {
+  const record = await recordOf(await planFor(await fileOf([1, 2, 3], [4, 5])));
+  for (const host of record.hosts.slice(0, 3)) host.etcdStarted = true;
+  const member = (n, markers = ["done/claimed", "done/joined", "done/verified"]) => ({
+    traces: n <= 3 ? ["/var/lib/etcd/member"] : [],
+    activeUnits: ["garboard-system", "containerd", "garboard-proxy", "garboard-watcher", "kubelet"],
+    installation: {
+      ...{ clusterId: record.id, clusterName: "prod", node: `h${n}`, markers },
+      ...{ files: [], layers: {}, containers: {}, edits: [], certificates: {}, drift: [] },
+    },
+  });
+  const hosts = Object.fromEntries([1, 2, 3, 4, 5].map((n) => [n, member(n)]));
+  return { record, hosts, member, api: { nodes: [], parts: {}, podsOn: {} } };
+}
+
+describe("a new cluster", () => {
+  test("the state is written before any host is touched, and no control plane waits for another to start", async () => {
+    const plan = await planFor(await fileOf([1, 2, 3], [4]));
+    for (const id of ids(plan).slice(1)) expect(behind(plan, id)).toContain("cluster/record");
+    for (const name of ["h1", "h2", "h3"]) {
+      expect(behind(plan, `${name}/controllers`).filter((id) => !id.startsWith(name))).toEqual(["cluster/record"]);
+      expect(behind(plan, `${name}/etcd`)).toContain(`${name}/seed-etcd`);
+    }
+    expect(behind(plan, "h1/finish").filter((id) => id.startsWith("h4"))).toEqual([]);
+    expect(behind(plan, "h4/join")).toContain("h4/proxy");
+  });
+
+  test("a hostname in capitals gives a node in lower case", async () => {
+    const { changes } = await planFor(await fileOf([1]), { hosts: { 1: { hostname: "Node-A1" } } });
+    expect(changes[0]).toMatchObject({
+      subject: "node-a1",
+      reasons: [expect.stringMatching(/join/), "change its hostname from Node-A1"],
+    });
+  });
+
+  test("the file's address is the node's, even off the default route; behind NAT, the one that SSH reached is", async () => {
+    const addresses = ["192.168.0.9", "10.0.0.1"].map((address, i) => ({
+      address,
+      device: `eth${i}`,
+      onDefaultRoute: i === 0,
+    }));
+    const plan = await planFor(await fileOf([1], [2]), {
+      hosts: { 1: { addresses }, 2: { reachedAt: "172.16.0.2", addresses: [addresses[0], { address: "172.16.0.2" }] } },
+    });
+    expect((await recordOf(plan)).hosts.map(({ nodeAddress }) => nodeAddress)).toEqual(["10.0.0.1", "172.16.0.2"]);
+  });
+
+  test.each([
+    [{ os: { id: "alpine", like: [], name: "Alpine" } }, /it runs Alpine/],
+    [{ os: { id: "rocky", like: ["rhel"], version: "7.9", name: "Rocky 7.9" } }, /too old/],
+    [{ architecture: "arm64" }, /it is arm64, and the image is for amd64/],
+    [{ cpus: 1 }, /1 CPU/],
+    [{ memory: 1e9 }, /1.0 GB of memory/],
+    [{ mounts: { lib: { free: 1e9, options: [] } } }, /\/var\/lib has 1.0 GB free/],
+    [{ mounts: { opt: { free: 1e10, options: ["noexec"] } } }, /\/opt is mounted noexec/],
+    [{ clockSkew: -600 }, /10m behind/],
+    [{ selinuxEnforcing: true }, /SELinux/],
+    [{ systemd: false }, /systemd/],
+    [{ missingPrograms: ["tar"] }, /lacks tar/],
+    [{ missingFeatures: ["vxlan"] }, /kernel lacks vxlan/],
+    [{ cgroup: { version: 2, controllers: ["cpu", "cpuset", "pids"] } }, /controllers memory/],
+    [{ listening: { tcp: [6443], udp: [8472] } }, /6443, 8472\/udp/],
+    [{ activeUnits: ["docker"] }, /runs docker/],
+    [{ foreignContainers: true }, /running containers/],
+    [{ traces: ["/etc/rancher/k3s"] }, /cluster already/],
+    [{ hostname: "localhost.localdomain" }, /cannot be a node's name/],
+    [{ installation: { clusterId: "x", clusterName: "other" } }, /belongs to the cluster other/],
+    [DOWN, /cannot connect/],
+  ])("a host with %j is refused", async (facts, expected) => {
+    expect(await refusals(planFor(await fileOf([1]), { hosts: { 1: facts } }))).toEqual([
+      expect.stringMatching(expected),
+    ]);
+  });
+
+  test("an ignored check and a clock one minute out are warnings", async () => {
+    const file = await fileOf([1], [], { preflight: { ignore: ["cpu"] } });
+    const { warnings } = await planFor(file, { hosts: { 1: { cpus: 1, clockSkew: 60 } } });
+    expect(warnings).toMatchObject([
+      { message: expect.stringMatching(/1m ahead/) },
+      { message: expect.stringMatching(/1 CPU/) },
+    ]);
+  });
+});
+
+describe("a running cluster", () => {
+  test("an unreachable host is left alone, and stays in the state", async () => {
+    const world = await founded();
+    const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), { ...world, hosts: { ...world.hosts, 4: DOWN } });
+    expect(plan.unreachable).toEqual(["h4"]);
+    expect(ids(plan).filter((id) => id.startsWith("h4") || id === "cluster/record")).toEqual([]);
+  });
+
+  test("a host that is down while its port changes in the file is not removed", async () => {
+    const world = await founded();
+    const plan = await planFor(await fileOf([1, 2, 3], [4, "10.0.0.5:2222"]), {
+      ...world,
+      hosts: { ...world.hosts, 5: DOWN },
+    });
+    expect(plan.changes.filter(({ action }) => action === "remove")).toEqual([]);
+  });
+
+  test("nodes that restart take turns, control planes first", async () => {
+    const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await founded());
+    expect(behind(plan, "h2/files")).toContain("h1/control-plane");
+    expect(behind(plan, "h4/files")).toContain("h3/ready");
+    expect(behind(plan, "h5/files")).toContain("h4/ready");
+    expect(behind(plan, "cluster/config")).toContain("h3/control-plane");
+  });
+
+  test("no control plane restarts while another is down", async () => {
+    const world = await founded();
+    const plan = planFor(await fileOf([1, 2, 3], [4, 5]), { ...world, hosts: { ...world.hosts, 1: DOWN } });
+    expect(await refusals(plan)).toEqual([expect.stringMatching(/cannot be updated while h1 is unreachable/)]);
+  });
+
+  test("a worker is drained, reset and forgotten, in that order; a dead one is not reset", async () => {
+    const others = { h4: { facts: blankFacts("10.0.0.4") }, h5: DOWN };
+    const plan = await planFor(await fileOf([1, 2, 3]), { ...(await founded()), others });
+    const kinds = (name) =>
+      ids(plan)
+        .filter((id) => id.startsWith(name))
+        .map((id) => id.slice(3));
+    expect(kinds("h4")).toEqual(["mark-leaving", "drain", "reset", "delete-node", "forget"]);
+    expect(kinds("h5")).toEqual(["mark-leaving", "drain", "delete-node", "forget"]);
+    expect(behind(plan, "h4/reset")).toContain("h4/drain");
+  });
+
+  test("a node that garboard did not add is never removed, and its name and machine id are taken", async () => {
+    const world = await founded();
+    world.api.nodes = [{ metadata: { name: "h6" }, status: { nodeInfo: { machineID: "id-10.0.0.7" } } }];
+    expect(ids(await planFor(await fileOf([1, 2, 3], [4, 5]), world)).join()).not.toContain("h6");
+    expect(await refusals(planFor(await fileOf([1, 2, 3], [4, 5, 6, 7]), world))).toEqual([
+      "the cluster's node h6, 10.0.0.6 have the same name: h6",
+      "the cluster's node h6, 10.0.0.7 have the same machine id: id-10.0.0.7",
+    ]);
+  });
+
+  test.each([
+    [[1, 2, 3, 4], [5], {}, /its role is worker, and cannot become control-plane/],
+    [[9, 2, 3], [4, 5], {}, /h9 .* would be a new control plane/],
+    [[2, 3], [4, 5], {}, /h1 .* no longer in the file/],
+    [[1, 2, 3], [4, 5], { 1: {} }, /h1 .* its etcd data is gone/],
+    [[1, 2, 3], [4, { address: "10.0.0.5", name: "db" }], {}, /its name is h5, and cannot become db/],
+  ])("control planes %j with workers %j are refused", async (planes, workers, changes, expected) => {
+    const world = await founded();
+    const plan = planFor(await fileOf(planes, workers), { ...world, hosts: { ...world.hosts, ...changes } });
+    expect(await refusals(plan)).toContainEqual(expect.stringMatching(expected));
+  });
+
+  test("ranges, ports and versions are fixed", async () => {
+    const file = await fileOf([1], [], { network: { pods: "10.1.0.0/16" }, api: { port: 443 } });
+    const problems = guardFile(file, (await founded()).record, { kubernetes: "1.33.4", etcd: "" });
+    expect(problems).toMatchObject([
+      { message: expect.stringMatching(/network.pods/), hint: expect.stringMatching(/10.244.0.0/) },
+      { message: expect.stringMatching(/api.port/) },
+      { message: expect.stringMatching(/1.33.4/) },
+    ]);
+  });
+
+  test("whatever state the hosts are in, the graph can run, and a member that has started is never seeded again", async () => {
+    const { record, member, api } = await founded();
+    const file = await fileOf([1, 2, 3], [4, 5]);
+    const MARKERS = ["done/claimed", "done/joined", "done/verified"];
+    const host = fc.record({ stage: fc.integer({ min: -2, max: 3 }), started: fc.boolean(), stopped: fc.boolean() });
+    let planned = 0;
+    const property = fc.asyncProperty(
+      fc.array(host, { minLength: 5, maxLength: 5 }),
+      fc.boolean(),
+      async (states, apiUp) => {
+        const facts = ({ stage, stopped }, n) => ({
+          ...member(n, MARKERS.slice(0, stage)),
+          ...(stopped && { activeUnits: [] }),
+        });
+        const hosts = Object.fromEntries(
+          states.map((s, i) => [i + 1, s.stage === -2 ? DOWN : s.stage === -1 ? {} : facts(s, i + 1)]),
+        );
+        const known = record.hosts.map((h, i) => ({
+          ...h,
+          etcdStarted: i < 3 && (states[i].started || states[i].stage >= 2),
+        }));
+        const plan = await planFor(file, {
+          record: { ...record, hosts: known },
+          hosts,
+          api: apiUp ? api : undefined,
+        }).catch((e) => e);
+        if (plan instanceof Error) return void expect(plan.code).toBe("preflight");
+        planned++;
+        const idle = plan.steps.map((step) => ({ ...step, run: async () => {} }));
+        await runSteps(idle, undefined, { signal: new AbortController().signal, emit() {} });
+        for (const { name } of known.filter((h) => h.etcdStarted)) expect(ids(plan)).not.toContain(`${name}/seed-etcd`);
+      },
+    );
+    await fc.assert(property, { seed: 3, numRuns: 120 });
+    expect(planned).toBeGreaterThan(40);
+  });
+});
+
+test("only garboard's own labels and taints are ever taken off a Node", () => {
+  const settings = { labels: { keep: "1" }, taints: [{ key: "db", value: "new", effect: "NoSchedule" }] };
+  const theirs = { key: "theirs", effect: "NoExecute" };
+  const { patch, reasons } = nodeUpdate(
+    { role: "worker", settings },
+    {
+      metadata: {
+        labels: { keep: "1", old: "1", theirs: "1" },
+        annotations: { "garboard/labels": "keep,old", "garboard/taints": "gone:NoSchedule" },
+      },
+      spec: {
+        taints: [theirs, { key: "gone", effect: "NoSchedule" }, { key: "db", value: "old", effect: "NoSchedule" }],
+      },
+      status: {},
+    },
+  );
+  expect(reasons).toEqual([
+    "label - old",
+    "taint + db=new:NoSchedule",
+    "taint - gone:NoSchedule",
+    "taint - db=old:NoSchedule",
+  ]);
+  expect(patch.metadata.labels).toEqual({ keep: "1", old: null });
+  expect(patch.spec.taints).toEqual([theirs, ...settings.taints]);
+});

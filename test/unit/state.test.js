@@ -1,0 +1,85 @@
+import { spawnSync } from "node:child_process";
+import { readdirSync, readFileSync, statSync, utimesSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { FolderStore } from "../../src/state/folder-store.ts";
+import { Ledger, newRecord } from "../../src/state/ledger.ts";
+import { scratch } from "../support/files.js";
+
+async function filled() {
+  const store = new FolderStore(join(scratch(), "state"));
+  const ledger = new Ledger(store, "prod");
+  await ledger.create(newRecord({}, "1.34.3", "3.5.16-0"), { secret: "s" });
+  return { store, ledger, folder: join(store.location, "prod") };
+}
+
+test("only its owner can read it, and erasing leaves not even a draft", async () => {
+  const { store, ledger, folder } = await filled();
+  const modes = [folder, join(folder, "cluster.json"), join(folder, "keys.json")].map(
+    (path) => statSync(path).mode & 0o777,
+  );
+  expect(modes).toEqual([0o700, 0o600, 0o600]);
+  expect(await Ledger.names(store)).toEqual(["prod"]);
+  writeFileSync(join(folder, "keys.json.1234"), "draft");
+  await ledger.erase();
+  expect(readdirSync(store.location)).toEqual([]);
+});
+
+test("changes made at once all arrive", async () => {
+  const { ledger } = await filled();
+  const names = ["a", "b", "c", "d"];
+  await Promise.all(
+    names.map((name) => ledger.update((record) => ({ ...record, hosts: [...record.hosts, { name }] }))),
+  );
+  expect((await ledger.record()).hosts.map(({ name }) => name)).toEqual(names);
+});
+
+test.each([
+  ['{"format": 2}', /has format 2/],
+  ['{"format": 1, "ho', /is damaged/],
+  ["null", /is damaged/],
+])("a record %s is refused rather than taken for none", async (content, expected) => {
+  const { ledger, folder } = await filled();
+  writeFileSync(join(folder, "cluster.json"), content);
+  await expect(ledger.record()).rejects.toThrow(expected);
+});
+
+test("of many contenders, one holds the lock at a time", async () => {
+  const store = new FolderStore(scratch());
+  const held = { now: 0, most: 0, times: 0 };
+  const contend = async () => {
+    const lock = await store.lock("prod", "apply");
+    held.most = Math.max(held.most, ++held.now);
+    held.times++;
+    await sleep(20);
+    held.now--;
+    await lock.release();
+  };
+  const results = await Promise.allSettled(Array.from({ length: 6 }, contend));
+  expect(held.most).toBe(1);
+  expect(results.filter(({ reason }) => reason?.code === "locked")).toHaveLength(6 - held.times);
+});
+
+test("a lock names its holder, and does not block other clusters", async () => {
+  const store = new FolderStore(scratch());
+  const locks = [await store.lock("prod", "apply"), await store.lock("test", "apply")];
+  await expect(store.lock("prod", "delete")).rejects.toThrow(`(process ${process.pid}) has run apply since`);
+  for (const lock of locks) await lock.release();
+});
+
+test.each([
+  ["has died", { pid: spawnSync("true").pid }, 0],
+  ["is elsewhere and has stopped renewing it", { scope: "another machine" }, 120],
+])("the lock of a holder that %s clears by itself", async (_, change, age) => {
+  const store = new FolderStore(scratch());
+  const abandoned = await store.lock("prod", "apply");
+  const folder = join(store.location, ".locks");
+  const [claim] = readdirSync(folder);
+  const path = join(folder, claim);
+  writeFileSync(path, JSON.stringify({ ...JSON.parse(readFileSync(path, "utf8")), ...change }));
+  utimesSync(path, Date.now() / 1000 - age, Date.now() / 1000 - age);
+  const lock = await store.lock("prod", "apply");
+  expect(readdirSync(folder)).not.toContain(claim);
+  await Promise.all([lock.release(), abandoned.release()]);
+});
