@@ -38,9 +38,16 @@ export async function readyNodes(lab) {
 
 /** Serves, on port 8080, the address that each caller comes from. The host needs no more than its base system. */
 export function serveCallerAddress(lab, name) {
-  const reply = 'printf "HTTP/1.0 200 OK\\r\\n\\r\\n%s" "$REMOTE_ADDR"';
-  const script = `
-    printf '#!/bin/sh\\nsed -n "/^.$/q"\\n%s\\n' "$1" >/root/answer && chmod +x /root/answer
-    systemd-run --quiet systemd-socket-activate --accept --inetd --listen 0.0.0.0:8080 /root/answer`;
-  return lab.sh(name, script, reply);
+  const server = `
+    $listener = IO::Socket::INET->new(LocalPort => 8080, Listen => 9) or die;
+    while ($peer = $listener->accept) {
+      sysread $peer, $request, 9999;
+      print $peer "HTTP/1.0 200 OK\\r\\n\\r\\n", $peer->peerhost;
+      close $peer;
+    }`;
+  return lab.sh(
+    name,
+    'printf %s "$1" >/root/serve.pl; systemd-run --quiet perl -MIO::Socket::INET /root/serve.pl',
+    server,
+  );
 }
