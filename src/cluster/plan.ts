@@ -55,7 +55,8 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
   const { cluster } = file;
   const roster = identify(cluster, intent.record, world.members);
   const reachable = roster.nodes.filter(isReachable);
-  const findings = reachable.map((node) => preflight(cluster, image, node));
+  const isRunning = intent.record.founders.length > 0;
+  const findings = reachable.map((node) => preflight({ cluster, image, node, isRunning }));
   refuse([
     ...roster.problems,
     ...guardRoster(file, intent.record, roster, world.api),

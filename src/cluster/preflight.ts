@@ -25,6 +25,8 @@ interface Subject {
   image: ClusterImage;
   node: ReachableNode;
   facts: Facts;
+  /** Whether the cluster exists already. */
+  isRunning: boolean;
 }
 
 type Check = (subject: Subject) => Iterable<Finding>;
@@ -47,12 +49,9 @@ const OLDEST_RELEASE: Record<string, number> = {
 const MOST_SKEW_SECONDS = BACKDATE / 1000 / 2 - 10;
 
 /** What is wrong with one host. Checks of what it is to begin with apply only until it has joined. */
-export function preflight(
-  cluster: Cluster,
-  image: ClusterImage,
-  node: ReachableNode,
-): { problems: Problem[]; warnings: Problem[] } {
-  const subject = { cluster, image, node, facts: node.facts };
+export function preflight(given: Omit<Subject, "facts">): { problems: Problem[]; warnings: Problem[] } {
+  const { cluster, node } = given;
+  const subject = { ...given, facts: node.facts };
   const checks = [
     ...[architecture, kernelSettings, clock],
     ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses]),
@@ -187,7 +186,7 @@ const security: Check = function* ({ cluster, node, facts }) {
   }
 };
 
-const addresses: Check = function* ({ cluster, node, facts }) {
+const addresses: Check = function* ({ cluster, node, facts, isRunning }) {
   const { nodeAddress } = node;
   const own = facts.addresses.map(({ address }) => address);
   if (nodeAddress === "") return;
@@ -200,7 +199,7 @@ const addresses: Check = function* ({ cluster, node, facts }) {
   }
   for (const address of facts.installation ? [] : own) {
     const clash = rangeClash(cluster.spec.network, address);
-    if (clash) yield { message: `its address ${clash.message}`, hint: clash.hint };
+    if (clash) yield { message: `its address ${clash.message}`, hint: clash.hint, ...(isRunning && { warning: true }) };
   }
   if (!resolverFile(facts)) {
     const hint = "pods there resolve names inside the cluster only. List a name server in /etc/resolv.conf for more.";

@@ -69,7 +69,17 @@ export async function perform(
 /** One round trip. `sysctls` are the kernel settings whose writability matters. */
 export async function gatherFacts(connection: Connection, sysctls: string[], signal: AbortSignal): Promise<Facts> {
   await connection.open();
-  const asked = Date.now();
-  const { stdout } = await connection.run({ source: source("facts", false), args: sysctls, signal });
-  return parseFacts(stdout, asked, Date.now());
+  const hung = new AbortController();
+  const hint = "look on the host for a stuck network mount, or a systemd that does not answer.";
+  const timer = setTimeout(
+    () => hung.abort(new GarboardError("deadline", "it gave no facts in 2m", { hint })),
+    120_000,
+  );
+  try {
+    const asked = Date.now();
+    const script = { source: source("facts", false), args: sysctls, signal: AbortSignal.any([signal, hung.signal]) };
+    return parseFacts((await connection.run(script)).stdout, asked, Date.now());
+  } finally {
+    clearTimeout(timer);
+  }
 }

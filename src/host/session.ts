@@ -35,7 +35,7 @@ const PROMPT = "garboard-sudo-prompt";
 const READY = "garboard-is-root";
 
 /**
- * The only text that the login shell sees. It reads the same in sh, zsh, fish and csh, and carries no data: the script
+ * The only text that the login shell sees. It reads the same in sh, fish and csh, and carries no data: the script
  * and its arguments follow on standard input. Status 255 is left to ssh. sudo drops SSH_CONNECTION, so it goes as an
  * argument.
  */

@@ -12,7 +12,8 @@ export async function bootstrapDebian(root: DebianRoot, folder: string, signal?:
   const mirror = process.env.GARBOARD_DEBIAN_MIRROR;
   await exec(
     [
-      "mmdebstrap",
+      // Installing mounts /dev and /proc in the folder, where nothing that cleans up after a failure may find them.
+      ...(root.variant === "minbase" ? (["unshare", "--mount", "mmdebstrap"] as const) : (["mmdebstrap"] as const)),
       `--mode=${process.getuid?.() === 0 ? "root" : "chrootless"}`,
       `--variant=${root.variant}`,
       `--include=${root.packages.join(",")}`,

@@ -51,8 +51,16 @@ const SYNTAX_HINTS: Record<string, string> = {
   MISSING_CHAR: "look for an unclosed quote or bracket, or a missing space after a colon.",
 };
 
+function syntaxHint(code: string, line: string): string {
+  if (line.startsWith("```")) return "remove the Markdown fence around the file.";
+  if (/(?! )\p{Zs}/u.test(line)) return "this line has a no-break or wide space. Type a plain space instead.";
+  return SYNTAX_HINTS[code] ?? "correct the YAML here; a value with special characters needs quotes.";
+}
+
 /** Parses all documents, leaving out empty ones. What is wrong is added to `problems`. */
-export function parseDocuments(source: string, file: string, problems: Problem[]): SourceDocument[] {
+export function parseDocuments(written: string, file: string, problems: Problem[]): SourceDocument[] {
+  // YAML counts a lone carriage return as a line break, and the library does not.
+  const source = written.replace(/\r(?!\n)/g, "\n");
   const lines = new LineCounter();
   const where = (offset: number): Location => {
     const { line, col } = lines.linePos(offset);
@@ -63,8 +71,9 @@ export function parseDocuments(source: string, file: string, problems: Problem[]
   const composer = new Composer({ schema: "failsafe", uniqueKeys: false });
   for (const document of composer.compose(tokens(source, lines, where))) {
     for (const error of document.errors) {
-      const hint = SYNTAX_HINTS[error.code] ?? "correct the YAML here; a value with special characters needs quotes.";
-      problems.push({ message: error.message, at: where(error.pos[0]), hint });
+      const at = where(error.pos[0]);
+      const line = source.slice(lines.lineStarts[at.line - 1], lines.lineStarts[at.line]);
+      problems.push({ message: error.message, at, hint: syntaxHint(error.code, line) });
     }
     if (document.errors.length > 0 || !document.contents) continue;
     const converted = convert(document.contents, where, budget, problems);

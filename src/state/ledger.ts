@@ -50,7 +50,8 @@ export function newRecord(cluster: Cluster, kubernetes: string, etcd: string): C
 export class Ledger<Keys extends object> {
   private readonly store: Store;
   private readonly name: string;
-  private writing: Promise<unknown> = Promise.resolve();
+  private readonly waiting: ((record: ClusterRecord) => ClusterRecord)[] = [];
+  private writing: Promise<void> = Promise.resolve();
 
   constructor(store: Store, name: string) {
     this.store = store;
@@ -77,15 +78,17 @@ export class Ledger<Keys extends object> {
     await this.store.write(this.name, RECORD, JSON.stringify(record));
   }
 
-  /** Changes happen one at a time, each to the latest record. */
+  /** Changes happen in order, each to the latest record. Those that arrive during a write share the next one. */
   update(change: (record: ClusterRecord) => ClusterRecord): Promise<void> {
-    const done = this.writing.then(async () => {
+    if (this.waiting.push(change) > 1) return this.writing;
+    const write = async (): Promise<void> => {
+      const changes = this.waiting.splice(0);
       const record = await this.record();
       if (!record) throw this.unusable(RECORD, "is missing");
-      await this.store.write(this.name, RECORD, JSON.stringify(change(record)));
-    });
-    this.writing = done.catch(() => {});
-    return done;
+      await this.store.write(this.name, RECORD, JSON.stringify(changes.reduce((latest, next) => next(latest), record)));
+    };
+    this.writing = this.writing.then(write, write);
+    return this.writing;
   }
 
   updateHost(name: string, change: Partial<HostRecord>): Promise<void> {

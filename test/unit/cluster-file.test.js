@@ -81,6 +81,7 @@ describe("what was typed", () => {
 
   test.each([
     ["CRLF", CLEAN.replaceAll("\n", "\r\n")],
+    ["lone carriage returns", CLEAN.replaceAll("\n", "\r")],
     ["a byte-order mark", `\uFEFF${CLEAN}`],
     ["empty documents and comments", `# 集群\n---\n---\n${CLEAN}---\n# end\n`],
     ["JSON", JSON.stringify(parseAllDocuments(CLEAN)[0].toJS(), null, "\t")],
@@ -159,6 +160,13 @@ describe("errors", () => {
     expect((await loadCluster(write(text), async () => true)).warnings).toMatchObject([
       { message: expect.stringMatching(expected) },
     ]);
+  });
+
+  test.each([
+    [CLEAN.replace("apiVersion: ", "apiVersion:\u00a0"), /no-break/],
+    [`\`\`\`yaml\n${CLEAN}\`\`\`\n`, /Markdown fence/],
+  ])("pasted text gets its real cause: $1", async (text, expected) => {
+    expect((await complaints(text))[0]).toMatch(expected);
   });
 
   test("files that are named and missing are found, with their lines", async () => {

@@ -166,6 +166,13 @@ describe("a running cluster", () => {
     expect(await refusals(plan)).toContainEqual(expect.stringMatching(expected));
   });
 
+  test("a new host's address inside the pod range is only a warning", async () => {
+    const world = await founded();
+    const hosts = { ...world.hosts, 6: { addresses: [{ address: "10.0.0.6" }, { address: "10.244.9.1" }] } };
+    const { warnings } = await planFor(await fileOf([1, 2, 3], [4, 5, 6]), { ...world, hosts });
+    expect(warnings[0].message).toContain("10.244.9.1 overlaps the pod range");
+  });
+
   test("ranges, ports and versions are fixed", async () => {
     const file = await fileOf([1], [], { network: { pods: "10.1.0.0/16" }, api: { port: 443 } });
     const problems = guardFile(file, (await founded()).record, { kubernetes: "1.33.4", etcd: "" });

@@ -37,7 +37,7 @@ export class LocalProvider implements Provider {
     const { network } = this;
     const { outbound } = this.cluster.spec.local;
     // Each throws if its program is missing, which is better learnt before anything is made.
-    for (const tool of ["runc", "nsenter", ...(outbound ? ["slirp4netns", "iptables"] : [])]) {
+    for (const tool of ["runc", "nsenter", "mmdebstrap", ...(outbound ? ["slirp4netns", "iptables"] : [])]) {
       await attempt([tool, "--version"]);
     }
     const existing = new Map<string, number | undefined>();
