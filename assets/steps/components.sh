@@ -25,8 +25,8 @@ starts_of() { find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' -printf '
 quote_component() {
   newest=$(starts_of "$1" | tail -n 1)
   if [ -s "$newest" ]; then
-    # A bad flag is followed by pages of usage text.
-    { grep -E ' (Error: |flag provided)' "$newest" || cat "$newest"; } | cut -d' ' -f4- | quote
+    # A bad flag is followed by pages of usage text, and the handshake errors come from our own probes.
+    { grep -E ' (Error: |flag provided)' "$newest" || grep -v 'TLS handshake error' "$newest"; } | cut -d' ' -f4- | quote
   else
     quote_unit kubelet
   fi
@@ -38,7 +38,7 @@ settled() {
   starts=$(sort -u "$STATE/starts.$$" | wc -l)
   outcome=crashed
   [ $((starts - earlier)) -lt 3 ] || return 0
-  listens 127.0.0.1 10250 || listens "$ADDRESS" 10250 || [ $((kubelet_down += 1)) -lt 60 ] || return 0
+  healthy kubelet || [ $((kubelet_down += 1)) -lt 60 ] || return 0
   outcome=slow
   [ $((starts - earlier)) -ge "$needed" ] && healthy "$1" && outcome=healthy
 }

@@ -208,8 +208,11 @@ function planRunning(node: ReachableNode, context: NodeContext, bundle: Bundle, 
   steps.last(
     (parts.has("kubelet") || parts.has("control-plane")) && kubeadm.render(node, cluster, difference.apiCertificate),
   );
-  steps.last(parts.has("kubelet") && kubeadm.reconfigure(node, cluster, "kubelet"));
-  steps.last(parts.has("control-plane") && kubeadm.reconfigure(node, cluster, "control-plane"));
+  // A kubelet that has only just started takes minutes to replace a static pod, so a running one restarts last.
+  const order = stopped.has("kubelet")
+    ? (["kubelet", "control-plane"] as const)
+    : (["control-plane", "kubelet"] as const);
+  for (const part of order) steps.last(parts.has(part) && kubeadm.reconfigure(node, cluster, part));
   steps.last(parts.has("watcher") && install.startService(node, "watcher"));
 
   const labels = live ? nodeUpdate(node, live).reasons : [];

@@ -18,11 +18,11 @@ export async function snapshot(lab, name) {
   return (await lab.sh(name, SNAPSHOT)).split("\n");
 }
 
-/** Changes whenever a service or container of the node restarts. */
+/** Changes whenever a service or component of the node restarts. */
 export function running(lab, name) {
   const units = "kubelet containerd garboard-proxy garboard-watcher garboard-system";
-  const containers = "ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.namespace\"==kube-system' | sort";
-  return lab.sh(name, `systemctl show -p InvocationID ${units}; ${containers}`);
+  const components = "etcd|kube-apiserver|kube-controller|kube-scheduler|kube-proxy";
+  return lab.sh(name, `systemctl show -p InvocationID ${units}; pgrep -lx '${components}' 2>/dev/null`);
 }
 
 export function etcdctl(lab, name, ...args) {
