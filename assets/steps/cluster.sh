@@ -7,13 +7,13 @@ kubeconfig=$STATE/cluster-$1.conf
 trap 'rm -f "$kubeconfig"' EXIT
 sed "s|^\( *server:\).*|\1 $2|" /etc/kubernetes/super-admin.conf >"$kubeconfig"
 phase() {
-  kubeadm init phase "$@" --config "$CONFIG/kubeadm.yaml" --kubeconfig "$kubeconfig" ||
-    fail "kubeadm init phase $1 failed" "" 75
+  kubeadm init phase "$@" --config "$CONFIG/kubeadm.yaml" --kubeconfig "$kubeconfig" >&2 ||
+    fail "kubeadm init phase $* failed" "" 75
 }
 
 case $1 in
-  config) phase upload-config all >&2 ;;
-  joining) phase bootstrap-token --skip-token-print >&2 ;;
-  kube-proxy) phase addon kube-proxy >&2 ;;
-  coredns) phase addon coredns --print-manifest ;;
+  config) phase upload-config all ;;
+  joining) phase bootstrap-token --skip-token-print ;;
+  kube-proxy) phase addon kube-proxy ;;
+  coredns) phase addon coredns ;;
 esac

@@ -2,14 +2,15 @@
 # For scripts that start the kubelet and the control plane's static pods. They set ADDRESS and API_PORT first.
 
 etcd_client() {
-  etcdctl --endpoints https://127.0.0.1:2379 --cacert /etc/kubernetes/pki/etcd/ca.crt \
+  case $ADDRESS in *:*) host="[$ADDRESS]" ;; *) host=$ADDRESS ;; esac
+  etcdctl --endpoints "https://$host:2379" --cacert /etc/kubernetes/pki/etcd/ca.crt \
     --cert /etc/kubernetes/pki/etcd/healthcheck-client.crt --key /etc/kubernetes/pki/etcd/healthcheck-client.key "$@"
 }
 
 healthy() {
   case $1 in
     kubelet) [ "$(busybox wget -qO- -T 2 http://127.0.0.1:10248/healthz)" = ok ] ;;
-    etcd) listens 127.0.0.1 2379 && etcd_client --dial-timeout 1s --command-timeout 2s endpoint health ;;
+    etcd) listens "$ADDRESS" 2379 && etcd_client --dial-timeout 1s --command-timeout 2s endpoint health ;;
     kube-apiserver) listens "$ADDRESS" "$API_PORT" && admin --request-timeout 3s get --raw /readyz ;;
     kube-controller-manager) answers 10257 ;;
     kube-scheduler) answers 10259 ;;

@@ -24,6 +24,9 @@ export interface ActionOptions {
 const TRY_AGAIN = 75;
 const QUOTED_LINES = 15;
 
+/** With --verbose, kubeadm follows its error with a stack trace, which would push the error out of the quote. */
+const GO_STACK_FRAME = /^\t\S+:\d+$|^(k8s\.io|github\.com|main|runtime)[./]\S+$/;
+
 function source(script: string, verbose: boolean): string {
   const libraries = [...asset(`steps/${script}.sh`).matchAll(/^# uses: (\S+)$/gm)].map((match) => match[1]);
   const files = ["common", ...libraries, script].map((name) => asset(`steps/${name}.sh`));
@@ -55,7 +58,7 @@ export async function perform(
       control.log(line);
       if (kind === "quote") quoted.push(line);
       else if (kind) said[kind] = line;
-      else if (other.push(line) > QUOTED_LINES) other.shift();
+      else if (!GO_STACK_FRAME.test(line) && other.push(line) > QUOTED_LINES) other.shift();
     },
   });
   if (status === 0) return stdout;

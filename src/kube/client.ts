@@ -67,8 +67,8 @@ export class KubeClient {
     parse(await this.send({ method: "PATCH", path, body: object, type: "application/apply-patch+yaml" }), path);
   }
 
-  async patch(path: string, body: unknown): Promise<void> {
-    parse(await this.send({ method: "PATCH", path, body, type: "application/merge-patch+json" }), path);
+  async patch(path: string, body: unknown, kind: "merge" | "strategic-merge" = "merge"): Promise<void> {
+    parse(await this.send({ method: "PATCH", path, body, type: `application/${kind}-patch+json` }), path);
   }
 
   async delete(path: string): Promise<void> {

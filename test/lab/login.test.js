@@ -193,7 +193,7 @@ describe("preflight", () => {
       "c",
       "systemd-run -q systemd-socket-activate --listen 10250 true; ip address add 10.244.3.1/24 dev eth0",
     );
-    await lab.sh("c", "mkdir /etc/ufw; echo ENABLED=yes >/etc/ufw/ufw.conf");
+    await lab.sh("c", "mkdir -p /etc/ufw; echo ENABLED=yes >/etc/ufw/ufw.conf");
     await lab.sh("old", "mkdir /etc/kubernetes; touch /etc/kubernetes/kubelet.conf");
     // The hostname program refuses this name, although the kernel takes it.
     await lab.sh(

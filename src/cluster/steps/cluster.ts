@@ -1,4 +1,3 @@
-import { parse } from "yaml";
 import { proxyUrl } from "../../bundle/input.ts";
 import {
   type ClusterInput,
@@ -9,7 +8,7 @@ import {
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { GarboardError, hasCode } from "../../errors.ts";
-import { type KubeClient, pathOf } from "../../kube/client.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject, Pod, Workload } from "../../kube/objects.ts";
 import { sha256 } from "../../os/files.ts";
 import { dig } from "../../spec/yaml.ts";
@@ -23,6 +22,7 @@ const SYSTEM = "namespaces/kube-system";
 const BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
 const KUBE_PROXY = `/apis/apps/v1/${SYSTEM}/daemonsets/kube-proxy`;
 const COREDNS = `/apis/apps/v1/${SYSTEM}/deployments/coredns`;
+const COREFILE = `/api/v1/${SYSTEM}/configmaps/coredns`;
 
 /** Holds, for each part, the digest of the settings that it was last made from. */
 export const STAMPS = `/api/v1/${SYSTEM}/configmaps/garboard`;
@@ -33,7 +33,7 @@ export const OBJECTS: Record<ClusterPart, string[]> = {
   joining: [`${BINDINGS}/kubeadm:kubelet-bootstrap`, "/api/v1/namespaces/kube-public/configmaps/cluster-info"],
   config: [`/api/v1/${SYSTEM}/configmaps/kubeadm-config`, `/api/v1/${SYSTEM}/configmaps/kubelet-config`],
   "kube-proxy": [KUBE_PROXY, `/api/v1/${SYSTEM}/configmaps/kube-proxy`],
-  coredns: [COREDNS, `/api/v1/${SYSTEM}/services/kube-dns`, `/api/v1/${SYSTEM}/configmaps/coredns`],
+  coredns: [COREDNS, `/api/v1/${SYSTEM}/services/kube-dns`, COREFILE],
 };
 
 export const TITLES: Record<ClusterPart, string> = {
@@ -104,7 +104,7 @@ export function installPart(part: ClusterPart, { input, digest, isUpdate, hosts 
     const api = await runtime.api();
     await waitUntil(control, async () => ((await api.get(`/api/v1/${SYSTEM}`)) ? undefined : "the API"));
     if (part === "access") for (const object of accessObjects()) await api.apply(object);
-    else if (part === "coredns") await installCoreDns(api, await kubeadm(runtime, control), control);
+    else if (part === "coredns") await installCoreDns(api, () => kubeadm(runtime, control));
     else await kubeadm(runtime, control);
     if (part === "kube-proxy" && isUpdate) {
       // kube-proxy reads its settings only when it starts.
@@ -118,29 +118,30 @@ export function installPart(part: ClusterPart, { input, digest, isUpdate, hosts 
   return { id: `cluster/${part}`, title: TITLES[part], needs: [], run };
 }
 
-async function installCoreDns(api: KubeClient, manifests: string, control: StepControl): Promise<void> {
-  // kubeadm prints remarks before the first separator, and no newline after that one.
-  const documents = manifests.split(/^---/m).slice(1);
-  const objects = documents.flatMap((document) => (parse(document) as KubeObject | null) ?? []);
-  const deployment = objects.find((object) => object.kind === "Deployment");
-  const container = dig(deployment, "spec", "template", "spec", "containers", 0) as {
-    image: string;
-    readinessProbe: object;
-  };
-  // At the default of ten seconds, DNS is ready long before anyone asks.
-  container.readinessProbe = { ...container.readinessProbe, periodSeconds: 2, failureThreshold: 10 };
-
-  for (const object of objects) {
-    if (object.kind === "ConfigMap") {
-      // The Corefile is the user's to edit once it exists.
-      if (await api.get(pathOf(object))) continue;
-      // The cache plugin learnt `disable` in 1.9.4.
-      const corefile = String(dig(object, "data", "Corefile"));
-      if (/:v?1\.[0-9]\./.test(container.image)) object.data = { Corefile: corefile.replace(/^ *disable .*\n/gm, "") };
-    }
-    await api.apply(object);
+/** kubeadm keeps a Deployment's size, so starting from none leaves time for two corrections before any pod runs. */
+async function installCoreDns(api: KubeClient, kubeadm: () => Promise<unknown>): Promise<void> {
+  if (!(await api.get(COREDNS))) {
+    const labels = { "k8s-app": "kube-dns" };
+    const template = { metadata: { labels }, spec: { containers: [{ name: "coredns", image: "coredns:none" }] } };
+    await api.apply({
+      apiVersion: "apps/v1",
+      kind: "Deployment",
+      metadata: { name: "coredns", namespace: "kube-system", labels },
+      spec: { replicas: 0, selector: { matchLabels: labels }, template },
+    });
   }
-  control.log(`applied ${objects.length} objects for ${container.image}`);
+  await kubeadm();
+
+  const deployment = await api.get<Workload>(COREDNS);
+  if (/:v?1\.\d\./.test(String(dig(deployment, "spec", "template", "spec", "containers", 0, "image")))) {
+    // Before 1.10, the cache plugin may not know `disable`.
+    const corefile = String(dig(await api.get(COREFILE), "data", "Corefile"));
+    await api.patch(COREFILE, { data: { Corefile: corefile.replace(/^ *disable .*\n/gm, "") } });
+  }
+  // At the default of ten seconds, DNS is ready long before anyone asks.
+  const containers = [{ name: "coredns", readinessProbe: { periodSeconds: 2, failureThreshold: 10 } }];
+  const spec = { replicas: deployment?.spec.replicas || 2, template: { spec: { containers } } };
+  await api.patch(COREDNS, { spec }, "strategic-merge");
 }
 
 export function awaitCoreDns(): ClusterStep {
