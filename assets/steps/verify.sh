@@ -2,7 +2,13 @@
 # Tries the cluster from this node, as a pod would. Arguments: "services" and the API's service address, or
 # "dns", the DNS service's address and a name that it must know.
 lock "verify-$1"
-resolves() { timeout 2 /opt/garboard/bin/busybox nslookup -type="$4" "$2" "$1" 2>/dev/null | grep -q "^Address: $3\$"; }
+
+# Several times, because the Service may still lead to a pod that is gone.
+resolves() {
+  for _ in 1 2 3 4 5 6; do
+    timeout 2 /opt/garboard/bin/busybox nslookup -type="$4" "$2" "$1" 2>/dev/null | grep -q "^Address: $3\$" || return 1
+  done
+}
 
 case $1 in
   services)
@@ -14,7 +20,7 @@ case $1 in
     ;;
   dns)
     waiting "an answer from the cluster's DNS"
-    within 90 resolves "$2" "$3" "$4" "$5" || {
+    within 120 resolves "$2" "$3" "$4" "$5" || {
       quote_unit garboard-watcher
       fail "the cluster's DNS does not answer here" "open UDP port 8472 between all nodes: pod traffic goes through it."
     }

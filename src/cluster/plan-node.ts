@@ -221,12 +221,10 @@ function planRunning(node: ReachableNode, context: NodeContext, bundle: Bundle, 
 
   const restarted = [...parts].filter((part) => RESTARTS[part]);
   const networked = cluster.spec.network.plugin !== "none";
-  if (!hasMarker(node.facts, "done/verified")) {
-    reasons.push("check that it works");
+  const isUnproven = !hasMarker(node.facts, "done/verified");
+  if (isUnproven || (networked && (restarted.length > 0 || !isReady(live ?? undefined)))) {
+    if (isUnproven || reasons.length === 0) reasons.push("wait until it works");
     planProof(node, context, steps);
-  } else if (networked && (restarted.length > 0 || !isReady(live ?? undefined))) {
-    if (reasons.length === 0) reasons.push("wait until it is Ready");
-    steps.last(awaitReady(node));
   }
   if (steps.all.length > 0 && reasons.length === 0) reasons.push("check its labels and taints");
 

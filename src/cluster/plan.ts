@@ -149,7 +149,7 @@ function planParts(input: ClusterInput, nodes: NodePlan[], { api }: World): Pick
     installPart(part, { input, digest, hosts, isUpdate: !!api?.parts[part] }),
   );
   const awaitsDns = nodes.some(({ node, steps }) => steps.some(({ id }) => id === `${node.name}/dns`));
-  if (awaitsDns) steps.push(awaitCoreDns());
+  if (awaitsDns) steps.push(awaitCoreDns(due.some(({ part }) => part === "coredns")));
 
   const isNew = hosts.length > 0 && !hosts.some(hasJoined);
   const { network } = input.cluster.spec;

@@ -236,7 +236,7 @@ describe("preflight", () => {
   });
 
   test("a firewall is a warning that names the ports", async () => {
-    const spec = { network: { pods: "10.99.0.0/16" }, preflight: { ignore: ["ports"] } };
+    const spec = { network: { pods: "10.50.0.0/16" }, preflight: { ignore: ["ports"] } };
     const result = await plan(["10.77.0.13"], {}, { spec });
     expect(result.stderr).toMatch(
       /ufw is on.*\n {2}hint: it must let in 6443\/tcp, 2379-2380\/tcp, 10250\/tcp, 8472\/udp/,

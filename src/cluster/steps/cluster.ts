@@ -144,13 +144,15 @@ async function installCoreDns(api: KubeClient, kubeadm: () => Promise<unknown>):
   await api.patch(COREDNS, { spec }, "strategic-merge");
 }
 
-export function awaitCoreDns(): ClusterStep {
+/** Unless it is `fresh`, one pod will do: another may be on a host that is down. */
+export function awaitCoreDns(fresh: boolean): ClusterStep {
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await runtime.api();
     await waitUntil(control, async () => {
       const deployment = await api.get<Workload>(COREDNS);
       const [ready, wanted] = [deployment?.status.availableReplicas ?? 0, deployment?.spec.replicas ?? 1];
-      if (ready >= wanted) return undefined;
+      if (ready >= (fresh ? wanted : 1)) return undefined;
+      if (!fresh) return "a pod of CoreDNS";
       const pods = await api.list<Pod>(`/api/v1/${SYSTEM}/pods`, { labelSelector: "k8s-app=kube-dns" });
       const crashing = pods.find(({ status }) =>
         status.containerStatuses?.some((c) => c.restartCount >= 3 && !c.ready),
