@@ -27,10 +27,12 @@ esac
 nodes() { kubectl --kubeconfig /etc/kubernetes/kubelet.conf --cache-dir /run/garboard/kubectl get nodes "$@"; }
 mac_of() { echo "${1##*-}" | sed 's/^../02/; s/../&:/g; s/:$//'; }
 
+# A service address that kube-proxy has not translated is refused, so that an early pod tries again at once.
 set_up_firewall() {
   "$IPTABLES-restore" --wait --noflush <<END
 *filter
 :GARBOARD-FORWARD - [0:0]
+-A GARBOARD-FORWARD -s $POD_RANGE -d $SERVICE_RANGE -j REJECT
 -A GARBOARD-FORWARD -s $POD_RANGE -j ACCEPT
 -A GARBOARD-FORWARD -d $POD_RANGE -j ACCEPT
 COMMIT

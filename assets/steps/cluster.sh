@@ -2,6 +2,7 @@
 # uses: kubeadm
 # Has kubeadm write its objects into the cluster. Arguments: what to do, and the API proxy's URL.
 lock "cluster-$1"
+listens 127.0.0.1 "${2##*:}" || fail "its control plane is not up" "" 75
 # cluster-info takes its address from this kubeconfig, and joining nodes take theirs from cluster-info.
 kubeconfig=$STATE/cluster-$1.conf
 trap 'rm -f "$kubeconfig"' EXIT

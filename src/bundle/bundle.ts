@@ -52,8 +52,16 @@ function controlPlaneFiles(input: BundleInput): BundleFile[] {
     file(`${PKI}/sa.pub`, serviceAccount.publicKey, 0o644),
     file(`${PKI}/sa.key`, serviceAccount.privateKey, 0o600),
     file(`${PKI}/encryption.yaml`, toYaml(encryptionConfig), 0o600),
+    ...["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"].map(quickStartupProbe),
     file(`${CONFIG}/kubeadm.yaml`, controlPlaneDocuments(input), 0o600, "control-plane"),
   ];
+}
+
+/** kubeadm's probe first looks after ten seconds, and then every ten. This one is as patient, and notices sooner. */
+function quickStartupProbe(name: string): BundleFile {
+  const startupProbe = { initialDelaySeconds: 1, periodSeconds: 2, failureThreshold: 125 };
+  const patch = toYaml({ spec: { containers: [{ name, startupProbe }] } });
+  return file(`${CONFIG}/patches/${name}+strategic.yaml`, patch, 0o644, "control-plane");
 }
 
 function contentOf(content: UserContent, path: string): Buffer {

@@ -12,6 +12,7 @@ import type { ClusterFile } from "../spec/load.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { advise, guardRoster } from "./guards.ts";
 import { identify, type Roster } from "./identify.ts";
+import { link } from "./link.ts";
 import { type NodePlan, planNode } from "./plan-node.ts";
 import { preflight } from "./preflight.ts";
 import { awaitCoreDns, installPart, TITLES, wantedParts } from "./steps/cluster.ts";
@@ -103,7 +104,7 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
     changes,
     unreachable: roster.nodes.filter((node) => !isReachable(node)).map((node) => node.name),
     warnings: [...roster.warnings, ...findings.flatMap((f) => f.warnings), ...advise(file, intent.record, roster)],
-    steps: save ? [save, ...steps.map((step) => after(step, save))] : steps,
+    steps: save ? [save, ...steps.map((step) => (step.needs.length > 0 ? step : after(step, save)))] : steps,
   };
 }
 
@@ -193,61 +194,4 @@ function planRemovals(
     ];
   });
   return { changes, steps: inOrder(...steps) };
-}
-
-/** Adds the needs that cross from one node to another, or to the cluster's own steps. */
-function link(nodes: NodePlan[], parts: ClusterStep[], removals: ClusterStep[], { api }: World): ClusterStep[] {
-  const planes = nodes.filter(({ node }) => node.role === "control-plane");
-  const workers = nodes.filter(({ node }) => node.role === "worker");
-  const byId = new Map([...nodes.flatMap(({ steps }) => steps), ...parts].map((step) => [step.id, step]));
-  const of = (plans: NodePlan[], ...kinds: string[]): (ClusterStep | undefined)[] =>
-    plans.flatMap(({ node }) => kinds.map((kind) => byId.get(`${node.name}/${kind}`)));
-  const part = (...names: string[]): (ClusterStep | undefined)[] => names.map((name) => byId.get(`cluster/${name}`));
-
-  const apiServers = api ? [] : of(planes, "kube-apiserver", "kubelet", "containerd");
-  // kubeadm reads a control plane's own files, and uploads settings only once they have worked.
-  const usable = [...apiServers, ...of(planes, "files", "kube-apiserver", "proxy", "copy/kubeadm")];
-  const settled = [...usable, ...of(planes, "control-plane")];
-  // CoreDNS goes where there is a Ready node, and loses half a minute there if kube-proxy is not yet working.
-  const dnsHomes = planes.length > 1 ? planes : [...planes, ...workers.slice(0, 1)];
-  const needs: Record<string, (ClusterStep | undefined)[]> = {
-    access: apiServers,
-    joining: usable,
-    config: settled,
-    "kube-proxy": [...settled, ...of(planes, "copy/kube-proxy-image")],
-    coredns: [...settled, ...of(dnsHomes, "services")],
-    "coredns-ready": [...part("coredns"), ...of(dnsHomes, "services")],
-  };
-  const nodeNeeds: Record<string, (ClusterStep | undefined)[]> = {
-    "delete-node": apiServers,
-    join: [...part("joining", "config")],
-    watcher: part("access"),
-    services: part("kube-proxy"),
-    dns: part("coredns-ready"),
-  };
-
-  // Nodes that are disturbed take turns, control planes first, and a failure stops the rest.
-  const turns = new Map<NodePlan, ClusterStep | undefined>();
-  let previous: ClusterStep | undefined;
-  for (const plan of [...planes, ...workers].filter(({ disruptive }) => disruptive)) {
-    turns.set(plan, previous);
-    // The later checks wait on the cluster's steps, which in turn wait for every control plane.
-    previous = plan.steps.findLast(({ id }) => /\/(ready|control-plane|kubelet|proxy|containerd)$/.test(id));
-  }
-
-  const linked = [...planes, ...workers].flatMap((plan) =>
-    plan.steps.map((step) => {
-      const kind = step.id.slice(plan.node.name.length + 1);
-      const isEarly = kind === "proxy" && plan.node.role === "worker" && !hasJoined(plan.node);
-      // While no API answers, nothing is left to disturb, and each node may be needed to bring it back.
-      return after(step, ...(nodeNeeds[kind] ?? []), ...(isEarly ? apiServers : []), api && turns.get(plan));
-    }),
-  );
-  // Pods get somewhere to go before a node is drained.
-  const capacity = [...apiServers, ...of(nodes, "finish"), previous];
-  return [
-    ...linked,
-    ...parts.map((step) => after(step, ...(needs[step.id.slice("cluster/".length)] ?? []))),
-    ...removals.map((step, i) => (i === 0 ? after(step, ...capacity) : step)),
-  ];
 }

@@ -22,7 +22,8 @@ interface Vertex<Context> {
   order: number;
   unmet: number;
   dependants: Vertex<Context>[];
-  skipped: boolean;
+  /** How many more of its needs may fail. Below zero, it is skipped. */
+  spare: number;
 }
 
 /** Runs every step whose needs succeed, then throws if any failed. Once aborted, it starts nothing more. */
@@ -90,7 +91,8 @@ function link<Context>(steps: readonly Step<Context>[]): Vertex<Context>[] {
   for (const [order, step] of steps.toSorted((a, b) => (a.rank ?? 0) - (b.rank ?? 0)).entries()) {
     if (byId.has(step.id)) throw new Error(`two steps have the id ${step.id}`);
     const info = { id: step.id, title: step.title, host: step.host };
-    byId.set(step.id, { step, info, order, unmet: step.needs.length, dependants: [], skipped: false });
+    const unmet = step.enough ?? step.needs.length;
+    byId.set(step.id, { step, info, order, unmet, dependants: [], spare: step.needs.length - unmet });
   }
   const vertices = [...byId.values()];
   for (const vertex of vertices) {
@@ -100,8 +102,8 @@ function link<Context>(steps: readonly Step<Context>[]): Vertex<Context>[] {
       need.dependants.push(vertex);
     }
   }
-  const unmet = vertices.map((vertex) => vertex.unmet);
-  const reached = vertices.filter((vertex) => vertex.unmet === 0);
+  const unmet = vertices.map((vertex) => vertex.step.needs.length);
+  const reached = vertices.filter((vertex) => unmet[vertex.order] === 0);
   for (const vertex of reached) {
     for (const next of vertex.dependants) {
       unmet[next.order] = (unmet[next.order] ?? 0) - 1;
@@ -116,10 +118,7 @@ function link<Context>(steps: readonly Step<Context>[]): Vertex<Context>[] {
 function skipDependants<Context>(failed: Vertex<Context>): Vertex<Context>[] {
   const found = [failed];
   for (const vertex of found) {
-    for (const next of vertex.dependants) {
-      if (!next.skipped) found.push(next);
-      next.skipped = true;
-    }
+    for (const next of vertex.dependants) if (next.spare-- === 0) found.push(next);
   }
   return found.slice(1);
 }

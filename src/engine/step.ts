@@ -22,6 +22,8 @@ export interface StepInfo {
 export interface Step<Context> extends StepInfo {
   /** Ids of the steps that must succeed first. */
   needs: readonly string[];
+  /** Start as soon as this many of the needs have succeeded. Default: all. */
+  enough?: number;
   /** Steps of one pool share that pool's limit. */
   pool?: string;
   /** A free place goes to the lowest rank, and within a rank to the plan's earliest step. Default: 0. */

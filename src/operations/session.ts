@@ -154,7 +154,11 @@ export class Session {
     };
     this.emit({ type: "run-started", steps: steps.map(({ id, title, host }) => ({ id, title, host })) });
     try {
-      await runSteps(steps, runtime, { signal: this.signal, emit: this.emit, limits: { copy: COPIES_AT_ONCE } });
+      await runSteps(steps, runtime, {
+        signal: this.signal,
+        emit: this.emit,
+        limits: { copy: COPIES_AT_ONCE, single: 1 },
+      });
     } finally {
       this.emit({ type: "run-ended" });
     }

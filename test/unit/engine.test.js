@@ -60,6 +60,20 @@ test("on any graph, steps run after their needs, within the limit, and a failure
   await fc.assert(property, { seed: 1, numRuns: 200 });
 });
 
+test.each([
+  [1, "done gate"],
+  [2, "skipped gate"],
+])("a step for which %i of its needs are enough, when one of two fails", async (enough, expected) => {
+  const steps = [
+    step("a", [], () => Promise.reject(new Error("no"))),
+    step("b", []),
+    step("gate", ["a", "b"], undefined, { enough }),
+  ];
+  const { events, done } = run(steps);
+  expect(await problemsOf(done)).toHaveLength(1);
+  expect(events.filter((event) => /^(done|skipped) gate/.test(event))).toEqual([expected]);
+});
+
 test("a free place goes to the lowest rank, then to the earliest step", async () => {
   const { events, done } = run([step("a", [], undefined, { rank: 1 }), step("b", []), step("c", [])], {
     limits: { default: 1 },

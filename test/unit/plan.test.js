@@ -40,7 +40,10 @@ describe("a new cluster", () => {
       expect(behind(plan, `${name}/controllers`).filter((id) => !id.startsWith(name))).toEqual(["cluster/record"]);
       expect(behind(plan, `${name}/etcd`)).toContain(`${name}/seed-etcd`);
     }
-    expect(behind(plan, "h1/finish").filter((id) => id.startsWith("h4"))).toEqual([]);
+    const gates = plan.steps
+      .filter(({ enough }) => enough)
+      .map(({ id, enough, needs }) => `${id}: ${enough} of ${needs.length}`);
+    expect(gates).toEqual(["cluster/api: 1 of 3", "cluster/room: 2 of 4"]);
     expect(behind(plan, "h4/join")).toContain("h4/proxy");
   });
 

@@ -36,7 +36,9 @@ export function startStage(
 ): ClusterStep {
   const title = stage === "controllers" ? "start the controllers and the scheduler" : `start ${stage}`;
   const args = [stage, host.nodeAddress, String(cluster.spec.api.port), proxyUrl(cluster)];
-  return { ...scriptStep(host, stage, title, { script: "start", args }), deadline: 8 * 60_000 };
+  const step = { ...scriptStep(host, stage, title, { script: "start", args }), deadline: 8 * 60_000 };
+  // API servers that find an empty etcd at the same time all write the same objects, and slow or stop each other.
+  return stage === "kube-apiserver" ? { ...step, pool: "single" } : step;
 }
 
 export function reconfigure(host: HostRecord, cluster: Cluster, part: "kubelet" | "control-plane"): ClusterStep {
