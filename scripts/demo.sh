@@ -3,6 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 scripts/install-tools.sh
+# This also builds.
 npm ci
 node dist/cli/main.js apply -f examples/local.yaml --yes
 node dist/cli/main.js status demo

@@ -1,12 +1,9 @@
 #!/bin/sh
-# Installs, through apt, what local clusters and image builds need and this machine lacks. With "test" or "soak",
-# also what those need. Needs root only if something is missing.
+# Installs, through apt, what local clusters and image builds need and this machine lacks. With "test", also what the
+# tests need. Needs root only if something is missing.
 set -eu
 packages="openssh-client iproute2 util-linux runc mmdebstrap debian-archive-keyring patchelf slirp4netns iptables"
-case ${1:-} in
-  test) packages="$packages zstd procps shellcheck skopeo strace bsdutils" ;;
-  soak) packages="$packages zstd procps qemu-system-x86 e2fsprogs" ;;
-esac
+[ "${1:-}" != test ] || packages="$packages zstd procps shellcheck skopeo strace bsdutils"
 
 missing=
 for package in $packages; do

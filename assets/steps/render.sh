@@ -5,6 +5,8 @@
 # Arguments: the role, the URL of this node's API server, the API proxy's, and "reissue" for a new API certificate.
 lock kubeadm
 new_stage
+# kubeadm takes a CA certificate without its key for an external CA, and would ask for a control plane's certificates.
+[ "$1" = control-plane ] || rm -rf "$STAGE/kubernetes/pki"
 staged "$CONFIG/kubelet.yaml" kubelet-start
 [ "$1" = control-plane ] || exit 0
 
