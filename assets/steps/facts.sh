@@ -73,7 +73,7 @@ systemctl is-active $units | awk -v units="$units" 'BEGIN { split(units, name) }
 grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
 for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
 
-for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/manifests/*.yaml /var/lib/etcd/member /etc/rancher/k3s \
+for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/manifests/*.yaml /var/lib/etcd/member/wal /etc/rancher/k3s \
   /etc/rancher/rke2 /var/lib/k0s /var/snap/microk8s; do
   [ -e "$trace" ] && echo "trace $trace"
 done

@@ -93,7 +93,8 @@ export function guardRoster(
   for (const node of roster.nodes) {
     if (node.role !== "control-plane" || founders.size === 0) continue;
     if (!node.known) fixed(`${label(node)}: it would be a new control plane`);
-    else if (isReachable(node) && node.etcdStarted && !node.facts.traces.includes("/var/lib/etcd/member")) {
+    else if (isReachable(node) && node.etcdStarted && !node.facts.traces.includes("/var/lib/etcd/member/wal")) {
+      // A wiped member makes its folder again while it fails to start, but never a log.
       problems.push({
         message: `${label(node)}: its etcd data is gone`,
         hint: "started empty, it could undo what the others agreed on. Put its disk back, or power it off to go on without it.",

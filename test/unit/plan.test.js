@@ -21,7 +21,7 @@ async function founded() {
   const record = await recordOf(await planFor(await fileOf([1, 2, 3], [4, 5])));
   for (const host of record.hosts.slice(0, 3)) host.etcdStarted = true;
   const member = (n, markers = ["done/claimed", "done/joined", "done/verified"]) => ({
-    traces: n <= 3 ? ["/var/lib/etcd/member"] : [],
+    traces: n <= 3 ? ["/var/lib/etcd/member/wal"] : [],
     activeUnits: ["garboard-system", "containerd", "garboard-proxy", "garboard-watcher", "kubelet"],
     installation: {
       ...{ clusterId: record.id, clusterName: "prod", node: `h${n}`, markers },
