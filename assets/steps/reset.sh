@@ -19,6 +19,8 @@ rm -f "$STATE/done/joined" "$STATE/done/verified"
 
 stop_everything() {
   systemctl stop kubelet garboard-watcher garboard-proxy garboard-system 2>/dev/null || true
+  # Pods get a few seconds to finish. An API server whose etcd is gone would take minutes.
+  timeout 5 systemctl stop kubepods.slice 2>/dev/null || systemctl kill --signal KILL kubepods.slice 2>/dev/null || true
   systemctl stop kubepods.slice 2>/dev/null || true
   # With the cgroupfs driver, systemd knows nothing of the pods.
   for container in /run/containerd/runc/k8s.io/*; do

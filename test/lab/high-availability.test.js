@@ -337,7 +337,7 @@ test("deletionProtection makes delete refuse", async () => {
 test("delete waits for every host, and leaves each as it was found", async () => {
   expect((await lab.garboard("delete", "prod", "--yes", "--wait", "0")).stderr).toMatch(/cp-3 .*--skip-unreachable/s);
   await lab.powerOn("cp-3");
-  await lab.sh("w-1", "iptables -A INPUT -p tcp --dport 9 -j DROP");
+  await lab.sh("w-1", "iptables -C INPUT -p tcp --dport 9 -j DROP || iptables -A INPUT -p tcp --dport 9 -j DROP");
   succeeded(await lab.garboard("delete", "prod", "--yes"));
   for (const name of NODES) expect(await snapshot(lab, name)).toEqual(found[name]);
   expect(await lab.sh("w-1", "ctr namespaces list -q")).toBe("mine\n");
