@@ -13,4 +13,6 @@ const lab = {
   expect: { poll: { timeout: 120_000, interval: 1000 } },
 };
 
-export default defineConfig({ test: { allowOnly: false, projects: [{ test: unit }, { test: lab }] } });
+const soak = { ...lab, name: "soak", include: ["test/soak/**/*.test.js"], testTimeout: 60 * 60_000 };
+
+export default defineConfig({ test: { allowOnly: false, projects: [{ test: unit }, { test: lab }, { test: soak }] } });

@@ -7,11 +7,8 @@ import { run, start } from "../test/support/run.js";
 
 const HOST_SCRIPT = fileURLToPath(new URL("baseline-host.sh", import.meta.url));
 
-/**
- * Careful plain kubeadm over multiplexed SSH: prepare all hosts side by side, init, join control planes in turn, join
- * workers side by side, and route the pod ranges.
- */
-export async function plainKubeadm(lab, planes, workers, { files, images, variant }) {
+/** Root's multiplexed SSH to a lab's hosts. */
+export async function connect(lab) {
   const sockets = await mkdtemp(join(tmpdir(), "baseline-"));
   const { identityFile, knownHostsFile } = lab.network.ssh;
   const options = [`UserKnownHostsFile=${knownHostsFile}`, "ControlMaster=auto", "ControlPersist=120", "BatchMode=yes"];
@@ -19,9 +16,24 @@ export async function plainKubeadm(lab, planes, workers, { files, images, varian
     ...["ssh", "-F", "/dev/null", "-i", identityFile, "-S", join(sockets, host), ...options.flatMap((o) => ["-o", o])],
     ...[`root@${lab.address(host)}`, ...rest],
   ];
-  const on = (host, command, input) => run(lab.network.inside(...ssh(host, command)), { input });
-  const send = (host, command, file) =>
-    run(lab.network.inside("sh", "-c", 'exec "$@" <"$0"', file, ...ssh(host, command)));
+  return {
+    on: (host, command, input) => run(lab.network.inside(...ssh(host, command)), { input }),
+    send: (host, command, file) => run(lab.network.inside("sh", "-c", 'exec "$@" <"$0"', file, ...ssh(host, command))),
+    async close() {
+      await Promise.all(
+        [...lab.machines.keys()].map((host) => start(["ssh", "-S", join(sockets, host), "-O", "exit", host]).done),
+      );
+      await rm(sockets, { recursive: true });
+    },
+  };
+}
+
+/**
+ * Careful plain kubeadm over multiplexed SSH: prepare all hosts side by side, init, join control planes in turn, join
+ * workers side by side, and route the pod ranges.
+ */
+export async function plainKubeadm(lab, planes, workers, { files, images, variant }) {
+  const { on, send, close } = await connect(lab);
   const [first, ...others] = planes;
   const all = [...planes, ...workers];
   const kubectl = (command, input) => on(first, `kubectl --kubeconfig /etc/kubernetes/admin.conf ${command}`, input);
@@ -81,6 +93,41 @@ export async function plainKubeadm(lab, planes, workers, { files, images, varian
   );
 
   await writeFile(lab.kubeconfig, await on(first, "cat /etc/kubernetes/admin.conf"), { mode: 0o600 });
-  await Promise.all(all.map((host) => start(["ssh", "-S", join(sockets, host), "-O", "exit", host]).done));
-  await rm(sockets, { recursive: true });
+  await close();
+}
+
+/**
+ * The documented upgrade, with the same head start that garboard takes: everything is copied side by side first. Then
+ * one node at a time gets `kubeadm upgrade`, a drain, its new kubelet, and its pods back.
+ */
+export async function plainUpgrade(lab, planes, workers, { files, images, variant }) {
+  const { on, send, close } = await connect(lab);
+  const all = [...planes, ...workers];
+  await Promise.all(
+    all.map(async (host) => {
+      await send(host, "mkdir new && tar -xC new && mv new/usr/local/bin/kubeadm /usr/local/bin", files);
+      for (const image of images.filter(({ controlPlaneOnly }) => planes.includes(host) || !controlPlaneOnly)) {
+        await send(host, "ctr -n k8s.io images import -", image.file);
+      }
+    }),
+  );
+  // This CoreDNS is older than any whose Corefile kubeadm can migrate.
+  const lenient = "--ignore-preflight-errors=SystemVerification,CoreDNSUnsupportedPlugins,CoreDNSMigration";
+  for (const host of all) {
+    await on(host, `kubeadm upgrade ${host === planes[0] ? `apply v${variant.kubernetes} --yes` : "node"} ${lenient}`);
+    await lab.kubectl(["drain", host, "--ignore-daemonsets"]);
+    await on(
+      host,
+      "mv new/usr/local/bin/kubelet new/usr/local/bin/kubectl /usr/local/bin && systemctl restart kubelet",
+    );
+    await lab.kubectl([
+      "wait",
+      `node/${host}`,
+      `--for=jsonpath={.status.nodeInfo.kubeletVersion}=v${variant.kubernetes}`,
+      "--timeout=3m",
+    ]);
+    await lab.kubectl(["uncordon", host]);
+  }
+  await lab.kubectl(["-n", "kube-system", "rollout", "status", "daemonset/kube-proxy", "--timeout=5m"]);
+  await close();
 }

@@ -8,13 +8,13 @@ import { imageFile, unpack } from "../test/support/setup.js";
  * The cluster image's programs in the form that suits plain kubeadm best on a fast link: one uncompressed tar of
  * files, and an uncompressed archive for each container image.
  */
-export async function makePayload(folder) {
-  const [variant] = (await openImage(imageFile())).variants;
+export async function makePayload(folder, version) {
+  const [variant] = (await openImage(imageFile(version))).variants;
   const root = join(folder, "root");
   const images = [];
   for (const layer of variant.layers) {
     if (layer.container) images.push({ ...layer, file: await plainArchive(layer, join(folder, layer.name)) });
-    else if (layer.name !== "etcd-tools") await unpack(layer, root);
+    else if (!["etcd-tools", "keepalived"].includes(layer.name)) await unpack(layer, root);
   }
   const files = join(folder, "files.tar");
   await run(["tar", "-cf", files, "-C", root, "usr/local/bin", "opt/cni", "opt/garboard/lib"]);

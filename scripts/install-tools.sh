@@ -1,9 +1,10 @@
 #!/bin/sh
-# Installs, through apt, what local clusters and image builds need and this machine lacks. With "test", also what the
-# tests need. Needs root only if something is missing.
+# Installs, through apt, what local clusters and image builds need and this machine lacks. With "test" or "soak", also what
+# those need. Needs root only if something is missing.
 set -eu
 packages="openssh-client iproute2 util-linux runc mmdebstrap debian-archive-keyring patchelf slirp4netns iptables"
-[ "${1:-}" != test ] || packages="$packages zstd procps shellcheck skopeo strace bsdutils"
+[ -z "${1:-}" ] || packages="$packages zstd procps shellcheck skopeo strace bsdutils openssl"
+[ "${1:-}" != soak ] || packages="$packages qemu-system-x86 e2fsprogs"
 
 missing=
 for package in $packages; do

@@ -3,7 +3,24 @@ export type { StepEvent, StepInfo } from "./engine/step.ts";
 export { type ErrorCode, GarboardError, type Location, type Problem } from "./errors.ts";
 export type { Kubeconfig } from "./kube/kubeconfig.ts";
 export { type ApplyOptions, type ApplyResult, apply, plan } from "./operations/apply.ts";
+export {
+  type CertificateExpiry,
+  type CertificateList,
+  listCertificates,
+  type RenewOptions,
+  type RotateOptions,
+  type RotateResult,
+  renewCertificates,
+  rotateCa,
+} from "./operations/certificates.ts";
 export { type DeleteOptions, type DeleteResult, deleteCluster } from "./operations/delete.ts";
+export {
+  type BackupOptions,
+  type BackupResult,
+  backupEtcd,
+  type RestoreOptions,
+  restoreEtcd,
+} from "./operations/etcd.ts";
 export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/image.ts";
 export { type KubeconfigOptions, type KubeconfigResult, kubeconfig } from "./operations/kubeconfig.ts";
 export { type ClusterStatus, type ClusterSummary, list, type NodeStatus, status } from "./operations/status.ts";

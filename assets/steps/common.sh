@@ -9,6 +9,8 @@ unset KUBECONFIG HTTP_PROXY HTTPS_PROXY http_proxy https_proxy
 STATE=/var/lib/garboard
 CONFIG=/etc/kubernetes/bootstrap
 SCRIPTS=/opt/garboard/scripts
+PKI=/etc/kubernetes/pki
+UNDO=/opt/garboard/undo
 WANTS=/etc/systemd/system/multi-user.target.wants
 MANIFESTS=/etc/kubernetes/manifests
 RENDERED="/var/lib/kubelet/config.yaml $MANIFESTS/etcd.yaml $MANIFESTS/kube-apiserver.yaml
@@ -38,7 +40,7 @@ lock() {
   [ -f "$STATE/owner" ] || fail "it is no longer part of the cluster" "run apply again."
 }
 
-achieved() { : >"$STATE/done/$1"; }
+achieved() { : >"$STATE/done/$1" && sync "$STATE/done"; }
 has() { [ -e "$STATE/done/$1" ]; }
 
 # dirty PARTS: notes, before a change is made, what must restart because of it. "-" is nothing.
@@ -48,8 +50,26 @@ dirty() {
     [ "${parts_left%%,*}" = - ] || : >"$STATE/dirty/${parts_left%%,*}"
     parts_left=${parts_left#*,}
   done
+  [ "$1" != - ] || return 0
+  [ ! -d "$UNDO" ] || echo "$1" | tr , '\n' >>"$UNDO/parts"
+  sync "$STATE/dirty"
 }
-clean() { rm -f "$STATE/dirty/$1"; }
+clean() { rm -f "$STATE/dirty/$1" && sync "$STATE/dirty"; }
+
+link_or_copy() { cp -alf -- "$1" "$2" 2>/dev/null || cp -a --remove-destination -- "$1" "$2"; }
+
+# keep PATH [link]: during a node's turn, keeps what is there, or that nothing is, for go_back. A link will do for a
+# file that is replaced and never written to.
+keep() {
+  [ -d "$UNDO" ] && ! grep -qxF -- "$1" "$UNDO/paths" || return 0
+  if [ -e "$1" ] || [ -L "$1" ]; then
+    mkdir -p "$UNDO/root${1%/*}"
+    if [ $# = 2 ]; then link_or_copy "$1" "$UNDO/root$1"; else cp -a --remove-destination -- "$1" "$UNDO/root$1"; fi
+    [ -L "$1" ] || sync "$UNDO/root$1"
+  fi
+  printf '%s\n' "$1" >>"$UNDO/paths"
+  sync "$UNDO/paths"
+}
 
 # make_folder PATH: like mkdir -p, noting each folder that it makes.
 make_folder() {
@@ -62,6 +82,9 @@ make_folder() {
 # remember PATH: keeps what is there, the first time only, for `restore`.
 remember() {
   ! grep -qsxF -- "$1" "$STATE/touched" || return 0
+  keep "$STATE/touched"
+  keep "$STATE/originals$1"
+  keep "$1"
   if [ -e "$1" ] || [ -L "$1" ]; then
     mkdir -p "$STATE/originals${1%/*}"
     cp -a --remove-destination -- "$1" "$STATE/originals$1"
@@ -82,6 +105,7 @@ restore() {
 
 # put SOURCE PATH MODE: replaces a file whole or not at all. The kubelet skips names that start with a dot.
 put() {
+  keep "$2"
   make_folder "${2%/*}/."
   install -m "$3" -- "$1" "${2%/*}/.garboard-draft.$$"
   sync "${2%/*}/.garboard-draft.$$"

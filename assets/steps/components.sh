@@ -1,16 +1,12 @@
 # shellcheck shell=sh
-# For scripts that start the kubelet and the control plane's static pods. They set ADDRESS and API_PORT first.
-
-etcd_client() {
-  case $ADDRESS in *:*) host="[$ADDRESS]" ;; *) host=$ADDRESS ;; esac
-  etcdctl --endpoints "https://$host:2379" --cacert /etc/kubernetes/pki/etcd/ca.crt \
-    --cert /etc/kubernetes/pki/etcd/healthcheck-client.crt --key /etc/kubernetes/pki/etcd/healthcheck-client.key "$@"
-}
+# For scripts that start or stop the kubelet and the control plane's static pods. Those that look at their health also
+# use kubeadm and etcdctl, and set ADDRESS and API_PORT first.
 
 healthy() {
   case $1 in
     kubelet) [ "$(busybox wget -qO- -T 2 http://127.0.0.1:10248/healthz)" = ok ] ;;
-    etcd) listens "$ADDRESS" 2379 && etcd_client --dial-timeout 1s --command-timeout 2s endpoint health ;;
+    etcd) { ! is_stacked || listens "$ADDRESS" 2379; } && etcd_client get health ;;
+    learner) listens "$ADDRESS" 2379 && etcd_client endpoint status ;;
     kube-apiserver) listens "$ADDRESS" "$API_PORT" && admin --request-timeout 3s get --raw /readyz ;;
     kube-controller-manager) answers 10257 ;;
     kube-scheduler) answers 10259 ;;
@@ -33,31 +29,30 @@ quote_component() {
   fi
 }
 
-# settled COMPONENT: true once it is healthy in a new container, or has plainly failed.
-settled() {
-  starts_of "$1" >>"$STATE/starts.$$"
-  starts=$(sort -u "$STATE/starts.$$" | wc -l)
-  outcome=crashed
-  [ $((starts - earlier)) -lt 3 ] || return 0
-  healthy kubelet || [ $((kubelet_down += 1)) -lt 60 ] || return 0
-  outcome=slow
-  [ $((starts - earlier)) -ge "$needed" ] && healthy "$1" && outcome=healthy
-}
-
 # note_starts COMPONENT: call before a change, so that `await` can tell a new container from the old one.
 note_starts() {
-  starts_of "$1" >"$STATE/starts.$$"
-  earlier=$(wc -l <"$STATE/starts.$$")
+  starts_of "$1" >"/run/garboard-before-$1"
+  : >"/run/garboard-since-$1"
 }
 
-# await COMPONENT NEW_CONTAINERS: on failure, sets `trouble` and quotes the component's log.
+# settled COMPONENT CHECK: true once it is healthy in a new container, or has plainly failed.
+settled() {
+  starts_of "$1" >>"/run/garboard-since-$1"
+  starts=$(sort -u "/run/garboard-since-$1" | grep -cvxFf "/run/garboard-before-$1" || true)
+  outcome=crashed
+  [ "$starts" -lt 3 ] || return 0
+  healthy kubelet || [ $((kubelet_down += 1)) -lt 60 ] || return 0
+  outcome=slow
+  [ "$starts" -ge "$needed" ] && healthy "$2" && outcome=healthy
+}
+
+# await COMPONENT NEW_CONTAINERS [CHECK]: on failure, sets `trouble` and quotes the component's log.
 await() {
   # Each look at these two starts a large program, on a machine that is busy starting them.
   case $1 in etcd | kube-apiserver) PAUSE=0.75 ;; *) PAUSE=0.25 ;; esac
   needed=$2 kubelet_down=0
-  if [ "$1" = etcd ]; then waiting "etcd, which needs most of its members"; else waiting "$1"; fi
-  within 180 settled "$1" || true
-  rm -f "$STATE/starts.$$"
+  if [ "${3:-$1}" = etcd ]; then waiting "etcd, which needs most of its members"; else waiting "$1"; fi
+  within 180 settled "$1" "${3:-$1}" || true
   case $outcome in
     healthy) return 0 ;;
     crashed) trouble="$1 keeps stopping" ;;
@@ -65,6 +60,38 @@ await() {
   esac
   if healthy kubelet; then quote_component "$1"; else quote_unit kubelet; fi
   return 1
+}
+
+# processes_of COMPONENT: those of its static pod, and of no pod that a user has given the same name.
+processes_of() {
+  for bundle in /run/containerd/io.containerd.runtime.v2.task/k8s.io/*; do
+    grep -qsF "\"io.kubernetes.cri.sandbox-name\":\"$1-$(cat "$CONFIG/hostname")\"" "$bundle/config.json" &&
+      grep -qF '"io.kubernetes.cri.sandbox-namespace":"kube-system"' "$bundle/config.json" &&
+      grep -qF '"io.kubernetes.cri.container-type":"container"' "$bundle/config.json" &&
+      printf '%s\n' "$(cat "$bundle/init.pid")"
+  done 2>/dev/null || true
+}
+
+are_gone() { for process; do ! kill -0 "$process" 2>/dev/null || return 1; done; }
+
+# end_processes SECONDS PROCESS...: an API server stops listening at once, and then waits a minute for its watches.
+end_processes() {
+  grace=$1
+  shift
+  [ $# -gt 0 ] || return 0
+  kill "$@" 2>/dev/null || true
+  within "$grace" are_gone "$@" || kill -9 "$@" 2>/dev/null || true
+}
+
+stop_components() {
+  for name; do
+    keep "$MANIFESTS/$name.yaml"
+    rm -f "$MANIFESTS/$name.yaml"
+  done
+  # Otherwise the kubelet could see a container end before it sees that its manifest has gone, and start it again.
+  sleep 0.5
+  # shellcheck disable=SC2046
+  end_processes 3 $(for name; do processes_of "$name"; done)
 }
 
 restart_kubelet() {

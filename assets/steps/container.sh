@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Imports a container image from standard input. Arguments: the layer's name, the reference, the manifest's digest.
 lock "layer-$1"
+[ ! -f "$STATE/containers/$1.digest" ] || cut -d' ' -f1 "$STATE/containers/$1.digest" >>"$STATE/superseded"
 rm -f "$STATE/containers/$1.digest"
 # containerd checks each blob against its digest, which leaves the manifest's own to check here.
 said=$(ctr -n k8s.io images import -) || fail "containerd could not import $2"

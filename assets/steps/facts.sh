@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# uses: etcdctl
 # Prints what garboard needs to know of a host, one "key value" a line, and changes nothing.
 # Arguments: the kernel settings that will be written.
 set +e
@@ -67,9 +68,10 @@ awk '$1 == "nameserver" { print "nameserver", $2 }' /etc/resolv.conf
 [ -f /run/systemd/resolve/resolv.conf ] &&
   awk '$1 == "nameserver" { print "upstream-nameserver", $2 }' /run/systemd/resolve/resolv.conf
 
-units="containerd kubelet garboard-system garboard-proxy garboard-watcher docker crio firewalld nftables"
+units="containerd kubelet garboard-system garboard-proxy garboard-watcher garboard-virtual-ip garboard-snapshots
+  docker crio firewalld nftables"
 # shellcheck disable=SC2086
-systemctl is-active $units | awk -v units="$units" 'BEGIN { split(units, name) } /^(active|reloading)$/ { print "active", name[NR] }'
+systemctl is-active $units | units=$units awk 'BEGIN { split(ENVIRON["units"], name) } /^(active|reloading)$/ { print "active", name[NR] }'
 grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
 for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
 
@@ -95,13 +97,23 @@ for marker in "$STATE"/done/* "$STATE"/dirty/*; do [ -e "$marker" ] && echo "mar
 if [ -f "$STATE/files" ]; then
   each installed <"$STATE/files"
   cut -d' ' -f4- "$STATE/files" | tr '\n' '\0' | xargs -0r stat -c 'mode %a %n' 2>/dev/null
-  cut -d' ' -f4- "$STATE/files" | tr '\n' '\0' | xargs -0r sha256sum 2>/dev/null | each sum
+  sums=$(cut -d' ' -f4- "$STATE/files" | tr '\n' '\0' | xargs -0r sha256sum 2>/dev/null)
+  echo "$sums" | each sum
+  # For diffs: small files that were edited, if anyone may read them, and kubeadm's documents.
+  echo "$sums" | awk 'FILENAME != "-" { ours[$1]; next } !($1 in ours) { print substr($0, 67) }' "$STATE/files" - |
+    while read -r path; do [ -z "$(find "$path" -perm -o=r -size -64k 2>/dev/null)" ] || encoded text "$path"; done
+  encoded text "$CONFIG/kubeadm.yaml"
+  encoded text "$CONFIG/kubelet.yaml"
 fi
 
 for stamp in "$STATE"/layers/*.digest; do
   [ -f "$stamp" ] || continue
   layer=${stamp%.digest}
   describe_files <"$layer.list" 2>/dev/null | cmp -s - "$layer.stat" && echo "layer ${layer##*/} $(cat "$stamp")"
+done
+for stamp in /opt/garboard/incoming-*/digest; do
+  layer=${stamp%/digest}
+  [ -f "$stamp" ] && echo "staged ${layer#*/incoming-} $(cat "$stamp")"
 done
 for stamp in "$STATE"/containers/*.digest; do [ -f "$stamp" ] && each imported <"$stamp"; done
 if [ -S /run/containerd/containerd.sock ] && images=$(timeout 10 ctr --connect-timeout 2s -n k8s.io images list); then
@@ -115,7 +127,24 @@ for path in $RENDERED; do
   encoded rendered "$STATE/rendered/${path##*/}" "$path"
   encoded edited "$path"
 done
-encoded certificate /var/lib/kubelet/pki/kubelet.crt kubelet
-encoded certificate /etc/kubernetes/pki/apiserver.crt apiserver
+for name in etcd kube-apiserver; do sed -n "s/^ *image: .*:/version $name /p" "$STATE/rendered/$name.yaml" 2>/dev/null; done
+
+# A certificate counts only with its key.
+[ -s /var/lib/kubelet/pki/kubelet.key ] && encoded certificate /var/lib/kubelet/pki/kubelet.crt kubelet
+for key in "$PKI"/*.key "$PKI"/etcd/*.key; do
+  name=${key%.key}
+  case $name in *ca | */sa) ;; *) [ -s "$key" ] && encoded certificate "$name.crt" "${name#"$PKI"/}" ;; esac
+done
+client=$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /var/lib/kubelet/pki/kubelet-client-current.pem 2>/dev/null | base64 -w0)
+[ -n "$client" ] && echo "certificate $client kubelet.conf"
+encoded trust "$PKI/ca.crt" ca.crt
+for path in /etc/kubernetes/*.conf; do
+  [ -f "$path" ] && awk -v name="${path##*/}" '
+    $1 == "client-certificate-data:" { print "certificate", $2, name }
+    $1 == "certificate-authority-data:" { print "trust", $2, name }' "$path"
+done
+# The list comes only through a majority. Port 2379 is 094B.
+[ -f "$MANIFESTS/etcd.yaml" ] && grep -q ':094B [0:]* 0A' /proc/net/tcp /proc/net/tcp6 2>/dev/null &&
+  etcd_client member list 2>/dev/null | each member
 [ -f "$STATE/done/system" ] && [ -f "$SCRIPTS/system.sh" ] && sh "$SCRIPTS/system.sh" check | each drift
 echo "end ok"

@@ -16,6 +16,7 @@ while read -r digest mode parts path; do
   [ ! -d "$path" ] || fail "$path is a folder" "give the path of a file."
   if [ -f "$path" ] && cmp -s "$work/$digest" "$path"; then
     remember "$path"
+    keep "$path"
     chmod "$mode" "$path"
     continue
   fi
@@ -30,6 +31,7 @@ while read -r _ _ parts path; do
   grep -qxF -- "$path" "$work/wanted" && continue
   dirty "$parts"
   case $path in /etc/systemd/*) dirty units ;; esac
+  for kept in "$path" "$STATE/touched" "$STATE/originals$path"; do keep "$kept"; done
   restore "$path"
   # From now on the path is the user's again.
   grep -vxF -- "$path" "$STATE/touched" >"$work/touched" || true

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: kubeadm
+# uses: etcdctl
 # uses: components
 # Prints how a control plane is doing, and changes nothing. Arguments: the node's address, the API port.
 ADDRESS=$1 API_PORT=$2

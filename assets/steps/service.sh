@@ -1,7 +1,15 @@
 # shellcheck shell=sh
-# Starts or restarts one part of a node, and has it start at boot. Arguments: the part, its unit.
+# Starts or restarts one part of a node, and has it start at boot. One whose unit has left the bundle stops.
+# Arguments: the part, its unit.
 lock "$1"
 dirty "$1"
+if [ ! -f "/etc/systemd/system/$2.service" ]; then
+  keep "$WANTS/$2.service"
+  rm -f "$WANTS/$2.service"
+  systemctl stop "$2" 2>/dev/null || true
+  clean "$1"
+  exit 0
+fi
 # The proxy reads its list of servers afresh when it starts.
 [ "$1" != proxy ] || clean backends
 enable_unit "$2"

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: kubeadm
+# uses: etcdctl
 # uses: components
 # Brings up one stage of a new control plane. Each waits for the one before, because a component that starts too
 # early sits out a long back-off. Arguments: the stage, the node's address, the API port, the API proxy's URL.
@@ -13,13 +14,13 @@ place() {
 }
 
 case $1 in
-  etcd)
+  etcd | learner | kubelet)
     note_starts etcd
-    place etcd
+    [ "$1" = kubelet ] || place etcd
     install_kubelet_settings "$STAGE/kubelet"
     enable_unit kubelet
     systemctl restart kubelet
-    await etcd 0 || fail "$trouble" "$hint"
+    [ "$1" = kubelet ] || await etcd 0 "$1" || fail "$trouble" "$hint"
     ;;
   kube-apiserver)
     note_starts kube-apiserver
@@ -32,14 +33,14 @@ case $1 in
     within 20 admin --server "$4" --request-timeout 2s get --raw /readyz >/dev/null 2>&1 ||
       { quote_unit garboard-proxy; fail "the API proxy reaches no API server"; }
     restart_kubelet || { quote_unit kubelet; fail "the kubelet did not start"; }
-    place kube-controller-manager
-    place kube-scheduler
     for name in kube-controller-manager kube-scheduler; do
       note_starts $name
+      place $name
+    done
+    for name in kube-controller-manager kube-scheduler; do
       await $name 0 || fail "$trouble" "check its section in the cluster file's ClusterConfiguration."
     done
-    clean kubelet
-    clean control-plane
+    for part in kubelet control-plane etcd components; do clean $part; done
     achieved joined
     rm -rf "$STAGE"
     ;;

@@ -2,14 +2,18 @@ import { readFile } from "node:fs/promises";
 import { GarboardError } from "../errors.ts";
 import type { Layer } from "../image/image.ts";
 import { toYaml } from "../kube/kubeconfig.ts";
-import type { Cluster, NodeSettings } from "../spec/cluster.ts";
+import { readClientIdentity } from "../pki/supplied.ts";
+import { type Cluster, isStacked, type NodeSettings } from "../spec/cluster.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { containerdFiles } from "./containerd.ts";
+import { etcdFiles } from "./etcd.ts";
 import { type BundleFile, type BundleInput, CONFIG, file, PKI, SCRIPTS, type UserContent } from "./input.ts";
 import { controlPlaneDocuments } from "./kubeadm.ts";
 import { kubeletFiles } from "./kubelet.ts";
 import { networkFiles } from "./network.ts";
 import { systemFiles } from "./system.ts";
+import { trustFiles } from "./trust.ts";
+import { virtualIpFiles } from "./virtual-ip.ts";
 
 /** All that a node must hold. No worker appears in another node's bundle. */
 export interface Bundle {
@@ -27,17 +31,21 @@ export function makeBundle(input: BundleInput): Bundle {
     ...containerdFiles(input),
     ...networkFiles(input),
     ...kubeletFiles(input),
+    ...trustFiles(input.cluster, input.keys, input.node.role),
     ...(isControlPlane ? controlPlaneFiles(input) : []),
     ...hookFiles(input),
   ];
+  const unused = [!input.cluster.spec.api.virtualIP && "keepalived", !isStacked(input.cluster) && "etcd-image"];
   return {
     files: [...own, ...extraFiles(input, own)],
-    layers: input.variant.layers.filter((layer) => isControlPlane || !layer.controlPlaneOnly),
+    layers: input.variant.layers.filter(
+      (layer) => (isControlPlane || !layer.controlPlaneOnly) && !unused.includes(layer.name),
+    ),
   };
 }
 
 function controlPlaneFiles(input: BundleInput): BundleFile[] {
-  const { ca, etcdCa, frontProxyCa, serviceAccount, encryption } = input.keys;
+  const { serviceAccount, encryption } = input.keys;
   const providers = [{ secretbox: { keys: [{ name: "key-1", secret: encryption }] } }, { identity: {} }];
   const encryptionConfig = {
     apiVersion: "apiserver.config.k8s.io/v1",
@@ -45,10 +53,8 @@ function controlPlaneFiles(input: BundleInput): BundleFile[] {
     resources: [{ resources: ["secrets"], providers }],
   };
   return [
-    ...Object.entries({ ca, "etcd/ca": etcdCa, "front-proxy-ca": frontProxyCa }).flatMap(([name, pair]) => [
-      file(`${PKI}/${name}.crt`, pair.cert, 0o644),
-      file(`${PKI}/${name}.key`, pair.key, 0o600),
-    ]),
+    ...etcdFiles(input),
+    ...virtualIpFiles(input),
     file(`${PKI}/sa.pub`, serviceAccount.publicKey, 0o644),
     file(`${PKI}/sa.key`, serviceAccount.privateKey, 0o600),
     file(`${PKI}/encryption.yaml`, toYaml(encryptionConfig), 0o600),
@@ -104,6 +110,12 @@ export async function readUserContent(cluster: Cluster, secrets: Secrets): Promi
   for (const path of new Set(cluster.spec.groups.flatMap((group) => [group, ...group.hosts].flatMap(pathsOf)))) {
     files.set(path, await readFile(path));
   }
-  const { proxy } = cluster.spec;
-  return { files, httpProxy: await secrets.reveal(proxy?.http), httpsProxy: await secrets.reveal(proxy?.https) };
+  const { proxy, etcd } = cluster.spec;
+  const etcdClient = etcd?.external && (await readClientIdentity(etcd.external));
+  return {
+    files,
+    etcdClient,
+    httpProxy: await secrets.reveal(proxy?.http),
+    httpsProxy: await secrets.reveal(proxy?.https),
+  };
 }

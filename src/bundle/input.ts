@@ -8,8 +8,22 @@ export const CONFIG = "/etc/kubernetes/bootstrap";
 export const SCRIPTS = "/opt/garboard/scripts";
 export const PKI = "/etc/kubernetes/pki";
 
-/** What can be restarted by itself. `backends` is the API proxy's list of servers. */
-export type Part = "system" | "containerd" | "proxy" | "backends" | "watcher" | "kubelet" | "control-plane";
+/**
+ * What can be restarted by itself. `backends` is the API proxy's list of servers. `control-plane` restarts the static
+ * pods whose manifests differ; `etcd`, and `components` for the other three, restart them regardless.
+ */
+export type Part =
+  | "system"
+  | "containerd"
+  | "proxy"
+  | "backends"
+  | "watcher"
+  | "kubelet"
+  | "control-plane"
+  | "etcd"
+  | "components"
+  | "virtual-ip"
+  | "snapshots";
 
 export interface BundleFile {
   path: string;
@@ -36,19 +50,22 @@ export interface NodeIdentity {
 /** The facts that shape a node's files. None of them changes by installing the node. */
 export type Quirks = Pick<
   Facts,
-  "container" | "canRaiseLimits" | "cpus" | "lockedSysctls" | "nameservers" | "upstreamNameservers" | "networkManager"
+  "container" | "canRaiseLimits" | "cpus" | "nameservers" | "upstreamNameservers" | "networkManager" | "addresses"
 > & { cgroup: { version: number } };
 
 /** What the cluster file only points to. */
 export interface UserContent {
   /** By path on this machine. */
   files: ReadonlyMap<string, Buffer>;
+  /** The texts of an external etcd's three files. */
+  etcdClient?: Record<"caFile" | "certFile" | "keyFile", string> | undefined;
   httpProxy?: string | undefined;
   httpsProxy?: string | undefined;
 }
 
 export interface BundleInput {
   cluster: Cluster;
+  clusterId: string;
   keys: ClusterKeys;
   variant: Variant;
   node: NodeIdentity;

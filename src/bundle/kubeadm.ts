@@ -1,18 +1,16 @@
 import { toYaml } from "../kube/kubeconfig.ts";
 import { nthAddress, range } from "../spec/addresses.ts";
-import type { Cluster } from "../spec/cluster.ts";
+import { type Cluster, isStacked, stableEndpoint } from "../spec/cluster.ts";
 import { type KubeadmSettings, mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
+import { minorOf } from "../spec/versions.ts";
 import { dig, isRecord } from "../spec/yaml.ts";
+import { EXTERNAL_ETCD } from "./etcd.ts";
 import { type BundleInput, CONFIG, type NodeIdentity, PKI } from "./input.ts";
 
 // The documents that kubeadm reads: garboard's defaults, then the image's, then the file's.
 
 /** What is the same for every node. */
 export type ClusterInput = Pick<BundleInput, "cluster" | "variant" | "controlPlanes">;
-
-export function minorOf(version: string): number {
-  return Number(version.split(".")[1]);
-}
 
 function layered({ cluster, variant }: ClusterInput, slot: keyof KubeadmSettings, defaults: Settings): Settings {
   return mergeSettings(defaults, variant.kubeadm[slot], cluster.kubeadm[slot]);
@@ -32,13 +30,16 @@ export function cgroupDriver(input: ClusterInput): unknown {
 
 /** The tag of the etcd image that the cluster will run. */
 export function etcdVersion({ cluster, variant }: Omit<ClusterInput, "controlPlanes">): string {
+  if (!isStacked(cluster)) return "external";
   return String(dig(mergeSettings(variant.kubeadm.cluster, cluster.kubeadm.cluster), "etcd", "local", "imageTag"));
 }
 
 export function apiNames(cluster: Cluster, controlPlanes: readonly NodeIdentity[]): string[] {
   const hosts = controlPlanes.flatMap((host) => [host.name, host.nodeAddress, host.publicAddress ?? []].flat());
   const fixed = ["127.0.0.1", "localhost", nthAddress(cluster.spec.network.services, 1)];
-  return [...new Set([...fixed, ...hosts, ...cluster.spec.api.names])];
+  const { names, virtualIP } = cluster.spec.api;
+  const stable = [virtualIP, stableEndpoint(cluster)?.host].filter((name) => name !== undefined);
+  return [...new Set([...fixed, ...hosts, ...names, ...stable])];
 }
 
 function basics({ cluster, variant }: ClusterInput): Settings {
@@ -51,7 +52,7 @@ function basics({ cluster, variant }: ClusterInput): Settings {
 
 export function clusterConfiguration(input: ClusterInput): Settings {
   const { cluster, controlPlanes } = input;
-  return layered(input, "cluster", {
+  const settings = layered(input, "cluster", {
     ...basics(input),
     clusterName: cluster.metadata.name,
     controlPlaneEndpoint: `127.0.0.1:${cluster.spec.api.proxyPort}`,
@@ -68,6 +69,8 @@ export function clusterConfiguration(input: ClusterInput): Settings {
     // In the ConfigMap too, so that a manifest from `kubeadm upgrade` cannot let a wiped member found a cluster.
     etcd: { local: { extraArgs: flags({ "initial-cluster-state": "existing" }) } },
   });
+  const endpoints = cluster.spec.etcd?.external?.endpoints;
+  return endpoints ? { ...settings, etcd: { external: { endpoints, ...EXTERNAL_ETCD } } } : settings;
 }
 
 export function kubeletConfiguration(input: ClusterInput): Settings {

@@ -2,8 +2,9 @@ import { toYaml } from "../kube/kubeconfig.ts";
 import { overlap } from "../spec/addresses.ts";
 import type { Settings } from "../spec/kubeadm-documents.ts";
 import type { Taint } from "../spec/schema.ts";
+import { minorOf } from "../spec/versions.ts";
 import { type BundleFile, type BundleInput, CONFIG, file, lines, type Quirks } from "./input.ts";
-import { chosenKubeletSettings, joinDocument, kubeletDocuments, minorOf } from "./kubeadm.ts";
+import { chosenKubeletSettings, joinDocument, kubeletDocuments } from "./kubeadm.ts";
 import { unitFile } from "./units.ts";
 
 const OWN_RESOLVER = `${CONFIG}/resolv.conf`;

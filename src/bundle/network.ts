@@ -1,6 +1,7 @@
 import { asset } from "../os/files.ts";
 import { type BundleFile, type BundleInput, CONFIG, file, lines, SCRIPTS } from "./input.ts";
 import { unitFile } from "./units.ts";
+import { healthFrontend } from "./virtual-ip.ts";
 
 const HAPROXY = `/opt/garboard/bin/haproxy -f ${CONFIG}/haproxy.cfg -f /var/lib/garboard/backends.cfg`;
 
@@ -38,7 +39,8 @@ function haproxyConfig(port: number): string {
 }
 
 /** The API proxy, and the watcher that keeps it and the pod routes current. */
-export function networkFiles({ cluster, keys, node, controlPlanes }: BundleInput): BundleFile[] {
+export function networkFiles(input: BundleInput): BundleFile[] {
+  const { cluster, node, controlPlanes } = input;
   const { api, network } = cluster.spec;
   // The schema allows none of these values a character that means something to a shell.
   const environment = {
@@ -54,9 +56,8 @@ export function networkFiles({ cluster, keys, node, controlPlanes }: BundleInput
   const assignments = Object.entries(environment).map(([name, value]) => `${name}=${value}`);
   return [
     file(`${CONFIG}/node.env`, lines(...assignments), 0o644, "watcher"),
-    file(`${CONFIG}/ca.crt`, keys.ca.cert, 0o644, "proxy"),
     file(`${CONFIG}/control-planes`, lines(...controlPlanes.map((host) => host.nodeAddress)), 0o644, "backends"),
-    file(`${CONFIG}/haproxy.cfg`, haproxyConfig(api.proxyPort), 0o644, "proxy"),
+    file(`${CONFIG}/haproxy.cfg`, haproxyConfig(api.proxyPort) + healthFrontend(input), 0o644, "proxy"),
     file(`${SCRIPTS}/backends.sh`, asset("node/backends.sh"), 0o755, "backends"),
     file(`${SCRIPTS}/watcher.sh`, asset("node/watcher.sh"), 0o755, "watcher"),
     unitFile("proxy", {

@@ -6,6 +6,8 @@ export const UNITS = {
   proxy: "garboard-proxy",
   watcher: "garboard-watcher",
   kubelet: "kubelet",
+  "virtual-ip": "garboard-virtual-ip",
+  snapshots: "garboard-snapshots",
 } as const satisfies Partial<Record<Part, string>>;
 
 export type Service = keyof typeof UNITS;
@@ -16,6 +18,10 @@ interface Unit {
   description: string;
   after: string[];
   service: (string | false)[];
+}
+
+export function unitPath(part: Service): string {
+  return `/etc/systemd/system/${UNITS[part]}.service`;
 }
 
 export function unitFile(part: Service, { description, after, service }: Unit): BundleFile {
@@ -37,5 +43,5 @@ export function unitFile(part: Service, { description, after, service }: Unit): 
     "[Install]",
     "WantedBy=multi-user.target",
   );
-  return file(`/etc/systemd/system/${UNITS[part]}.service`, content, 0o644, part);
+  return file(unitPath(part), content, 0o644, part);
 }

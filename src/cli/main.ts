@@ -4,13 +4,21 @@ import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typin
 import { count } from "../errors.ts";
 import { formatBytes, formatDuration } from "../os/format.ts";
 import type { Verb } from "./console.ts";
-import { formatClusters, formatPlan, formatStatus } from "./text.ts";
+import { formatCertificates, formatClusters, formatPlan, formatStatus } from "./text.ts";
 
 // Each command loads its own code when it runs, which keeps --help and validate quick.
 
 function wholeNumber(value: string): number {
   if (!/^\d{1,6}$/.test(value)) throw new InvalidArgumentError("Write a whole number.");
   return Number(value);
+}
+
+function collect(value: string, earlier: string[] | undefined): string[] {
+  return [...(earlier ?? []), ...value.split(",").map((item) => item.trim())];
+}
+
+function apartFrom(unreachable: string[]): string {
+  return unreachable.length > 0 ? `, apart from ${unreachable.join(", ")} (unreachable)` : "";
 }
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
@@ -69,7 +77,7 @@ program
       changes: true,
       run: async (options) => (await import("../operations/apply.ts")).apply({ ...options, ...flags }),
       text({ cluster, changes, unreachable }) {
-        const rest = unreachable.length > 0 ? `, apart from ${unreachable.join(", ")} (unreachable)` : "";
+        const rest = apartFrom(unreachable);
         if (changes.length === 0) return `${cluster}: no changes${rest}`;
         const next = `For kubectl: garboard kubeconfig ${cluster} --merge`;
         return `${cluster} is ready after ${formatDuration(performance.now())}${rest}. ${next}`;
@@ -123,6 +131,85 @@ program
       changes: true,
       run: async (options) => (await import("../operations/delete.ts")).deleteCluster({ ...options, ...flags, name }),
       text: ({ skipped }) => `${name} is deleted${skipped.length > 0 ? `; not reset: ${skipped.join(", ")}` : ""}`,
+    }),
+  );
+
+const etcd = program.command("etcd").description("back up and restore the cluster's data");
+
+etcd
+  .command("backup")
+  .description("write a verified snapshot, with the keys that it needs")
+  .argument("<name>")
+  .requiredOption("--out <file>", "where to write it")
+  .option("--recipient <key>", "encrypt the keys to this age public key; may be repeated", collect)
+  .action((name, { out, recipient }) =>
+    run({
+      run: async (options) =>
+        (await import("../operations/etcd.ts")).backupEtcd({ ...options, name, out, recipients: recipient }),
+      text: ({ file, bytes }) => `${file}: ${formatBytes(bytes)}, verified`,
+    }),
+  );
+
+etcd
+  .command("restore")
+  .description("make the file's cluster from a backup, on the same hosts or on others")
+  .requiredOption(...FILE)
+  .requiredOption("--from <backup>", "a backup, or a bare snapshot")
+  .option("--dead <names>", "old control planes that are unreachable and will stay off, with commas between", collect)
+  .option("--identity <file>", "an age key file, if the state is lost and the backup's keys are encrypted")
+  .option(...YES)
+  .action((flags) =>
+    run({
+      changes: true,
+      run: async (options) => (await import("../operations/etcd.ts")).restoreEtcd({ ...options, ...flags }),
+      text: ({ cluster, unreachable }) => `${cluster} is restored${apartFrom(unreachable)}`,
+    }),
+  );
+
+const certs = program.command("certs").description("list, renew and rotate certificates");
+
+certs
+  .command("list")
+  .description("show when every certificate expires")
+  .argument("<name>")
+  .action((name) =>
+    run({
+      run: async (options) => (await import("../operations/certificates.ts")).listCertificates({ ...options, name }),
+      text: formatCertificates,
+    }),
+  );
+
+certs
+  .command("renew")
+  .description("renew certificates one node at a time, also ones that have expired")
+  .argument("<name>")
+  .option(...YES)
+  .action((name, flags) =>
+    run({
+      changes: true,
+      run: async (options) =>
+        (await import("../operations/certificates.ts")).renewCertificates({ ...options, ...flags, name }),
+      text: ({ unreachable }) => `the certificates of ${name} are renewed${apartFrom(unreachable)}`,
+    }),
+  );
+
+certs
+  .command("rotate-ca")
+  .description("replace the CAs in stages that keep the API up")
+  .argument("<name>")
+  .option("--cert <file>", "the new cluster CA's certificate (default: make one)")
+  .option("--key <file>", "its key")
+  .option("--pause", "stop before reissuing, and again before dropping the old CAs")
+  .option("--keep-pods", "restart no pods but kube-proxy's and CoreDNS's")
+  .option(...YES)
+  .action((name, flags) =>
+    run({
+      changes: true,
+      run: async (options) => (await import("../operations/certificates.ts")).rotateCa({ ...options, ...flags, name }),
+      text: ({ pausedAfter }) =>
+        pausedAfter
+          ? `paused after the stage ${pausedAfter}. Hand out new kubeconfigs, and run this again to go on`
+          : `${name} has new CAs. For kubectl: garboard kubeconfig ${name} --merge`,
     }),
   );
 

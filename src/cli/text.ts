@@ -1,6 +1,7 @@
 import { styleText } from "node:util";
 import type { Change } from "../engine/change.ts";
 import type { Problem } from "../errors.ts";
+import type { CertificateList } from "../operations/certificates.ts";
 import type { ClusterStatus, ClusterSummary } from "../operations/status.ts";
 import type { Plan } from "../operations/types.ts";
 
@@ -38,6 +39,8 @@ const MARKS: Record<Change["action"], [string, Style]> = {
   remove: ["-", "red"],
 };
 
+const DIFF_STYLES: Record<string, Style> = { "+": "green", "-": "red" };
+
 export function formatPlan({ cluster, changes, unreachable }: Plan, paint: Paint): string {
   const unseen = unreachable.length > 0 ? ` (not looked at: ${unreachable.join(", ")})` : "";
   if (changes.length === 0) return `${cluster}: no changes${unseen}`;
@@ -45,9 +48,14 @@ export function formatPlan({ cluster, changes, unreachable }: Plan, paint: Paint
   const grouped = actions.map((action) => changes.filter((change) => change.action === action));
   const totals = grouped.flatMap((group, i) => (group.length > 0 ? `${group.length} to ${actions[i]}` : []));
   const width = changes.reduce((most, { subject }) => Math.max(most, subject.length), 0);
-  const lines = grouped.flat().flatMap(({ action, subject, reasons, effect }) => {
+  const lines = grouped.flat().flatMap(({ action, subject, reasons, effect, diffs = [] }) => {
     const [mark, colour] = MARKS[action];
-    return [...reasons.map(printable), ...(effect ? [paint("bold", effect)] : [])].map((text, i) =>
+    const said = reasons.map(printable).map((text) => (action === "remove" ? paint(["red", "bold"], text) : text));
+    const shown = diffs.flatMap(({ path, lines }) => [
+      printable(`${path}:`),
+      ...lines.map((line) => `  ${paint(DIFF_STYLES[line.charAt(0)] ?? "dim", printable(line))}`),
+    ]);
+    return [...said, ...shown, ...(effect ? [paint("bold", effect)] : [])].map((text, i) =>
       i === 0 ? `  ${paint(colour, `${mark} ${subject.padEnd(width)}`)}  ${text}` : `${" ".repeat(width + 6)}${text}`,
     );
   });
@@ -96,4 +104,13 @@ export function formatClusters(clusters: ClusterSummary[]): string {
     c.created.slice(0, 10),
   ]);
   return table([["NAME", "PROVIDER", "KUBERNETES", "CONTROL PLANES", "WORKERS", "CREATED"], ...rows]);
+}
+
+export function formatCertificates({ certificates, unreachable }: CertificateList): string {
+  const rows = certificates.map(({ name, host, expires }) => {
+    const left = Date.parse(expires) - Date.now();
+    return [host ?? "-", name, expires.slice(0, 10), left < 0 ? "expired" : `${Math.floor(left / 86_400_000)} days`];
+  });
+  const unseen = unreachable.length > 0 ? `\n\nnot looked at: ${unreachable.join(", ")}` : "";
+  return table([["HOST", "CERTIFICATE", "EXPIRES", "LEFT"], ...rows]) + unseen;
 }

@@ -2,7 +2,7 @@ import { connect } from "node:net";
 import type { SshPool } from "../host/ssh.ts";
 import { KubeClient, type Route } from "../kube/client.ts";
 import { DAY, issue } from "../pki/certificates.ts";
-import type { ClusterKeys } from "../pki/keys.ts";
+import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import type { HostRecord } from "../state/ledger.ts";
 
 /** Through SSH, which needs no open port and works behind jump hosts. */
@@ -19,5 +19,5 @@ export function directRouteTo(host: HostRecord, port: number): Route[] {
 /** A client whose credential lives only in this process. It does not rely on RBAC, which it may have to repair. */
 export async function clientFor(routes: Route[], keys: ClusterKeys, signal: AbortSignal): Promise<KubeClient> {
   const request = { commonName: "garboard", organization: "system:masters", usage: "client", lifetime: DAY } as const;
-  return new KubeClient(routes, { ca: keys.ca.cert, ...(await issue(keys.ca, request)) }, signal);
+  return new KubeClient(routes, { ca: trustBundle(keys), ...(await issue(keys.ca, request)) }, signal);
 }

@@ -1,140 +1,246 @@
 import { isDeepStrictEqual } from "node:util";
-import { parseDocument } from "yaml";
 import type { Bundle } from "../bundle/bundle.ts";
 import { type BundleFile, type BundleInput, CONFIG, type Part } from "../bundle/input.ts";
 import { clusterConfiguration } from "../bundle/kubeadm.ts";
-import { type Service, UNITS } from "../bundle/units.ts";
-import type { Facts } from "../host/facts.ts";
+import { ROTATION_FILES, trustFiles } from "../bundle/trust.ts";
+import { type Service, UNITS, unitPath } from "../bundle/units.ts";
+import type { Change } from "../engine/change.ts";
+import type { Facts, InstalledFile } from "../host/facts.ts";
 import type { Layer } from "../image/image.ts";
 import { sha256 } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
 import { inspect } from "../pki/certificates.ts";
 import { canonical } from "../spec/addresses.ts";
+import type { Role } from "../spec/schema.ts";
 import { dig } from "../spec/yaml.ts";
-
-/** How a host differs from its bundle. */
-export interface Difference {
-  /** Files to send. */
-  files: BundleFile[];
-  /** Whether files are to be written or removed at all. */
-  filesDiffer: boolean;
-  layers: Layer[];
-  /** What must start or restart. */
-  parts: Set<Part>;
-  /** The parts that are not running at all, so that starting them disturbs nothing. */
-  stopped: Set<Part>;
-  servingCertificate: boolean;
-  apiCertificate: boolean;
-  reasons: string[];
-}
+import {
+  type CredentialPolicy,
+  dueCertificates,
+  KUBELET_CLIENT,
+  KUBELET_SERVING,
+  trustsOthers,
+} from "./credentials.ts";
+import { diffText, diffYaml, meaning } from "./diff.ts";
 
 /** The running programs that come from each layer of files. */
 export function partsOfLayer({ name }: Layer): Part[] {
-  if (name === "base") return ["proxy"];
-  return name === "containerd" || name === "kubelet" ? [name] : [];
+  const parts: Record<string, Part> = {
+    base: "proxy",
+    containerd: "containerd",
+    kubelet: "kubelet",
+    keepalived: "virtual-ip",
+  };
+  return [parts[name] ?? []].flat();
 }
 
+const KUBEADM_DOCUMENTS = `${CONFIG}/kubeadm.yaml`;
 const DESCRIPTIONS: Record<string, string> = {
-  [`${CONFIG}/kubeadm.yaml`]: "control-plane settings",
+  [KUBEADM_DOCUMENTS]: "control-plane settings",
   [`${CONFIG}/kubelet.yaml`]: "kubelet settings",
   [`${CONFIG}/registration.env`]: "the taints it registers with",
+  [`${CONFIG}/control-planes`]: "its list of control planes",
+  [`${CONFIG}/ca.crt`]: "the CAs that it trusts",
 };
 
-export function compare(input: BundleInput, bundle: Bundle, facts: Facts): Difference {
-  const difference: Difference = {
-    files: [],
-    filesDiffer: false,
-    layers: [],
-    parts: new Set(),
-    stopped: new Set(),
-    servingCertificate: false,
-    apiCertificate: false,
-    reasons: [],
-  };
-  const note = (reason: string, ...parts: Part[]): void => {
-    difference.reasons.push(reason);
-    for (const part of parts) difference.parts.add(part);
-  };
-  const { installation } = facts;
+export type ListedFile = Pick<InstalledFile, "path" | "restarts" | "installed" | "installedMode">;
 
-  const installed = new Map(installation?.files.map((file) => [file.path, file]));
-  for (const file of bundle.files) {
-    const found = installed.get(file.path);
-    const digest = sha256(file.content);
-    installed.delete(file.path);
-    if (found?.digest === digest && found.installed === digest && found.mode === file.mode) continue;
-    difference.files.push(file);
-    if (!found) note(`add ${file.path}`, ...file.restarts);
-    else if (found.digest === digest) note(`set the mode of ${file.path} to ${file.mode.toString(8)}`);
-    else if (found.installed !== digest) note(`update ${DESCRIPTIONS[file.path] ?? file.path}`, ...file.restarts);
-    else note(`${file.path} was ${found.digest ? "edited" : "deleted"} on the host`, ...file.restarts);
-  }
-  for (const { path, restarts } of installed.values()) note(`remove ${path}`, ...(restarts as Part[]));
-  difference.filesDiffer = difference.files.length > 0 || installed.size > 0;
+/** How a host differs from what it should hold. */
+export class Difference {
+  /** Every file that it should have, and those of them to send. */
+  readonly list: ListedFile[] = [];
+  readonly files: BundleFile[] = [];
+  readonly removedFiles: string[] = [];
+  readonly layers: Layer[] = [];
+  /** What must start, restart or stop. */
+  readonly parts = new Set<Part>();
+  /** The parts that are not running at all, so that starting them disturbs nothing. */
+  readonly stopped = new Set<Part>();
+  /** The certificates and kubeconfigs to issue afresh. */
+  readonly certificates = new Set<string>();
+  readonly reasons: string[] = [];
+  readonly diffs: NonNullable<Change["diffs"]> = [];
+  /** Whether files are to be written or removed at all. */
+  filesDiffer = false;
+  kubeletIdentity = false;
+  restartsEtcd = false;
+  private readonly facts: Facts;
 
-  for (const layer of bundle.layers) {
-    const { container } = layer;
-    const found = container ? installation?.containers[container.reference] : installation?.layers[layer.name];
-    if (found === (container?.digest ?? layer.digest)) continue;
-    difference.layers.push(layer);
-    note(`${found ? "update" : "restore"} ${container?.reference ?? layer.name}`, ...partsOfLayer(layer));
+  private constructor(facts: Facts) {
+    this.facts = facts;
   }
 
-  for (const [part, unit] of Object.entries(UNITS) as [Service, string][]) {
-    if (!installation || !facts.activeUnits.includes(unit)) {
-      difference.stopped.add(part);
-      note(`${unit} is not running`, part);
-    } else if (!facts.enabledUnits.includes(unit)) {
-      note(`${unit} would not start at boot`, part);
+  static ofBundle(input: BundleInput, bundle: Bundle, facts: Facts, now: number): Difference {
+    const difference = new Difference(facts);
+    difference.compareFiles(bundle.files, facts.installation?.files ?? []);
+    difference.compareLayers(bundle.layers);
+    difference.compareUnits();
+    difference.compareRendered();
+    difference.compareCredentials({ ...input, now }, input.node.role);
+    difference.compareNames(input);
+    return difference;
+  }
+
+  /** Only what depends on keys and certificates, for which neither the cluster file nor the image is needed. */
+  static ofCredentials(policy: CredentialPolicy, role: Role, facts: Facts): Difference {
+    const difference = new Difference(facts);
+    const wanted = trustFiles(policy.cluster, policy.keys, role);
+    const paths = new Set([...ROTATION_FILES, ...wanted.map(({ path }) => path)]);
+    const installed = facts.installation?.files ?? [];
+    difference.list.push(...installed.filter(({ path }) => !paths.has(path)));
+    difference.compareFiles(
+      wanted,
+      installed.filter(({ path }) => paths.has(path)),
+    );
+    difference.compareUnits();
+    difference.compareCredentials(policy, role);
+    return difference;
+  }
+
+  note(reason: string, ...parts: Part[]): void {
+    this.reasons.push(reason);
+    for (const part of parts) {
+      this.parts.add(part);
+      if (part === "etcd" || part === "components") this.parts.add("control-plane");
+      if (part === "etcd") this.restartsEtcd = true;
     }
   }
-  for (const marker of installation?.markers ?? []) {
-    const part = marker.slice("dirty/".length);
-    if (marker === "dirty/units") {
-      difference.filesDiffer = true;
-      note("finish an interrupted change to its units");
-    } else if (marker.startsWith("dirty/") && !difference.parts.has(part as Part)) {
-      note(`finish an interrupted change to ${part}`, part as Part);
+
+  private show(path: string, lines: string[]): void {
+    if (lines.length > 0) this.diffs.push({ path, lines });
+  }
+
+  private compareFiles(wanted: BundleFile[], present: InstalledFile[]): void {
+    const installed = new Map(present.map((file) => [file.path, file]));
+    for (const file of wanted) {
+      const { path, restarts, mode } = file;
+      const found = installed.get(path);
+      const digest = sha256(file.content);
+      installed.delete(path);
+      this.list.push({ path, restarts, installed: digest, installedMode: mode });
+      if (found?.digest === digest && found.installed === digest && found.mode === mode) continue;
+      this.files.push(file);
+      if (!found) this.note(`add ${path}`, ...restarts);
+      else if (found.digest === digest) this.note(`set the mode of ${path} to ${mode.toString(8)}`);
+      else if (found.installed !== digest) this.note(`update ${DESCRIPTIONS[path] ?? path}`, ...restarts);
+      else this.note(`${path} was ${found.digest ? "edited" : "deleted"} on the host`, ...restarts);
+      if (found && found.digest !== digest) this.compareText(file, found);
+    }
+    for (const { path, restarts } of installed.values()) {
+      this.removedFiles.push(path);
+      this.note(`remove ${path}`, ...(restarts as Part[]));
+    }
+    this.filesDiffer = this.files.length > 0 || installed.size > 0;
+  }
+
+  private compareText({ path, content, mode }: BundleFile, found: InstalledFile): void {
+    const before = found.digest === undefined ? "" : this.facts.installation?.texts[path];
+    const after = content.toString();
+    if (path === KUBEADM_DOCUMENTS) {
+      const etcd = (yaml = ""): unknown[] =>
+        ["etcd", "imageRepository", "featureGates", "kubernetesVersion"].map((key) => dig(meaning(yaml), 1, key));
+      this.restartsEtcd ||= !isDeepStrictEqual(etcd(before), etcd(after));
+    }
+    if (before === undefined) return;
+    if (path === KUBEADM_DOCUMENTS || path === `${CONFIG}/kubelet.yaml`) this.show(path, diffYaml(before, after));
+    else if ((mode & 0o004) !== 0) this.show(path, diffText(before, after));
+  }
+
+  private compareLayers(layers: Layer[]): void {
+    const { installation } = this.facts;
+    for (const layer of layers) {
+      const { container } = layer;
+      const found = container ? installation?.containers[container.reference] : installation?.layers[layer.name];
+      if (found === (container?.digest ?? layer.digest)) continue;
+      this.layers.push(layer);
+      const verb = found ? "update" : container ? "import" : "restore";
+      this.note(`${verb} ${container?.reference ?? layer.name}`, ...partsOfLayer(layer));
     }
   }
-  for (const drift of installation?.drift ?? []) note(drift, "system");
-  for (const { path, before, after } of installation?.edits ?? []) {
-    if (after !== undefined && isDeepStrictEqual(meaning(before), meaning(after))) continue;
-    const part = path.startsWith("/var/lib/kubelet/") ? "kubelet" : "control-plane";
-    note(`${path} was ${after === undefined ? "deleted" : "edited"} on the host`, part);
+
+  private compareUnits(): void {
+    const { installation, activeUnits, enabledUnits } = this.facts;
+    for (const [part, unit] of Object.entries(UNITS) as [Service, string][]) {
+      if (!this.list.some(({ path }) => path === unitPath(part))) continue;
+      if (!installation || !activeUnits.includes(unit)) {
+        this.stopped.add(part);
+        this.note(`${unit} is not running`, part);
+      } else if (!enabledUnits.includes(unit)) {
+        this.note(`${unit} would not start at boot`, part);
+      }
+    }
+    for (const marker of installation?.markers ?? []) {
+      const part = marker.slice("dirty/".length);
+      if (marker === "dirty/units") {
+        this.filesDiffer = true;
+        this.note("finish an interrupted change to its units");
+      } else if (marker.startsWith("dirty/") && part !== "turn" && !this.parts.has(part as Part)) {
+        this.note(`finish an interrupted change to ${part}`, part as Part);
+      }
+    }
   }
 
-  const { node, keys } = input;
-  const serving = inspect(installation?.certificates.kubelet);
-  if (!serving?.signedBy(keys.ca.cert) || !serving.names.includes(node.nodeAddress)) {
-    difference.servingCertificate = true;
-    note("issue the kubelet's serving certificate", "kubelet");
+  private compareRendered(): void {
+    const { installation } = this.facts;
+    for (const drift of installation?.drift ?? []) this.note(drift, "system");
+    for (const { path, before, after } of installation?.edits ?? []) {
+      if (after !== undefined && isDeepStrictEqual(meaning(before), meaning(after))) continue;
+      const part = path.startsWith("/var/lib/kubelet/") ? "kubelet" : "control-plane";
+      this.note(`${path} was ${after === undefined ? "deleted" : "edited"} on the host`, part);
+      this.show(path, diffYaml(after ?? "", before));
+      this.restartsEtcd ||= path.endsWith("/etcd.yaml") && after !== undefined;
+    }
   }
-  if (node.role === "control-plane") {
-    const change = apiCertificateChange(input, installation?.certificates.apiserver);
-    difference.apiCertificate = change !== undefined;
-    if (change) note(`kube-apiserver certificate: ${change}`, "control-plane");
+
+  private compareCredentials(policy: CredentialPolicy, role: Role): void {
+    const { installation } = this.facts;
+    const byReason = new Map<string, string[]>();
+    for (const [name, reason] of dueCertificates(policy, role, installation?.certificates ?? {})) {
+      this.certificates.add(name);
+      byReason.set(reason, [...(byReason.get(reason) ?? []), name]);
+    }
+    for (const [reason, names] of byReason) {
+      const parts = names.map(
+        (name): Part => (name === KUBELET_CLIENT || name === KUBELET_SERVING ? "kubelet" : "control-plane"),
+      );
+      this.note(`issue certificates (${reason}): ${formatList(names, 15)}`, ...parts);
+    }
+
+    const isStale = (name: string): boolean => trustsOthers(policy.keys, installation, name);
+    if (["ca.crt", KUBELET_CLIENT].some(isStale)) this.note("write the kubelet's kubeconfig", "kubelet");
+    this.kubeletIdentity = this.certificates.has(KUBELET_CLIENT) || ["ca.crt", KUBELET_CLIENT].some(isStale);
+    const kubeconfigs = role === "worker" ? [] : ["admin", "super-admin", "controller-manager", "scheduler"];
+    if (kubeconfigs.some((name) => !this.certificates.has(`${name}.conf`) && isStale(`${name}.conf`))) {
+      this.note("update the CAs in its kubeconfigs", "control-plane");
+    }
   }
-  return difference;
-}
 
-/** kubeadm's files are compared by what they say, since other tools may write them anew. */
-function meaning(yaml: string): unknown {
-  const document = parseDocument(yaml);
-  return document.errors.length > 0 ? yaml : document.toJS();
-}
-
-function apiCertificateChange(input: BundleInput, pem: string | undefined): string | undefined {
-  const certificate = inspect(pem);
-  if (!certificate) return "missing";
-  const builtIn = ["", ".default", ".default.svc", `.default.svc.${input.cluster.spec.network.dnsDomain}`];
-  const wanted = [
-    ...builtIn.map((suffix) => `kubernetes${suffix}`),
-    ...[dig(clusterConfiguration(input), "apiServer", "certSANs")].flat().map((name) => canonical(String(name))),
-  ];
-  const changes = [
-    ...wanted.filter((name) => !certificate.names.includes(name)).map((name) => `+ ${name}`),
-    ...certificate.names.filter((name) => !wanted.includes(name)).map((name) => `- ${name}`),
-  ];
-  return changes.length > 0 ? formatList(changes) : undefined;
+  private compareNames(input: BundleInput): void {
+    const found = this.facts.installation?.certificates ?? {};
+    if (inspect(found[KUBELET_SERVING])?.names.includes(input.node.nodeAddress) === false) {
+      this.certificates.add(KUBELET_SERVING);
+      this.note("issue the kubelet's serving certificate", "kubelet");
+    }
+    const names = inspect(found.apiserver)?.names;
+    if (!names) return;
+    const config = clusterConfiguration(input);
+    const listed = (...path: string[]): string[] =>
+      [dig(config, ...path) ?? []].flat().map((name) => canonical(String(name)));
+    const builtIn = ["", ".default", ".default.svc", `.default.svc.${input.cluster.spec.network.dnsDomain}`];
+    const wanted = [...builtIn.map((suffix) => `kubernetes${suffix}`), ...listed("apiServer", "certSANs")];
+    const changes = [
+      ...wanted.filter((name) => !names.includes(name)).map((name) => `+ ${name}`),
+      ...names.filter((name) => !wanted.includes(name)).map((name) => `- ${name}`),
+    ];
+    if (changes.length > 0) {
+      this.certificates.add("apiserver");
+      this.note(`kube-apiserver certificate: ${formatList(changes)}`, "control-plane");
+    }
+    for (const kind of ["server", "peer"]) {
+      const has = inspect(found[`etcd/${kind}`])?.names;
+      const lacking = listed("etcd", "local", `${kind}CertSANs`).filter((name) => has && !has.includes(name));
+      if (lacking.length === 0) continue;
+      this.certificates.add(`etcd/${kind}`);
+      this.note(`etcd's ${kind} certificate: + ${formatList(lacking)}`, "control-plane");
+    }
+  }
 }

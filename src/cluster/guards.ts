@@ -1,12 +1,15 @@
 import type { Problem } from "../errors.ts";
 import { formatList } from "../os/format.ts";
-import type { Member } from "../providers/provider.ts";
+import type { KeyPair } from "../pki/certificates.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
 import { range } from "../spec/addresses.ts";
+import { isStacked } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/load.ts";
+import { minorOf } from "../spec/versions.ts";
 import { dig } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
 import type { Roster } from "./identify.ts";
-import { type ApiFacts, hasMarker, isReachable, label } from "./world.ts";
+import { type ApiFacts, hasMarker, isReachable, label, type World } from "./world.ts";
 
 // Pure checks of the whole cluster. Each refuses a plan that would harm it.
 
@@ -17,28 +20,16 @@ const FIXED = ["network.pods", "network.services", "network.nodePrefix", "networ
 
 const SUPPORTED_MINORS = { oldest: 29, newest: 36 };
 
-function controlPlanesAreFixed(name: string, record: ClusterRecord, message: string): Problem {
-  const founders = formatList(record.founders.map((founder) => founder.name));
-  return {
-    message,
-    hint: `this release keeps the control planes that a cluster began with (${founders}). To start over, run \`garboard delete ${name}\`.`,
-  };
-}
-
 /** What can be refused from the file and the state alone. */
-export function guardFile(
-  file: ClusterFile,
-  record: ClusterRecord,
-  versions: { kubernetes: string; etcd: string },
-): Problem[] {
+export function guardFile(file: ClusterFile, record: ClusterRecord, kubernetes: string): Problem[] {
   const { cluster } = file;
   const name = cluster.metadata.name;
   const problems: Problem[] = [];
   const at = file.locate(cluster.spec.image ? "image" : "kubernetes");
-  const minor = Number(versions.kubernetes.split(".")[1]);
+  const minor = minorOf(kubernetes);
   if (minor < SUPPORTED_MINORS.oldest || minor > SUPPORTED_MINORS.newest) {
     const hint = `use 1.${SUPPORTED_MINORS.oldest} to 1.${SUPPORTED_MINORS.newest}.`;
-    problems.push({ message: `Kubernetes ${versions.kubernetes} is not supported`, hint, at });
+    problems.push({ message: `Kubernetes ${kubernetes} is not supported`, hint, at });
   }
   if (record.deleting) {
     problems.push({
@@ -54,10 +45,9 @@ export function guardFile(
     const hint = `set it back to ${was}, or make a new cluster.`;
     problems.push({ message: `${field} cannot change once a cluster exists`, hint, at: file.locate(...path) });
   }
-  for (const key of ["kubernetes", "etcd"] as const) {
-    if (versions[key] === record[key]) continue;
-    const message = `${name} runs ${key} ${record[key]}, and the file asks for ${versions[key]}`;
-    problems.push({ message, hint: "this release does not upgrade clusters. Go back to the earlier image.", at });
+  if (isStacked(record.cluster) !== isStacked(cluster)) {
+    const hint = "set it back. To move the data, make a new cluster.";
+    problems.push({ message: "etcd cannot move to or from the control planes", hint, at: file.locate("etcd") });
   }
   const driver = (settings: unknown): unknown => dig(settings, "kubelet", "cgroupDriver") ?? "systemd";
   if (driver(record.cluster.kubeadm) !== driver(cluster.kubeadm)) {
@@ -67,41 +57,26 @@ export function guardFile(
   return problems;
 }
 
-/** Refuses before a provider makes machines that could not be used. */
-export function guardMembers(record: ClusterRecord, members: Member[]): Problem[] {
-  const planes = members.filter((member) => member.role === "control-plane");
-  const founders = new Set(record.founders.map((founder) => founder.name));
-  if (founders.size === 0) return [];
-  if (planes.length === founders.size && planes.every(({ host }) => founders.has(host.name ?? ""))) return [];
-  return [controlPlanesAreFixed(record.cluster.metadata.name, record, "the file has other control planes")];
+/** The file may name the signer, or the CA that a rotation is bringing in or taking out. */
+export function guardCa(file: ClusterFile, keys: ClusterKeys, supplied: KeyPair | undefined): Problem[] {
+  const files = file.cluster.spec.ca;
+  if (!files || [keys.ca, keys.rotation?.others?.ca].some((ca) => ca?.cert === supplied?.cert)) return [];
+  const command = `garboard certs rotate-ca ${file.cluster.metadata.name} --cert ${files.certFile} --key ${files.keyFile}`;
+  const hint = `to move to it, run \`${command}\`. Otherwise name the present one, or take \`ca\` out.`;
+  return [{ message: "this is not the CA that the cluster has", hint, at: file.locate("ca") }];
 }
 
-export function guardRoster(
-  { cluster }: ClusterFile,
-  record: ClusterRecord,
-  roster: Roster,
-  api: ApiFacts | undefined,
-): Problem[] {
+/** A host that refuses our login is not dead, and must not be dropped as if it were. */
+export function refusedLogins({ leaving }: Roster, { others }: World): Problem[] {
+  return leaving.flatMap((host) => {
+    const failure = others[host.name]?.failure;
+    if (!failure || failure.unreachable) return [];
+    return [{ message: `${label(host)}, which is to be removed: ${failure.message}`, hint: failure.hint }];
+  });
+}
+
+export function guardRoster({ cluster }: ClusterFile, roster: Roster, api: ApiFacts | undefined): Problem[] {
   const problems = duplicates(roster, api);
-  const fixed = (message: string): number =>
-    problems.push(controlPlanesAreFixed(cluster.metadata.name, record, message));
-  const founders = new Set(record.founders.map((founder) => founder.name));
-
-  for (const host of roster.leaving) {
-    if (host.role === "control-plane") fixed(`${label(host)}: this control plane is no longer in the file`);
-  }
-  for (const node of roster.nodes) {
-    if (node.role !== "control-plane" || founders.size === 0) continue;
-    if (!node.known) fixed(`${label(node)}: it would be a new control plane`);
-    else if (isReachable(node) && node.etcdStarted && !node.facts.traces.includes("/var/lib/etcd/member/wal")) {
-      // A wiped member makes its folder again while it fails to start, but never a log.
-      problems.push({
-        message: `${label(node)}: its etcd data is gone`,
-        hint: "started empty, it could undo what the others agreed on. Put its disk back, or power it off to go on without it.",
-      });
-    }
-  }
-
   const { pods, nodePrefix } = cluster.spec.network;
   const room = 2 ** (nodePrefix - range(pods).prefix);
   if (roster.nodes.length <= room && roster.nodes.length + roster.leaving.length > room) {
@@ -111,7 +86,7 @@ export function guardRoster(
   return problems;
 }
 
-/** Names, machine ids and addresses are each unique among the file's hosts, our other hosts and the cluster's nodes. */
+/** Names, machine ids and addresses are each unique among the file's hosts and the nodes that are not ours. */
 function duplicates({ nodes, leaving }: Roster, api: ApiFacts | undefined): Problem[] {
   const ours = new Set([...nodes.flatMap((node) => node.known?.name ?? node.facts?.installation?.node ?? [])]);
   for (const host of leaving) ours.add(host.name);
@@ -126,7 +101,6 @@ function duplicates({ nodes, leaving }: Roster, api: ApiFacts | undefined): Prob
     }));
   const all = [
     ...strangers,
-    ...leaving.map((host) => ({ ...host, who: `${label(host)}, which is being removed,`, settled: true })),
     ...nodes.map((node) => ({
       ...node,
       who: label({ target: node.target }),
@@ -155,11 +129,12 @@ function duplicates({ nodes, leaving }: Roster, api: ApiFacts | undefined): Prob
   });
 }
 
-/** Things worth knowing about a new cluster. */
+/** Things worth knowing about a cluster whose hosts change. */
 export function advise({ cluster }: ClusterFile, record: ClusterRecord, { nodes }: Roster): Problem[] {
   const warnings: Problem[] = [];
   const planes = nodes.filter((node) => node.role === "control-plane").length;
-  if (record.founders.length === 0 && planes > 0 && planes % 2 === 0) {
+  const before = record.hosts.filter((host) => host.role === "control-plane").length;
+  if (isStacked(cluster) && planes !== before && planes > 0 && planes % 2 === 0) {
     const message = `${planes} control planes survive no more failures than ${planes - 1}`;
     warnings.push({ message, hint: "etcd needs a majority, so use an odd number." });
   }

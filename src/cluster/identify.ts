@@ -16,6 +16,15 @@ export interface Roster {
   warnings: Problem[];
 }
 
+/** What the file says of a host that cannot change while it is a node. */
+function conflicts({ role, host }: Member, known: HostRecord): { key: string; was: string; wanted: string }[] {
+  const fields = { role, name: host.name, nodeAddress: host.nodeAddress };
+  return (["role", "name", "nodeAddress"] as const).flatMap((key) => {
+    const wanted = fields[key];
+    return wanted === undefined || wanted === known[key] ? [] : [{ key, was: known[key], wanted }];
+  });
+}
+
 /** Finds the record of a member: by what the host says of itself, else by where it is reached, else by its name. */
 export function recordFinder(record: ClusterRecord): (member: Member, facts?: Facts) => HostRecord | undefined {
   const place = ({ address, ssh }: HostRecord["target"]): string => `${address} ${ssh.port ?? 22} ${ssh.jump}`;
@@ -27,6 +36,8 @@ export function recordFinder(record: ClusterRecord): (member: Member, facts?: Fa
   return (member, facts) => {
     if (facts?.installation?.clusterId === record.id) return byName.get(facts.installation.node);
     const there = byPlace.get(place(member.target));
+    // A blank host that the file describes differently replaces the one that was there.
+    if (there && facts && conflicts(member, there).length > 0) return undefined;
     if (there || facts) return there;
     // A host that is down while its port or jump host changes in the file must not be taken for one that was removed.
     return byName.get(member.host.name ?? "") ?? byAddress.get(member.target.address);
@@ -75,12 +86,9 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
     if (!nodeAddress) {
       report("it is not clear which of its addresses other nodes should use", "give it a `nodeAddress` in the file.");
     }
-    const wanted = { role, name: host.name, nodeAddress: host.nodeAddress };
-    for (const key of ["role", "name", "nodeAddress"] as const) {
-      if (known && wanted[key] !== undefined && wanted[key] !== known[key]) {
-        const hint = "change it back. To change it, take the host out of the file, apply, and then add it again.";
-        report(`its ${key} is ${known[key]}, and cannot become ${wanted[key]} in place`, hint);
-      }
+    for (const { key, was, wanted } of known ? conflicts(member, known) : []) {
+      const hint = "change it back. To change it, take the host out of the file, apply, and then add it again.";
+      report(`its ${key} is ${was}, and cannot become ${wanted} in place`, hint);
     }
 
     const dialled = member.direct ? member.dialled?.toLowerCase() : undefined;
@@ -94,6 +102,7 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
       publicAddress: usable ? canonical(dialled) : undefined,
       target,
       etcdStarted: known?.etcdStarted,
+      admitting: known?.admitting,
       settings: host,
       facts,
       known,
@@ -112,4 +121,14 @@ function chooseAddress(cluster: Cluster, member: SeenMember, facts: Facts): stri
   const reached = candidates.find(({ address }) => address === facts.reachedAt);
   return (reached ?? candidates.find((c) => c.onDefaultRoute) ?? (candidates.length === 1 ? candidates[0] : undefined))
     ?.address;
+}
+
+/** Pairs each new node with a leaving host whose name, address or machine id it takes over, and so must wait for. */
+export function successions({ nodes, leaving }: Roster): Map<Node, HostRecord[]> {
+  const marks = (host: HostRecord): string[] => [`name ${host.name}`, `at ${host.nodeAddress}`, `id ${host.machineId}`];
+  const holders = new Map(leaving.flatMap((host) => marks(host).map((mark) => [mark, host] as const)));
+  const pairs = nodes
+    .filter(({ known }) => !known)
+    .map((node) => [node, marks(node).flatMap((m) => holders.get(m) ?? [])] as const);
+  return new Map(pairs.filter(([, hosts]) => hosts.length > 0));
 }

@@ -1,6 +1,6 @@
 import { requiredSysctls } from "../bundle/system.ts";
 import { retry } from "../engine/retry.ts";
-import { GarboardError, hasCode, messageOf, toProblem } from "../errors.ts";
+import { GarboardError, hasCode, isTransient, messageOf, toProblem } from "../errors.ts";
 import { gatherFacts } from "../host/actions.ts";
 import type { SshPool } from "../host/ssh.ts";
 import type { SshTarget } from "../host/ssh-config.ts";
@@ -8,11 +8,23 @@ import type { KubeClient } from "../kube/client.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import type { Member } from "../providers/provider.ts";
 import type { Cluster } from "../spec/cluster.ts";
+import { minorOf } from "../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { identify, recordFinder } from "./identify.ts";
-import { OBJECTS, STAMPS } from "./steps/cluster.ts";
-import { movablePods } from "./steps/remove.ts";
-import { type ApiFacts, type ClusterPart, label, type Sighting, type World } from "./world.ts";
+import { hasHealthyEtcd } from "./membership.ts";
+import { CLUSTER_INFO, OBJECTS, STAMPS } from "./steps/cluster.ts";
+import { isMovable } from "./steps/evict.ts";
+import { podsOn } from "./steps/remove.ts";
+import {
+  type ApiFacts,
+  type ClusterPart,
+  factsOfOwn,
+  isReachable,
+  label,
+  type SeenHost,
+  type Sighting,
+  type World,
+} from "./world.ts";
 
 export interface Observer {
   pool: SshPool;
@@ -45,49 +57,112 @@ export async function sight(target: SshTarget, sysctls: string[], observer: Obse
   }
 }
 
-/** Looks at every host side by side, and then at the API. `connect` makes a client for these control planes. */
+/** Makes a client for these control planes. */
+export type Connect = (controlPlanes: HostRecord[]) => Promise<KubeClient>;
+
+function briefly(observer: Observer): Observer {
+  return { ...observer, patience: Math.min(observer.patience, PATIENCE_WITH_OWN) };
+}
+
+/** Those whose API server is worth asking. One whose etcd is down would only keep us waiting. */
+function serving(hosts: SeenHost[]): SeenHost[] {
+  const all = hosts.filter(({ facts }) => facts.traces.includes("/etc/kubernetes/manifests/kube-apiserver.yaml"));
+  const healthy = all.filter(({ facts }) => hasHealthyEtcd(facts));
+  return healthy.length > 0 ? healthy : all;
+}
+
+/** Looks at every host side by side, and then at the API. `version` is the Kubernetes that the nodes are to run. */
 export async function observe(
-  cluster: Cluster,
-  record: ClusterRecord,
+  { cluster, record, version }: { cluster: Cluster; record: ClusterRecord; version: string },
   members: Member[],
   observer: Observer,
-  connect: (controlPlanes: HostRecord[]) => Promise<KubeClient>,
+  connect: Connect,
 ): Promise<World> {
   const find = recordFinder(record);
-  const brief = { ...observer, patience: Math.min(observer.patience, PATIENCE_WITH_OWN) };
   const seen = await Promise.all(
     members.map(async (member) => {
       const sysctls = Object.keys({ ...requiredSysctls(cluster), ...member.host.sysctls });
       // A machine that a provider has just powered on is booting.
       const isPatient = !find(member) || cluster.spec.provider !== "ssh";
-      return { ...member, ...(await sight(member.target, sysctls, isPatient ? observer : brief)) };
+      return { ...member, ...(await sight(member.target, sysctls, isPatient ? observer : briefly(observer))) };
     }),
   );
 
   const { nodes, leaving } = identify(cluster, record, seen);
-  const serving = nodes.filter((node) => node.facts?.traces.includes("/etc/kubernetes/manifests/kube-apiserver.yaml"));
-  const [others, api] = await Promise.all([
-    Promise.all(leaving.map(async (host) => [host.name, await sight(host.target, [], brief)] as const)),
-    serving.some((node) => node.known) ? connect(serving).then((client) => readApi(client, leaving)) : undefined,
-  ]);
-  return { members: seen, others: Object.fromEntries(others), api };
+  const { others, hosts: outgoing } = await sightOwn(record, leaving, observer);
+  const servers = serving([...nodes.filter(isReachable).filter(({ known }) => known), ...outgoing]);
+  const isStopping = record.restore?.stopped === false;
+  const leaves = new Set(leaving.map(({ name }) => name));
+  const mayDrain = ({ metadata, status }: NodeObject): boolean =>
+    leaves.has(metadata.name) || minorOf(status.nodeInfo?.kubeletVersion ?? version) !== minorOf(version);
+  const api = servers.length > 0 && !isStopping ? await readApi(await connect(servers), mayDrain) : undefined;
+  if (api && minorOf(version) > minorOf(record.kubernetes)) {
+    api.deprecated = (await Promise.all(servers.map(async (host) => deprecatedApis(await connect([host]))))).flat();
+  }
+  return { members: seen, others, api };
 }
 
-async function readApi(api: KubeClient, leaving: HostRecord[]): Promise<ApiFacts | undefined> {
-  try {
-    const [nodes, stamps] = await Promise.all([
+export interface OwnWorld extends Pick<World, "others" | "api"> {
+  /** The hosts that answered. */
+  hosts: SeenHost[];
+  client: KubeClient;
+}
+
+/** Looks at hosts in the state, for commands that have no file. */
+export async function sightOwn(
+  record: ClusterRecord,
+  hosts: HostRecord[],
+  observer: Observer,
+): Promise<Pick<OwnWorld, "hosts" | "others">> {
+  const look = async ({ name, target }: HostRecord): Promise<[string, Sighting]> => [
+    name,
+    await sight(target, [], briefly(observer)),
+  ];
+  const others = Object.fromEntries(await Promise.all(hosts.map(look)));
+  const withFacts = (host: HostRecord): SeenHost[] => {
+    const facts = factsOfOwn(host, record, { others });
+    return facts ? [{ ...host, facts }] : [];
+  };
+  return { others, hosts: hosts.flatMap(withFacts) };
+}
+
+export async function observeOwn(record: ClusterRecord, observer: Observer, connect: Connect): Promise<OwnWorld> {
+  const seen = await sightOwn(record, record.hosts, observer);
+  const client = await connect(serving(seen.hosts));
+  return { ...seen, client, api: await readApi(client, () => false) };
+}
+
+async function unlessDown<T>(reading: Promise<T>): Promise<T | undefined> {
+  return reading.catch((error: unknown) => (isTransient(error) ? undefined : Promise.reject(error)));
+}
+
+function readApi(api: KubeClient, mayDrain: (node: NodeObject) => boolean): Promise<ApiFacts | undefined> {
+  const read = async (): Promise<ApiFacts> => {
+    const [nodes, stamps, info] = await Promise.all([
       api.list<NodeObject>("/api/v1/nodes"),
       api.get<{ data?: Record<string, string> }>(STAMPS),
+      api.get<{ data?: Record<string, string> }>(CLUSTER_INFO),
     ]);
-    const facts: ApiFacts = { nodes, parts: {}, podsOn: {} };
+    const authority = /certificate-authority-data: (\S+)/.exec(info?.data?.kubeconfig ?? "")?.[1] ?? "";
+    const facts: ApiFacts = { nodes, parts: {}, podsOn: {}, joiningTrust: Buffer.from(authority, "base64").toString() };
     for (const [part, paths] of Object.entries(OBJECTS) as [ClusterPart, string[]][]) {
       const digest = stamps?.data?.[part];
       if (digest && (await Promise.all(paths.map((path) => api.get(path)))).every(Boolean)) facts.parts[part] = digest;
     }
-    for (const { name } of leaving) facts.podsOn[name] = await movablePods(api, name);
+    for (const { metadata } of nodes.filter(mayDrain)) {
+      facts.podsOn[metadata.name] = (await podsOn(api, metadata.name)).filter(isMovable);
+    }
     return facts;
-  } catch (error) {
-    if (error instanceof GarboardError && error.transient) return undefined;
-    throw error;
-  }
+  };
+  return unlessDown(read());
+}
+
+/** Each API server counts only the requests that it has had since it started. */
+async function deprecatedApis(api: KubeClient): Promise<NonNullable<ApiFacts["deprecated"]>> {
+  const metrics = (await unlessDown(api.send({ method: "GET", path: "/metrics" })))?.body ?? "";
+  return [...metrics.matchAll(/^apiserver_requested_deprecated_apis\{(.*)\} 1$/gm)].flatMap(([, text = ""]) => {
+    const labels = Object.fromEntries([...text.matchAll(/(\w+)="([^"]*)"/g)].map((match) => match.slice(1)));
+    const name = [labels.resource, labels.version, labels.group].filter(Boolean).join(".");
+    return labels.removed_release ? [{ name, removedIn: labels.removed_release }] : [];
+  });
 }

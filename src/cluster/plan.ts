@@ -1,34 +1,49 @@
+import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { makeBundle } from "../bundle/bundle.ts";
 import type { NodeIdentity, UserContent } from "../bundle/input.ts";
-import type { ClusterInput } from "../bundle/kubeadm.ts";
+import { etcdVersion } from "../bundle/kubeadm.ts";
 import type { Change } from "../engine/change.ts";
-import { after, inOrder } from "../engine/step.ts";
+import { after } from "../engine/step.ts";
 import { count, GarboardError, type Problem } from "../errors.ts";
 import type { ClusterImage, Variant } from "../image/image.ts";
-import { isReady } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import { type Cluster, isStacked } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import { advise, guardRoster } from "./guards.ts";
-import { identify, type Roster } from "./identify.ts";
+import { Difference } from "./compare.ts";
+import { adviseOnKeys } from "./credentials.ts";
+import { advise, guardRoster, refusedLogins } from "./guards.ts";
+import { identify, type Roster, successions } from "./identify.ts";
 import { link } from "./link.ts";
-import { type NodePlan, planNode } from "./plan-node.ts";
+import { guardQuorum, hasHealthyEtcd, isLiveMember, type Membership, readMembership } from "./membership.ts";
+import type { NodeContext, NodePlan } from "./node-plan.ts";
+import { planJoining } from "./plan-joining.ts";
+import { planParts } from "./plan-parts.ts";
+import { planRemoval } from "./plan-removal.ts";
+import { planRunning } from "./plan-running.ts";
 import { preflight } from "./preflight.ts";
-import { awaitCoreDns, installPart, TITLES, wantedParts } from "./steps/cluster.ts";
-import { reset } from "./steps/install.ts";
-import { deleteNodeObject, drain, forget, markLeaving } from "./steps/remove.ts";
-import type { ClusterStep } from "./steps/runtime.ts";
-import { type ClusterPart, hasJoined, isReachable, label, type World } from "./world.ts";
+import { guardStopping, planStopping, restoreSteps } from "./restore.ts";
+import { beginUpgrade } from "./steps/backup.ts";
+import { wantedParts } from "./steps/cluster.ts";
+import { type ClusterStep, recordStep } from "./steps/runtime.ts";
+import { guardUpgrade, guardVersions, runningVersions, type Versions } from "./upgrade.ts";
+import { factsOfOwn, hasJoined, isReachable, label, type Node, startsAfresh, type World } from "./world.ts";
 
 /** What the cluster should be. */
 export interface Intent {
   file: ClusterFile;
   image: ClusterImage;
+  /** The versions that later rounds upgrade to, after this image's. */
+  later: string[];
   content: UserContent;
   /** From the state, or new. */
   record: ClusterRecord;
   keys: ClusterKeys;
+  /** Where a backup goes before an upgrade. */
+  backupFolder: string;
+  now: number;
 }
 
 export interface ClusterPlan {
@@ -37,6 +52,10 @@ export interface ClusterPlan {
   /** Our hosts that could not be looked at. */
   unreachable: string[];
   steps: ClusterStep[];
+  /** The control planes to reach the API through, the most promising first. */
+  servers: HostRecord[];
+  /** Some of its changes can be planned in steps only once these steps have run. */
+  hasNextRound: boolean;
 }
 
 export function refuse(problems: Problem[]): void {
@@ -50,148 +69,217 @@ export function variantFor(image: ClusterImage, architecture?: string): Variant 
   return variant;
 }
 
+export function versionsOf(cluster: Cluster, image: ClusterImage): Versions {
+  return { kubernetes: image.kubernetes, etcd: etcdVersion({ cluster, variant: variantFor(image) }) };
+}
+
 /** Pure. Throws one error with every reason why the cluster cannot be made to match. */
 export function planCluster(intent: Intent, world: World): ClusterPlan {
-  const { file, image, keys, content } = intent;
+  const { file, image, record } = intent;
   const { cluster } = file;
-  const roster = identify(cluster, intent.record, world.members);
-  const reachable = roster.nodes.filter(isReachable);
-  const isRunning = intent.record.founders.length > 0;
-  const findings = reachable.map((node) => preflight({ cluster, image, node, isRunning }));
+  const { restore } = record;
+  const everyone = identify(cluster, record, world.members);
+  const isRunning = record.founders.length > 0;
+  const findings = everyone.nodes.filter(isReachable).map((node) => preflight({ cluster, image, node, isRunning }));
   refuse([
-    ...roster.problems,
-    ...guardRoster(file, intent.record, roster, world.api),
+    ...everyone.problems,
+    // A restored API lists the Nodes of another day.
+    ...guardRoster(file, everyone, restore ? undefined : world.api),
     ...findings.flatMap(({ problems }) => problems),
-    ...refusedLogins(roster, world),
+    ...refusedLogins(everyone, world),
+    ...(restore?.stopped === false ? guardStopping(record, restore, everyone, world) : []),
   ]);
 
-  const record = nextRecord(intent, roster);
-  const controlPlanes: NodeIdentity[] = record.hosts
-    .filter((host) => host.role === "control-plane")
+  const waiting = successions(everyone);
+  const roster = { ...everyone, nodes: everyone.nodes.filter((node) => !waiting.has(node)) };
+  const common = {
+    unreachable: roster.nodes.filter((node) => !isReachable(node)).map((node) => node.name),
+    warnings: [
+      ...everyone.warnings,
+      ...findings.flatMap((f) => f.warnings),
+      ...advise(file, record, everyone),
+      ...adviseOnKeys({ ...intent, cluster }),
+    ],
+  };
+  if (restore?.stopped === false) {
+    const next = {
+      ...record,
+      cluster,
+      hosts: [...roster.nodes.map((node) => ({ ...recordOf(node), leaving: node.known?.leaving })), ...roster.leaving],
+    };
+    const { changes, steps } = planStopping(next, restore, everyone, world);
+    return { ...common, changes, steps: saving(next, steps), servers: [], hasNextRound: true };
+  }
+
+  if (!roster.nodes.some(({ role }) => role === "control-plane")) {
+    const message =
+      "the new control planes take the names or addresses of the old ones, which would all have to go first";
+    refuse([
+      { message, hint: "give one another name and address. If the old ones are lost, use `garboard etcd restore`." },
+    ]);
+  }
+  const round = planRound(intent, roster, world);
+  for (const [node, hosts] of waiting) {
+    const reason = `join as a ${node.role.replace("-", " ")} at ${node.nodeAddress}, once ${formatList([...new Set(hosts.map(label))])} is removed`;
+    round.changes.push({ action: "add", subject: node.name, reasons: [reason] });
+  }
+  return { ...common, ...round, hasNextRound: waiting.size > 0 || intent.later.length > 0 };
+}
+
+function planRound(intent: Intent, roster: Roster, world: World): Pick<ClusterPlan, "changes" | "steps" | "servers"> {
+  const { file, image, keys } = intent;
+  const { cluster } = file;
+  const { api } = world;
+  const membership = isStacked(cluster) ? readMembership(intent.record, roster, world) : undefined;
+  const isNew = !intent.record.restore && (membership?.isFounding ?? !roster.nodes.filter(isReachable).some(hasJoined));
+  const versions = versionsOf(cluster, image);
+  const isUpgrade =
+    !isNew && (versions.kubernetes !== intent.record.kubernetes || versions.etcd !== intent.record.etcd);
+  const record = {
+    ...nextRecord(intent, roster, membership),
+    ...(isNew && versions),
+    ...(!isUpgrade && { upgrade: undefined }),
+  };
+  const servers = serversOf(record, roster, world, membership);
+
+  const controlPlanes: NodeIdentity[] = roster.nodes
+    .filter(({ role }) => role === "control-plane")
     .sort((a, b) => (a.name < b.name ? -1 : 1));
-  const shared = { cluster, controlPlanes, variant: variantFor(image) };
+  const shared = { cluster, clusterId: record.id, keys, controlPlanes, variant: variantFor(image) };
   const wanted = wantedParts(shared);
   const has = { kubeProxy: wanted["kube-proxy"] !== undefined, dns: wanted.coredns !== undefined };
-  const liveNodes = new Map(world.api?.nodes.map((node) => [node.metadata.name, node]));
-  const nodes = reachable.map((node) => {
-    const { facts, settings } = node;
+  const liveNodes = new Map(api?.nodes.map((node) => [node.metadata.name, node]));
+  const nodes = roster.nodes.filter(isReachable).map((seen): NodePlan => {
+    const isReset = startsAfresh(seen);
+    const node = isReset ? { ...seen, facts: { ...seen.facts, installation: undefined } } : seen;
+    const { name, facts, settings } = node;
     const input = {
       ...shared,
       variant: variantFor(image, facts.architecture),
-      keys,
-      content,
+      content: intent.content,
       node,
       settings,
       quirks: facts,
     };
-    return planNode(node, { input, record, has, live: world.api && (liveNodes.get(node.name) ?? null) });
+    const difference = Difference.ofBundle(input, makeBundle(input), facts, intent.now);
+    const live = api && (liveNodes.get(name) ?? null);
+    const context: NodeContext = {
+      cluster,
+      keys,
+      record,
+      has,
+      live,
+      version: image.kubernetes,
+      pods: api?.podsOn[name] ?? [],
+      peers: servers,
+    };
+    const path = membership?.paths.get(name);
+    return hasJoined(node) && path !== "admit"
+      ? planRunning(node, settings, difference, context)
+      : planJoining({ node, input, difference, path, isReset }, context);
   });
-  guardRoll(roster, nodes, world);
 
-  const parts = planParts(shared, nodes, world);
-  const removals = planRemovals(roster, record, world);
-  const steps = link(nodes, parts.steps, removals.steps, world);
-  const changes = [...nodes.flatMap(({ change }) => change ?? []), ...parts.changes, ...removals.changes];
+  const restarting = nodes.filter(({ restartsEtcd }) => restartsEtcd).map(({ node }) => node);
+  const last = intent.later.at(-1) ?? image.kubernetes;
+  refuse([
+    ...(membership ? guardQuorum(intent.record, roster, world, membership, restarting) : []),
+    ...(isNew ? [] : guardVersions(file, intent.record, runningVersions(intent.record, roster.nodes), versions)),
+    ...(isUpgrade
+      ? guardUpgrade({
+          file,
+          record: intent.record,
+          nodes: roster.nodes,
+          membership,
+          api,
+          next: image.kubernetes,
+          last,
+        })
+      : []),
+  ]);
 
-  const isRecorded = isDeepStrictEqual(JSON.parse(JSON.stringify(record)), intent.record);
-  if (!isRecorded && changes.length === 0) {
-    changes.push({ action: "change", subject: "cluster", reasons: ["note the file's new settings in the state"] });
+  const { steps: own, action, reasons } = planParts(shared, wanted, nodes, api, isNew);
+  if (isUpgrade) {
+    const upgrade = planUpgrade(intent, record, versions, servers);
+    own.push(...upgrade.steps);
+    reasons.unshift(...upgrade.reasons);
   }
-  const save: ClusterStep | undefined = isRecorded
-    ? undefined
-    : { id: "cluster/record", title: "write the state", needs: [], run: ({ ledger }) => ledger.update(() => record) };
-  return {
-    changes,
-    unreachable: roster.nodes.filter((node) => !isReachable(node)).map((node) => node.name),
-    warnings: [...roster.warnings, ...findings.flatMap((f) => f.warnings), ...advise(file, intent.record, roster)],
-    steps: save ? [save, ...steps.map((step) => (step.needs.length > 0 ? step : after(step, save)))] : steps,
-  };
+  if (record.restore) {
+    own.push(...restoreSteps(record, roster));
+    reasons.splice(0, reasons.length, `finish restoring ${record.restore.path}`);
+  }
+  const removals = roster.leaving.map((host) => planRemoval(host, record, world, membership, servers));
+  const steps = link({ cluster, nodes, own, removals, api });
+  const changes = [
+    ...nodes.flatMap(({ change }) => change ?? []),
+    ...(reasons.length > 0 ? [{ action, subject: "cluster", reasons }] : []),
+    ...removals.map(({ change }) => change),
+  ];
+  if (isDeepStrictEqual(JSON.parse(JSON.stringify(record)), intent.record)) return { changes, steps, servers };
+  if (changes.length === 0)
+    changes.push({ action: "change", subject: "cluster", reasons: ["note the file's new settings in the state"] });
+  return { changes, steps: saving(record, steps), servers };
 }
 
-/** A host that refuses our login is not dead, and must not be dropped as if it were. */
-function refusedLogins({ leaving }: Roster, { others }: World): Problem[] {
-  return leaving.flatMap((host) => {
-    const failure = others[host.name]?.failure;
-    if (!failure || failure.unreachable) return [];
-    return [{ message: `${label(host)}, which is to be removed: ${failure.message}`, hint: failure.hint }];
-  });
-}
-
-function nextRecord({ record, file }: Intent, { nodes, leaving }: Roster): ClusterRecord {
-  const hosts = nodes.map(
-    ({ settings: _, facts, known, ...host }): HostRecord => ({ ...host, leaving: facts ? undefined : known?.leaving }),
-  );
-  const planes = hosts.filter((host) => host.role === "control-plane");
-  const founders = planes.map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
-  return {
-    ...record,
-    cluster: file.cluster,
-    founders: record.founders.length > 0 ? record.founders : founders,
-    hosts: [...hosts, ...leaving],
-  };
-}
-
-/** Restarting a member of an etcd that is already down to its majority would stop the cluster. */
-function guardRoll({ nodes }: Roster, plans: NodePlan[], { api }: World): void {
-  const planes = nodes.filter((node) => node.role === "control-plane");
-  const down = planes.filter((node) => !isReachable(node)).map((node) => node.name);
-  const rolling = plans.find(({ node, steps }) => steps.some(({ id }) => id === `${node.name}/control-plane`));
-  if (!api || !rolling || down.length === 0 || planes.length - down.length - 1 > planes.length / 2) return;
-  const message = `${label(rolling.node)}: its control plane cannot be updated while ${formatList(down)} is unreachable`;
-  refuse([{ message, hint: "etcd could lose its majority. Bring that host back first." }]);
-}
-
-function planParts(input: ClusterInput, nodes: NodePlan[], { api }: World): Pick<ClusterPlan, "steps" | "changes"> {
-  const hosts = nodes.map(({ node }) => node).filter((node) => node.role === "control-plane");
-  const due = (Object.entries(wantedParts(input)) as [ClusterPart, string | undefined][]).flatMap(([part, digest]) =>
-    digest === undefined || api?.parts[part] === digest ? [] : [{ part, digest }],
-  );
-  const steps = due.map(({ part, digest }) =>
-    installPart(part, { input, digest, hosts, isUpdate: !!api?.parts[part] }),
-  );
-  const awaitsDns = nodes.some(({ node, steps }) => steps.some(({ id }) => id === `${node.name}/dns`));
-  if (awaitsDns) steps.push(awaitCoreDns(due.some(({ part }) => part === "coredns")));
-
-  const isNew = hosts.length > 0 && !hosts.some(hasJoined);
-  const { network } = input.cluster.spec;
-  const reasons = isNew
-    ? [
-        `Kubernetes ${input.variant.kubernetes}; pods in ${network.pods}, Services in ${network.services}`,
-        network.plugin === "vxlan"
-          ? "built-in VXLAN pod network, which does not enforce NetworkPolicy"
-          : "no pod network: nodes stay NotReady until you install one",
-      ]
-    : api
-      ? due.map(({ part }) => (api.parts[part] ? `update ${part}` : TITLES[part]))
-      : ["no API server answers: wait for one, then check the cluster's objects"];
-  return { steps, changes: due.length > 0 ? [{ action: isNew ? "add" : "change", subject: "cluster", reasons }] : [] };
-}
-
-function planRemovals(
-  { leaving }: Roster,
+function planUpgrade(
+  intent: Intent,
   record: ClusterRecord,
-  world: World,
-): Pick<ClusterPlan, "steps" | "changes"> {
-  const changes: Change[] = [];
-  const steps = leaving.flatMap((host) => {
-    const isAlive = world.others[host.name]?.facts !== undefined;
-    const pods = world.api?.podsOn[host.name] ?? [];
-    const lone = pods.filter((pod) => !pod.metadata.ownerReferences?.length).map((pod) => pod.metadata.name);
-    const reasons = [`drain and remove (${count(pods.length, "pod")} to evict)`];
-    if (lone.length > 0) reasons.push(`pods that nothing will start again: ${formatList(lone)}`);
-    if (!isAlive) reasons.push("it is unreachable, so it is not reset: wipe it before it comes back");
-    changes.push({ action: "remove", subject: host.name, reasons });
-    // A kubelet that has been stopped by an earlier attempt confirms nothing.
-    const confirms = isAlive && isReady(world.api?.nodes.find((node) => node.metadata.name === host.name));
-    const hasKubelet = world.others[host.name]?.facts?.activeUnits.includes("kubelet") ?? false;
-    return [
-      markLeaving(host),
-      drain(host, confirms && hasKubelet),
-      // Reset first: a running kubelet could register again.
-      ...(isAlive ? [reset(host, record.id)] : []),
-      deleteNodeObject(host),
-      forget(host),
-    ];
+  to: Versions,
+  sources: HostRecord[],
+): { steps: ClusterStep[]; reasons: string[] } {
+  const out = join(intent.backupFolder, `${record.id.slice(0, 8)}-before-${to.kubernetes}.tar`);
+  const hasBackup = record.upgrade?.kubernetes === to.kubernetes;
+  const moves = (["kubernetes", "etcd"] as const).filter((key) => record[key] !== to[key]);
+  return {
+    steps: [
+      ...(hasBackup ? [] : [beginUpgrade({ record, sources, out }, to.kubernetes)]),
+      recordStep("upgraded", "note the new version", (latest) => ({ ...latest, ...to, upgrade: undefined })),
+    ],
+    reasons: [
+      ...moves.map((key) => `upgrade ${key === "etcd" ? key : "Kubernetes"} from ${record[key]} to ${to[key]}`),
+      ...(hasBackup ? [] : [`first back up etcd to ${out}`]),
+      ...intent.later.map((version) => `then upgrade every node again, to ${version}`),
+    ],
+  };
+}
+
+/** The state is written before any host is touched. */
+function saving(record: ClusterRecord, steps: ClusterStep[]): ClusterStep[] {
+  const save = recordStep("record", "write the state", () => record);
+  return [save, ...steps.map((step) => (step.needs.length > 0 ? step : after(step, save)))];
+}
+
+function recordOf({ settings: _, facts: __, known: ___, ...host }: Node): HostRecord {
+  return host;
+}
+
+function nextRecord(
+  { record, file }: Intent,
+  { nodes, leaving }: Roster,
+  membership: Membership | undefined,
+): ClusterRecord {
+  const hosts = nodes.map((node): HostRecord => {
+    const isAdmitted = membership?.paths.get(node.name) === "admit";
+    return { ...recordOf(node), leaving: startsAfresh(node) || undefined, admitting: isAdmitted || node.admitting };
   });
-  return { changes, steps: inOrder(...steps) };
+  const planes = hosts
+    .filter(({ role }) => role === "control-plane")
+    .map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
+  const founders = membership?.founders ?? (record.founders.length > 0 ? record.founders : planes);
+  return { ...record, cluster: file.cluster, founders, hosts: [...hosts, ...leaving] };
+}
+
+/** Healthy control planes that stay, then those that are on their way out, then those that are not up yet. */
+function serversOf(
+  record: ClusterRecord,
+  { nodes, leaving }: Roster,
+  world: World,
+  membership: Membership | undefined,
+): HostRecord[] {
+  const planes = nodes.filter(isReachable).filter(({ role }) => role === "control-plane");
+  const working = planes.filter((node) => hasJoined(node) && (!membership || hasHealthyEtcd(node.facts)));
+  const outgoing = leaving.filter((host) => {
+    const facts = host.role === "control-plane" && !record.restore ? factsOfOwn(host, record, world) : undefined;
+    return facts && (!membership || isLiveMember(facts, membership));
+  });
+  return [...working, ...outgoing, ...planes.filter((node) => !working.includes(node))];
 }

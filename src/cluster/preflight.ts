@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import { resolverFile } from "../bundle/kubelet.ts";
 import { HUGE_PAGE_SIZES, requiredSysctls } from "../bundle/system.ts";
+import { UNITS } from "../bundle/units.ts";
 import type { Problem } from "../errors.ts";
 import { type Facts, FOLDERS } from "../host/facts.ts";
 import type { ClusterImage } from "../image/image.ts";
@@ -53,7 +54,7 @@ export function preflight(given: Omit<Subject, "facts">): { problems: Problem[];
   const { cluster, node } = given;
   const subject = { ...given, facts: node.facts };
   const checks = [
-    ...[architecture, kernelSettings, clock],
+    ...[architecture, virtualIP, kernelSettings, clock],
     ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];
@@ -71,6 +72,19 @@ const architecture: Check = function* ({ image, facts }) {
   if (!offered.includes(facts.architecture)) {
     const message = `it is ${facts.architecture}, and the image is for ${offered.join(" and ")}`;
     yield { message, hint: "build the image on a machine of that architecture." };
+  }
+};
+
+const virtualIP: Check = function* ({ cluster, image, node, facts }) {
+  const address = cluster.spec.api.virtualIP;
+  if (!address) return;
+  if (!facts.activeUnits.includes(UNITS["virtual-ip"]) && facts.addresses.some((own) => own.address === address)) {
+    yield { message: `it has ${address}, which is to be the virtual IP`, hint: "choose a spare address." };
+  }
+  const layers = image.variants.flatMap((variant) => variant.layers);
+  if (node.role === "control-plane" && !layers.some(({ name }) => name === "keepalived")) {
+    const hint = "build it again with this release's `garboard image build`.";
+    yield { message: "the image has no keepalived, which api.virtualIP needs", hint };
   }
 };
 
@@ -168,6 +182,7 @@ const space: Check = function* ({ node, facts }) {
 export function firewallPorts({ spec }: Cluster, role: Role): string[] {
   return [
     ...(role === "control-plane" ? [`${spec.api.port}/tcp`, "2379-2380/tcp"] : []),
+    ...(role === "control-plane" && spec.api.virtualIP ? ["VRRP (IP protocol 112)"] : []),
     "10250/tcp",
     ...(spec.network.plugin === "vxlan" ? ["8472/udp"] : []),
     "30000-32767/tcp",
@@ -223,7 +238,10 @@ const occupants: Check = function* ({ cluster: { spec }, node, facts }) {
       hint: "stop them: garboard would replace that containerd.",
     };
   }
-  const planes = node.role === "control-plane" ? [spec.api.port, 2379, 2380, 2381, 10257, 10259] : [];
+  const planes =
+    node.role === "control-plane"
+      ? [spec.api.port, ...(spec.etcd?.external ? [] : [2379, 2380, 2381]), 10257, 10259]
+      : [];
   const busy = [
     ...[...planes, spec.api.proxyPort, 10248, 10249, 10250, 10256].filter((port) => facts.listening.tcp.includes(port)),
     ...(spec.network.plugin === "vxlan" && facts.listening.udp.includes(8472) ? ["8472/udp"] : []),

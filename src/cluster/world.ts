@@ -3,7 +3,7 @@ import type { Facts } from "../host/facts.ts";
 import type { NodeObject, Pod } from "../kube/objects.ts";
 import type { Member } from "../providers/provider.ts";
 import type { NodeSettings } from "../spec/cluster.ts";
-import type { HostRecord } from "../state/ledger.ts";
+import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 
 /** What one attempt to look at a host gave: its facts, or why there are none. */
 export interface Sighting {
@@ -23,8 +23,12 @@ export interface ApiFacts {
   nodes: NodeObject[];
   /** For each part whose objects exist, the digest of the settings that they were made from. */
   parts: Partial<Record<ClusterPart, string>>;
-  /** The pods of nodes that are no longer in the file. */
+  /** The pods that a drain would move, on the nodes that may be drained. */
   podsOn: Record<string, Pod[]>;
+  /** The CAs that joining nodes are told to trust. */
+  joiningTrust: string;
+  /** Before an upgrade: the APIs that clients have used, and that a later version removes. */
+  deprecated?: { name: string; removedIn: string }[];
 }
 
 /** All that the planner knows. It is plain data. */
@@ -47,6 +51,9 @@ export interface Node extends HostRecord {
 
 export type ReachableNode = Node & { facts: Facts };
 
+/** A host of the cluster that answered. */
+export type SeenHost = HostRecord & { facts: Facts };
+
 export function isReachable(node: Node): node is ReachableNode {
   return node.facts !== undefined;
 }
@@ -55,8 +62,23 @@ export function hasMarker(facts: Facts, marker: string): boolean {
   return facts.installation?.markers.includes(marker) ?? false;
 }
 
-export function hasJoined(node: ReachableNode): boolean {
+export function hasJoined(node: SeenHost): boolean {
   return hasMarker(node.facts, "done/joined");
+}
+
+/** Its removal had begun, or it is a control plane that was dropped while it was down. */
+export function startsAfresh({ known, role, facts }: Node): boolean {
+  return known ? known.leaving === true : role === "control-plane" && facts?.installation !== undefined;
+}
+
+/** The facts of a host that the file no longer lists, unless something else answers in its place. */
+export function factsOfOwn(
+  host: HostRecord,
+  record: ClusterRecord,
+  { others }: Pick<World, "others">,
+): Facts | undefined {
+  const facts = others[host.name]?.facts;
+  return facts?.installation?.clusterId === record.id && facts.installation.node === host.name ? facts : undefined;
 }
 
 export function label(host: { name?: string | undefined; target: HostRecord["target"] }): string {

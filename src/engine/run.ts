@@ -14,6 +14,7 @@ export interface RunOptions {
 
 const DEFAULT_LIMIT = 64;
 const DEFAULT_DEADLINE = 5 * 60_000;
+const RECOVERY_DEADLINE = 15 * 60_000;
 const ATTEMPTS = 6;
 
 interface Vertex<Context> {
@@ -126,9 +127,37 @@ function skipDependants<Context>(failed: Vertex<Context>): Vertex<Context>[] {
 async function runStep<Context>(
   { step, info }: Vertex<Context>,
   context: Context,
-  { signal, emit, firstRetryDelay = 500 }: RunOptions,
+  options: RunOptions,
 ): Promise<Problem | undefined> {
+  const { signal, emit } = options;
   const started = performance.now();
+  emit({ type: "step-started", step: info });
+  try {
+    await persist(step, info, options, (control) => step.run(context, control));
+    emit({ type: "step-done", step: info, ms: performance.now() - started });
+    return undefined;
+  } catch (error) {
+    const problem = toProblem(error, step.host);
+    if (signal.aborted) return problem;
+    const { recover } = step;
+    if (recover) {
+      const outcome = await persist({ title: "go back", deadline: RECOVERY_DEADLINE }, info, options, (control) =>
+        recover(context, control),
+      ).catch((failure: unknown) => `going back failed too: ${messageOf(failure)}.`);
+      problem.hint = [outcome, problem.hint ?? []].flat().join(" ");
+    }
+    emit({ type: "step-failed", step: info, ms: performance.now() - started, problem });
+    return problem;
+  }
+}
+
+/** Runs an action with retries, within its deadline. */
+async function persist<T>(
+  step: Pick<Step<unknown>, "title" | "deadline">,
+  info: StepInfo,
+  { signal, emit, firstRetryDelay = 500 }: RunOptions,
+  action: (control: StepControl) => Promise<T>,
+): Promise<T> {
   const deadline = step.deadline ?? DEFAULT_DEADLINE;
   const controller = new AbortController();
   let reason: string | undefined;
@@ -153,20 +182,13 @@ async function runStep<Context>(
     log: (line) => emit({ type: "step-log", step: info, line }),
   };
 
-  emit({ type: "step-started", step: info });
   try {
-    await retry(() => step.run(context, control), {
+    return await retry(() => action(control), {
       signal: controller.signal,
       attempts: ATTEMPTS,
       firstDelay: firstRetryDelay,
       onRetry: (attempt, error) => emit({ type: "step-retrying", step: info, attempt, reason: messageOf(error) }),
     });
-    emit({ type: "step-done", step: info, ms: performance.now() - started });
-    return undefined;
-  } catch (error) {
-    const problem = toProblem(error, step.host);
-    if (!signal.aborted) emit({ type: "step-failed", step: info, ms: performance.now() - started, problem });
-    return problem;
   } finally {
     clearTimeout(timer);
     signal.removeEventListener("abort", interrupt);

@@ -31,6 +31,8 @@ export interface Step<Context> extends StepInfo {
   /** Milliseconds for all attempts together, counted from the last bytes moved. */
   deadline?: number;
   run(context: Context, control: StepControl): Promise<void>;
+  /** Runs once the step has failed for good, with a deadline of its own. Resolves to a hint on how things now stand. */
+  recover?(context: Context, control: StepControl): Promise<string>;
 }
 
 export type StepEvent = { step: StepInfo } & (

@@ -11,6 +11,7 @@ export interface Action {
   script: string;
   args?: readonly string[];
   input?: Script["input"];
+  output?: Script["output"];
   /** The size of `input`, if progress is worth showing. */
   size?: number;
 }
@@ -48,6 +49,7 @@ export async function perform(
     source: source(action.script, verbose),
     args: action.args ?? [],
     input: action.input,
+    output: action.output,
     signal: control.signal,
     onSent: (bytes) => size && control.progress(bytes, size),
     onLine(raw) {

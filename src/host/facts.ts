@@ -1,5 +1,6 @@
 import { GarboardError } from "../errors.ts";
 import { canonical } from "../spec/addresses.ts";
+import { type EtcdMember, parseMember } from "./etcd.ts";
 
 export interface Mount {
   free: number;
@@ -10,6 +11,17 @@ export interface Mount {
 /** The folders that garboard writes to, by the names that the facts script gives them. */
 export const FOLDERS = { etc: "/etc", opt: "/opt", bin: "/usr/local/bin", lib: "/var/lib" } as const;
 
+export interface InstalledFile {
+  path: string;
+  restarts: string[];
+  /** The digest and mode that were written. */
+  installed: string;
+  installedMode: number;
+  /** Today's, if the file is there. */
+  digest: string | undefined;
+  mode: number | undefined;
+}
+
 /** What garboard has put on a host, as it stands there now. */
 export interface Installation {
   clusterId: string;
@@ -18,21 +30,24 @@ export interface Installation {
   role: string;
   /** `done/<stage>` for what has been achieved, `dirty/<part>` for what must restart. */
   markers: string[];
-  /** `installed` is the digest that was written; `digest` and `mode` are today's, if the file is there. */
-  files: {
-    path: string;
-    restarts: string[];
-    installed: string;
-    digest: string | undefined;
-    mode: number | undefined;
-  }[];
+  files: InstalledFile[];
+  /** By path: kubeadm's documents, and small files that were edited and that anyone may read. */
+  texts: Record<string, string>;
+  /** Digests of the file layers that are unpacked and not yet installed, by name. */
+  staged: Record<string, string>;
   /** Digests of the file layers that are intact, by name. */
   layers: Record<string, string>;
   /** Digests of the container images that were imported whole and are still there, by reference. */
   containers: Record<string, string>;
   /** kubeadm's files, where the bytes are no longer the ones it wrote. */
   edits: { path: string; before: string; after: string | undefined }[];
+  /** The image tags of its etcd and kube-apiserver, once they have been started. */
+  versions: Record<string, string>;
   certificates: Record<string, string>;
+  /** The CAs in `ca.crt` and in each kubeconfig. */
+  trusts: Record<string, string>;
+  /** etcd's members, if its own answers with the backing of a majority. */
+  members: EtcdMember[] | undefined;
   /** Live system settings that are not as they were set. */
   drift: string[];
 }
@@ -188,6 +203,8 @@ function parseInstallation(lines: Lines): Installation {
   const [clusterId = "", clusterName = "", node = "", role = ""] = lines.one("owner").split(" ");
   const [sums, modes, edited] = [lines.byName("sum"), lines.byName("mode"), lines.byName("edited")];
   const decode = (base64: string): string => Buffer.from(base64, "base64").toString();
+  const decoded = (key: string): Record<string, string> =>
+    Object.fromEntries([...lines.byName(key)].map(([name, base64]) => [name, decode(base64)]));
   const present = lines.table("container-image");
   // While containerd is down, what was imported is taken to be there still.
   const isPresent = ([reference, digest]: [string, string]): boolean =>
@@ -199,13 +216,14 @@ function parseInstallation(lines: Lines): Installation {
     role,
     markers: lines.all("marker"),
     files: lines.all("installed").map((line) => {
-      const [installed = "", , parts = "", path = ""] = split(line, 3);
+      const [installed = "", installedMode = "", parts = "", path = ""] = split(line, 3);
       const restarts = parts === "-" ? [] : parts.split(",");
       const mode = modes.get(path);
       return {
         path,
         restarts,
         installed,
+        installedMode: Number.parseInt(installedMode, 8),
         digest: sums.get(path),
         mode: mode === undefined ? mode : Number.parseInt(mode, 8),
       };
@@ -216,7 +234,12 @@ function parseInstallation(lines: Lines): Installation {
       const after = edited.get(path);
       return { path, before: decode(before), after: after === undefined ? after : decode(after) };
     }),
-    certificates: Object.fromEntries([...lines.byName("certificate")].map(([name, pem]) => [name, decode(pem)])),
+    texts: decoded("text"),
+    staged: lines.table("staged"),
+    versions: lines.table("version"),
+    certificates: decoded("certificate"),
+    trusts: decoded("trust"),
+    members: lines.has("member") ? lines.all("member").map(parseMember) : undefined,
     drift: lines.all("drift"),
   };
 }

@@ -10,6 +10,8 @@ export interface Script {
   source: string;
   args?: readonly string[];
   input?: AsyncIterable<Uint8Array> | Iterable<Uint8Array> | undefined;
+  /** Takes standard output, in place of the result. */
+  output?: Writable | undefined;
   onSent?(bytes: number): void;
   /** Gets each line of standard error. */
   onLine?(line: string): void;
@@ -91,7 +93,15 @@ export async function runScript(socket: string, script: Script, sudo: Sudo): Pro
   };
 
   child.stdin.on("error", () => {});
-  child.stdout.on("data", (chunk: Buffer) => stdout.push(chunk));
+  const collect = (chunk: Buffer): void => {
+    stdout.push(chunk);
+    const rest = script.output && afterGreeting(Buffer.concat(stdout));
+    if (!script.output || !rest) return;
+    stdout.length = 0;
+    script.output.on("error", fail).write(rest);
+    child.stdout.off("data", collect).pipe(script.output, { end: false });
+  };
+  child.stdout.on("data", collect);
   // sudo's prompt ends in no newline, so it is looked for in the raw stream.
   child.stderr.on("data", (chunk: Buffer) => {
     if (ready) return;
@@ -114,8 +124,13 @@ export async function runScript(socket: string, script: Script, sudo: Sudo): Pro
   if (failure !== undefined) throw failure;
   if (child.exitCode === 255 || child.exitCode === null) throw lostConnection(before + last);
   if (!ready) throw explainSudo(before.replaceAll(PROMPT, ""));
-  const output = Buffer.concat(stdout).toString();
-  return { status: child.exitCode, stdout: output.slice(output.indexOf(`${READY}\n`) + READY.length + 1) };
+  return { status: child.exitCode, stdout: afterGreeting(Buffer.concat(stdout))?.toString() ?? "" };
+}
+
+/** Drops whatever the login shell's profile printed. */
+function afterGreeting(output: Buffer): Buffer | undefined {
+  const at = output.indexOf(`${READY}\n`);
+  return at < 0 ? undefined : output.subarray(at + READY.length + 1);
 }
 
 function lostConnection(stderr: string): GarboardError {

@@ -3,7 +3,7 @@ import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { z } from "zod";
 import { GarboardError } from "../errors.ts";
-import { type FileSlice, ifExists, readChunks, sha256 } from "../os/files.ts";
+import { type FileSlice, ifExists, readChunks, readSlice, sha256 } from "../os/files.ts";
 import { indexTar } from "../os/tar.ts";
 import {
   ANNOTATION,
@@ -74,9 +74,7 @@ export async function openImage(path: string, root?: Descriptor): Promise<Cluste
     const name = descriptor?.digest ?? "index.json";
     const slice = await (descriptor ? findBlob(descriptor) : find(name));
     if (slice.size > LARGEST_DOCUMENT) throw damaged(path, `${name} is larger than 4 MiB`);
-    const chunks: Buffer[] = [];
-    for await (const chunk of readChunks(slice)) chunks.push(Buffer.from(chunk));
-    const bytes = Buffer.concat(chunks);
+    const bytes = await readSlice(slice);
     if (descriptor && `sha256:${sha256(bytes)}` !== name) throw damaged(path, `${name} does not match its digest`);
     try {
       return schema.parse(JSON.parse(bytes.toString()));

@@ -16,7 +16,7 @@ export const BUSYBOX_IMAGE = "localhost/garboard/busybox:1";
 
 const DEBIAN = [
   ...["containerd", "runc", "containernetworking-plugins", "etcd-server", "etcd-client", "haproxy"],
-  ...["iptables", "nftables", "conntrack", "catatonit", "busybox-static", "netbase", "zstd"],
+  ...["iptables", "nftables", "conntrack", "catatonit", "busybox-static", "netbase", "zstd", "keepalived"],
 ];
 
 const PLATFORMS: Record<string, Platform> = {
@@ -29,6 +29,7 @@ const CNI = ["bridge", "host-local", "loopback", "portmap"].map((name) => `usr/l
 const ETCD_CLIENTS = ["usr/bin/etcdctl", "usr/bin/etcdutl"];
 const ETCD = "usr/bin/etcd";
 const HAPROXY = "usr/sbin/haproxy";
+const KEEPALIVED = "usr/sbin/keepalived";
 const ZSTD = "usr/bin/zstd";
 const XTABLES = "usr/sbin/xtables-nft-multi";
 const BUSYBOX = "usr/bin/busybox";
@@ -115,8 +116,9 @@ async function hostLayers(debian: DebianTree, program: Program): Promise<LayerCo
   const into = (folder: string, files: string[]): Promise<TarEntry[]> =>
     Promise.all(files.map((file) => debian.forHost(file, folder)));
   const extensions = await debian.iptablesExtensions();
+  const programs = [...RUNTIME, ...CNI, ...ETCD_CLIENTS, ETCD, HAPROXY, ZSTD, XTABLES, ...extensions];
   const base: TarEntry[] = [
-    ...(await debian.hostLibraries([...RUNTIME, ...CNI, ...ETCD_CLIENTS, ETCD, HAPROXY, ZSTD, XTABLES, ...extensions])),
+    ...(await debian.hostLibraries(programs)),
     ...extensions
       // The matches and targets that the kubelet, the CNI plugins and the watcher use.
       .filter((file) =>
@@ -131,11 +133,17 @@ async function hostLayers(debian: DebianTree, program: Program): Promise<LayerCo
     { name: "opt/garboard/bin/busybox", file: debian.path(BUSYBOX), mode: 0o755 },
   ];
   const etcd = [...(await into("usr/local/bin", ETCD_CLIENTS)), ...(await into("opt/garboard/bin", [ETCD]))];
+  const keepalived = [...(await debian.hostLibraries([KEEPALIVED])), ...(await into("opt/garboard/bin", [KEEPALIVED]))];
   return [
     { name: "base", entries: base },
     { name: "containerd", entries: await into("usr/local/bin", RUNTIME) },
     { name: "cni-plugins", entries: await into("opt/cni/bin", CNI) },
     { name: "etcd-tools", entries: etcd, controlPlaneOnly: true },
+    {
+      name: "keepalived",
+      entries: keepalived.filter(({ name }) => !base.some((entry) => entry.name === name)),
+      controlPlaneOnly: true,
+    },
     ...["kubeadm", "kubelet", "kubectl"].map((name) => ({ name, entries: [program(name)] })),
   ];
 }

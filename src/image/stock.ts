@@ -16,25 +16,30 @@ export interface StockOptions {
   signal: AbortSignal;
   /** Also read every layer of a cached image, and build it again if one is damaged. */
   verify?: boolean;
+  /** A cached image of an earlier recipe will do, so that a new release of garboard changes no running node. */
+  anyRecipe?: boolean;
   onStage(stage: string): void;
 }
 
-/** Raise this when the stock image's content changes, so that cached ones are not taken for it. */
-const RECIPE = 1;
+/** Raise this when the stock image's content changes. 2 brought keepalived. */
+const RECIPE = 2;
 
 /** The stock image for a version: from the cache, or built into it. */
 export async function stockImage(options: StockOptions): Promise<ClusterImage> {
   const { kubernetes, cache, signal, onStage } = options;
   const layout = join(cache, "images");
-  const entry = (version: string): string => join(layout, "stock", `packages-${RECIPE}-${version}.json`);
+  const entry = (version: string, recipe = RECIPE): string =>
+    join(layout, "stock", `packages-${recipe}-${version}.json`);
 
-  const cached = await readJson<Descriptor>(entry(kubernetes));
-  try {
-    const image = cached && (await openImage(layout, cached));
-    if (image && options.verify) await verifyImage(image, signal);
-    if (image) return image;
-  } catch (error) {
-    if (!hasCode(error, "bad-image")) throw error;
+  for (let recipe = RECIPE; recipe >= (options.anyRecipe ? 1 : RECIPE); recipe--) {
+    const cached = await readJson<Descriptor>(entry(kubernetes, recipe));
+    try {
+      const image = cached && (await openImage(layout, cached));
+      if (image && options.verify) await verifyImage(image, signal);
+      if (image) return image;
+    } catch (error) {
+      if (!hasCode(error, "bad-image")) throw error;
+    }
   }
 
   const root = await withScratch(cache, async (scratch) => {

@@ -108,11 +108,11 @@ export class KubeClient {
 function agentFor(route: Route, credentials: Credentials): Agent {
   // The route may be a tunnel, so the server is checked against a name that every API certificate has.
   const identity = (_: string, cert: PeerCertificate): Error | undefined => checkServerIdentity("kubernetes", cert);
+  // A CA that the user supplied need not be a root.
+  const options = { ...credentials, checkServerIdentity: identity, allowPartialTrustChain: true };
   return Object.assign(new Agent({ keepAlive: true, maxSockets: 4 }), {
     createConnection(_: unknown, done: (error: Error | null, socket?: Duplex) => void): void {
-      route
-        .open()
-        .then((socket) => done(null, connect({ ...credentials, socket, checkServerIdentity: identity })), done);
+      route.open().then((socket) => done(null, connect({ ...options, socket })), done);
     },
   });
 }

@@ -6,10 +6,12 @@ export interface Metadata {
   uid?: string;
   resourceVersion?: string;
   generation?: number;
+  creationTimestamp?: string;
   deletionTimestamp?: string;
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
-  ownerReferences?: { kind: string; controller?: boolean }[];
+  ownerReferences?: { kind: string; uid?: string; controller?: boolean }[];
+  managedFields?: { time?: string }[];
 }
 
 export interface KubeObject {
@@ -23,6 +25,7 @@ export interface Condition {
   type: string;
   status: string;
   message?: string;
+  lastHeartbeatTime?: string;
 }
 
 export interface NodeTaint {
@@ -41,9 +44,13 @@ export interface NodeObject {
   };
 }
 
+interface VolumeSource {
+  configMap?: { name: string };
+}
+
 export interface Pod {
   metadata: Metadata;
-  spec: { nodeName?: string };
+  spec: { nodeName?: string; volumes?: (VolumeSource & { projected?: { sources?: VolumeSource[] } })[] };
   status: { phase?: string; conditions?: Condition[]; containerStatuses?: { restartCount: number; ready: boolean }[] };
 }
 
@@ -63,4 +70,16 @@ export function isReady(object: NodeObject | Pod | undefined): boolean {
 
 export function nodePath(name: string): string {
   return `/api/v1/nodes/${encodeURIComponent(name)}`;
+}
+
+export function controllerOf({ metadata }: Pod): { kind: string; uid?: string } | undefined {
+  return metadata.ownerReferences?.find(({ controller }) => controller);
+}
+
+export function isFinished({ status }: Pod): boolean {
+  return status.phase === "Succeeded" || status.phase === "Failed";
+}
+
+export function podName({ metadata }: Pod): string {
+  return `${metadata.namespace}/${metadata.name}`;
 }

@@ -6,6 +6,7 @@ import { label } from "../cluster/world.ts";
 import type { Change } from "../engine/change.ts";
 import { inOrder } from "../engine/step.ts";
 import { GarboardError, type Problem } from "../errors.ts";
+import { isStacked } from "../spec/cluster.ts";
 import type { HostRecord } from "../state/ledger.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
@@ -39,20 +40,20 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
     if (!options.skipUnreachable) refuse([...lost.values()]);
 
     const reason = destroy ? "destroy the machine and its disk" : "stop its pods, erase their data, and reset the host";
+    const kept = isStacked(record.cluster) ? [] : ["its data stays in the external etcd"];
     const changes: Change[] = [
       ...record.hosts.map((host): Change => {
         const reasons = [lost.has(host) ? "forget it: it keeps its data and keys until you wipe it" : reason];
         return { action: "remove", subject: host.name, reasons };
       }),
-      { action: "remove", subject: "cluster", reasons: ["erase its keys and state"] },
+      { action: "remove", subject: "cluster", reasons: ["erase its keys and state", ...kept] },
     ];
     const resets = record.hosts
       .filter((host) => !lost.has(host))
       .flatMap((h) => inOrder(reset(h, record.id), forget(h)));
     const steps = destroy ?? resets;
     const skipped = [...lost.keys()].map((host) => host.name);
-    const shown = steps.map(({ id, title, host, needs }) => ({ id, title, host, needs }));
-    session.emit({ type: "plan", plan: { cluster: name, changes, warnings: [], unreachable: skipped, steps: shown } });
+    session.announce({ changes, warnings: [], unreachable: skipped, steps });
     await session.confirm(`Delete ${name} and all that it holds?`, options.yes);
 
     await session.ledger.update((latest) => ({ ...latest, deleting: true }));

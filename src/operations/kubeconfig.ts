@@ -2,8 +2,9 @@ import { directRouteTo, tunnelTo } from "../cluster/access.ts";
 import { GarboardError } from "../errors.ts";
 import { base64, defaultKubeconfigPath, type Kubeconfig, kubeconfigFor, mergeKubeconfig } from "../kube/kubeconfig.ts";
 import { DAY, issue } from "../pki/certificates.ts";
-import type { ClusterKeys } from "../pki/keys.ts";
+import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import { hostPort } from "../spec/addresses.ts";
+import { stableEndpoint } from "../spec/cluster.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
@@ -21,14 +22,20 @@ export interface KubeconfigResult {
   merged?: { file: string; context: string };
 }
 
-/** A new admin credential, with the address of an API server that is up. */
+/** A new admin credential, with the stable address if there is one, else that of an API server that is up. */
 export function kubeconfig(options: KubeconfigOptions): Promise<KubeconfigResult> {
   return Session.open(options.name, { name: "kubeconfig" }, options, async (session) => {
     const record = await session.existingRecord();
     const keys = await session.ledger.keys();
     const provider = session.provider(record.cluster, record.id);
-    const server = await (provider.endpoint?.() ?? liveEndpoint(session, record, keys));
-    const { cert, key } = await issue(keys.ca, {
+    const stable = stableEndpoint(record.cluster);
+    // A local cluster's virtual IP lies inside its own network.
+    const published = record.cluster.spec.api.endpoint ? undefined : provider.endpoint?.();
+    const server = await (published ??
+      (stable ? hostPort(stable.host, stable.port) : liveEndpoint(session, record, keys)));
+    // Once every node trusts a new CA, a credential from it outlasts the rotation.
+    const signer = (keys.rotation?.stage === "clients" && keys.rotation.others?.ca) || keys.ca;
+    const { cert, key } = await issue(signer, {
       commonName: "kubernetes-admin",
       // Unlike system:masters, this group has its rights through a binding that can be taken away.
       organization: "kubeadm:cluster-admins",
@@ -36,7 +43,7 @@ export function kubeconfig(options: KubeconfigOptions): Promise<KubeconfigResult
       lifetime: (options.days ?? 365) * DAY,
     });
     const user = { "client-certificate-data": base64(cert), "client-key-data": base64(key) };
-    const config = kubeconfigFor(options.name, `https://${server}`, keys.ca.cert, user);
+    const config = kubeconfigFor(options.name, `https://${server}`, trustBundle(keys), user);
     if (!options.merge) return { config };
     const file = options.merge === true ? defaultKubeconfigPath() : options.merge;
     return { config, merged: { file, context: await mergeKubeconfig(file, config) } };

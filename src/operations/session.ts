@@ -1,13 +1,15 @@
 import { setMaxListeners } from "node:events";
-import { availableParallelism } from "node:os";
+import { availableParallelism, hostname } from "node:os";
 import { clientFor, directRouteTo, tunnelTo } from "../cluster/access.ts";
 import type { Observer } from "../cluster/observe.ts";
+import type { ClusterPlan } from "../cluster/plan.ts";
 import type { ClusterStep, Runtime } from "../cluster/steps/runtime.ts";
 import { runSteps } from "../engine/run.ts";
 import { GarboardError, toProblem } from "../errors.ts";
 import { perform } from "../host/actions.ts";
 import { SshPool } from "../host/ssh.ts";
 import type { KubeClient, Route } from "../kube/client.ts";
+import { sha256 } from "../os/files.ts";
 import { type Folders, folders } from "../os/folders.ts";
 import { formatList } from "../os/format.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
@@ -21,7 +23,7 @@ import { type ClusterRecord, type HostRecord, Ledger } from "../state/ledger.ts"
 import type { Store } from "../state/store.ts";
 import { RunLog } from "./run-log.ts";
 import { openStore } from "./store.ts";
-import type { Event, Options } from "./types.ts";
+import type { Event, Options, Plan } from "./types.ts";
 
 /** More copies than this only share the same link and cores, and delay the ones that are needed first. */
 const COPIES_AT_ONCE = Math.min(16, 2 * availableParallelism());
@@ -132,19 +134,26 @@ export class Session {
     }
   }
 
-  /** `avoid` are hosts known to be down, whose API servers are not tried. */
-  async run(steps: ClusterStep[], avoid: ReadonlySet<string> = new Set()): Promise<void> {
+  /** Tells the listener of a plan and its warnings. */
+  announce({ changes, warnings, unreachable, steps }: Omit<ClusterPlan, "servers" | "hasNextRound">): Plan {
+    const shown = steps.map(({ id, title, host, needs, enough }) => ({ id, title, host, needs, enough }));
+    const plan = { cluster: this.name, changes, warnings, unreachable, steps: shown };
+    for (const problem of warnings) this.emit({ type: "warning", problem });
+    this.emit({ type: "plan", plan });
+    return plan;
+  }
+
+  /** Steps reach the API through `servers`. */
+  async run(steps: ClusterStep[], servers: HostRecord[] = []): Promise<void> {
     if (steps.length === 0) return;
     const { ledger, secrets } = this;
-    const connect = async (): Promise<KubeClient> => {
-      const { hosts, cluster } = await this.existingRecord();
-      const planes = hosts.filter((host) => host.role === "control-plane" && !avoid.has(host.name));
-      return this.client(this.routes(planes, cluster), await ledger.keys());
-    };
+    const connect = async (): Promise<KubeClient> =>
+      this.client(this.routes(servers, (await this.existingRecord()).cluster), await ledger.keys());
     let api: Promise<KubeClient> | undefined;
     const runtime: Runtime = {
       ledger,
       secrets,
+      holder: `garboard on ${hostname()} (state ${sha256(this.store.location).slice(0, 8)})`,
       api() {
         api ??= connect();
         return api;

@@ -1,10 +1,11 @@
 import { sight } from "../cluster/observe.ts";
 import { GarboardError, isTransient } from "../errors.ts";
 import { perform } from "../host/actions.ts";
+import type { Facts } from "../host/facts.ts";
 import { isReady, type NodeObject } from "../kube/objects.ts";
-import { inspect } from "../pki/certificates.ts";
 import type { Role } from "../spec/schema.ts";
 import { type ClusterRecord, type HostRecord, Ledger } from "../state/ledger.ts";
+import { type CertificateExpiry, expiries } from "./certificates.ts";
 import { Session } from "./session.ts";
 import { openStore } from "./store.ts";
 import type { Options } from "./types.ts";
@@ -27,8 +28,8 @@ export interface ClusterStatus {
   api: boolean;
   etcd: { members: number; healthy: number };
   nodes: NodeStatus[];
-  /** Soonest first. Times are ISO 8601. */
-  certificates: { name: string; host: string | undefined; expires: string }[];
+  /** The CAs' and the control planes', soonest first. */
+  certificates: CertificateExpiry[];
 }
 
 const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -37,7 +38,7 @@ interface PlaneHealth {
   host: HostRecord;
   healthy: string[];
   trouble: string[];
-  certificates: Record<string, string>;
+  facts: Facts | undefined;
 }
 
 /** The health of nodes, etcd and certificates. It needs no particular host to be up. */
@@ -69,18 +70,10 @@ export function status(options: Options & { name: string }): Promise<ClusterStat
       };
     });
 
-    const pems = [
-      ...Object.entries({ ca: keys.ca, "etcd-ca": keys.etcdCa, "front-proxy-ca": keys.frontProxyCa }).map(
-        ([name, pair]) => ({ name, host: undefined, pem: pair.cert }),
-      ),
-      ...planes.flatMap((p) => Object.entries(p.certificates).map(([name, pem]) => ({ name, host: p.host.name, pem }))),
-    ];
-    const certificates = pems
-      .flatMap(({ pem, ...about }) => {
-        const expires = inspect(pem)?.expires.toISOString();
-        return expires ? [{ ...about, expires }] : [];
-      })
-      .sort((a, b) => a.expires.localeCompare(b.expires));
+    const certificates = expiries(
+      keys,
+      planes.flatMap(({ host, facts }) => (facts ? [{ name: host.name, facts }] : [])),
+    );
 
     return {
       name: options.name,
@@ -96,8 +89,7 @@ export function status(options: Options & { name: string }): Promise<ClusterStat
 
 async function planeHealth(session: Session, record: ClusterRecord, host: HostRecord): Promise<PlaneHealth> {
   const { facts, failure } = await sight(host.target, [], session.observer(session.options.wait ?? 0));
-  const certificates = facts?.installation?.certificates ?? {};
-  if (failure) return { host, certificates, healthy: [], trouble: [failure.message] };
+  if (failure) return { host, facts, healthy: [], trouble: [failure.message] };
   const action = { script: "health", args: [host.nodeAddress, String(record.cluster.spec.api.port)] };
   const control = { signal: session.signal, waiting() {}, progress() {}, log() {} };
   try {
@@ -107,10 +99,10 @@ async function planeHealth(session: Session, record: ClusterRecord, host: HostRe
     });
     const healthy = COMPONENTS.filter((name) => output.includes(`healthy ${name}\n`));
     const trouble = COMPONENTS.filter((name) => !healthy.includes(name)).map((name) => `${name} is down`);
-    return { host, certificates, healthy, trouble };
+    return { host, facts, healthy, trouble };
   } catch (error) {
     if (!(error instanceof GarboardError) || session.signal.aborted) throw error;
-    return { host, certificates, healthy: [], trouble: [error.message] };
+    return { host, facts, healthy: [], trouble: [error.message] };
   }
 }
 

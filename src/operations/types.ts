@@ -10,7 +10,8 @@ export interface Plan {
   warnings: Problem[];
   /** Hosts that could not be looked at, and would be left as they are. */
   unreachable: string[];
-  steps: (StepInfo & { needs: readonly string[] })[];
+  /** A step starts once all of its `needs` have succeeded, or `enough` of them. */
+  steps: (StepInfo & { needs: readonly string[]; enough?: number | undefined })[];
 }
 
 export type Event =

@@ -76,6 +76,12 @@ export async function* readChunks({ path, start, size }: FileSlice): AsyncGenera
   }
 }
 
+export async function readSlice(slice: FileSlice): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  for await (const chunk of readChunks(slice)) chunks.push(Buffer.from(chunk));
+  return Buffer.concat(chunks);
+}
+
 /** Makes the folder `path` whole or not at all. Of two processes that try at once, the first to finish wins. */
 export async function ensureFolder(path: string, fill: (draft: string) => Promise<void>): Promise<void> {
   if (await ifExists(stat(path))) return;

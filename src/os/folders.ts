@@ -6,6 +6,8 @@ export interface Folders {
   state: string;
   cache: string;
   logs: string;
+  /** The backups that are taken before upgrades. */
+  backups: string;
   /** Disks of local machines. */
   machines: string;
 }
@@ -19,6 +21,7 @@ export function folders(home: string | undefined = process.env.GARBOARD_HOME): F
     state: join(data, "state"),
     cache: home ? join(data, "cache") : xdg("XDG_CACHE_HOME", ".cache"),
     logs: join(data, "logs"),
+    backups: join(data, "backups"),
     machines: join(data, "machines"),
   };
 }

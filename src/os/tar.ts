@@ -41,7 +41,10 @@ export async function indexTar(path: string): Promise<Map<string, FileSlice>> {
   try {
     const end = (await archive.stat()).size;
     for (let start = 512; start <= end; ) {
-      const header = new Header((await archive.read(Buffer.alloc(512), 0, 512, start - 512)).buffer);
+      const { buffer } = await archive.read(Buffer.alloc(512), 0, 512, start - 512);
+      // Header throws on some bytes that are no header.
+      if (buffer.toString("latin1", 257, 262) !== "ustar") break;
+      const header = new Header(buffer);
       const { size = 0 } = header;
       if (!header.cksumValid || size < 0 || start + size > end) break;
       if (header.type === "File") files.set(posix.normalize(header.path ?? ""), { path, start, size });

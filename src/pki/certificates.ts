@@ -1,4 +1,4 @@
-import { createPrivateKey, randomBytes, webcrypto, X509Certificate } from "node:crypto";
+import { createPrivateKey, type KeyObject, randomBytes, webcrypto, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import { canonical } from "../spec/addresses.ts";
 
@@ -63,10 +63,21 @@ export async function createCa(commonName: string): Promise<KeyPair> {
   return toPem(x509, cert, keys.privateKey);
 }
 
+const CURVES: Record<string, string> = { prime256v1: "P-256", secp384r1: "P-384", secp521r1: "P-521" };
+
+/** Undefined for a key that kubeadm could not sign with. */
+export function signingAlgorithm(key: KeyObject): { name: string; hash: string; namedCurve?: string } | undefined {
+  if (key.asymmetricKeyType === "rsa") return { name: "RSASSA-PKCS1-v1_5", hash: "SHA-256" };
+  const namedCurve = CURVES[key.asymmetricKeyDetails?.namedCurve ?? ""];
+  return namedCurve ? { ...ALGORITHM, namedCurve } : undefined;
+}
+
 export async function issue(ca: KeyPair, request: LeafRequest): Promise<KeyPair> {
   const [x509, keys] = await Promise.all([library(), generateKeys()]);
   const issuer = new x509.X509Certificate(ca.cert);
-  const der = createPrivateKey(ca.key).export({ type: "pkcs8", format: "der" });
+  const caKey = createPrivateKey(ca.key);
+  const [der, algorithm] = [caKey.export({ type: "pkcs8", format: "der" }), signingAlgorithm(caKey) ?? ALGORITHM];
+  const keyId = issuer.getExtension(x509.SubjectKeyIdentifierExtension)?.keyId;
   const usage = request.usage === "server" ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth;
   const names = (request.names ?? []).map((value) => ({ type: isIP(value) ? "ip" : "dns", value }) as const);
   const cert = await x509.X509CertificateGenerator.create({
@@ -76,13 +87,13 @@ export async function issue(ca: KeyPair, request: LeafRequest): Promise<KeyPair>
     notBefore: new Date(Date.now() - BACKDATE),
     notAfter: new Date(Math.min(Date.now() + request.lifetime, issuer.notAfter.getTime())),
     publicKey: keys.publicKey,
-    signingKey: await webcrypto.subtle.importKey("pkcs8", der, ALGORITHM, false, ["sign"]),
-    signingAlgorithm: ALGORITHM,
+    signingKey: await webcrypto.subtle.importKey("pkcs8", der, algorithm, false, ["sign"]),
+    signingAlgorithm: algorithm,
     extensions: [
       new x509.BasicConstraintsExtension(false, undefined, true),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
       new x509.ExtendedKeyUsageExtension([usage]),
-      await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+      ...(keyId ? [new x509.AuthorityKeyIdentifierExtension(keyId)] : []),
       ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names)] : []),
     ],
   });
@@ -91,6 +102,7 @@ export async function issue(ca: KeyPair, request: LeafRequest): Promise<KeyPair>
 
 export interface CertificateInfo {
   names: string[];
+  starts: Date;
   expires: Date;
   signedBy(caCert: string): boolean;
 }
@@ -105,7 +117,20 @@ export function inspect(pem: string | undefined): CertificateInfo | undefined {
   }
   return {
     names: (cert.subjectAltName?.split(", ") ?? []).map((name) => canonical(name.replace(/^[^:]*:/, ""))),
+    starts: new Date(cert.validFrom),
     expires: new Date(cert.validTo),
     signedBy: (caCert) => cert.verify(new X509Certificate(caCert).publicKey),
   };
+}
+
+/** Whether two texts hold the same certificates, in any order and however they are wrapped. */
+export function sameCertificates(a: string, b: string): boolean {
+  const bodies = (pem: string): string =>
+    pem
+      .replace(/\s/g, "")
+      .split(/-----[A-Z]+-----/)
+      .filter(Boolean)
+      .sort()
+      .join();
+  return bodies(a) === bodies(b);
 }

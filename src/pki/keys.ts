@@ -1,22 +1,84 @@
 import { generateKeyPair, randomBytes } from "node:crypto";
 import { promisify } from "node:util";
-import { createCa, type KeyPair } from "./certificates.ts";
+import { createCa, inspect, type KeyPair } from "./certificates.ts";
 
-/** Everything secret that all control planes share. */
-export interface ClusterKeys {
+export interface Authorities {
   ca: KeyPair;
   etcdCa: KeyPair;
   frontProxyCa: KeyPair;
+}
+
+/** Each CA's name for people, and its files' under kubeadm's pki folder. */
+export const AUTHORITIES = [
+  { key: "ca", name: "ca", file: "ca" },
+  { key: "etcdCa", name: "etcd-ca", file: "etcd/ca" },
+  { key: "frontProxyCa", name: "front-proxy-ca", file: "front-proxy-ca" },
+] as const;
+
+/** Everything secret that all control planes share. Its CAs are the ones that sign. */
+export interface ClusterKeys extends Authorities {
+  rotation?: Rotation | undefined;
   serviceAccount: { publicKey: string; privateKey: string };
   /** Encrypts Secrets in etcd. 32 bytes, in base64. */
   encryption: string;
 }
 
-export async function createKeys(): Promise<ClusterKeys> {
-  const [ca, etcdCa, frontProxyCa, serviceAccount] = await Promise.all([
-    createCa("kubernetes"),
+export interface Rotation {
+  /** The stage that the cluster is being brought to. */
+  stage: "trust" | "clients" | "reissue" | "drop";
+  /** Trusted beside the signers: the new CAs until `reissue`, and the old ones during it. */
+  others?: Authorities | undefined;
+  /** The user has paused it at the end of this stage. */
+  isReached?: boolean | undefined;
+  /** The old CAs had expired, and were never trusted beside the new ones. */
+  isAbrupt?: boolean | undefined;
+}
+
+/** The certificates that are trusted in a CA's place. kubeadm signs with the first. */
+export function trustBundle(keys: ClusterKeys, authority: keyof Authorities = "ca"): string {
+  return keys[authority].cert + (keys.rotation?.others?.[authority].cert ?? "");
+}
+
+export async function beginRotation(
+  keys: ClusterKeys,
+  supplied: KeyPair | undefined,
+  now: number,
+): Promise<ClusterKeys> {
+  const others = await createAuthorities(supplied);
+  // With an expired CA nothing works that stages could keep up, and kubeadm would refuse to use it.
+  const hasExpired = AUTHORITIES.some(({ key }) => (inspect(keys[key].cert)?.expires.getTime() ?? 0) < now);
+  return hasExpired
+    ? { ...keys, ...others, rotation: { stage: "drop", isAbrupt: true } }
+    : { ...keys, rotation: { stage: "trust", others } };
+}
+
+/** The keys for the next stage of a rotation. */
+export function advanceRotation(keys: ClusterKeys): ClusterKeys {
+  const { ca, etcdCa, frontProxyCa, rotation } = keys;
+  switch (rotation?.stage) {
+    case "trust":
+      return { ...keys, rotation: { stage: "clients", others: rotation.others } };
+    case "clients":
+      return { ...keys, ...rotation.others, rotation: { stage: "reissue", others: { ca, etcdCa, frontProxyCa } } };
+    case "reissue":
+      return { ...keys, rotation: { stage: "drop" } };
+    default:
+      return { ...keys, rotation: undefined };
+  }
+}
+
+export async function createAuthorities(supplied?: KeyPair): Promise<Authorities> {
+  const [ca, etcdCa, frontProxyCa] = await Promise.all([
+    supplied ?? createCa("kubernetes"),
     createCa("etcd-ca"),
     createCa("front-proxy-ca"),
+  ]);
+  return { ca, etcdCa, frontProxyCa };
+}
+
+export async function createKeys(supplied?: KeyPair): Promise<ClusterKeys> {
+  const [authorities, serviceAccount] = await Promise.all([
+    createAuthorities(supplied),
     // RSA, because every outside verifier of service-account tokens takes RS256.
     promisify(generateKeyPair)("rsa", {
       modulusLength: 2048,
@@ -24,5 +86,5 @@ export async function createKeys(): Promise<ClusterKeys> {
       privateKeyEncoding: { type: "pkcs1", format: "pem" },
     }),
   ]);
-  return { ca, etcdCa, frontProxyCa, serviceAccount, encryption: randomBytes(32).toString("base64") };
+  return { ...authorities, serviceAccount, encryption: randomBytes(32).toString("base64") };
 }

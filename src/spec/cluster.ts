@@ -88,7 +88,29 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
 
   const image = spec.image && resolvePath(folder, spec.image);
   const network = { ...spec.network, pods: tidy(pods), services: tidy(services), nodePrefix };
-  return { ...document, spec: { ...spec, image, ssh, proxy, network, groups }, kubeadm };
+  const ca = spec.ca && absoluteFiles(spec.ca, folder);
+  const etcd = spec.etcd && { ...spec.etcd, external: spec.etcd.external && absoluteFiles(spec.etcd.external, folder) };
+  const upgrade = spec.upgrade && { ...spec.upgrade, via: spec.upgrade.via?.map((path) => resolvePath(folder, path)) };
+  return { ...document, spec: { ...spec, image, ssh, proxy, network, ca, etcd, upgrade, groups }, kubeadm };
+}
+
+function absoluteFiles<T extends object>(settings: T, folder: string): T {
+  const resolve = ([key, value]: [string, string]): string[] => [
+    key,
+    key.endsWith("File") ? resolvePath(folder, value) : value,
+  ];
+  return Object.fromEntries(Object.entries(settings).map(resolve)) as T;
+}
+
+/** Whether etcd runs on the control planes. */
+export function isStacked({ spec }: Cluster): boolean {
+  return spec.etcd?.external === undefined;
+}
+
+/** Where people find the API whichever control plane is up, if the file gives them such a place. */
+export function stableEndpoint({ spec: { api } }: Cluster): { host: string; port: number } | undefined {
+  const { host = api.virtualIP, port = api.port } = parseEndpoint(api.endpoint ?? "") ?? {};
+  return host === undefined ? undefined : { host, port };
 }
 
 function inherit(base: NodeSettings, own: Pick<GroupDocument, keyof NodeSettings>, folder: string): NodeSettings {

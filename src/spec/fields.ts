@@ -45,6 +45,24 @@ export const endpoint = text(
   'write an address or a name, such as 10.0.0.11, ops@db-1:2222 or "[2001:db8::1]:22".',
 );
 
+export const hostAndPort = text(
+  (value) => parseEndpoint(value) !== undefined && !/[@_]/.test(value),
+  "write a name or an address and maybe a port, such as api.example.com:443, without https://.",
+).toLowerCase();
+
+export const httpsUrl = text(
+  (value) => value.startsWith("https://") && hostAndPort.safeParse(value.slice(8).replace(/\/$/, "")).success,
+  "write one URL, such as https://10.0.0.31:2379.",
+).overwrite((value) => value.replace(/\/$/, ""));
+
+const SECONDS_IN: Record<string, number> = { m: 60, h: 3600, d: 86_400 };
+
+export const interval = text(/^[1-9]\d{0,3}[mhd]$/, "write a number and m, h or d, such as 6h.");
+
+export function secondsOf(written: string): number {
+  return Number.parseInt(written, 10) * (SECONDS_IN[written.slice(-1)] ?? 0);
+}
+
 export const address = text(isAddress, "write an IP address, without brackets or a port.").overwrite((value) =>
   isAddress(value) ? canonical(value) : value,
 );

@@ -62,7 +62,7 @@ const KINDS: Record<string, Kind> = {
       "apiServer.extraArgs.service-cluster-ip-range": "set spec.network.services.",
       "controllerManager.extraArgs.cluster-cidr": "set spec.network.pods.",
       "controllerManager.extraArgs.node-cidr-mask-size": "set spec.network.nodePrefix.",
-      "etcd.external": "etcd runs on the control planes; remove it.",
+      "etcd.external": "set spec.etcd.external.",
       "etcd.local.dataDir": "mount the disk at /var/lib/etcd.",
       ...Object.fromEntries(ETCD_MEMBERSHIP.map((name) => [`etcd.local.extraArgs.${name}`, REMOVE])),
     },

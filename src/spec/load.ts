@@ -69,10 +69,12 @@ export function invalid(file: string, problems: Problem[]): GarboardError {
   return new GarboardError("invalid-file", `${file} has ${count(problems.length, "problem")}`, { problems: sorted });
 }
 
+const FILE_KEYS = ["image", "identityFile", "configFile", "caFile", "certFile", "keyFile", "file", "from"];
+
 function* namedFiles(value: unknown, path: Path): Generator<[Path, string]> {
   const key = path.at(-1);
   if (typeof value === "string") {
-    if (["image", "identityFile", "configFile", "file", "from"].includes(String(key))) yield [path, value];
+    if (FILE_KEYS.includes(String(key))) yield [path, value];
   } else if (Array.isArray(value)) {
     for (const [index, item] of value.entries()) yield* namedFiles(item, [...path, index]);
   } else if (isRecord(value) && key !== "labels") {

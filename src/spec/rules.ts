@@ -1,5 +1,6 @@
 import { GarboardError, type Problem } from "../errors.ts";
 import { defaultNodePrefix, overlap, parseEndpoint, parseRange } from "./addresses.ts";
+import { DEFAULTS } from "./schema.ts";
 import { dig, LIMITS, type Path, type SourceDocument } from "./yaml.ts";
 
 // Rules that span fields. They read the document as typed, so that they still report when the schema does too.
@@ -58,8 +59,8 @@ class Reader {
 
   ranges(): Ranges {
     return {
-      pods: this.text("network", "pods") ?? "10.244.0.0/16",
-      services: this.text("network", "services") ?? "10.96.0.0/12",
+      pods: this.text("network", "pods") ?? DEFAULTS.pods,
+      services: this.text("network", "services") ?? DEFAULTS.services,
     };
   }
 
@@ -87,7 +88,8 @@ export function refuseTooManyHosts(document: SourceDocument): void {
 export function checkRules(document: SourceDocument): Problem[] {
   const file = new Reader(document);
   if (!file.has()) return [];
-  for (const rule of [checkImage, checkGroups, checkHosts, checkFiles, checkRanges, checkPorts]) rule(file);
+  for (const rule of [checkImage, checkGroups, checkHosts, checkFiles, checkRanges, checkPorts, checkVirtualIP])
+    rule(file);
   return file.problems;
 }
 
@@ -96,6 +98,13 @@ function checkImage(file: Reader): void {
     file.report(["kubernetes"], "both image and kubernetes are set", "keep one: an image has its own version.");
   } else if (!file.has("image") && !file.has("kubernetes")) {
     file.report([], "the file does not say which Kubernetes to run", "add `kubernetes: 1.34.3`, or `image: PATH`.");
+  }
+  if (file.has("etcd", "external") && file.has("etcd", "snapshots")) {
+    file.report(
+      ["etcd", "snapshots"],
+      "snapshots are not scheduled for an external etcd",
+      "schedule them where it runs.",
+    );
   }
 }
 
@@ -213,11 +222,28 @@ function checkRanges(file: Reader): void {
 
 function checkPorts(file: Reader): void {
   const taken = new Set([2379, 2380, 2381, 10248, 10249, 10250, 10256, 10257, 10259]);
-  for (const [key, fallback] of Object.entries({ port: 6443, proxyPort: 7445 })) {
+  for (const [key, fallback] of Object.entries({ port: DEFAULTS.port, proxyPort: DEFAULTS.proxyPort })) {
     const port = Number(file.text("api", key) ?? fallback);
     if (taken.has(port)) file.report(["api", key], `another part of the cluster uses port ${port}`, "choose another.");
     if (port > 0) taken.add(port);
   }
+}
+
+function checkVirtualIP(file: Reader): void {
+  const path = ["api", "virtualIP"];
+  const address = file.text(...path) ?? "";
+  const [own, services] = [parseRange(address), parseRange(file.ranges().services)];
+  if (!own || !services) return;
+  const holder = file.hosts().find((host) => overlap(address, nodeAddressOf(file, host) ?? ""));
+  const clash = rangeClash(file.ranges(), address);
+  const hint = "choose a spare address in the control planes' subnet.";
+  if (own.bits !== services.bits) file.report(path, "this address is not of the cluster's IP family", hint);
+  else if (holder) file.report(path, `the host on line ${file.line(holder)} has this address`, hint);
+  else if (clash) file.report(path, clash.message, hint);
+}
+
+function nodeAddressOf(file: Reader, host: Path): string | undefined {
+  return file.text(...host, "nodeAddress") ?? parseEndpoint(addressOf(file, host) ?? "")?.host;
 }
 
 /** Ranges that overlap each other or a host. A cluster that already runs has to live with them. */
@@ -232,10 +258,9 @@ export function findOverlaps(document: SourceDocument): Problem[] {
     const clash = address === undefined ? undefined : rangeClash(ranges, address);
     if (clash) file.report(path, clash.message, clash.hint);
   };
-  if (file.text("provider") === "local") check(["local", "subnet"], file.text("local", "subnet") ?? "172.29.0.0/16");
-  for (const host of file.hosts()) {
-    check(host, file.text(...host, "nodeAddress") ?? parseEndpoint(addressOf(file, host) ?? "")?.host);
-  }
+  if (file.text("provider") === "local")
+    check(["local", "subnet"], file.text("local", "subnet") ?? DEFAULTS.localSubnet);
+  for (const host of file.hosts()) check(host, nodeAddressOf(file, host));
   return file.problems;
 }
 

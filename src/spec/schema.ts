@@ -7,6 +7,14 @@ export const PREFLIGHT_CHECKS = ["os", "cpu", "memory", "disk", "ports", "clock"
 export const TAINT_EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"] as const;
 export const VERSION = /^v?1\.\d{1,3}(\.\d{1,3})?$/;
 
+export const DEFAULTS = {
+  port: 6443,
+  proxyPort: 7445,
+  pods: "10.244.0.0/16",
+  services: "10.96.0.0/12",
+  localSubnet: "172.29.0.0/16",
+} as const;
+
 const ssh = z
   .strictObject({
     user: field.text(USER_NAME, "write a login name.").optional().describe("The login. Any but root needs sudo."),
@@ -125,6 +133,34 @@ const group = z
   })
   .meta({ id: "Group", description: "Hosts that share a role and settings." });
 
+const etcd = z.strictObject({
+  snapshots: z
+    .strictObject({
+      every: field.interval.describe("How often, such as `30m`, `6h` or `1d`."),
+      keep: field.integer(1, 10_000).default(10).describe("How many each control plane keeps."),
+    })
+    .optional()
+    .describe("Scheduled backups on every control plane."),
+  external: z
+    .strictObject({
+      endpoints: z.array(field.httpsUrl).min(1, "list at least one.").describe("Its members' client URLs."),
+      caFile: field.path.describe("The CA that signed their certificates."),
+      certFile: field.path.describe("A client certificate."),
+      keyFile: field.path.describe("That certificate's key."),
+    })
+    .optional()
+    .describe("An etcd of your own, in place of one on the control planes."),
+});
+
+const upgrade = z.strictObject({
+  maxUnavailable: field
+    .text(/^([1-9]\d{0,3}|([1-9]\d?|100)%)$/, "write a number of workers, such as 2, or a share, such as 25%.")
+    .optional()
+    .describe("How many workers change at once: a number, or a share such as `25%`. Default: 1."),
+  via: z.array(field.path).optional().describe("With `image`: the images of the minor versions on the way to it."),
+  allowRemovedApis: field.flag.optional().describe("Upgrades although clients use APIs that the new version lacks."),
+});
+
 const spec = z.strictObject({
   image: field.path.optional().describe("The cluster image: an archive or an OCI layout."),
   kubernetes: field
@@ -138,15 +174,26 @@ const spec = z.strictObject({
   api: z
     .strictObject({
       names: z.array(field.certificateName).default([]).describe("Extra names and addresses for its certificates."),
-      port: field.port.default(6443).describe("The API servers' port."),
-      proxyPort: field.port.default(7445).describe("The loopback port of the API proxy on every node."),
+      port: field.port.default(DEFAULTS.port).describe("The API servers' port."),
+      proxyPort: field.port.default(DEFAULTS.proxyPort).describe("The loopback port of the API proxy on every node."),
+      virtualIP: field.address.optional().describe("A spare address that one healthy control plane holds at a time."),
+      endpoint: field.hostAndPort.optional().describe("Your own load balancer, as `host[:port]`, for kubeconfigs."),
     })
     .prefault({})
     .describe("The Kubernetes API."),
+  ca: z
+    .strictObject({
+      certFile: field.path.describe("Its certificate, in PEM."),
+      keyFile: field.path.describe("Its RSA or ECDSA key, in PEM, with no passphrase."),
+    })
+    .optional()
+    .describe("The cluster CA. Default: a new one."),
+  etcd: etcd.optional().describe("Where the cluster keeps its data."),
+  upgrade: upgrade.optional().describe("How upgrades and other changes go through the nodes."),
   network: z
     .strictObject({
-      pods: field.cidr.default("10.244.0.0/16").describe("The range of pod addresses."),
-      services: field.cidr.default("10.96.0.0/12").describe("The range of Service addresses."),
+      pods: field.cidr.default(DEFAULTS.pods).describe("The range of pod addresses."),
+      services: field.cidr.default(DEFAULTS.services).describe("The range of Service addresses."),
       nodePrefix: field
         .integer(8, 124)
         .optional()
@@ -183,7 +230,7 @@ const spec = z.strictObject({
     .describe("The checks made before any host changes."),
   local: z
     .strictObject({
-      subnet: field.cidr.default("172.29.0.0/16").describe("The machines' private IPv4 network."),
+      subnet: field.cidr.default(DEFAULTS.localSubnet).describe("The machines' private IPv4 network."),
       outbound: field.flag.default(false).describe("Lets the machines reach what this machine can reach."),
       apiPort: field.port.optional().describe("The API's port on 127.0.0.1. Default: a free one, which is then kept."),
     })

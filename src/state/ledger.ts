@@ -19,8 +19,24 @@ export interface HostRecord {
   target: { address: string; ssh: SshSettings; namespace?: string | undefined };
   /** Its etcd member may have run, so it must never be given a founder's empty data again. */
   etcdStarted?: boolean | undefined;
-  /** Its removal has begun. */
+  /** It is joining a running etcd, and may have no vote yet. */
+  admitting?: boolean | undefined;
+  /** Its removal has begun. If the file lists it again, it is reset before it joins. */
   leaving?: boolean | undefined;
+}
+
+/** An unfinished restore. */
+export interface RestoreRecord {
+  /** Gives the restored etcd an identity that old members do not share. */
+  id: string;
+  path: string;
+  digest: string;
+  /** Where etcd's revisions go on from. */
+  revision: number;
+  /** Old control planes that the user has declared dead. */
+  dead: string[];
+  /** No old member runs any more. */
+  stopped: boolean;
 }
 
 /** What cannot be observed. */
@@ -30,8 +46,12 @@ export interface ClusterRecord {
   created: string;
   /** The file as it was last applied. */
   cluster: Cluster;
+  /** The versions that every control plane has reached. */
   kubernetes: string;
   etcd: string;
+  /** The version that an unfinished upgrade is going to, and the backup from before it. */
+  upgrade?: { kubernetes: string; backup: string } | undefined;
+  restore?: RestoreRecord | undefined;
   /** The members with which etcd began. */
   founders: { name: string; address: string }[];
   hosts: HostRecord[];
@@ -74,8 +94,12 @@ export class Ledger<Keys extends object> {
 
   /** Keys first: a record never exists without them. */
   async create(record: ClusterRecord, keys: Keys): Promise<void> {
-    await this.store.write(this.name, KEYS, JSON.stringify({ format: STATE_FORMAT, ...keys }, null, 2));
+    await this.writeKeys(keys);
     await this.store.write(this.name, RECORD, JSON.stringify(record));
+  }
+
+  writeKeys(keys: Keys): Promise<void> {
+    return this.store.write(this.name, KEYS, JSON.stringify({ format: STATE_FORMAT, ...keys }, null, 2));
   }
 
   /** Changes happen in order, each to the latest record. Those that arrive during a write share the next one. */

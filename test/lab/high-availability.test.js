@@ -1,9 +1,17 @@
 import { X509Certificate } from "node:crypto";
-import { readdir, readFile, rename, stat, writeFile } from "node:fs/promises";
+import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { etcdctl, readyNodes, running, serveCallerAddress, snapshot } from "../support/hosts.js";
+import {
+  checkOneEtcd,
+  etcdctl,
+  readyNodes,
+  running,
+  serveCallerAddress,
+  snapshot,
+  wipeEtcd,
+} from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
 import { BOOKWORM } from "../support/setup.js";
@@ -216,7 +224,7 @@ test("edits, stopped services and deleted programs show in plan, and apply repai
   await lab.sh("w-2", "sysctl -qw net.core.somaxconn=99");
   await lab.sh(
     "cp-2",
-    "rm /etc/kubernetes/manifests/kube-scheduler.yaml; echo '# the same' >>/var/lib/kubelet/config.yaml",
+    "rm /etc/kubernetes/scheduler.conf /etc/kubernetes/manifests/kube-scheduler.yaml; echo '# the same' >>/var/lib/kubelet/config.yaml",
   );
   await lab.kubectl(["label", "node", "w-1", "gpu-", "theirs=1"]);
   const { stdout } = await plan();
@@ -227,6 +235,8 @@ test("edits, stopped services and deleted programs show in plan, and apply repai
     "somaxconn is 99 instead of 1234",
     "kube-scheduler.yaml was deleted on the host",
     "label + gpu=no",
+    "-# mine",
+    "issue certificates (missing): scheduler.conf",
   ]) {
     expect(stdout).toContain(reason);
   }
@@ -246,8 +256,10 @@ test("a bad API server flag is quoted and rolled back, and the other control pla
   );
   expect(await lab.sh("cp-1", "kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /readyz")).toBe("ok");
   expect(await each(["cp-2", "cp-3"], running)).toEqual(before);
+  expect(stderr).toContain("it is back on its earlier settings");
+  expect(await lab.sh("cp-1", "grep -rl audit-log-pth /etc/kubernetes || true")).toBe("");
   file = await describeCluster();
-  await lab.apply(file);
+  expect((await lab.apply(file)).stderr).not.toContain("restarts");
   expect((await plan()).status).toBe(0);
 });
 
@@ -315,15 +327,14 @@ test("a change of role, a lost state store and a second run at once are refused"
   succeeded(await first.done);
 });
 
-test("a control plane whose etcd data is wiped founds no cluster of its own, and apply does not hide it", async () => {
-  await lab.powerOff("cp-3");
-  const data = join(lab.machines.get("cp-3").folder, "var-lib/etcd/member");
-  await rename(data, join(lab.folder, "member"));
-  await lab.powerOn("cp-3");
-  await expect
-    .poll(() => lab.sh("cp-3", "cat /var/log/pods/*etcd-cp-3*/etcd/*.log"))
-    .toContain("cannot fetch cluster info");
-  expect((await lab.garboard("apply", "-f", file, "--yes")).stderr).toMatch(/cp-3 .*: its etcd data is gone/);
+test("a control plane whose etcd data is wiped founds no cluster of its own, and joins again", async () => {
+  const before = await checkOneEtcd(lab, PLANES);
+  await wipeEtcd(lab, "cp-3");
+  expect((await lab.apply(file)).stderr).toContain("its etcd data is gone");
+  const after = await checkOneEtcd(lab, PLANES);
+  expect(after.cluster).toBe(before.cluster);
+  expect(after.members[2].id).not.toBe(before.members[2].id);
+  expect((await plan()).status).toBe(0);
 });
 
 test("deletionProtection makes delete refuse", async () => {

@@ -1,5 +1,5 @@
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import { etcdctl, snapshot } from "../support/hosts.js";
+import { checkOneEtcd, snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
 import { checkWorkload } from "../support/workload.js";
@@ -15,11 +15,7 @@ const snapshots = () => Promise.all(NODES.map((name) => snapshot(lab, name)));
 beforeAll(async () => {
   await lab.up(NODES);
   found = await snapshots();
-  const groups = [
-    { name: "control", role: "control-plane", hosts: PLANES.map((name) => lab.address(name)) },
-    { name: "workers", role: "worker", hosts: [lab.address("w-1")] },
-  ];
-  file = await lab.file("shaky", { groups });
+  file = await lab.file("shaky", { groups: lab.groups(PLANES, ["w-1"]) });
 });
 afterAll(() => lab.down());
 
@@ -38,18 +34,14 @@ async function interrupt(signal, moment) {
 
 async function expectOneWorkingCluster() {
   expect(await checkWorkload(lab.kubectl)).toEqual(NODES);
-  const lists = await Promise.all(PLANES.map((name) => etcdctl(lab, name, "member", "list")));
-  expect(new Set(lists).size).toBe(1);
-  expect(lists[0].match(/started/g)).toHaveLength(3);
+  await checkOneEtcd(lab, PLANES);
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("shaky: no changes\n");
 }
 
-test.each([
-  ["early", /copy kubeadm\n/],
-  ["midway", /start etcd: waiting/],
-  ["late", /join the cluster: waiting for kubeadm/],
-])("apply killed %s finishes when run again", async (_, moment) => {
-  expect((await interrupt("SIGKILL", moment)).signal).toBe("SIGKILL");
+test("apply killed early, midway and late finishes when run again", async () => {
+  for (const moment of [/copy kubeadm\n/, /start etcd: waiting/, /join the cluster: waiting for kubeadm/]) {
+    expect((await interrupt("SIGKILL", moment)).signal).toBe("SIGKILL");
+  }
   await lab.apply(file);
   await expectOneWorkingCluster();
 });

@@ -34,14 +34,32 @@ export class Lab {
     await mkdir(this.home, { recursive: true });
     await symlink(CACHE, join(this.home, "cache"));
     for (const name of names) this.machines.set(name, new LocalMachine(this.network, name));
-    await Promise.all(
-      names.map(async (name, i) => {
-        await this.machines.get(name).create(11 + i, await ensureBase(CACHE, bases[name] ?? DEFAULT_BASE));
-        await this.powerOn(name);
-        await this.sh(name, ADD_OPS);
-      }),
-    );
+    await Promise.all(names.map((name) => this.install(name, bases[name])));
     return this;
+  }
+
+  /** Gives a host a blank system, with a new host key and machine id. */
+  async install(name, base = DEFAULT_BASE) {
+    if (!this.machines.has(name)) this.machines.set(name, new LocalMachine(this.network, name));
+    const machine = this.machines.get(name);
+    await machine.powerOff();
+    await machine.create(Number(this.address(name).split(".")[3]), await ensureBase(CACHE, base));
+    await this.powerOn(name);
+    await this.sh(name, ADD_OPS);
+  }
+
+  /** Sets the host's link "down" or "up", as by its cable. */
+  setLink(name, state) {
+    return run(this.network.inside("ip", "link", "set", `host${this.address(name).split(".")[3]}`, state));
+  }
+
+  /** The groups of a cluster file. A host is a lab host's name, or what the file takes. */
+  groups(planes, workers = []) {
+    const hosts = (list) => list.map((host) => (typeof host === "string" ? this.address(host) : host));
+    return [
+      { name: "control", role: "control-plane", hosts: hosts(planes) },
+      { name: "workers", role: "worker", hosts: hosts(workers) },
+    ];
   }
 
   async down() {

@@ -3,7 +3,7 @@ import { mkdir } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { openImage } from "../../dist/image/image.js";
-import { ensureFolder, readChunks } from "../../dist/os/files.js";
+import { ensureFolder, readSlice } from "../../dist/os/files.js";
 import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
 import { CLI, run } from "./run.js";
 
@@ -12,6 +12,7 @@ import { CLI, run } from "./run.js";
 export const HOME = process.env.GARBOARD_TEST_HOME ?? join(homedir(), ".cache", "garboard-tests");
 export const CACHE = join(HOME, "cache");
 export const KUBERNETES = "1.34.3";
+export const PREVIOUS_KUBERNETES = "1.33.4";
 export const OLD_KUBERNETES = "1.30.3";
 export const KUBECTL = join(HOME, `kubectl-${KUBERNETES}`, "usr/local/bin/kubectl");
 
@@ -22,16 +23,10 @@ export function imageFile(version = KUBERNETES) {
   return join(HOME, `kubernetes-${version}.tar`);
 }
 
-async function layerBytes(layer) {
-  const chunks = [];
-  for await (const chunk of readChunks(layer.content)) chunks.push(Buffer.from(chunk));
-  return Buffer.concat(chunks);
-}
-
 export async function unpack(layer, folder) {
   await mkdir(folder, { recursive: true });
   await run(["tar", "-xC", folder, ...(layer.compression ? [`--${layer.compression}`] : [])], {
-    input: await layerBytes(layer),
+    input: await readSlice(layer.content),
   });
 }
 
@@ -51,5 +46,5 @@ export async function prepare(versions, bases) {
 }
 
 export default function setup() {
-  return prepare([KUBERNETES, OLD_KUBERNETES], [DEFAULT_BASE, BOOKWORM]);
+  return prepare([KUBERNETES, PREVIOUS_KUBERNETES, OLD_KUBERNETES], [DEFAULT_BASE, BOOKWORM]);
 }

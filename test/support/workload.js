@@ -38,11 +38,11 @@ let checks = 0;
  * Puts a web server on every node. From each, checks its log, every other by address, the Service by name, a large
  * download, and that callers keep their address. `more` gets a way to run commands in the pods. Returns their nodes.
  */
-export async function checkWorkload(kubectl, { domain = "cluster.local", more } = {}) {
+export async function checkWorkload(kubectl, { domain = "cluster.local", more, timeout = 120 } = {}) {
   const namespace = `check-${process.pid}-${checks++}`;
   const inside = (...args) => kubectl(["--namespace", namespace, ...args]);
   await kubectl(["apply", "-f", "-"], manifests(namespace));
-  await inside("rollout", "status", "daemonset/web", "--timeout=120s");
+  await inside("rollout", "status", "daemonset/web", `--timeout=${timeout}s`);
   const pods = JSON.parse(await inside("get", "pods", "-o", "json")).items.map(({ metadata, spec, status }) => ({
     name: metadata.name,
     node: spec.nodeName,

@@ -5,23 +5,22 @@ import { createKeys } from "../../src/pki/keys.ts";
 import { sshProvider } from "../../src/providers/ssh/provider.ts";
 import { loadCluster } from "../../src/spec/load.ts";
 import { newRecord } from "../../src/state/ledger.ts";
-import { write } from "./files.js";
+import { problemsOf, write } from "./files.js";
 
 // Inputs for the pure planners. The lab tests prove that facts like these are true.
 
 export const keys = await createKeys();
 
-const layer = (name, more) => ({
-  name,
-  digest: `sha256:${name}`,
-  content: { size: 1e6 },
-  controlPlaneOnly: false,
-  ...more,
-});
-const container = (name, more) =>
-  layer(`${name}-image`, { container: { reference: `r/${name}:1`, digest: "d" }, ...more });
-
-export function imageOf(kubernetes = "1.34.3", kubeadm = {}) {
+export function imageOf(kubernetes = "1.34.3", kubeadm = { cluster: { etcd: { local: { imageTag: "3.5.16-0" } } } }) {
+  const layer = (name, more) => ({
+    name,
+    digest: `sha256:${name}-${kubernetes}`,
+    content: { size: 1e6 },
+    controlPlaneOnly: false,
+    ...more,
+  });
+  const container = (name, more) =>
+    layer(`${name}-image`, { container: { reference: `r/${name}:${kubernetes}`, digest: "d" }, ...more });
   const layers = [
     ...["base", "containerd", "kubeadm", "kubelet", "kubectl"].map((name) => layer(name)),
     layer("etcd-tools", { controlPlaneOnly: true }),
@@ -76,7 +75,10 @@ export function fileOf(planes, workers = [], spec = {}, ...documents) {
 export const DOWN = { failure: { message: "cannot connect", unreachable: true } };
 
 /** `hosts` gives, by last number of the address, changes to a blank host's facts, or DOWN. */
-export async function planFor(file, { hosts = {}, record, api, others = {} } = {}) {
+export async function planFor(
+  file,
+  { hosts = {}, record, api, others = {}, image = imageOf(), now = Date.now() } = {},
+) {
   const members = (await sshProvider(file.cluster).plan()).members.map((member) => {
     const { address } = member.target;
     const given = hosts[address.split(".").at(-1)];
@@ -87,8 +89,11 @@ export async function planFor(file, { hosts = {}, record, api, others = {} } = {
       ...(given?.failure ? given : { facts: blankFacts(address, given) }),
     };
   });
-  const intent = { file, keys, image: imageOf(), content: { files: new Map() } };
-  return planCluster({ ...intent, record: record ?? newRecord(file.cluster, "1.34.3", "") }, { members, api, others });
+  const intent = { file, keys, image, content: { files: new Map() }, later: [], backupFolder: "/backups", now };
+  return planCluster(
+    { ...intent, record: record ?? newRecord(file.cluster, image.kubernetes, "3.5.16-0") },
+    { members, api, others },
+  );
 }
 
 /** The record that a plan would write. */
@@ -107,6 +112,7 @@ export function bundleFor({ cluster }, group, { quirks, image = imageOf(), conte
   const { role, hosts } = cluster.spec.groups[group];
   const bundle = makeBundle({
     cluster,
+    clusterId: "00000000-0000-0000-0000-000000000000",
     keys,
     variant: image.variants[0],
     node: identity(hosts[0], role),
@@ -116,4 +122,40 @@ export function bundleFor({ cluster }, group, { quirks, image = imageOf(), conte
     content: { files: new Map(), ...content },
   });
   return { ...Object.fromEntries(bundle.files.map((file) => [file.path, file])), layers: bundle.layers };
+}
+
+export const refusals = async (promise) => (await problemsOf(promise)).map(({ message }) => message);
+export const ids = (plan) => plan.steps.map(({ id }) => id);
+
+/** Everything that a step waits for, however indirectly. */
+export function behind(plan, id) {
+  const found = new Set([id]);
+  for (const next of found) for (const need of plan.steps.find((step) => step.id === next).needs) found.add(need);
+  return [...found].slice(1);
+}
+
+/** h1 to h3 as healthy control planes and the rest as workers. They have none of their files, so each has a turn. */
+export async function founded({ workers = [4, 5], version = "1.34.3" } = {}) {
+  const record = await recordOf(await planFor(await fileOf([1, 2, 3], workers), { image: imageOf(version) }));
+  for (const host of record.hosts.slice(0, 3)) host.etcdStarted = true;
+  const members = [1, 2, 3].map((n) => ({ id: `${n}`, name: `h${n}`, peerUrl: `https://10.0.0.${n}:2380` }));
+  const member = (n, changes) => ({
+    traces: n <= 3 ? ["/var/lib/etcd/member/wal"] : [],
+    activeUnits: ["garboard-system", "containerd", "garboard-proxy", "garboard-watcher", "kubelet"],
+    installation: {
+      ...{
+        clusterId: record.id,
+        clusterName: "prod",
+        node: `h${n}`,
+        markers: ["done/claimed", "done/joined", "done/verified"],
+      },
+      ...{ files: [], layers: { base: "old", containerd: "old" }, staged: {}, containers: {}, edits: [], drift: [] },
+      ...{ texts: {}, versions: {}, certificates: {}, trusts: {}, members: n <= 3 ? members : undefined, ...changes },
+    },
+  });
+  const all = [1, 2, 3, ...workers];
+  const status = { conditions: [{ type: "Ready", status: "True" }], nodeInfo: { kubeletVersion: `v${version}` } };
+  const nodes = all.map((n) => ({ metadata: { name: `h${n}` }, spec: {}, status }));
+  const hosts = Object.fromEntries(all.map((n) => [n, member(n)]));
+  return { record, hosts, member, api: { nodes, parts: {}, podsOn: {}, joiningTrust: "" } };
 }

@@ -1,36 +1,7 @@
-import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { guardFile } from "../../src/cluster/guards.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
-import { runSteps } from "../../src/engine/run.ts";
-import { problemsOf } from "../support/files.js";
-import { blankFacts, DOWN, fileOf, planFor, recordOf } from "../support/world.js";
-
-const refusals = async (promise) => (await problemsOf(promise)).map(({ message }) => message);
-const ids = (plan) => plan.steps.map(({ id }) => id);
-
-/** Everything that a step waits for, however indirectly. */
-function behind(plan, id) {
-  const found = new Set([id]);
-  for (const next of found) for (const need of plan.steps.find((step) => step.id === next).needs) found.add(need);
-  return [...found].slice(1);
-}
-
-/** A record of h1 to h3 as control planes that have started, and h4 and h5 as workers. */
-async function founded() {
-  const record = await recordOf(await planFor(await fileOf([1, 2, 3], [4, 5])));
-  for (const host of record.hosts.slice(0, 3)) host.etcdStarted = true;
-  const member = (n, markers = ["done/claimed", "done/joined", "done/verified"]) => ({
-    traces: n <= 3 ? ["/var/lib/etcd/member/wal"] : [],
-    activeUnits: ["garboard-system", "containerd", "garboard-proxy", "garboard-watcher", "kubelet"],
-    installation: {
-      ...{ clusterId: record.id, clusterName: "prod", node: `h${n}`, markers },
-      ...{ files: [], layers: {}, containers: {}, edits: [], certificates: {}, drift: [] },
-    },
-  });
-  const hosts = Object.fromEntries([1, 2, 3, 4, 5].map((n) => [n, member(n)]));
-  return { record, hosts, member, api: { nodes: [], parts: {}, podsOn: {} } };
-}
+import { behind, blankFacts, DOWN, fileOf, founded, ids, planFor, recordOf, refusals } from "../support/world.js";
 
 describe("a new cluster", () => {
   test("the state is written before any host is touched, and no control plane waits for another to start", async () => {
@@ -136,8 +107,9 @@ describe("a running cluster", () => {
   });
 
   test("a worker is drained, reset and forgotten, in that order; a dead one is not reset", async () => {
-    const others = { h4: { facts: blankFacts("10.0.0.4") }, h5: DOWN };
-    const plan = await planFor(await fileOf([1, 2, 3]), { ...(await founded()), others });
+    const world = await founded();
+    const others = { h4: { facts: blankFacts("10.0.0.4", world.member(4)) }, h5: DOWN };
+    const plan = await planFor(await fileOf([1, 2, 3]), { ...world, others });
     const kinds = (name) =>
       ids(plan)
         .filter((id) => id.startsWith(name))
@@ -149,7 +121,10 @@ describe("a running cluster", () => {
 
   test("a node that garboard did not add is never removed, and its name and machine id are taken", async () => {
     const world = await founded();
-    world.api.nodes = [{ metadata: { name: "h6" }, status: { nodeInfo: { machineID: "id-10.0.0.7" } } }];
+    world.api.nodes = [
+      ...world.api.nodes,
+      { metadata: { name: "h6" }, status: { nodeInfo: { machineID: "id-10.0.0.7" } } },
+    ];
     expect(ids(await planFor(await fileOf([1, 2, 3], [4, 5]), world)).join()).not.toContain("h6");
     expect(await refusals(planFor(await fileOf([1, 2, 3], [4, 5, 6, 7]), world))).toEqual([
       "the cluster's node h6, 10.0.0.6 have the same name: h6",
@@ -159,13 +134,16 @@ describe("a running cluster", () => {
 
   test.each([
     [[1, 2, 3, 4], [5], {}, /its role is worker, and cannot become control-plane/],
-    [[9, 2, 3], [4, 5], {}, /h9 .* would be a new control plane/],
-    [[2, 3], [4, 5], {}, /h1 .* no longer in the file/],
-    [[1, 2, 3], [4, 5], { 1: {} }, /h1 .* its etcd data is gone/],
+    [[1, 2, 3, 9], [4, 5], { 1: DOWN }, /h9 .* cannot join etcd while h1 is unreachable/],
+    [[1, 2], [4, 5], { 1: DOWN }, /h3 .* cannot be removed while h1 is unreachable/],
     [[1, 2, 3], [4, { address: "10.0.0.5", name: "db" }], {}, /its name is h5, and cannot become db/],
   ])("control planes %j with workers %j are refused", async (planes, workers, changes, expected) => {
     const world = await founded();
-    const plan = planFor(await fileOf(planes, workers), { ...world, hosts: { ...world.hosts, ...changes } });
+    const plan = planFor(await fileOf(planes, workers), {
+      ...world,
+      hosts: { ...world.hosts, ...changes },
+      others: { h3: { facts: blankFacts("10.0.0.3", world.member(3)) } },
+    });
     expect(await refusals(plan)).toContainEqual(expect.stringMatching(expected));
   });
 
@@ -176,51 +154,13 @@ describe("a running cluster", () => {
     expect(warnings[0].message).toContain("10.244.9.1 overlaps the pod range");
   });
 
-  test("ranges, ports and versions are fixed", async () => {
+  test("ranges and ports are fixed", async () => {
     const file = await fileOf([1], [], { network: { pods: "10.1.0.0/16" }, api: { port: 443 } });
-    const problems = guardFile(file, (await founded()).record, { kubernetes: "1.33.4", etcd: "" });
+    const problems = guardFile(file, (await founded()).record, "1.34.3");
     expect(problems).toMatchObject([
       { message: expect.stringMatching(/network.pods/), hint: expect.stringMatching(/10.244.0.0/) },
       { message: expect.stringMatching(/api.port/) },
-      { message: expect.stringMatching(/1.33.4/) },
     ]);
-  });
-
-  test("whatever state the hosts are in, the graph can run, and a member that has started is never seeded again", async () => {
-    const { record, member, api } = await founded();
-    const file = await fileOf([1, 2, 3], [4, 5]);
-    const MARKERS = ["done/claimed", "done/joined", "done/verified"];
-    const host = fc.record({ stage: fc.integer({ min: -2, max: 3 }), started: fc.boolean(), stopped: fc.boolean() });
-    let planned = 0;
-    const property = fc.asyncProperty(
-      fc.array(host, { minLength: 5, maxLength: 5 }),
-      fc.boolean(),
-      async (states, apiUp) => {
-        const facts = ({ stage, stopped }, n) => ({
-          ...member(n, MARKERS.slice(0, stage)),
-          ...(stopped && { activeUnits: [] }),
-        });
-        const hosts = Object.fromEntries(
-          states.map((s, i) => [i + 1, s.stage === -2 ? DOWN : s.stage === -1 ? {} : facts(s, i + 1)]),
-        );
-        const known = record.hosts.map((h, i) => ({
-          ...h,
-          etcdStarted: i < 3 && (states[i].started || states[i].stage >= 2),
-        }));
-        const plan = await planFor(file, {
-          record: { ...record, hosts: known },
-          hosts,
-          api: apiUp ? api : undefined,
-        }).catch((e) => e);
-        if (plan instanceof Error) return void expect(plan.code).toBe("preflight");
-        planned++;
-        const idle = plan.steps.map((step) => ({ ...step, run: async () => {} }));
-        await runSteps(idle, undefined, { signal: new AbortController().signal, emit() {} });
-        for (const { name } of known.filter((h) => h.etcdStarted)) expect(ids(plan)).not.toContain(`${name}/seed-etcd`);
-      },
-    );
-    await fc.assert(property, { seed: 3, numRuns: 120 });
-    expect(planned).toBeGreaterThan(40);
   });
 });
 

@@ -7,20 +7,22 @@ import {
 } from "../../bundle/kubeadm.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
-import { GarboardError, hasCode } from "../../errors.ts";
+import { GarboardError } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject, Pod, Workload } from "../../kube/objects.ts";
 import { sha256 } from "../../os/files.ts";
+import type { Cluster } from "../../spec/cluster.ts";
 import { dig } from "../../spec/yaml.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { ClusterPart } from "../world.ts";
-import type { ClusterStep, Runtime } from "./runtime.ts";
+import { type ClusterStep, onAny, type Runtime } from "./runtime.ts";
 
 // Steps that keep garboard's and kubeadm's objects in the cluster.
 
 const SYSTEM = "namespaces/kube-system";
 const BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
-const KUBE_PROXY = `/apis/apps/v1/${SYSTEM}/daemonsets/kube-proxy`;
+export const KUBE_PROXY = `/apis/apps/v1/${SYSTEM}/daemonsets/kube-proxy`;
+export const CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 const COREDNS = `/apis/apps/v1/${SYSTEM}/deployments/coredns`;
 const COREFILE = `/api/v1/${SYSTEM}/configmaps/coredns`;
 
@@ -30,7 +32,7 @@ export const STAMPS = `/api/v1/${SYSTEM}/configmaps/garboard`;
 /** A part is there if these objects are. */
 export const OBJECTS: Record<ClusterPart, string[]> = {
   access: [`${BINDINGS}/garboard:node-watcher`, `${BINDINGS}/kubeadm:cluster-admins`],
-  joining: [`${BINDINGS}/kubeadm:kubelet-bootstrap`, "/api/v1/namespaces/kube-public/configmaps/cluster-info"],
+  joining: [`${BINDINGS}/kubeadm:kubelet-bootstrap`, CLUSTER_INFO],
   config: [`/api/v1/${SYSTEM}/configmaps/kubeadm-config`, `/api/v1/${SYSTEM}/configmaps/kubelet-config`],
   "kube-proxy": [KUBE_PROXY, `/api/v1/${SYSTEM}/configmaps/kube-proxy`],
   coredns: [COREDNS, `/api/v1/${SYSTEM}/services/kube-dns`, COREFILE],
@@ -78,35 +80,25 @@ export function wantedParts(input: ClusterInput): Record<ClusterPart, string | u
 }
 
 export interface PartOptions {
-  input: ClusterInput;
-  digest: string;
-  /** Whether the part is there already, with other settings. */
-  isUpdate: boolean;
+  cluster: Cluster;
+  /** Undefined to leave its stamp as it is. */
+  digest: string | undefined;
   /** The control planes that can run kubeadm. Any one serves. */
   hosts: HostRecord[];
 }
 
-export function installPart(part: ClusterPart, { input, digest, isUpdate, hosts }: PartOptions): ClusterStep {
-  const kubeadm = async (runtime: Runtime, control: StepControl): Promise<string> => {
-    let failure: unknown = new GarboardError("unreachable", "no control plane can be reached");
-    for (const host of hosts) {
-      try {
-        return await runtime.perform(host, { script: "cluster", args: [part, proxyUrl(input.cluster)] }, control);
-      } catch (error) {
-        if (!hasCode(error, "unreachable", "command-failed")) throw error;
-        failure = error;
-      }
-    }
-    throw failure;
-  };
+export function installPart(part: ClusterPart, { cluster, digest, hosts }: PartOptions): ClusterStep {
+  const kubeadm = (runtime: Runtime, control: StepControl): Promise<string> =>
+    onAny(hosts, (host) => runtime.perform(host, { script: "cluster", args: [part, proxyUrl(cluster)] }, control));
 
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await runtime.api();
     await waitUntil(control, async () => ((await api.get(`/api/v1/${SYSTEM}`)) ? undefined : "the API"));
+    const isUpdate = part === "kube-proxy" && (await api.get(KUBE_PROXY)) !== undefined;
     if (part === "access") for (const object of accessObjects()) await api.apply(object);
     else if (part === "coredns") await installCoreDns(api, () => kubeadm(runtime, control));
     else await kubeadm(runtime, control);
-    if (part === "kube-proxy" && isUpdate) {
+    if (isUpdate) {
       // kube-proxy reads its settings only when it starts.
       await api.patch(KUBE_PROXY, {
         spec: { template: { metadata: { annotations: { "garboard/settings": digest } } } },

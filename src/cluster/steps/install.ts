@@ -1,18 +1,20 @@
 import { buffer } from "node:stream/consumers";
-import type { Bundle, HOOKS } from "../../bundle/bundle.ts";
-import type { BundleFile, Part } from "../../bundle/input.ts";
+import type { HOOKS } from "../../bundle/bundle.ts";
+import { proxyUrl } from "../../bundle/input.ts";
 import { type Service, UNITS } from "../../bundle/units.ts";
+import type { Action } from "../../host/actions.ts";
 import type { Layer } from "../../image/image.ts";
 import { readChunks, sha256 } from "../../os/files.ts";
 import { packTar } from "../../os/tar.ts";
-import { issue, type KeyPair } from "../../pki/certificates.ts";
+import { DAY, issue, type KeyPair } from "../../pki/certificates.ts";
+import type { Cluster } from "../../spec/cluster.ts";
 import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
-import { partsOfLayer } from "../compare.ts";
+import { type Difference, partsOfLayer } from "../compare.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
 // Steps that put a bundle on a host.
 
-function partList(parts: Part[]): string {
+function partList(parts: string[]): string {
   return parts.join(",") || "-";
 }
 
@@ -25,28 +27,49 @@ export function reset(host: HostRecord, clusterId: string): ClusterStep {
   return scriptStep(host, "reset", "reset the host", { script: "reset", args: [clusterId] });
 }
 
-export function writeFiles(host: HostRecord, bundle: Bundle, changed: BundleFile[]): ClusterStep {
+/** For a host that was on its way out, and is to join again. */
+export function resetToRejoin(host: HostRecord, clusterId: string): ClusterStep {
+  const step = reset(host, clusterId);
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    await step.run(runtime, control);
+    await runtime.ledger.updateHost(host.name, { leaving: undefined });
+  };
+  return { ...step, run };
+}
+
+export function writeFiles(host: HostRecord, { list, files }: Difference): ClusterStep {
   return hostStep(host, "files", "write its files", async (runtime, control) => {
-    const list = bundle.files.map(
-      ({ content, mode, restarts, path }) => `${sha256(content)} ${mode.toString(8)} ${partList(restarts)} ${path}\n`,
-    );
-    const entries = changed.map(({ content }) => ({ name: sha256(content), content }));
+    const lines = list.map((f) => `${f.installed} ${f.installedMode.toString(8)} ${partList(f.restarts)} ${f.path}\n`);
+    const entries = files.map(({ content }) => ({ name: sha256(content), content }));
     // The list goes last, so an archive that is cut short has none.
-    const archive = await buffer(await packTar([...entries, { name: "list", content: list.join("") }]));
+    const archive = await buffer(await packTar([...entries, { name: "list", content: lines.join("") }]));
     await runtime.perform(host, { script: "files", input: [archive] }, control);
   });
 }
 
-export function copyLayer(host: HostRecord, layer: Layer): ClusterStep {
-  const { name, digest, container, content } = layer;
+function layerAction(layer: Layer, mode: "stage" | "install" | "both"): Action {
+  return {
+    script: "layer",
+    args: [layer.name, layer.digest, layer.compression ?? "gzip", partList(partsOfLayer(layer)), mode],
+  };
+}
+
+/** A layer of files that is only staged changes nothing until it is installed. */
+export function copyLayer(host: HostRecord, layer: Layer, mode: "stage" | "both" = "both"): ClusterStep {
+  const { name, container, content } = layer;
   const action = container
     ? { script: "container", args: [name, container.reference, container.digest] }
-    : { script: "layer", args: [name, digest, layer.compression ?? "gzip", partList(partsOfLayer(layer))] };
+    : layerAction(layer, mode);
   const title = container ? `import ${name.replace(/-image$/, "")}` : `copy ${name}`;
   const step = hostStep(host, `copy/${name}`, title, async (runtime, control) => {
     await runtime.perform(host, { ...action, input: readChunks(content), size: content.size }, control);
   });
-  return { ...step, pool: "copy" };
+  // Control planes have the longer way to go, so they get the link first.
+  return { ...step, pool: "copy", rank: host.role === "worker" ? 1 : 0 };
+}
+
+export function installLayer(host: HostRecord, layer: Layer): ClusterStep {
+  return scriptStep(host, `install/${layer.name}`, `install ${layer.name}`, layerAction(layer, "install"));
 }
 
 export function startService(host: HostRecord, part: Service): ClusterStep {
@@ -54,6 +77,8 @@ export function startService(host: HostRecord, part: Service): ClusterStep {
     system: "apply host settings",
     proxy: "start the API proxy",
     watcher: "start the route watcher",
+    "virtual-ip": "set up the virtual IP",
+    snapshots: "schedule backups",
   };
   return scriptStep(host, part, titles[part] ?? `start ${part}`, { script: "service", args: [part, UNITS[part]] });
 }
@@ -68,6 +93,17 @@ export function issueServingCertificate(host: HostRecord, ca: KeyPair): ClusterS
     const names = [host.name, host.nodeAddress];
     const { cert, key } = await issue(ca, { commonName: host.name, usage: "server", names, lifetime: Infinity });
     await runtime.perform(host, { script: "serving-certificate", input: [Buffer.from(cert + key)] }, control);
+  });
+}
+
+/** With a `ca`, the kubelet also gets a new client certificate. */
+export function setKubeletIdentity(host: HostRecord, cluster: Cluster, ca: KeyPair | undefined): ClusterStep {
+  return hostStep(host, "kubelet-identity", "write the kubelet's kubeconfig", async (runtime, control) => {
+    const subject = { commonName: `system:node:${host.name}`, organization: "system:nodes" };
+    const pair = ca && (await issue(ca, { ...subject, usage: "client", lifetime: 365 * DAY }));
+    const pem = Buffer.from(pair ? pair.cert + pair.key : "");
+    const args = [proxyUrl(cluster), String(pem.length)];
+    await runtime.perform(host, { script: "kubelet-identity", args, input: [pem] }, control);
   });
 }
 

@@ -5,38 +5,29 @@ import { pathOf } from "../../kube/client.ts";
 import { kubeconfigFor, toYaml } from "../../kube/kubeconfig.ts";
 import { hostPort } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/ledger.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
 // Steps that turn a prepared host into a node, or move a node to new settings.
 
 const TOKEN_LIFETIME = 15 * 60_000;
 
-export function render(host: HostRecord, cluster: Cluster, reissue: boolean): ClusterStep {
+/** `reissue` names the certificates and kubeconfigs to make afresh. */
+export function render(host: HostRecord, cluster: Cluster, reissue: Iterable<string>): ClusterStep {
   const own = `https://${hostPort(host.nodeAddress, cluster.spec.api.port)}`;
   const title = host.role === "worker" ? "make the kubelet's settings" : "make certificates and manifests";
-  const args = [host.role, own, proxyUrl(cluster), reissue ? "reissue" : "keep"];
-  return scriptStep(host, "render", title, { script: "render", args });
-}
-
-export function seedEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
-  const peer = (address: string): string => `https://${hostPort(address, 2380)}`;
-  const members = record.founders.map(({ name, address }) => `${name}=${peer(address)}`).join(",");
-  return hostStep(host, "seed-etcd", "write etcd's founding members", async (runtime, control) => {
-    const args = [host.name, peer(host.nodeAddress), members, record.id];
-    await runtime.perform(host, { script: "seed-etcd", args }, control);
-    await runtime.ledger.updateHost(host.name, { etcdStarted: true });
-  });
+  return scriptStep(host, "render", title, { script: "render", args: [host.role, own, ...reissue] });
 }
 
 export function startStage(
   host: HostRecord,
   cluster: Cluster,
-  stage: "etcd" | "kube-apiserver" | "controllers",
+  stage: "etcd" | "learner" | "kubelet" | "kube-apiserver" | "controllers",
 ): ClusterStep {
-  const title = stage === "controllers" ? "start the controllers and the scheduler" : `start ${stage}`;
+  const kind = stage === "learner" ? "etcd" : stage;
+  const title = stage === "controllers" ? "start the controllers and the scheduler" : `start ${kind}`;
   const args = [stage, host.nodeAddress, String(cluster.spec.api.port), proxyUrl(cluster)];
-  const step = { ...scriptStep(host, stage, title, { script: "start", args }), deadline: 8 * 60_000 };
+  const step = { ...scriptStep(host, kind, title, { script: "start", args }), deadline: 8 * 60_000 };
   // API servers that find an empty etcd at the same time all write the same objects, and slow or stop each other.
   return stage === "kube-apiserver" ? { ...step, pool: "single" } : step;
 }

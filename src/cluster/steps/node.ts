@@ -6,6 +6,7 @@ import { isReady, type NodeObject, type NodeTaint, nodePath, readyCondition } fr
 import { nthAddress } from "../../spec/addresses.ts";
 import { type Cluster, CONTROL_PLANE_LABEL } from "../../spec/cluster.ts";
 import type { Taint } from "../../spec/schema.ts";
+import { minorOf } from "../../spec/versions.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { Node } from "../world.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
@@ -13,8 +14,10 @@ import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 // Steps that set up a Node object, and prove that the node works.
 
 /** These list what garboard put on a Node, so that it takes away only its own. */
-const OWN_LABELS = "garboard/labels";
+export const OWN_LABELS = "garboard/labels";
 const OWN_TAINTS = "garboard/taints";
+
+type Labelled = HostRecord & Pick<Node, "settings">;
 
 export interface NodeUpdate {
   patch: unknown;
@@ -22,7 +25,7 @@ export interface NodeUpdate {
 }
 
 /** The merge patch that gives a Node the file's labels and taints. No reasons means that there is nothing to do. */
-export function nodeUpdate(node: Node, live: NodeObject): NodeUpdate {
+export function nodeUpdate(node: Labelled, live: NodeObject): NodeUpdate {
   const { labels: now = {}, annotations = {}, resourceVersion } = live.metadata;
   const isTainted = node.settings.taints.some((taint) => taint.key === CONTROL_PLANE_LABEL);
   const wanted: Record<string, string> = {
@@ -55,7 +58,7 @@ export function nodeUpdate(node: Node, live: NodeObject): NodeUpdate {
     reasons.push("note its labels and taints as the file's");
   }
   // Before 1.34, kubeadm looks here for the runtime, and sets it only on the node where it uploads its settings.
-  const isOld = Number(live.status.nodeInfo?.kubeletVersion.split(".")[1]) < 34;
+  const isOld = minorOf(live.status.nodeInfo?.kubeletVersion ?? "") < 34;
   const socket = isOld && { "kubeadm.alpha.kubernetes.io/cri-socket": "unix:///run/containerd/containerd.sock" };
   return {
     reasons,
@@ -63,7 +66,7 @@ export function nodeUpdate(node: Node, live: NodeObject): NodeUpdate {
   };
 }
 
-export function labelNode(node: Node): ClusterStep {
+export function labelNode(node: Labelled): ClusterStep {
   return hostStep(node, "label", "set labels and taints", async (runtime, control) => {
     await waitUntil(control, async () => {
       const api = await runtime.api();
@@ -77,13 +80,16 @@ export function labelNode(node: Node): ClusterStep {
 
 const READY_WITHIN = 3 * 60_000;
 
-export function awaitReady(host: HostRecord): ClusterStep {
+/** Where the Node may be `stale`, only what the kubelet has said since it started counts. */
+export function awaitReady(host: HostRecord, stale: boolean): ClusterStep {
   return hostStep(host, "ready", "become Ready", async (runtime, control) => {
+    const started = stale ? Number(await runtime.perform(host, { script: "started" }, control)) * 1000 : 0;
     const end = performance.now() + READY_WITHIN;
     await waitUntil(control, async () => {
       const live = await (await runtime.api()).get<NodeObject>(nodePath(host.name));
-      if (isReady(live)) return undefined;
-      const reason = readyCondition(live)?.message ?? "the kubelet has not registered";
+      const isFresh = !stale || Date.parse(readyCondition(live)?.lastHeartbeatTime ?? "") >= started;
+      if (isFresh && isReady(live)) return undefined;
+      const reason = (isFresh && readyCondition(live)?.message) || "the kubelet has not reported";
       if (performance.now() < end) return reason.includes("NetworkReady=false") ? "the pod network" : reason;
       const unit = reason.includes("NetworkReady=false") ? "garboard-watcher" : "kubelet";
       const log = await runtime.perform(host, { script: "journal", args: [unit] }, control);
@@ -110,6 +116,11 @@ export function verifyDns(host: HostRecord, cluster: Cluster): ClusterStep {
     isIPv6(api) ? "aaaa" : "a",
   ];
   return scriptStep(host, "dns", "resolve a Service's name", { script: "verify", args });
+}
+
+export function verifyVirtualIP(host: HostRecord, { spec: { api } }: Cluster): ClusterStep {
+  const args = ["virtual-ip", api.virtualIP ?? "", String(api.port)];
+  return scriptStep(host, "reach-virtual-ip", "reach the virtual IP", { script: "verify", args });
 }
 
 export function finish(host: HostRecord): ClusterStep {

@@ -1,20 +1,16 @@
-import { waitUntil } from "../../engine/retry.ts";
-import { type KubeClient, parse } from "../../kube/client.ts";
-import { nodePath, type Pod } from "../../kube/objects.ts";
-import { formatList } from "../../os/format.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
 import type { HostRecord } from "../../state/ledger.ts";
+import { evictAll, isMovable } from "./evict.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
-// Steps that take a worker out of the cluster.
+// Steps that take a node out of service, for a while or for good.
 
-/** The pods that a drain moves: all but DaemonSets' pods, static pods and finished ones. */
-export async function movablePods(api: KubeClient, node: string): Promise<Pod[]> {
-  const pods = await api.list<Pod>("/api/v1/pods", { fieldSelector: `spec.nodeName=${node}` });
-  return pods.filter(
-    ({ metadata, status }) =>
-      !metadata.ownerReferences?.some(({ kind }) => kind === "DaemonSet" || kind === "Node") &&
-      !["Succeeded", "Failed"].includes(status.phase ?? ""),
-  );
+/** On a Node that garboard cordoned, so that it never uncordons one that somebody else did. */
+export const CORDONED = "garboard/cordoned";
+
+export function podsOn(api: KubeClient, node: string): Promise<Pod[]> {
+  return api.list<Pod>("/api/v1/pods", { fieldSelector: `spec.nodeName=${node}` });
 }
 
 export function markLeaving(host: HostRecord): ClusterStep {
@@ -23,34 +19,52 @@ export function markLeaving(host: HostRecord): ClusterStep {
   );
 }
 
-/** Evicts, so that disruption budgets hold. Pods on a dead host can never confirm that they have stopped. */
-export function drain(host: HostRecord, isAlive: boolean): ClusterStep {
+/** Pods can confirm that they have stopped only where a kubelet runs. */
+export function drain(host: HostRecord, hasKubelet: boolean): ClusterStep {
   const step = hostStep(host, "drain", "drain the node", async (runtime, control) => {
     const api = await runtime.api();
-    if (!(await api.get(nodePath(host.name)))) return;
-    await api.patch(nodePath(host.name), { spec: { unschedulable: true } });
-    const pending = async (): Promise<string | undefined> => {
-      const blocked: string[] = [];
-      const stopping: string[] = [];
-      for (const { metadata } of await movablePods(api, host.name)) {
-        const { name, namespace } = metadata;
-        const path = `/api/v1/namespaces/${namespace}/pods/${name}/eviction`;
-        const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace } };
-        const reply = metadata.deletionTimestamp ? undefined : await api.send({ method: "POST", path, body });
-        if (reply && ![404, 429].includes(reply.status)) parse(reply, path);
-        (reply?.status === 429 ? blocked : stopping).push(`${namespace}/${name}`);
-      }
-      if (blocked.length > 0) return `the disruption budget of ${formatList(blocked)}`;
-      return isAlive && stopping.length > 0 ? `${formatList(stopping)} to stop` : undefined;
-    };
-    await waitUntil(control, pending, 500);
+    const live = await api.get<NodeObject>(nodePath(host.name));
+    if (!live) return;
+    if (!live.spec.unschedulable) {
+      await api.patch(nodePath(host.name), {
+        metadata: { annotations: { [CORDONED]: "" } },
+        spec: { unschedulable: true },
+      });
+    }
+    // The pods of a dead node serve nobody, and a budget that counts on them could never be met.
+    if (!hasKubelet && !isReady(live)) return;
+    await evictAll(
+      api,
+      control,
+      async () => (await podsOn(api, host.name)).filter(isMovable),
+      hasKubelet && isReady(live),
+    );
   });
   return { ...step, deadline: 10 * 60_000 };
 }
 
+export function uncordon(host: HostRecord): ClusterStep {
+  return hostStep(host, "uncordon", "let pods back on", async (runtime) => {
+    const api = await runtime.api();
+    if ((await api.get<NodeObject>(nodePath(host.name)))?.metadata.annotations?.[CORDONED] === undefined) return;
+    await api.patch(nodePath(host.name), {
+      metadata: { annotations: { [CORDONED]: null } },
+      spec: { unschedulable: null },
+    });
+  });
+}
+
+/** Kubernetes would delete its pods too, but Services lead to them for a minute until it does. */
+export async function deleteNode(api: KubeClient, name: string): Promise<void> {
+  await api.delete(nodePath(name));
+  for (const { metadata } of await podsOn(api, name)) {
+    await api.delete(`/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}?gracePeriodSeconds=0`);
+  }
+}
+
 export function deleteNodeObject(host: HostRecord): ClusterStep {
   return hostStep(host, "delete-node", "delete the Node", async (runtime) =>
-    (await runtime.api()).delete(nodePath(host.name)),
+    deleteNode(await runtime.api(), host.name),
   );
 }
 

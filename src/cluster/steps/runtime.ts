@@ -1,14 +1,17 @@
 import type { Step, StepControl } from "../../engine/step.ts";
+import { GarboardError, hasCode } from "../../errors.ts";
 import type { Action } from "../../host/actions.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
 import type { Secrets } from "../../spec/secrets.ts";
-import type { HostRecord, Ledger } from "../../state/ledger.ts";
+import type { ClusterRecord, HostRecord, Ledger } from "../../state/ledger.ts";
 
 /** What steps act through. */
 export interface Runtime {
   ledger: Ledger<ClusterKeys>;
   secrets: Secrets;
+  /** Names this machine and state store in locks that are taken in the cluster. */
+  holder: string;
   api(): Promise<KubeClient>;
   perform(host: HostRecord, action: Action, control: StepControl): Promise<string>;
 }
@@ -24,4 +27,23 @@ export function scriptStep(host: HostRecord, kind: string, title: string, action
   return hostStep(host, kind, title, async (runtime, control) => {
     await runtime.perform(host, action, control);
   });
+}
+
+/** For work that any control plane can do: tries each in turn. */
+export async function onAny<T>(hosts: readonly HostRecord[], work: (host: HostRecord) => Promise<T>): Promise<T> {
+  const failures: unknown[] = [];
+  for (const host of hosts) {
+    try {
+      return await work(host);
+    } catch (error) {
+      if (!hasCode(error, "unreachable", "command-failed")) throw error;
+      failures.push(error);
+    }
+  }
+  throw failures[0] ?? new GarboardError("unreachable", "no control plane can be reached");
+}
+
+/** A step that changes only the state. */
+export function recordStep(kind: string, title: string, change: (record: ClusterRecord) => ClusterRecord): ClusterStep {
+  return { id: `cluster/${kind}`, title, needs: [], run: ({ ledger }) => ledger.update(change) };
 }

@@ -1,0 +1,28 @@
+# shellcheck shell=sh
+# For scripts that talk to etcd: this control plane's own member, or the external cluster.
+
+is_stacked() { [ ! -f "$CONFIG/etcd-endpoints" ]; }
+
+# own_url PORT
+own_url() {
+  own_address=$(sed -n 's/^NODE_ADDRESS=//p' "$CONFIG/node.env")
+  case $own_address in *:*) echo "https://[$own_address]:$1" ;; *) echo "https://$own_address:$1" ;; esac
+}
+
+etcd_client() {
+  if is_stacked; then
+    set -- --endpoints "${ENDPOINT:-$(own_url 2379)}" --cacert "$PKI/etcd/ca.crt" \
+      --cert "$PKI/etcd/healthcheck-client.crt" --key "$PKI/etcd/healthcheck-client.key" "$@"
+  else
+    set -- --endpoints "${ENDPOINT:-$(cat "$CONFIG/etcd-endpoints")}" --cacert "$PKI/external-etcd/ca.crt" \
+      --cert "$PKI/external-etcd/client.crt" --key "$PKI/external-etcd/client.key" "$@"
+  fi
+  etcdctl --dial-timeout 2s --command-timeout 3s "$@"
+}
+
+# Prints the members and which of them are healthy. The list comes only through a majority.
+survey() {
+  listed=$(etcd_client member list) || return 1
+  echo "$listed" | sed 's/^/member /'
+  etcd_client endpoint health --cluster 2>&1 | sed -n 's/^\(https:[^ ]*\) is healthy.*/healthy \1/p'
+}

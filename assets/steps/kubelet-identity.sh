@@ -1,0 +1,36 @@
+# shellcheck shell=sh
+# Gives the kubelet its kubeconfig and the CAs to trust. Standard input is a new client certificate and key, or empty.
+# Arguments: the API proxy's URL, and the size of standard input.
+lock kubelet-identity
+current=/var/lib/kubelet/pki/kubelet-client-current.pem
+work=$STATE/kubelet-identity
+trap 'rm -f "$work"' EXIT
+cat >"$work"
+[ "$(wc -c <"$work")" -eq "$2" ] || fail "its certificate arrived cut short" "" 75
+dirty kubelet
+if [ -s "$work" ]; then
+  # The kubelet renews this by itself, and then moves the link.
+  put "$work" /var/lib/kubelet/pki/kubelet-client-first.pem 600
+  keep $current
+  ln -sfn /var/lib/kubelet/pki/kubelet-client-first.pem $current
+fi
+cmp -s "$CONFIG/ca.crt" "$PKI/ca.crt" || put "$CONFIG/ca.crt" "$PKI/ca.crt" 644
+cat >"$work" <<END
+apiVersion: v1
+kind: Config
+current-context: default-context
+clusters:
+- name: default-cluster
+  cluster:
+    certificate-authority-data: $(base64 -w0 <"$CONFIG/ca.crt")
+    server: $1
+contexts:
+- name: default-context
+  context: {cluster: default-cluster, user: default-auth}
+users:
+- name: default-auth
+  user:
+    client-certificate: $current
+    client-key: $current
+END
+put "$work" /etc/kubernetes/kubelet.conf 600

@@ -1,0 +1,18 @@
+# shellcheck shell=sh
+# uses: etcdctl
+# Argument "revision": prints how far its etcd has got. "save": writes a snapshot to standard output.
+# Neither needs a majority.
+lock snapshot
+if [ "$1" = revision ]; then
+  etcd_client endpoint status -w fields | sed -n 's/^"Revision" : //p' | sort -n | tail -n 1
+  exit 0
+fi
+work=$STATE/snapshot
+rm -rf "$work"
+mkdir "$work"
+trap 'rm -rf "$work"' EXIT
+# A snapshot comes from one member.
+is_stacked || ENDPOINT=$(etcd_client endpoint health 2>&1 | sed -n 's/ is healthy.*//p' | head -n 1)
+etcd_client --command-timeout 30m snapshot save "$work/db" >&2 || fail "etcd gave no snapshot" "check the room in /var/lib."
+etcdutl snapshot status "$work/db" >&2 || fail "the snapshot's database is damaged" "check this host's disk."
+cat "$work/db"

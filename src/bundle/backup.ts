@@ -1,0 +1,170 @@
+import { createHash } from "node:crypto";
+import { createWriteStream } from "node:fs";
+import { rename, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { z } from "zod";
+import { GarboardError } from "../errors.ts";
+import { type FileSlice, ifExists, readChunks, readSlice } from "../os/files.ts";
+import { indexTar, packTar } from "../os/tar.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import { readSource } from "../spec/yaml.ts";
+
+// A backup is a tar of backup.json, keys.json or keys.json.age, and snapshot.db. docs/etcd.md describes it.
+
+const FORMAT = 1;
+const LARGEST_DOCUMENT = 1024 * 1024;
+
+const aboutSchema = z.object({
+  format: z.number(),
+  name: z.string(),
+  id: z.guid(),
+  kubernetes: z.string(),
+  controlPlanes: z.array(z.object({ name: z.string(), nodeAddress: z.string() })),
+  network: z.object({ pods: z.string(), services: z.string(), nodePrefix: z.number(), dnsDomain: z.string() }),
+});
+
+const pair = z.object({ cert: z.string(), key: z.string() });
+const keysSchema = z.object({
+  ca: pair,
+  etcdCa: pair,
+  frontProxyCa: pair,
+  serviceAccount: z.object({ publicKey: z.string(), privateKey: z.string() }),
+  encryption: z.string(),
+});
+
+export interface Backup {
+  path: string;
+  snapshot: FileSlice;
+  /** The snapshot's own checksum. */
+  digest: string;
+  /** Undefined for a bare snapshot, as etcdctl writes it. */
+  about: z.output<typeof aboutSchema> | undefined;
+  /** `identity` is the file of an age identity. */
+  keys(identity: string | undefined): Promise<ClusterKeys>;
+}
+
+export function describeBackup(
+  { metadata, spec }: Cluster,
+  id: string,
+  kubernetes: string,
+  controlPlanes: readonly { name: string; nodeAddress: string }[],
+): string {
+  const about = aboutSchema.parse({
+    format: FORMAT,
+    name: metadata.name,
+    id,
+    kubernetes,
+    controlPlanes,
+    network: spec.network,
+  });
+  return JSON.stringify(about, null, 2);
+}
+
+/** The signers alone: a cluster that is restored from them is in no rotation. */
+export function keysForBackup(keys: ClusterKeys): string {
+  return JSON.stringify(keysSchema.parse(keys), null, 2);
+}
+
+export async function encryptKeys(keys: string, recipients: readonly string[]): Promise<Buffer> {
+  const encrypter = new (await import("age-encryption")).Encrypter();
+  try {
+    for (const recipient of recipients) encrypter.addRecipient(recipient.trim());
+  } catch {
+    // What was given may be a secret key, so it is not shown.
+    throw new GarboardError("invalid-option", "a recipient is not an age public key", {
+      hint: "give the one that age-keygen prints, which starts with age1.",
+    });
+  }
+  return Buffer.from(await encrypter.encrypt(keys));
+}
+
+function damaged(path: string, why: string): GarboardError {
+  return new GarboardError("invalid-file", `${path} is not a usable backup: ${why}`, {
+    hint: "copy it again, uncompressed, or take another with `garboard etcd backup`.",
+  });
+}
+
+/** etcd ends a snapshot with the SHA-256 of all before it. */
+async function verifySnapshot(slice: FileSlice): Promise<string | undefined> {
+  const size = slice.size - 32;
+  if (size <= 0 || size % 512 !== 0) return undefined;
+  const hash = createHash("sha256");
+  for await (const chunk of readChunks({ ...slice, size })) hash.update(chunk);
+  const digest = hash.digest("hex");
+  return digest === (await readSlice({ ...slice, start: slice.start + size, size: 32 })).toString("hex")
+    ? digest
+    : undefined;
+}
+
+export interface BackupContent {
+  about: string;
+  /** Text, or bytes from `encryptKeys`. */
+  keys: string | Buffer;
+  snapshotFile: string;
+}
+
+/** Writes in `scratch`, reads it all back, and only then moves it to `out`. */
+export async function writeBackup(content: BackupContent, scratch: string, out: string): Promise<Backup> {
+  const draft = join(scratch, "backup.tar");
+  const archive = await packTar([
+    { name: "backup.json", content: content.about, mode: 0o600 },
+    { name: typeof content.keys === "string" ? "keys.json" : "keys.json.age", content: content.keys, mode: 0o600 },
+    { name: "snapshot.db", file: content.snapshotFile, mode: 0o600 },
+  ]);
+  await pipeline(archive, createWriteStream(draft, { mode: 0o600, flush: true }));
+  const backup = await openBackup(draft);
+  await rename(draft, out);
+  return { ...backup, path: out, snapshot: { ...backup.snapshot, path: out } };
+}
+
+/** Reads the whole snapshot once, so that damage is found before any host changes. */
+export async function openBackup(path: string): Promise<Backup> {
+  const info = await ifExists(stat(path));
+  if (!info?.isFile()) throw new GarboardError("not-found", `${path} is not a file`, { hint: "name a backup." });
+  const entries = await indexTar(path);
+  const snapshot = entries.size > 0 ? entries.get("snapshot.db") : { path, start: 0, size: info.size };
+  const digest = snapshot && (await verifySnapshot(snapshot));
+  if (!snapshot || !digest) throw damaged(path, "it holds no snapshot that is whole and matches its checksum");
+
+  const read = (name: string): Promise<Buffer> => {
+    const slice = entries.get(name);
+    if (!slice || slice.size > LARGEST_DOCUMENT) throw damaged(path, `${name} is missing, or larger than 1 MiB`);
+    return readSlice(slice);
+  };
+  const parse = <T>(name: string, schema: z.ZodType<T>, bytes: Uint8Array): T => {
+    try {
+      return schema.parse(JSON.parse(new TextDecoder().decode(bytes)));
+    } catch {
+      throw damaged(path, `${name} is malformed`);
+    }
+  };
+  const keys = async (identity: string | undefined): Promise<ClusterKeys> => {
+    const sealed = entries.has("keys.json.age") && (await read("keys.json.age"));
+    return parse("keys.json", keysSchema, sealed ? await decryptKeys(path, sealed, identity) : await read("keys.json"));
+  };
+  if (entries.size === 0) return { path, snapshot, digest, about: undefined, keys };
+
+  const bytes = await read("backup.json");
+  const { format } = parse("backup.json", aboutSchema.pick({ format: true }), bytes);
+  if (format !== FORMAT) {
+    throw new GarboardError("invalid-file", `${path} has format ${format}`, {
+      hint: `this release reads format ${FORMAT}. Upgrade garboard.`,
+    });
+  }
+  return { path, snapshot, digest, about: parse("backup.json", aboutSchema, bytes), keys };
+}
+
+async function decryptKeys(path: string, sealed: Buffer, identity: string | undefined): Promise<Uint8Array> {
+  const hint = "give --identity the age key file of one of its recipients.";
+  if (!identity) throw new GarboardError("invalid-option", `the keys in ${path} are encrypted`, { hint });
+  const decrypter = new (await import("age-encryption")).Decrypter();
+  const secrets = (await readSource(identity)).match(/AGE-SECRET-KEY-[\w-]+/g) ?? [];
+  try {
+    for (const secret of secrets) decrypter.addIdentity(secret);
+    return await decrypter.decrypt(sealed);
+  } catch {
+    throw new GarboardError("invalid-option", `${identity} does not open the keys in ${path}`, { hint });
+  }
+}

@@ -1,0 +1,172 @@
+import { CONFIG, type Part } from "../bundle/input.ts";
+import { count } from "../errors.ts";
+import { controllerOf, isReady, type Pod, podName } from "../kube/objects.ts";
+import { formatList } from "../os/format.ts";
+import { isStacked, type NodeSettings } from "../spec/cluster.ts";
+import { minorOf } from "../spec/versions.ts";
+import type { Difference } from "./compare.ts";
+import {
+  COPIES_PER_HOST,
+  extras,
+  kubeletIdentity,
+  type NodeContext,
+  type NodePlan,
+  proof,
+  proxy,
+  Steps,
+  servingCertificate,
+} from "./node-plan.ts";
+import * as install from "./steps/install.ts";
+import * as kubeadm from "./steps/kubeadm.ts";
+import { awaitReady, labelNode, nodeUpdate } from "./steps/node.ts";
+import { CORDONED, drain, uncordon } from "./steps/remove.ts";
+import type { ClusterStep } from "./steps/runtime.ts";
+import { beginTurn, endTurn, undoable } from "./steps/turn.ts";
+import { hasMarker, type SeenHost } from "./world.ts";
+
+const RESTARTS: Partial<Record<Part, string>> = {
+  containerd: "containerd",
+  proxy: "the API proxy",
+  kubelet: "the kubelet",
+  "virtual-ip": "keepalived",
+  "control-plane": "control-plane components whose settings differ",
+};
+
+export function describeDrain(verb: string, pods: Pod[]): string[] {
+  const lone = pods.filter((pod) => !controllerOf(pod)).map(podName);
+  const loss = lone.length > 0 ? [`pods that nothing will start again: ${formatList(lone)}`] : [];
+  return [`${verb} (${count(pods.length, "pod")} to evict)`, ...loss];
+}
+
+/** Without `settings`, its labels, taints and scripts are left alone. */
+export function planRunning(
+  node: SeenHost,
+  settings: NodeSettings | undefined,
+  difference: Difference,
+  context: NodeContext,
+): NodePlan {
+  const { cluster, record, live, version } = context;
+  const { parts, reasons, stopped } = difference;
+  // A kubelet registers only when it starts.
+  if (record.restore) difference.note("connect it to the restored cluster", "kubelet", "watcher");
+  else if (live === null) difference.note("its Node object is missing", "kubelet", "watcher");
+
+  const runs = live?.status.nodeInfo?.kubeletVersion.replace(/^v/, "") ?? version;
+  const isUpgrade = runs !== version && difference.layers.some(({ name }) => name === "kubelet");
+  // With no other node, its pods would have nowhere to go.
+  const isDrained = isUpgrade && minorOf(runs) !== minorOf(version) && record.hosts.length > 1 && !record.restore;
+  if (isUpgrade) {
+    const routine = /^(update|import) [^/\s]+$|^import |^update (control-plane|kubelet) settings$/;
+    const rest = reasons.splice(0).filter((reason) => !routine.test(reason));
+    reasons.push(
+      `Kubernetes ${runs} to ${version}`,
+      ...(isDrained ? describeDrain("drain", context.pods) : []),
+      ...rest,
+    );
+  }
+  const labels = live && settings ? nodeUpdate({ ...node, settings }, live).reasons : [];
+  reasons.push(...labels);
+  const isInterrupted = hasMarker(node.facts, "dirty/turn");
+  const isCordoned = live?.metadata.annotations?.[CORDONED] !== undefined;
+  if (isInterrupted || isCordoned) reasons.push("finish an interrupted change");
+
+  const restarted = [...parts].filter((part) => RESTARTS[part]);
+  const disturbed = restarted.filter((part) => !stopped.has(part)).map((part) => RESTARTS[part]);
+  const touched = [...difference.files.map(({ path }) => path), ...difference.removedFiles];
+  const isRisky = disturbed.length > 0 || labels.length > 0 || touched.some((path) => !path.startsWith(CONFIG));
+  const isNetworked = cluster.spec.network.plugin !== "none" || isReady(live ?? undefined);
+  // Where there is no API, or the cluster is being replaced, there is no working state to go back to.
+  const hasWayBack = isInterrupted || (isRisky && live !== undefined && !record.restore);
+  const isUnproven = !hasMarker(node.facts, "done/verified");
+  const isProved =
+    isUnproven || isInterrupted || isCordoned || (isNetworked && (restarted.length > 0 || !isReady(live ?? undefined)));
+  if (isProved && (isUnproven || reasons.length === 0)) reasons.push("wait until it works");
+
+  const steps = new Steps();
+  const copies = planCopies(node, difference, steps, hasWayBack);
+  const changes = [
+    ...changeHost(node, difference, context, copies),
+    settings !== undefined && (labels.length > 0 || !live) && labelNode({ ...node, settings }),
+    isNetworked && (isProved || hasWayBack) && awaitReady(node, parts.has("kubelet") || isInterrupted),
+  ].filter((step) => step !== false);
+  const turn = [
+    ...(isDrained ? [undoable(drain(node, true), node, cluster, true)] : []),
+    ...(hasWayBack
+      ? [
+          beginTurn(node, cluster),
+          ...changes.map((step) => undoable(step, node, cluster, isDrained || isCordoned)),
+          endTurn(node, cluster),
+        ]
+      : changes),
+    ...(isDrained || isCordoned ? [uncordon(node)] : []),
+  ];
+  for (const step of [...turn, ...(isProved ? proof(node, settings, context) : [])]) steps.last(step);
+  if (steps.all.length > 0 && reasons.length === 0) reasons.push("check its labels and taints");
+
+  const effect = disturbed.length > 0 ? `restarts ${disturbed.join(", ")}` : undefined;
+  const diffs = difference.diffs.length > 0 && !isUpgrade ? difference.diffs : undefined;
+  const [first, last] = [turn[0], turn.at(-1)];
+  return {
+    node,
+    change: reasons.length > 0 ? { action: "change", subject: node.name, reasons, effect, diffs } : undefined,
+    steps: steps.all,
+    isJoining: false,
+    restartsEtcd: difference.restartsEtcd && isStacked(cluster),
+    turn:
+      first && last && (hasWayBack || isCordoned) ? { first, last, isUrgent: isInterrupted || isCordoned } : undefined,
+  };
+}
+
+/** Copies what it can while the node runs undisturbed. Returns the steps that are left for its turn. */
+function planCopies(
+  node: SeenHost,
+  { layers, stopped }: Difference,
+  steps: Steps,
+  isEarly: boolean,
+): Record<"programs" | "images", ClusterStep[]> {
+  const { layers: intact = {}, staged = {} } = node.facts.installation ?? {};
+  const [programs, images] = [
+    layers.filter(({ container }) => !container),
+    layers.filter(({ container }) => container),
+  ];
+  if (!isEarly || !intact.base || !intact.containerd || stopped.has("containerd")) {
+    return {
+      programs: programs.map((layer) => install.copyLayer(node, layer)),
+      images: images.map((layer) => install.copyLayer(node, layer)),
+    };
+  }
+  for (const layer of [...programs.filter(({ name, digest }) => staged[name] !== digest), ...images]) {
+    steps.add(install.copyLayer(node, layer, "stage"), steps.all.at(-COPIES_PER_HOST));
+  }
+  return { programs: programs.map((layer) => install.installLayer(node, layer)), images: [] };
+}
+
+function changeHost(
+  node: SeenHost,
+  difference: Difference,
+  context: NodeContext,
+  copies: Record<"programs" | "images", ClusterStep[]>,
+): (ClusterStep | false)[] {
+  const { parts, stopped } = difference;
+  const { cluster } = context;
+  const service = (part: "system" | "containerd" | "watcher"): ClusterStep | false =>
+    parts.has(part) && install.startService(node, part);
+  // A kubelet that has only just started takes minutes to replace a static pod, so a running one restarts last.
+  const order = stopped.has("kubelet")
+    ? (["kubelet", "control-plane"] as const)
+    : (["control-plane", "kubelet"] as const);
+  return [
+    difference.filesDiffer && install.writeFiles(node, difference),
+    ...copies.programs,
+    service("system"),
+    service("containerd"),
+    ...copies.images,
+    servingCertificate(node, context, difference),
+    kubeletIdentity(node, context, difference),
+    proxy(node, difference),
+    (parts.has("kubelet") || parts.has("control-plane")) && kubeadm.render(node, cluster, difference.certificates),
+    ...order.map((part) => parts.has(part) && kubeadm.reconfigure(node, cluster, part)),
+    service("watcher"),
+    ...extras(node, context, difference),
+  ];
+}

@@ -1,0 +1,180 @@
+import type { Backup } from "../bundle/backup.ts";
+import type { Change } from "../engine/change.ts";
+import { waitUntil } from "../engine/retry.ts";
+import { after, inOrder } from "../engine/step.ts";
+import type { Problem } from "../errors.ts";
+import type { NodeObject } from "../kube/objects.ts";
+import { isStacked } from "../spec/cluster.ts";
+import type { ClusterFile } from "../spec/load.ts";
+import { minorOf } from "../spec/versions.ts";
+import type { ClusterRecord, RestoreRecord } from "../state/ledger.ts";
+import { type Roster, successions } from "./identify.ts";
+import { standDown } from "./steps/etcd.ts";
+import { reset } from "./steps/install.ts";
+import { OWN_LABELS } from "./steps/node.ts";
+import { deleteNode, forget } from "./steps/remove.ts";
+import { type ClusterStep, recordStep } from "./steps/runtime.ts";
+import { factsOfOwn, isReachable, label, type World } from "./world.ts";
+
+// A restore takes two rounds. The first stops every old member. The second founds etcd as for a new cluster, with the
+// snapshot in place of an empty database.
+
+/** Whether the backup fits the file, and the state if there is one. */
+export function guardBackup(
+  file: ClusterFile,
+  stored: ClusterRecord | undefined,
+  backup: Backup,
+  version: string,
+  dead: string[],
+): Problem[] {
+  const { about, path } = backup;
+  const { metadata, spec } = file.cluster;
+  if (!isStacked(file.cluster)) {
+    return [
+      {
+        message: "an external etcd is not garboard's to restore",
+        hint: "restore the backup's snapshot.db where it runs.",
+        at: file.locate("etcd"),
+      },
+    ];
+  }
+  if (!about) {
+    const hint = "use a backup from `garboard etcd backup`, or point --state at the cluster's state.";
+    return stored ? [] : [{ message: `${path} is a bare snapshot, and is useless without the cluster's keys`, hint }];
+  }
+  const problems: Problem[] = [];
+  if (stored ? stored.id !== about.id : metadata.name !== about.name) {
+    const hint = `to bring that one back, name it ${about.name} in the file, and use a state store that has no other of that name.`;
+    problems.push({ message: `${path} is a backup of another cluster`, hint });
+  }
+  for (const key of ["pods", "services", "nodePrefix", "dnsDomain"] as const) {
+    if (about.network[key] === spec.network[key]) continue;
+    problems.push({
+      message: `the backup has another network.${key}`,
+      hint: `set it to ${about.network[key]}.`,
+      at: file.locate("network", key),
+    });
+  }
+  if (![0, 1].includes(minorOf(version) - minorOf(about.kubernetes))) {
+    const message = `the backup is from Kubernetes ${about.kubernetes}, which ${version} may not be able to read`;
+    problems.push({
+      message,
+      hint: `restore with ${about.kubernetes}.`,
+      at: file.locate(spec.image ? "image" : "kubernetes"),
+    });
+  }
+  // Without the state there is no way to log in to them.
+  const listed = new Set(spec.groups.flatMap(({ hosts }) => hosts.map((host) => host.nodeAddress ?? host.address)));
+  for (const { name, nodeAddress } of stored ? [] : about.controlPlanes) {
+    if (!listed.has(nodeAddress) && !dead.includes(name)) problems.push(mayStillRun(`${name} (${nodeAddress})`, name));
+  }
+  return problems;
+}
+
+function mayStillRun(who: string, name: string): Problem {
+  return {
+    message: `${who}: this old control plane cannot be stopped from here`,
+    hint: `if it came back, there would be two clusters. Make sure that it stays off, and add --dead ${name}.`,
+  };
+}
+
+export function guardStopping(
+  record: ClusterRecord,
+  restore: RestoreRecord,
+  { nodes, leaving }: Roster,
+  world: World,
+): Problem[] {
+  const unseen = leaving.filter(
+    ({ role, name }) => role === "control-plane" && !world.others[name]?.facts && !restore.dead.includes(name),
+  );
+  const down = nodes.filter((node) => node.role === "control-plane" && !isReachable(node));
+  return [
+    ...unseen.map((host) => mayStillRun(label(host), host.name)),
+    ...down.map((node) => ({
+      message: `${label(node)}: ${record.cluster.metadata.name} cannot be restored onto a host that is unreachable`,
+      hint: `bring it back, or take it out of the file and add --dead ${node.name}.`,
+    })),
+  ];
+}
+
+/** The first round. Old hosts keep their data until the restored cluster works, unless a new one takes their place. */
+export function planStopping(
+  next: ClusterRecord,
+  restore: RestoreRecord,
+  roster: Roster,
+  world: World,
+): { steps: ClusterStep[]; changes: Change[] } {
+  const { nodes, leaving } = roster;
+  const replaced = new Set([...successions(roster).values()].flat());
+  const alive = leaving.filter((host) => factsOfOwn(host, next, world));
+  const installed = nodes.filter((node) => node.facts?.installation);
+  const stops = [...installed, ...alive.filter((host) => !replaced.has(host))]
+    .filter(({ role }) => role === "control-plane")
+    .map(standDown);
+  const clears = [...replaced].flatMap((host) =>
+    inOrder(...(alive.includes(host) ? [reset(host, next.id)] : []), forget(host)),
+  );
+  const gone = new Set(leaving.map(({ name }) => name));
+  const stopped = recordStep("stopped", "note that no old member runs", (record) => ({
+    ...record,
+    restore: { ...restore, stopped: true },
+    founders: [],
+    hosts: record.hosts.map((host) => ({
+      ...host,
+      etcdStarted: undefined,
+      admitting: undefined,
+      leaving: host.leaving || gone.has(host.name) || undefined,
+    })),
+  }));
+
+  const changes: Change[] = [
+    {
+      action: "change",
+      subject: "cluster",
+      reasons: [`restore ${restore.path}, with Kubernetes ${next.kubernetes}`],
+      effect: "stops the API, and loses all that was written since that backup",
+    },
+    ...nodes.filter(isReachable).map((node): Change => {
+      if (!installed.includes(node))
+        return {
+          action: "add",
+          subject: node.name,
+          reasons: [`join as a ${node.role.replace("-", " ")} at ${node.nodeAddress}`],
+        };
+      const reason =
+        node.role === "worker" ? "restart its kubelet" : "set its etcd data aside, and give it the backup's";
+      return { action: "change", subject: node.name, reasons: [reason] };
+    }),
+    ...leaving.map((host): Change => {
+      const reset = replaced.has(host)
+        ? "reset it first: a new host takes its place"
+        : "reset it once the restored cluster works";
+      return {
+        action: "remove",
+        subject: host.name,
+        reasons: [alive.includes(host) ? reset : "forget it: wipe it before it comes back"],
+      };
+    }),
+  ];
+  return { changes, steps: [...stops, ...clears, after(stopped, ...stops, ...clears)] };
+}
+
+/** The second round's own steps. */
+export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterStep[] {
+  const machines = new Map(nodes.map(({ name, machineId }) => [name, machineId]));
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    await waitUntil(control, async () => {
+      const api = await runtime.api();
+      for (const { metadata, status } of await api.list<NodeObject>("/api/v1/nodes")) {
+        const isOurs =
+          metadata.annotations?.[OWN_LABELS] !== undefined || record.hosts.some(({ name }) => name === metadata.name);
+        if (isOurs && machines.get(metadata.name) !== status.nodeInfo?.machineID) await deleteNode(api, metadata.name);
+      }
+      return undefined;
+    });
+  };
+  return [
+    { id: "cluster/prune", title: "delete the Nodes of hosts that are gone", needs: [], run },
+    recordStep("restored", "note that the restore is done", (latest) => ({ ...latest, restore: undefined })),
+  ];
+}

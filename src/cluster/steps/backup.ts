@@ -1,0 +1,47 @@
+import { createWriteStream } from "node:fs";
+import { dirname, join } from "node:path";
+import { finished } from "node:stream/promises";
+import { type Backup, describeBackup, encryptKeys, keysForBackup, writeBackup } from "../../bundle/backup.ts";
+import type { StepControl } from "../../engine/step.ts";
+import { withScratch } from "../../os/files.ts";
+import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
+import { type ClusterStep, onAny, type Runtime } from "./runtime.ts";
+
+export const BACKUP_DEADLINE = 40 * 60_000;
+
+export interface BackupRequest {
+  record: ClusterRecord;
+  /** Tried in this order. */
+  sources: HostRecord[];
+  out: string;
+  recipients?: readonly string[] | undefined;
+}
+
+export async function saveBackup(request: BackupRequest, runtime: Runtime, control: StepControl): Promise<Backup> {
+  const { record, sources, out, recipients = [] } = request;
+  const plain = keysForBackup(await runtime.ledger.keys());
+  const keys = recipients.length > 0 ? await encryptKeys(plain, recipients) : plain;
+  const planes = record.hosts.filter(({ role }) => role === "control-plane");
+  const about = describeBackup(record.cluster, record.id, record.kubernetes, planes);
+  return withScratch(dirname(out), (scratch) =>
+    onAny(sources, async (host) => {
+      const snapshotFile = join(scratch, "snapshot.db");
+      const output = createWriteStream(snapshotFile, { mode: 0o600 });
+      try {
+        await runtime.perform(host, { script: "snapshot", args: ["save"], output }, control);
+      } finally {
+        await finished(output.end());
+      }
+      return writeBackup({ about, keys, snapshotFile }, scratch, out);
+    }),
+  );
+}
+
+/** The upgrade counts as begun only once its backup is safe. */
+export function beginUpgrade(request: BackupRequest, kubernetes: string): ClusterStep {
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    await saveBackup(request, runtime, control);
+    await runtime.ledger.update((record) => ({ ...record, upgrade: { kubernetes, backup: request.out } }));
+  };
+  return { id: "cluster/backup", title: "back up etcd", needs: [], deadline: BACKUP_DEADLINE, run };
+}

@@ -1,0 +1,163 @@
+import { openBackup } from "../../bundle/backup.ts";
+import { waitUntil } from "../../engine/retry.ts";
+import type { StepControl } from "../../engine/step.ts";
+import { GarboardError } from "../../errors.ts";
+import { type EtcdMember, parseSurvey } from "../../host/etcd.ts";
+import { readChunks } from "../../os/files.ts";
+import { formatList } from "../../os/format.ts";
+import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
+import { isMemberOf, peerUrl } from "../membership.ts";
+import { withMembersLock } from "./members-lock.ts";
+import { type ClusterStep, hostStep, onAny, type Runtime, scriptStep } from "./runtime.ts";
+
+// Steps that change etcd's members. Each looks at the members when it runs, so a plan that has aged does no harm.
+// `peers` are the control planes that may be asked.
+
+type Surveyed = EtcdMember & { isHealthy: boolean };
+
+class Members {
+  private readonly runtime: Runtime;
+  private readonly control: StepControl;
+  private readonly peers: HostRecord[];
+
+  constructor(runtime: Runtime, control: StepControl, peers: HostRecord[]) {
+    this.runtime = runtime;
+    this.control = control;
+    this.peers = peers;
+  }
+
+  run(...args: string[]): Promise<string> {
+    return onAny(this.peers, (host) => this.runtime.perform(host, { script: "members", args }, this.control));
+  }
+
+  async survey(): Promise<Surveyed[]> {
+    return parseSurvey(await this.run("survey"));
+  }
+
+  /** Until `isDone`, calls `change` under the cluster's lock. It returns what it is waiting for, if it cannot act. */
+  async until(
+    isDone: (all: Surveyed[]) => boolean,
+    change: (all: Surveyed[]) => Promise<string | undefined>,
+  ): Promise<Surveyed[]> {
+    let all: Surveyed[] = [];
+    const isReached = async (): Promise<boolean> => {
+      all = await this.survey();
+      return isDone(all);
+    };
+    const attempt = async (): Promise<string | undefined> => {
+      if (await isReached()) return undefined;
+      const reason = await withMembersLock(this.runtime, async () => ((await isReached()) ? undefined : change(all)));
+      return reason ?? ((await isReached()) ? undefined : "etcd to list the change");
+    };
+    await waitUntil(this.control, attempt, 1000);
+    return all;
+  }
+}
+
+function ailing(members: Surveyed[]): string {
+  const names = members.filter(({ isHealthy }) => !isHealthy).map((member) => member.name || member.peerUrl);
+  return `etcd on ${formatList(names) || "another host"} to be healthy`;
+}
+
+export function seedEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
+  const { restore } = record;
+  const members = record.founders.map(({ name, address }) => `${name}=${peerUrl(address)}`).join(",");
+  const title = restore ? "restore the snapshot" : "write etcd's founding members";
+  const step = hostStep(host, "seed-etcd", title, async (runtime, control) => {
+    if (restore) {
+      const { snapshot, digest } = await openBackup(restore.path);
+      if (digest !== restore.digest) {
+        throw new GarboardError("refused", `${restore.path} has changed since the restore began`, {
+          hint: "run `garboard etcd restore` again, with the backup that you want.",
+        });
+      }
+      const args = ["snapshot", host.name, members, restore.id, String(restore.revision), digest];
+      await runtime.perform(
+        host,
+        { script: "seed-etcd", args, input: readChunks(snapshot), size: snapshot.size },
+        control,
+      );
+    } else {
+      await runtime.perform(host, { script: "seed-etcd", args: ["empty", host.name, members, record.id] }, control);
+    }
+    await runtime.ledger.updateHost(host.name, { etcdStarted: true });
+  });
+  return restore ? { ...step, deadline: 20 * 60_000 } : step;
+}
+
+export function claimExternalEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
+  return scriptStep(host, "claim-etcd", "check the external etcd", { script: "claim-etcd", args: [record.id] });
+}
+
+export function standDown(host: HostRecord): ClusterStep {
+  return scriptStep(host, "stand-down", "stop the control plane", { script: "stand-down", args: ["all"] });
+}
+
+/** Removes the host's member if it has one, once the rest would be a healthy majority. */
+export function expel(host: HostRecord, peers: HostRecord[], hasApi: boolean): ClusterStep {
+  return hostStep(host, "expel", "remove its etcd member", async (runtime, control) => {
+    const members = new Members(
+      runtime,
+      control,
+      peers.filter(({ name }) => name !== host.name),
+    );
+    await members.until(
+      (all) => !all.some(isMemberOf(host)),
+      async (all) => {
+        const own = all.find(isMemberOf(host));
+        const rest = all.filter((member) => member !== own && !member.isLearner);
+        if (rest.filter(({ isHealthy }) => isHealthy).length <= rest.length / 2) return ailing(rest);
+        // Without its member, its API server would leave requests hanging.
+        if (hasApi) await runtime.perform(host, { script: "stand-down", args: ["api"] }, control);
+        await members.run("remove", own?.id ?? "");
+        return undefined;
+      },
+    );
+  });
+}
+
+/** A learner has no vote, so one that never starts costs nothing. */
+export function admit(host: HostRecord, peers: HostRecord[]): ClusterStep {
+  const step = hostStep(host, "admit", "add it to etcd as a learner", async (runtime, control) => {
+    const members = new Members(
+      runtime,
+      control,
+      peers.filter(({ name }) => name !== host.name),
+    );
+    const all = await members.until(
+      (listed) => listed.some(isMemberOf(host)),
+      async (listed) => {
+        const learner = listed.find(({ isLearner }) => isLearner);
+        if (learner) return `etcd's learner at ${learner.peerUrl} to be promoted or removed`;
+        if (listed.some(({ isHealthy }) => !isHealthy)) return ailing(listed);
+        await members.run("add", host.name, "--learner", `--peer-urls=${peerUrl(host.nodeAddress)}`);
+        return undefined;
+      },
+    );
+    // Once it has announced itself, etcd expects it to hold data, so an attempt that was cut off starts over.
+    const own = all.find(isMemberOf(host));
+    if (own?.name) {
+      if (own.isLearner) await members.run("remove", own.id);
+      throw new GarboardError("failed", "an earlier attempt left a member behind", { transient: true });
+    }
+    const list = all.map((member) => `${member.name || host.name}=${member.peerUrl}`).join(",");
+    await runtime.perform(host, { script: "seed-etcd", args: ["peers", host.name, list] }, control);
+  });
+  return { ...step, deadline: 15 * 60_000 };
+}
+
+export function promote(host: HostRecord, peers: HostRecord[]): ClusterStep {
+  return hostStep(host, "promote", "give it a vote in etcd", async (runtime, control) => {
+    const members = new Members(runtime, control, peers);
+    await members.until(
+      (all) => all.find(isMemberOf(host))?.isLearner === false,
+      async (all) => {
+        const own = all.find(isMemberOf(host));
+        if (!own) throw new GarboardError("failed", "it is no longer a member of etcd", { hint: "apply again." });
+        await members.run("promote", own.id);
+        return undefined;
+      },
+    );
+    await runtime.ledger.updateHost(host.name, { etcdStarted: true, admitting: undefined });
+  });
+}

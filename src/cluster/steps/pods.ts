@@ -1,0 +1,115 @@
+import { waitUntil } from "../../engine/retry.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { controllerOf, isFinished, isReady, type Metadata, type Pod, type Workload } from "../../kube/objects.ts";
+import { formatList } from "../../os/format.ts";
+import { sameCertificates } from "../../pki/certificates.ts";
+import { KUBE_PROXY } from "./cluster.ts";
+import { evictAll } from "./evict.ts";
+import type { ClusterStep } from "./runtime.ts";
+
+// Steps that replace pods.
+
+const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
+const ROOT_CA = "kube-root-ca.crt";
+
+/** Sees kube-proxy's new settings onto these nodes. Its own rollout would stop at the first node that is down. */
+export function rollKubeProxy(nodes: string[]): ClusterStep {
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await runtime.api();
+    const pending = async (): Promise<string | undefined> => {
+      const set = await api.get<Workload>(KUBE_PROXY);
+      const generation = set?.metadata.annotations?.["deprecated.daemonset.template.generation"];
+      const all = await api.list<Pod>(SYSTEM_PODS, { labelSelector: "k8s-app=kube-proxy" });
+      const byNode = new Map(all.map((pod) => [pod.spec.nodeName, pod]));
+      const works = (pod: Pod | undefined): boolean => isReady(pod) && !pod?.metadata.deletionTimestamp;
+      const starting = nodes.filter((name) => !works(byNode.get(name)));
+      if (starting.length > 0) return `kube-proxy on ${formatList(starting)}`;
+      const old = nodes
+        .map((name) => byNode.get(name))
+        .find((pod) => pod?.metadata.labels?.["pod-template-generation"] !== generation);
+      if (old) await api.delete(`${SYSTEM_PODS}/${old.metadata.name}`);
+      return old && `kube-proxy on ${old.spec.nodeName}`;
+    };
+    await waitUntil(control, pending, 1000);
+  };
+  return {
+    id: "cluster/kube-proxy-ready",
+    title: "roll out kube-proxy",
+    needs: [],
+    deadline: (180 + 20 * nodes.length) * 1000,
+    run,
+  };
+}
+
+/** The pods that have the cluster's CA mounted. Most clients read it only when they start. */
+export async function apiClients(api: KubeClient): Promise<Pod[]> {
+  const mountsCa = ({ spec }: Pod): boolean =>
+    (spec.volumes ?? [])
+      .flatMap((volume) => volume.projected?.sources ?? volume)
+      .some(({ configMap }) => configMap?.name === ROOT_CA);
+  return (await api.list<Pod>("/api/v1/pods")).filter((pod) => !isFinished(pod) && mountsCa(pod));
+}
+
+/** Whether something starts the pod again, with no work lost. */
+export function isReplaceable(pod: Pod): boolean {
+  return !["Job", "Node", undefined].includes(controllerOf(pod)?.kind);
+}
+
+export function isOwnAddon({ metadata }: Pod): boolean {
+  return (
+    metadata.namespace === "kube-system" && ["kube-proxy", "kube-dns"].includes(metadata.labels?.["k8s-app"] ?? "")
+  );
+}
+
+/** Waits until every namespace has the bundle, and replaces the `chosen` pods that are older than that. */
+export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): ClusterStep {
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await runtime.api();
+    const published = new Map<string | undefined, string>();
+    await waitUntil(control, async () => {
+      const maps = await api.list<{ metadata: Metadata; data?: Record<string, string> }>("/api/v1/configmaps", {
+        fieldSelector: `metadata.name=${ROOT_CA}`,
+      });
+      const behind = maps.filter(({ data }) => !sameCertificates(data?.["ca.crt"] ?? "", bundle));
+      for (const { metadata } of maps) {
+        published.set(
+          metadata.namespace,
+          metadata.managedFields
+            ?.map(({ time }) => time)
+            .sort()
+            .at(-1) ?? "",
+        );
+      }
+      return behind.length > 0
+        ? `the new CA to reach ${formatList(behind.map(({ metadata }) => metadata.namespace ?? ""))}`
+        : undefined;
+    });
+    // Both times are the API servers', so this holds across interruptions with nothing written down.
+    const isOld = ({ metadata }: Pod): boolean =>
+      (metadata.creationTimestamp ?? "") <= (published.get(metadata.namespace) ?? "");
+    await evictAll(
+      api,
+      control,
+      async () => (await apiClients(api)).filter((pod) => isOld(pod) && isReplaceable(pod) && chosen(pod)),
+      true,
+    );
+  };
+  return {
+    id: "cluster/restart-pods",
+    title: "restart the pods that hold the old CA",
+    needs: [],
+    deadline: 2 * 60 * 60_000,
+    run,
+  };
+}
+
+/** API servers only ever add to the CAs in this ConfigMap, and write it anew when it is gone. */
+export function forgetClientCas(): ClusterStep {
+  const path = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await runtime.api();
+    await api.delete(path);
+    await waitUntil(control, async () => ((await api.get(path)) ? undefined : "the API servers to publish their CAs"));
+  };
+  return { id: "cluster/client-cas", title: "drop the old CAs for extension API servers", needs: [], run };
+}

@@ -1,0 +1,178 @@
+import { resolve } from "node:path";
+import type { CredentialPolicy } from "../cluster/credentials.ts";
+import { type OwnWorld, observeOwn, sightOwn } from "../cluster/observe.ts";
+import { refuse } from "../cluster/plan.ts";
+import {
+  describeRotation,
+  guardRotation,
+  guardUnfinished,
+  planCertificates,
+  withStageSteps,
+} from "../cluster/plan-certificates.ts";
+import { apiClients } from "../cluster/steps/pods.ts";
+import type { SeenHost } from "../cluster/world.ts";
+import { GarboardError } from "../errors.ts";
+import { inspect, type KeyPair } from "../pki/certificates.ts";
+import { AUTHORITIES, advanceRotation, beginRotation, type ClusterKeys, type Rotation } from "../pki/keys.ts";
+import { readCa } from "../pki/supplied.ts";
+import type { ClusterRecord } from "../state/ledger.ts";
+import type { ApplyResult } from "./converge.ts";
+import { Session } from "./session.ts";
+import type { Options } from "./types.ts";
+
+export interface CertificateExpiry {
+  name: string;
+  /** Undefined for a CA. */
+  host: string | undefined;
+  /** ISO 8601. */
+  expires: string;
+}
+
+/** Soonest first. */
+export function expiries(keys: ClusterKeys, hosts: Pick<SeenHost, "name" | "facts">[]): CertificateExpiry[] {
+  const { others, stage } = keys.rotation ?? {};
+  const authorities = AUTHORITIES.flatMap(({ key, name }) => [
+    { name, host: undefined, pem: keys[key].cert },
+    { name: `${stage === "reissue" ? "old" : "new"}-${name}`, host: undefined, pem: others?.[key].cert },
+  ]);
+  const leaves = hosts.flatMap(({ name: host, facts }) =>
+    Object.entries(facts.installation?.certificates ?? {}).map(([name, pem]) => ({ name, host, pem })),
+  );
+  return [...authorities, ...leaves]
+    .flatMap(({ pem, ...about }) => {
+      const expires = inspect(pem)?.expires.toISOString();
+      return expires ? [{ ...about, expires }] : [];
+    })
+    .sort((a, b) => a.expires.localeCompare(b.expires));
+}
+
+export interface CertificateList {
+  cluster: string;
+  certificates: CertificateExpiry[];
+  unreachable: string[];
+}
+
+/** Every certificate in the state and on the hosts. It needs no API server. */
+export function listCertificates(options: Options & { name: string }): Promise<CertificateList> {
+  return Session.open(options.name, { name: "certs" }, options, async (session) => {
+    const record = await session.existingRecord();
+    const { hosts } = await sightOwn(record, record.hosts, session.observer());
+    const seen = new Set(hosts.map(({ name }) => name));
+    const unreachable = record.hosts.map(({ name }) => name).filter((name) => !seen.has(name));
+    return { cluster: options.name, certificates: expiries(await session.ledger.keys(), hosts), unreachable };
+  });
+}
+
+export interface RenewOptions extends Options {
+  name: string;
+  /** Go ahead without asking. */
+  yes?: boolean | undefined;
+}
+
+async function look(session: Session, record: ClusterRecord, keys: ClusterKeys): Promise<[CredentialPolicy, OwnWorld]> {
+  const { cluster } = record;
+  const world = await observeOwn(record, session.observer(), (hosts) =>
+    session.client(session.routes(hosts, cluster), keys),
+  );
+  return [{ cluster, keys, now: Date.now() }, world];
+}
+
+/** Renews the control planes' certificates one node at a time, and any kubelet's that is due. Expired ones too. */
+export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
+  const { name } = options;
+  return Session.open(name, { name: "renew", changes: true, logged: true }, options, async (session) => {
+    const record = await session.existingRecord();
+    refuse(guardUnfinished(record));
+    const [policy, world] = await look(session, record, await session.ledger.keys());
+    const plan = planCertificates(record, { ...policy, renewAll: true }, world);
+    if (plan.servers.length === 0)
+      refuse([{ message: "no control plane can be reached", hint: "bring one back first." }]);
+    session.announce(plan);
+    await session.confirm(`Renew the certificates of ${name}?`, options.yes);
+    await session.run(plan.steps, plan.servers);
+    return { cluster: name, changes: plan.changes, unreachable: plan.unreachable };
+  });
+}
+
+export interface RotateOptions extends RenewOptions {
+  /** The files of the new cluster CA. Default: one is made. */
+  cert?: string | undefined;
+  key?: string | undefined;
+  /** Stop before reissuing, and again before dropping the old CAs. */
+  pause?: boolean | undefined;
+  /** Restart no pods but kube-proxy's and CoreDNS's. */
+  keepPods?: boolean | undefined;
+}
+
+export interface RotateResult {
+  cluster: string;
+  /** The last stage that was completed, if the rotation is paused. */
+  pausedAfter: Rotation["stage"] | undefined;
+}
+
+async function newCa(
+  { cert, key }: RotateOptions,
+  record: ClusterRecord,
+  keys: ClusterKeys,
+): Promise<KeyPair | undefined> {
+  const refused = (message: string, hint: string): GarboardError =>
+    new GarboardError("invalid-option", message, { hint });
+  if (!cert && !key && (keys.rotation || !record.cluster.spec.ca)) return undefined;
+  if (!cert || !key)
+    throw refused(
+      "the new CA needs a certificate and a key",
+      "give --cert and --key. For a CA that garboard makes, give neither, and have no `ca` in the file.",
+    );
+  const ca = await readCa({ certFile: resolve(cert), keyFile: resolve(key) });
+  const isComing =
+    ca.cert === (["trust", "clients"].includes(keys.rotation?.stage ?? "") ? keys.rotation?.others?.ca : keys.ca)?.cert;
+  if (keys.rotation && !isComing)
+    throw refused("a rotation to another CA is unfinished", "finish it first, with neither --cert nor --key.");
+  if (!keys.rotation && isComing) throw refused("the cluster has this CA already", "give another.");
+  if ((inspect(ca.cert)?.expires.getTime() ?? 0) < Date.now()) throw refused(`${cert} has expired`, "give another.");
+  return ca;
+}
+
+/** Replaces the cluster, etcd and front-proxy CAs, in stages that keep the API up. After any interruption, call it again. */
+export function rotateCa(options: RotateOptions): Promise<RotateResult> {
+  const { name, keepPods = false } = options;
+  return Session.open(name, { name: "rotate-ca", changes: true, logged: true }, options, async (session) => {
+    const record = await session.existingRecord();
+    refuse(guardUnfinished(record));
+    const stored = await session.ledger.keys();
+    const supplied = await newCa(options, record, stored);
+    let keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
+    let [policy, world] = await look(session, record, keys);
+    refuse(guardRotation(record, world));
+    if (!world.api && keys.rotation?.stage === "trust" && !stored.rotation) {
+      refuse([
+        {
+          message: "no API server answers, so no rotation begins",
+          hint: `\`garboard certs renew ${name}\` revives a cluster whose certificates have expired.`,
+        },
+      ]);
+    }
+    const outline = describeRotation(policy, world.api ? await apiClients(world.client) : [], keepPods);
+    session.announce({ ...outline, steps: [], unreachable: [] });
+    await session.confirm(`Rotate the CAs of ${name}?`, options.yes);
+
+    // The state names a stage before any host is brought to it, and the next only once every host has been.
+    for (let mayPause = !keys.rotation?.isReached; keys.rotation; mayPause = true) {
+      const { stage } = keys.rotation;
+      await session.ledger.writeKeys(keys);
+      session.emit({ type: "stage", message: `rotating the CAs: ${stage}` });
+      const plan = withStageSteps(planCertificates(record, policy, world), policy, keepPods);
+      await session.run(plan.steps, plan.servers);
+      if (options.pause && mayPause && (stage === "clients" || stage === "reissue")) {
+        await session.ledger.writeKeys({ ...keys, rotation: { ...keys.rotation, isReached: true } });
+        return { cluster: name, pausedAfter: stage };
+      }
+      keys = advanceRotation(keys);
+      if (!keys.rotation) break;
+      [policy, world] = await look(session, record, keys);
+      refuse(guardRotation(record, world));
+    }
+    await session.ledger.writeKeys(keys);
+    return { cluster: name, pausedAfter: undefined };
+  });
+}

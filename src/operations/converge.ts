@@ -1,0 +1,194 @@
+import { join } from "node:path";
+import { readUserContent } from "../bundle/bundle.ts";
+import { guardCa, guardFile } from "../cluster/guards.ts";
+import { observe } from "../cluster/observe.ts";
+import { type ClusterPlan, type Intent, planCluster, refuse, versionsOf } from "../cluster/plan.ts";
+import { guardVersions, wayTo } from "../cluster/upgrade.ts";
+import type { Change } from "../engine/change.ts";
+import { count } from "../errors.ts";
+import { type ClusterImage, openImage, verifyImage } from "../image/image.ts";
+import { stockImage } from "../image/stock.ts";
+import { type ClusterKeys, createKeys } from "../pki/keys.ts";
+import { readCa } from "../pki/supplied.ts";
+import type { MachinePlan } from "../providers/provider.ts";
+import { type ClusterFile, invalid } from "../spec/load.ts";
+import { minorOf } from "../spec/versions.ts";
+import { type ClusterRecord, newRecord } from "../state/ledger.ts";
+import type { Session } from "./session.ts";
+import type { Plan } from "./types.ts";
+import { type FileOptions, readClusterFile } from "./validate.ts";
+
+// The rounds of observing, planning and running that plan, apply and restore share.
+
+export interface ApplyResult {
+  cluster: string;
+  /** What was done. Empty if the cluster matched the file already. */
+  changes: Change[];
+  /** Hosts that could not be reached, and were left as they are. */
+  unreachable: string[];
+}
+
+/** All that is known before a host is looked at. */
+export interface Course extends Pick<Intent, "file" | "content" | "record" | "keys"> {
+  /** One image, or for an upgrade over several minor versions, one for each. */
+  way: ClusterImage[];
+  machines: MachinePlan;
+  /** The state does not have the cluster yet. */
+  isNew: boolean;
+}
+
+export async function readRunnableFile(options: FileOptions): Promise<ClusterFile> {
+  const file = await readClusterFile(options);
+  const missing = await file.missingFiles();
+  if (missing.length > 0) throw invalid(options.file, missing);
+  return file;
+}
+
+async function openVerified(session: Session, path: string, verify: boolean): Promise<ClusterImage> {
+  const image = await openImage(path);
+  if (verify) await verifyImage(image, session.signal);
+  return image;
+}
+
+function stock(session: Session, { cluster }: ClusterFile, kubernetes: string, verify: boolean): Promise<ClusterImage> {
+  const onStage = (message: string): void => session.emit({ type: "stage", message });
+  const anyRecipe = !cluster.spec.api.virtualIP;
+  return stockImage({ kubernetes, cache: session.folders.cache, signal: session.signal, verify, anyRecipe, onStage });
+}
+
+export function imageFor(
+  session: Session,
+  file: ClusterFile,
+  record: ClusterRecord | undefined,
+  verify: boolean,
+): Promise<ClusterImage> {
+  const { image, kubernetes = "" } = file.cluster.spec;
+  if (image) return openVerified(session, image, verify);
+  // A version without a patch must not move a running cluster when a newer patch comes out.
+  const settled = [record?.upgrade?.kubernetes, record?.kubernetes].find((known) =>
+    known?.startsWith(`${kubernetes}.`),
+  );
+  return stock(session, file, settled ?? kubernetes, verify);
+}
+
+export async function prepare(session: Session, file: ClusterFile, verify: boolean): Promise<Course> {
+  const { cluster } = file;
+  const stored = await session.ledger.record();
+  const supplied = cluster.spec.ca && (await readCa(cluster.spec.ca));
+  const [image, keys] = await Promise.all([
+    imageFor(session, file, stored, verify),
+    stored ? session.ledger.keys() : createKeys(supplied),
+  ]);
+  const { kubernetes, etcd } = versionsOf(cluster, image);
+  const record = stored ?? newRecord(cluster, kubernetes, etcd);
+  refuse(guardCa(file, keys, supplied));
+  return chart(session, file, { record, keys, image, isNew: !stored }, verify);
+}
+
+/** Refuses what it can from the file and the state alone, and finds the images on the way. */
+export async function chart(
+  session: Session,
+  file: ClusterFile,
+  { record, keys, image, isNew }: { record: ClusterRecord; keys: ClusterKeys; image: ClusterImage; isNew: boolean },
+  verify: boolean,
+): Promise<Course> {
+  const { cluster } = file;
+  refuse(guardFile(file, record, image.kubernetes));
+  const between = async (minor: string): Promise<ClusterImage | undefined> => {
+    for (const path of cluster.spec.upgrade?.via ?? []) {
+      if (minorOf((await openImage(path)).kubernetes) === minorOf(minor)) return openVerified(session, path, verify);
+    }
+    const begun = record.upgrade?.kubernetes.startsWith(`${minor}.`) ? record.upgrade.kubernetes : minor;
+    return cluster.spec.image ? undefined : stock(session, file, begun, verify);
+  };
+  const hasRun = record.founders.length > 0 && !record.restore;
+  const way = hasRun ? await wayTo(file, record, image, between) : [image];
+  const stops = [record, ...way.map((next) => versionsOf(cluster, next))];
+  refuse(stops.slice(1).flatMap((to, i) => guardVersions(file, record, stops[i] ?? record, to)));
+  const content = await readUserContent(cluster, session.secrets);
+  return { file, content, record, keys, way, isNew, machines: await session.provider(cluster, record.id).plan() };
+}
+
+/** Machines that do not run cannot be observed, so the rest is planned once they do. */
+export function machineRound({ machines: { changes, before } }: Course): ClusterPlan | undefined {
+  if (before.length === 0) return undefined;
+  return { changes, steps: before, warnings: [], unreachable: [], servers: [], hasNextRound: false };
+}
+
+export async function clusterRound(session: Session, course: Course, record: ClusterRecord): Promise<ClusterPlan> {
+  const { file, keys, content, machines, way } = course;
+  const { cluster } = file;
+  const ahead = way.filter((next, i) => i === way.length - 1 || minorOf(next.kubernetes) > minorOf(record.kubernetes));
+  const [image, ...later] = ahead as [ClusterImage, ...ClusterImage[]];
+  session.emit({ type: "stage", message: `looking at ${count(machines.members.length, "host")}` });
+  const world = await observe(
+    { cluster, record, version: image.kubernetes },
+    machines.members,
+    session.observer(),
+    (hosts) => session.client(session.routes(hosts, cluster), keys),
+  );
+  const backupFolder = join(session.folders.backups, session.name);
+  const planned = planCluster(
+    {
+      file,
+      keys,
+      content,
+      record,
+      image,
+      later: later.map(({ kubernetes }) => kubernetes),
+      backupFolder,
+      now: Date.now(),
+    },
+    world,
+  );
+  const changes = [...planned.changes];
+  for (const removal of machines.changes.filter(({ action }) => action === "remove")) {
+    const same = changes.find(({ subject }) => subject === removal.subject);
+    if (same) same.reasons.push(...removal.reasons);
+    else changes.push(removal);
+  }
+  return { ...planned, changes };
+}
+
+export function announce(session: Session, { file }: Course, round: ClusterPlan): Plan {
+  return session.announce({ ...round, warnings: [...file.warnings, ...round.warnings] });
+}
+
+/** Asks once, and again only about what the earlier plans did not cover. */
+export async function converge(
+  session: Session,
+  course: Course,
+  prompt: string,
+  yes: boolean | undefined,
+): Promise<ApplyResult> {
+  const agreed: Change[] = [];
+  let { record, isNew } = course;
+  let isForeseen = false;
+  const execute = async (round: ClusterPlan): Promise<void> => {
+    // Having agreed to a new machine, the user is not asked again about its joining.
+    const isCovered = ({ action, subject }: Change): boolean =>
+      action === "remove"
+        ? agreed.some((change) => change.subject === subject && change.action === "remove")
+        : isForeseen || (agreed.length > 0 && action === "add");
+    const fresh = round.changes.filter((change) => !isCovered(change));
+    announce(session, course, round);
+    if (fresh.length > 0) await session.confirm(prompt, yes);
+    if (isNew) await session.ledger.create(record, course.keys);
+    isNew = false;
+    isForeseen = round.hasNextRound;
+    agreed.push(...fresh);
+    await session.run(round.steps, round.servers);
+  };
+
+  const machines = machineRound(course);
+  if (machines) await execute(machines);
+  for (;;) {
+    const round = await clusterRound(session, course, record);
+    await execute(round);
+    if (!round.hasNextRound) {
+      await session.run(course.machines.after);
+      return { cluster: session.name, changes: agreed, unreachable: round.unreachable };
+    }
+    record = await session.existingRecord();
+  }
+}

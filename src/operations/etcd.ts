@@ -1,0 +1,120 @@
+import { randomUUID } from "node:crypto";
+import { stat } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+import { encryptKeys, openBackup } from "../bundle/backup.ts";
+import { hasHealthyEtcd } from "../cluster/membership.ts";
+import { sightOwn } from "../cluster/observe.ts";
+import { refuse, versionsOf } from "../cluster/plan.ts";
+import { guardBackup } from "../cluster/restore.ts";
+import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
+import type { ClusterStep } from "../cluster/steps/runtime.ts";
+import type { SeenHost } from "../cluster/world.ts";
+import { GarboardError, hasCode } from "../errors.ts";
+import { ifExists } from "../os/files.ts";
+import { isStacked } from "../spec/cluster.ts";
+import { newRecord } from "../state/ledger.ts";
+import type { ApplyOptions } from "./apply.ts";
+import { type ApplyResult, chart, converge, imageFor, readRunnableFile } from "./converge.ts";
+import { Session } from "./session.ts";
+import type { Options } from "./types.ts";
+
+export interface BackupOptions extends Options {
+  name: string;
+  out: string;
+  /** age public keys. With any, the cluster's keys are encrypted in the backup. */
+  recipients?: readonly string[] | undefined;
+}
+
+export interface BackupResult {
+  cluster: string;
+  file: string;
+  /** Of the snapshot. */
+  bytes: number;
+  sha256: string;
+}
+
+/** Writes a verified snapshot, with the keys that it needs. One surviving member is enough. */
+export async function backupEtcd(options: BackupOptions): Promise<BackupResult> {
+  const { name, recipients } = options;
+  const out = resolve(options.out);
+  const [folder, existing] = await Promise.all([dirname(out), out].map((path) => ifExists(stat(path))));
+  if (!folder?.isDirectory() || existing?.isFile() === false) {
+    throw new GarboardError("invalid-option", `${out} cannot be written`, {
+      hint: "name a file in a folder that exists.",
+    });
+  }
+  if (recipients?.length) await encryptKeys("", recipients);
+  return Session.open(name, { name: "backup", logged: true }, options, async (session) => {
+    const record = await session.existingRecord();
+    const { hosts } = await sightOwn(
+      record,
+      record.hosts.filter(({ role }) => role === "control-plane"),
+      session.observer(),
+    );
+    const healthy = hosts.filter(({ facts }) => !isStacked(record.cluster) || hasHealthyEtcd(facts));
+    const result = { cluster: name, file: out, bytes: 0, sha256: "" };
+    const run: ClusterStep["run"] = async (runtime, control) => {
+      const revisionOf = (host: SeenHost): Promise<number> =>
+        runtime
+          .perform(host, { script: "snapshot", args: ["revision"] }, control)
+          .then(Number, (error: unknown) =>
+            hasCode(error, "unreachable", "command-failed") ? 0 : Promise.reject(error),
+          );
+      let sources = healthy;
+      if (sources.length === 0) {
+        const revisions = new Map(
+          await Promise.all(hosts.map(async (host) => [host, await revisionOf(host)] as const)),
+        );
+        sources = hosts.toSorted((a, b) => (revisions.get(b) ?? 0) - (revisions.get(a) ?? 0));
+        const hint = "the backup comes from the member that has got furthest, and may lack the last writes.";
+        session.emit({ type: "warning", problem: { message: "etcd has no majority", hint } });
+      }
+      const { snapshot, digest } = await saveBackup({ record, sources, out, recipients }, runtime, control);
+      Object.assign(result, { bytes: snapshot.size, sha256: digest });
+    };
+    await session.run([{ id: "cluster/backup", title: "back up etcd", needs: [], deadline: BACKUP_DEADLINE, run }]);
+    return result;
+  });
+}
+
+export interface RestoreOptions extends ApplyOptions {
+  /** A backup, or with the cluster's state at hand, a bare snapshot. */
+  from: string;
+  /** Old control planes that cannot be reached, and that the caller promises will stay off. */
+  dead?: readonly string[] | undefined;
+  /** An age key file, for a backup whose keys are encrypted. Needed only if the state is lost. */
+  identity?: string | undefined;
+}
+
+/** More than etcd can write, so that a restore's revisions lie beyond all of the old cluster's, however long it ran. */
+const REVISIONS_PER_MILLISECOND = 100;
+
+/** Makes the file's cluster from a backup. After any interruption, call it again, or `apply`. */
+export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult> {
+  const file = await readRunnableFile(options);
+  const { cluster } = file;
+  const { name } = cluster.metadata;
+  const backup = await openBackup(resolve(options.from));
+  return Session.open(name, { name: "restore", changes: true, logged: true }, options, async (session) => {
+    const stored = await session.ledger.record();
+    const image = await imageFor(session, file, stored, true);
+    const versions = versionsOf(cluster, image);
+    const dead = [...(stored?.restore?.dead ?? []), ...(options.dead ?? [])];
+    refuse(guardBackup(file, stored, backup, image.kubernetes, dead));
+
+    // The state's keys come first: a CA that has been rotated out since the backup must stay out.
+    const keys = stored ? await session.ledger.keys() : await backup.keys(options.identity);
+    const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id: backup.about?.id ?? "" };
+    const isResumed = base.restore?.digest === backup.digest && base.kubernetes === versions.kubernetes;
+    const fresh = {
+      id: randomUUID(),
+      digest: backup.digest,
+      revision: Date.now() * REVISIONS_PER_MILLISECOND,
+      stopped: false,
+    };
+    const restore = { ...((isResumed && base.restore) || fresh), path: backup.path, dead };
+    const record = { ...base, ...versions, upgrade: undefined, restore };
+    const course = await chart(session, file, { record, keys, image, isNew: !stored }, true);
+    return converge(session, course, `Replace all that ${name} holds with this backup?`, options.yes);
+  });
+}

@@ -1,0 +1,69 @@
+import { OBJECTS } from "../../src/cluster/steps/cluster.ts";
+import { pathOf } from "../../src/kube/client.ts";
+
+const SYSTEM = "/api/v1/namespaces/kube-system";
+const ALWAYS = [
+  SYSTEM,
+  "/api/v1/namespaces/default/serviceaccounts/default",
+  `${SYSTEM}/configmaps/extension-apiserver-authentication`,
+];
+
+function merge(target, patch) {
+  for (const [key, value] of Object.entries(patch)) {
+    if (value === null) delete target[key];
+    else if (typeof value === "object" && !Array.isArray(value)) target[key] = merge(target[key] ?? {}, value);
+    else if (value !== undefined) target[key] = value;
+  }
+  return target;
+}
+
+/** The objects of one cluster. No pods run in it but kube-proxy's, which are always current. */
+export class Objects {
+  all = {};
+
+  nodes() {
+    return Object.entries(this.all).flatMap(([path, object]) => (path.startsWith("/api/v1/nodes/") ? object : []));
+  }
+
+  register(host, isNew) {
+    const name = host.owner.node;
+    if (!isNew && !this.all[`/api/v1/nodes/${name}`]) return;
+    this.all[`/api/v1/nodes/${name}`] ??= { metadata: { name }, spec: {} };
+    this.all[`/api/v1/nodes/${name}`].status = {
+      conditions: [
+        { type: "Ready", status: host.isUp ? "True" : "Unknown", lastHeartbeatTime: new Date().toISOString() },
+      ],
+      addresses: [{ type: "InternalIP", address: host.address }],
+      nodeInfo: { kubeletVersion: host.kubelet, machineID: host.machineId },
+    };
+  }
+
+  /** What `kubeadm init phase` makes for one part. */
+  install(part, trust) {
+    for (const path of OBJECTS[part]) {
+      const data = { Corefile: "", kubeconfig: `certificate-authority-data: ${btoa(trust)}` };
+      this.all[path] = { metadata: {}, spec: { replicas: 2 }, status: { availableReplicas: 2 }, data };
+    }
+  }
+
+  /** `call` runs a function as one request, which fails while no API server is up. */
+  client(call) {
+    const reply = { status: 200, body: "{}" };
+    const pod = ({ metadata }) => ({
+      metadata: {},
+      spec: { nodeName: metadata.name },
+      status: { conditions: [{ type: "Ready", status: "True" }] },
+    });
+    const list = (path, query) =>
+      path === "/api/v1/nodes" ? this.nodes() : query?.labelSelector ? this.nodes().map(pod) : [];
+    return {
+      get: (path) => call(false, () => structuredClone(this.all[path]) ?? (ALWAYS.includes(path) || undefined)),
+      list: (path, query) => call(false, () => structuredClone(list(path, query))),
+      apply: (object) => call(true, () => merge(this.all, { [decodeURIComponent(pathOf(object))]: object })),
+      patch: (path, body) => call(true, () => merge(this.all[path], body)),
+      delete: (path) => call(true, () => delete this.all[path]),
+      send: () => call(false, () => reply),
+      close() {},
+    };
+  }
+}

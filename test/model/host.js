@@ -1,0 +1,141 @@
+import { createHash } from "node:crypto";
+import { parseAllDocuments } from "yaml";
+import { DAY, issue } from "../../src/pki/certificates.ts";
+import { blankFacts } from "../support/world.js";
+
+const CONFIG = "/etc/kubernetes/bootstrap";
+const PKI = "/etc/kubernetes/pki";
+const leaves = new Map();
+const documents = new Map();
+
+function remembered(cache, key, make) {
+  if (!cache.has(key)) cache.set(key, make());
+  return cache.get(key);
+}
+
+function untar(archive) {
+  const entries = {};
+  for (let at = 0; archive[at]; ) {
+    const field = (start, end) => archive.toString("latin1", at + start, at + end).split("\0")[0];
+    const size = Number.parseInt(field(124, 136), 8);
+    entries[field(0, 100)] = archive.toString("utf8", at + 512, at + 512 + size);
+    at += 512 + Math.ceil(size / 512) * 512;
+  }
+  return entries;
+}
+
+/** What the scripts in assets/steps leave on a host, and what its facts then are. */
+export class Host {
+  isUp = true;
+  lives = 0;
+
+  constructor(number) {
+    this.address = `10.0.0.${number}`;
+    this.peerUrl = `https://${this.address}:2380`;
+    this.reinstall();
+  }
+
+  reinstall() {
+    this.machineId = `${this.address}-${++this.lives}`;
+    this.reset();
+  }
+
+  reset() {
+    Object.assign(this, { owner: undefined, markers: new Set(), units: new Set(), list: [], contents: {} });
+    Object.assign(this, { layers: {}, staged: {}, containers: {}, certificates: {}, trusts: {}, kubelet: undefined });
+    this.standDown();
+  }
+
+  standDown() {
+    Object.assign(this, { data: undefined, etcdRuns: false, apiRuns: false, versions: {}, applied: undefined });
+  }
+
+  text(path) {
+    return this.contents[this.list.find((file) => file.path === path)?.installed];
+  }
+
+  settings(name = "kubeadm") {
+    const text = this.text(`${CONFIG}/${name}.yaml`);
+    return remembered(documents, text, () => parseAllDocuments(text)[1].toJS());
+  }
+
+  dirty(parts) {
+    for (const part of parts.split(",")) if (part !== "-") this.markers.add(`dirty/${part}`);
+  }
+
+  clean(...parts) {
+    for (const part of parts) this.markers.delete(`dirty/${part}`);
+  }
+
+  writeFiles(archive) {
+    const { list, ...contents } = untar(archive);
+    Object.assign(this.contents, contents);
+    const next = list
+      .trim()
+      .split("\n")
+      .map((line) => {
+        const [installed, mode, parts, path] = line.split(" ");
+        const modes = { mode: Number.parseInt(mode, 8), installedMode: Number.parseInt(mode, 8) };
+        return { path, installed, digest: installed, restarts: parts === "-" ? [] : parts.split(","), ...modes };
+      });
+    const lacks = (files, { path, digest }) => !files.some((file) => file.path === path && file.digest === digest);
+    const removed = this.list.filter(({ path }) => !next.some((file) => file.path === path));
+    for (const { restarts } of [...next.filter((file) => lacks(this.list, file)), ...removed])
+      this.dirty(restarts.join() || "-");
+    this.list = next;
+    if (this.owner.role === "control-plane") this.trusts["ca.crt"] = this.text(`${PKI}/ca.crt`);
+  }
+
+  leaf(authority, names = []) {
+    const ca = {
+      cert: /^.*?END CERTIFICATE-----\n/s.exec(this.text(`${PKI}/${authority}.crt`))[0],
+      key: this.text(`${PKI}/${authority}.key`),
+    };
+    const request = { commonName: "leaf", usage: "server", names, lifetime: 365 * DAY };
+    return remembered(leaves, `${ca.key}${names}`, async () => (await issue(ca, request)).cert);
+  }
+
+  async render(names) {
+    const builtIn = ["", ".default", ".default.svc", ".default.svc.cluster.local"].map((end) => `kubernetes${end}`);
+    for (const name of names.filter((other) => !other.startsWith("kubelet"))) {
+      const authority = name.includes("etcd") ? "etcd/ca" : name.startsWith("front") ? "front-proxy-ca" : "ca";
+      this.certificates[name] = await this.leaf(
+        authority,
+        name === "apiserver" ? [...builtIn, ...this.settings().apiServer.certSANs] : [],
+      );
+    }
+    for (const name of ["admin", "super-admin", "controller-manager", "scheduler"])
+      this.trusts[`${name}.conf`] = this.text(`${CONFIG}/ca.crt`);
+  }
+
+  trustAsKubelet() {
+    this.trusts["ca.crt"] = this.trusts["kubelet.conf"] = this.text(`${CONFIG}/ca.crt`);
+  }
+
+  facts(members) {
+    const traces = [
+      this.data && "/var/lib/etcd/member/wal",
+      this.apiRuns && "/etc/kubernetes/manifests/kube-apiserver.yaml",
+    ];
+    const { layers, staged, containers, certificates, trusts, versions } = this;
+    const installation = this.owner && {
+      ...this.owner,
+      ...structuredClone({ layers, staged, containers, certificates, trusts, versions, members }),
+      ...{ markers: [...this.markers], files: this.list, edits: [], drift: [] },
+      texts: { [`${CONFIG}/kubeadm.yaml`]: this.text(`${CONFIG}/kubeadm.yaml`) },
+    };
+    const units = { activeUnits: [...this.units], enabledUnits: [...this.units] };
+    return blankFacts(this.address, {
+      machineId: this.machineId,
+      traces: traces.filter(Boolean),
+      installation,
+      ...units,
+    });
+  }
+}
+
+/** The shortest file that passes for a snapshot of etcd's. */
+export function snapshotBytes() {
+  const database = Buffer.alloc(512);
+  return Buffer.concat([database, createHash("sha256").update(database).digest()]);
+}

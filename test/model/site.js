@@ -1,0 +1,235 @@
+import assert from "node:assert/strict";
+import { setImmediate as tick } from "node:timers/promises";
+import { GarboardError } from "../../src/errors.ts";
+import { minorOf } from "../../src/spec/versions.ts";
+import { Objects } from "./api.js";
+import { Etcd } from "./etcd.js";
+import { Host, snapshotBytes } from "./host.js";
+
+const down = () => new GarboardError("unreachable", "cannot connect", { transient: true });
+
+/**
+ * Hosts, their etcd and their API, for the real operations to run against. It checks the rules after every change, and
+ * can end a run just before or after any one of them.
+ */
+export class Site {
+  hosts = [1, 2, 3, 4, 5, 6, 7].map((number) => new Host(number));
+  etcd = new Etcd(this.hosts);
+  objects = new Objects();
+  documents = new Map();
+  violations = [];
+
+  /** Begins a run, which is killed at its `killAt`th change, where a half means just after. */
+  begin(killAt, mayStopEtcd) {
+    Object.assign(this, {
+      killAt,
+      mayStopEtcd,
+      changes: 0,
+      steps: 0,
+      sleepers: 0,
+      idle: 0,
+      stop: new AbortController(),
+    });
+    const onEvent = ({ type }) => {
+      this.steps += { "step-started": 1, "step-done": -1, "step-failed": -1 }[type] ?? 0;
+    };
+    return { signal: this.stop.signal, onEvent, wait: 0, yes: true };
+  }
+
+  /** Stands in for every timer. A run in which all steps only wait is stuck. */
+  async sleep() {
+    this.sleepers++;
+    await tick();
+    if (this.sleepers-- >= this.steps && ++this.idle > 100) this.stop.abort(new GarboardError("deadline", "stuck"));
+    this.stop.signal.throwIfAborted();
+  }
+
+  async change(make) {
+    const kill = (point) => {
+      if (point === this.killAt) this.stop.abort(new GarboardError("interrupted", "killed"));
+      this.stop.signal.throwIfAborted();
+    };
+    const point = ++this.changes;
+    kill(point);
+    try {
+      const before = this.etcd.working;
+      await make();
+      const now = this.etcd.working;
+      const isTooSmall = before && this.etcd.voters(before).length <= 2 && this.hosts.some((host) => host.isRestarting);
+      assert.ok(!before || now === before || isTooSmall || this.mayStopEtcd, "etcd lost its majority");
+    } catch (error) {
+      this.violations.push(error);
+      throw error;
+    }
+    this.idle = 0;
+    kill(point + 0.5);
+  }
+
+  async until(condition) {
+    while (!condition()) await this.sleep();
+  }
+
+  host(address) {
+    return this.hosts.find((host) => host.address === address);
+  }
+
+  serves(host) {
+    return host.apiRuns && this.etcd.isHealthy(host);
+  }
+
+  store() {
+    return {
+      location: "the model",
+      read: async (_, key) => this.documents.get(key),
+      write: (_, key, content) => this.change(() => this.documents.set(key, content)),
+      list: async () => [],
+      lock: async () => ({ release() {} }),
+    };
+  }
+
+  client(servers) {
+    return this.objects.client(async (writes, action) => {
+      this.stop.signal.throwIfAborted();
+      if (!servers.some(({ nodeAddress }) => this.serves(this.host(nodeAddress)))) {
+        throw new GarboardError("api", "no API server answers", { transient: true });
+      }
+      return writes ? this.change(action) : action();
+    });
+  }
+
+  facts(address) {
+    const host = this.host(address);
+    if (!host.isUp) throw down();
+    return host.facts(this.etcd.isHealthy(host) ? this.etcd.working.members : undefined);
+  }
+
+  async perform(address, { script, args = [], input, output }) {
+    const host = this.host(address);
+    await tick();
+    this.stop.signal.throwIfAborted();
+    if (!host.isUp) throw down();
+    if (["members", "cluster"].includes(script) && !this.etcd.isHealthy(host)) {
+      throw new GarboardError("command-failed", "no majority", { transient: true });
+    }
+    if (script === "members" && args[0] === "survey") return this.etcd.survey();
+    if (script === "snapshot") {
+      if (!host.data) throw new GarboardError("command-failed", "no etcd");
+      return output ? output.write(snapshotBytes()) : "1";
+    }
+    if (script === "started") return "0";
+    if (script === "start") return this.start(host, args[0]);
+    if (script === "reconfigure") return this.reconfigure(host, args[0]);
+    if (script === "join") await this.until(() => this.hosts.some((other) => this.serves(other)));
+    return this.change(() => this.effects(host, input?.[0])[script](...args));
+  }
+
+  startKubelet(host, registers) {
+    host.units.add("kubelet");
+    host.kubelet = host.layers.kubelet.replace(/.*-/, "v");
+    host.clean("kubelet");
+    const servers = this.hosts
+      .filter((other) => this.serves(other))
+      .map(({ versions }) => minorOf(versions["kube-apiserver"]));
+    if (host.owner.role === "worker" && !this.mayStopEtcd && !this.isRestoring()) {
+      assert.ok(minorOf(host.kubelet) <= Math.min(...servers), "a kubelet is newer than an API server");
+    }
+    this.objects.register(host, registers);
+  }
+
+  isRestoring() {
+    return JSON.parse(this.documents.get("cluster.json")).restore !== undefined;
+  }
+
+  async start(host, stage) {
+    await this.change(() => {
+      if (stage === "kube-apiserver") {
+        host.apiRuns = true;
+        host.versions["kube-apiserver"] = host.applied = host.settings().kubernetesVersion;
+      } else if (stage === "controllers") {
+        this.startKubelet(host, true);
+        host.clean("control-plane", "etcd", "components");
+        host.markers.add("done/joined");
+      } else {
+        assert.ok(host.data, "etcd is started without data");
+        host.units.add("kubelet");
+        host.etcdRuns = true;
+        host.versions.etcd = "3.5.16-0";
+        Object.assign(host.data.member, { hasRun: true, clientUrl: host.address });
+      }
+    });
+    if (stage !== "learner") await this.until(() => this.etcd.isHealthy(host));
+  }
+
+  async reconfigure(host, part) {
+    if (part === "kubelet") return this.change(() => this.startKubelet(host, true));
+    const { kubernetesVersion } = host.settings();
+    if (host.markers.has("dirty/etcd") || host.applied !== kubernetesVersion) {
+      // The script's own wait for a member to spare is left out, so that only the plan's order protects the majority.
+      try {
+        await this.change(() => Object.assign(host, { isRestarting: true }));
+        for (let i = 0; i < 20; i++) await tick();
+      } finally {
+        host.isRestarting = false;
+      }
+    }
+    await this.until(() => this.etcd.isHealthy(host));
+    await this.change(() => {
+      host.apiRuns = true;
+      host.versions["kube-apiserver"] = host.applied = kubernetesVersion;
+      host.clean("control-plane", "etcd", "components");
+    });
+  }
+
+  effects(host, input) {
+    const certificate = () => /^.*END CERTIFICATE-----\n/s.exec(input)?.[0];
+    return {
+      claim(clusterId, clusterName, node, role) {
+        host.owner ??= { clusterId, clusterName, node, role };
+        host.markers.add("done/claimed");
+      },
+      reset: () => host.reset(),
+      files: () => host.writeFiles(input),
+      layer(name, digest, _, parts, mode) {
+        host.staged[name] = digest;
+        if (mode === "stage") return;
+        delete host.staged[name];
+        host.layers[name] = digest;
+        host.dirty(parts);
+      },
+      container: (_, reference, digest) => Object.assign(host.containers, { [reference]: digest }),
+      service(part, unit) {
+        host.units.add(unit);
+        host.clean(part, part === "proxy" && "backends");
+      },
+      backends: () => host.clean("backends"),
+      "serving-certificate"() {
+        host.certificates.kubelet = certificate();
+        host.dirty("kubelet");
+      },
+      "kubelet-identity"() {
+        host.certificates["kubelet.conf"] = certificate() ?? host.certificates["kubelet.conf"];
+        host.trustAsKubelet();
+        host.dirty("kubelet");
+      },
+      render: (role, _, ...names) => role === "worker" || host.render(names),
+      "seed-etcd": (...args) => host.versions.etcd || this.etcd.seed(host, ...args),
+      members: (...args) => this.etcd.change(args),
+      "stand-down"(what) {
+        host.apiRuns = false;
+        host.clean("turn");
+        if (what === "api") return;
+        for (const marker of ["done/joined", "done/verified"]) host.markers.delete(marker);
+        host.standDown();
+      },
+      join: async () => {
+        host.certificates["kubelet.conf"] = await this.hosts.find((other) => this.serves(other)).leaf("ca");
+        host.trustAsKubelet();
+        this.startKubelet(host, true);
+        host.markers.add("done/joined");
+      },
+      turn: (what) => (what === "begin" ? host.dirty("turn") : host.clean("turn")),
+      cluster: (part) => this.objects.install(part, host.trusts["super-admin.conf"]),
+      verify: (what) => what === "done" && host.markers.add("done/verified"),
+    };
+  }
+}

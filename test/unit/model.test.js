@@ -1,0 +1,227 @@
+import { join } from "node:path";
+import fc from "fast-check";
+import { expect, test, vi } from "vitest";
+import { stringify } from "yaml";
+import { apply, backupEtcd, plan, restoreEtcd, rotateCa } from "../../src/index.ts";
+import { Site } from "../model/site.js";
+import { scratch, write } from "../support/files.js";
+
+// The real operations, planners and steps, run against a model of the hosts. Only what leaves this process is replaced.
+
+const current = vi.hoisted(() => ({}));
+
+vi.mock("node:timers/promises", async (real) => ({ ...(await real()), setTimeout: () => current.site.sleep() }));
+vi.mock("../../src/operations/store.ts", () => ({ openStore: () => current.site.store() }));
+vi.mock("../../src/host/ssh.ts", () => ({
+  SshPool: class {
+    to = ({ address }) => ({ address, resolve: async () => ({ host: address }) });
+    close() {}
+  },
+}));
+vi.mock("../../src/host/actions.ts", () => ({
+  gatherFacts: async ({ address }) => current.site.facts(address),
+  perform: ({ address }, action) => current.site.perform(address, action),
+}));
+vi.mock("../../src/cluster/access.ts", () => ({
+  tunnelTo: (host) => host,
+  directRouteTo: () => [],
+  clientFor: async (servers) => current.site.client(servers),
+}));
+vi.mock("../../src/image/image.ts", async () => {
+  const { imageOf } = await import("../support/world.js");
+  return { openImage: async (path) => imageOf(path.replace(/.*\//, "")), verifyImage() {} };
+});
+// Parsing the same certificates again and again would take most of the time.
+vi.mock("../../src/pki/certificates.ts", async (real) => {
+  const actual = await real();
+  const once =
+    (make, cache = new Map()) =>
+    (key) =>
+      (cache.has(key) ? cache : cache.set(key, make(key))).get(key);
+  const inspect = once((pem) => {
+    const info = actual.inspect(pem);
+    return info && { ...info, signedBy: once(info.signedBy) };
+  });
+  return { ...actual, inspect };
+});
+
+const VERSIONS = ["1.32.1", "1.33.4", "1.34.3"];
+const RUNS = Number(process.env.GARBOARD_MODEL_RUNS ?? 12);
+
+const planeNumber = fc.integer({ min: 1, max: 5 });
+const layout = fc.record({
+  planes: fc.uniqueArray(planeNumber, { minLength: 1, maxLength: 5, size: "max" }),
+  workers: fc.subarray([6, 7]),
+  // The first control plane is called this, and so may take over the name of another host.
+  alias: fc.option(fc.constant("first"), { nil: undefined, freq: 2 }),
+});
+const kills = fc.array(
+  fc.integer({ min: 2, max: 240 }).map((half) => half / 2),
+  { maxLength: 2 },
+);
+const fault = fc.record({
+  kind: fc.constantFrom("off", "off", "on", "wipe", "reinstall"),
+  host: fc.integer({ min: 1, max: 7 }),
+});
+const episode = fc.record({
+  faults: fc.array(fault, { maxLength: 2 }),
+  layout: fc.option(layout, { nil: undefined, freq: 3 }),
+  upgrades: fc.constantFrom(0, 0, 1, 2),
+  verb: fc.constantFrom("apply", "apply", "apply", "apply", "rotate", "restore"),
+  kills,
+  // Whether the operator goes on to the next episode without finishing this one.
+  isAbandoned: fc.constantFrom(false, false, true),
+});
+
+/** Refusals that the model's hosts can earn. Any other error is a fault in garboard. */
+const FAIR =
+  /no majority|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|no upgrade begins|no rotation begins|cannot be stopped|have the same name/;
+
+class Operator {
+  folder = scratch();
+  site = new Site();
+  version = 0;
+  names = {};
+  seen = new Set();
+
+  constructor() {
+    current.site = this.site;
+    this.images = VERSIONS.map((version) => write("", version, this.folder));
+  }
+
+  /** Hosts keep their names for as long as they stay in the file. */
+  edit({ planes, workers, alias }) {
+    const taken = planes.some((number) => this.names[number] === alias);
+    this.names = Object.fromEntries(
+      [...planes, ...workers].map((n) => [n, this.names[n] ?? ((n === planes[0] && !taken && alias) || `h${n}`)]),
+    );
+    Object.assign(this, { planes, workers });
+  }
+
+  options(killAt, verb) {
+    const hosts = (numbers) => numbers.map((n) => ({ address: `10.0.0.${n}`, name: this.names[n] }));
+    const groups = [
+      { name: "control", role: "control-plane", hosts: hosts(this.planes) },
+      { name: "workers", role: "worker", hosts: hosts(this.workers) },
+    ];
+    const spec = { image: this.images[this.version], upgrade: { via: this.images }, groups };
+    const file = write(
+      stringify({ apiVersion: "garboard/v1", kind: "Cluster", metadata: { name: "prod" }, spec }),
+      "cluster.yaml",
+      this.folder,
+    );
+    const isRestoring = verb === "restore" || (this.site.documents.has("cluster.json") && this.site.isRestoring());
+    return { ...this.site.begin(killAt, isRestoring), home: this.folder, file, name: "prod" };
+  }
+
+  /** Resolves to "done", "killed", "stuck" or "refused". */
+  async run(verb, killAt) {
+    const { site } = this;
+    const backup = join(this.folder, "backup.tar");
+    const record = JSON.parse(site.documents.get("cluster.json") ?? '{"hosts": []}');
+    // A restore is made with the backup's version, and nobody asks for one older than the cluster's.
+    const reached = VERSIONS.indexOf(record.upgrade?.kubernetes ?? record.kubernetes);
+    this.version = verb === "restore" ? this.backupVersion : record.restore ? reached : Math.max(this.version, reached);
+    const options = this.options(killAt, verb);
+    const dead = record.hosts.filter(({ nodeAddress }) => !site.host(nodeAddress).isUp).map(({ name }) => name);
+    const verbs = {
+      apply: () => apply(options),
+      rotate: () => rotateCa(options),
+      backup: () => backupEtcd({ ...options, out: backup }),
+      restore: () => restoreEtcd({ ...options, from: backup, dead }),
+    };
+    const error = await verbs[verb]().then(
+      () => undefined,
+      (thrown) => thrown,
+    );
+    expect(site.violations).toEqual([]);
+    // A host that is declared dead stays so.
+    if (verb === "restore" && site.isRestoring() + !error)
+      for (const host of site.hosts.filter(({ isUp }) => !isUp)) host.reinstall();
+    if (!error) return "done";
+    if (["killed", "stuck"].includes(error.message)) return error.message;
+    if (error.code !== "preflight") throw new Error(JSON.stringify(error.problems), { cause: error });
+    this.refusal = error.problems.map(({ message }) => message).join("; ");
+    for (const { message } of error.problems) expect(message).toMatch(FAIR);
+    return "refused";
+  }
+
+  break({ kind, host: number }) {
+    const host = this.site.hosts[number - 1];
+    if (kind === "wipe") host.data = undefined;
+    else if (kind === "reinstall") host.reinstall();
+    else host.isUp = kind === "on";
+    if (host.markers.has("done/joined")) this.site.objects.register(host, false);
+  }
+
+  async expectConverged() {
+    const { site } = this;
+    expect((await plan(this.options())).changes).toEqual([]);
+    const members = site.etcd.working.members.map(({ name, peerUrl, isLearner }) => [name, peerUrl, isLearner]);
+    expect(members.sort()).toEqual(this.planes.map((n) => [this.names[n], site.hosts[n - 1].peerUrl, false]).sort());
+    expect(
+      site.objects
+        .nodes()
+        .map(({ metadata }) => metadata.name)
+        .sort(),
+    ).toEqual(Object.values(this.names).sort());
+    for (const host of [...this.planes, ...this.workers].map((n) => site.hosts[n - 1]).filter(({ isUp }) => isUp)) {
+      expect(host.kubelet).toBe(`v${VERSIONS[this.version]}`);
+    }
+  }
+
+  /** With every host of the file on, apply converges. A restore is needed only where the data of a majority is gone. */
+  async heal() {
+    for (const number of [...this.planes, ...this.workers]) this.break({ kind: "on", host: number });
+    const hadMajority = this.site.etcd.working !== undefined;
+    let outcome = await this.run("apply");
+    if (outcome === "refused" && /cannot become|take the names|same name/.test(this.refusal)) return false;
+    if (outcome !== "done") {
+      expect([outcome, this.refusal, hadMajority]).toEqual([outcome, this.refusal, false]);
+      if (!this.hasBackup) return false;
+      this.seen.add("restore after a lost majority");
+      outcome = await this.run("restore");
+    }
+    expect(outcome, this.refusal).toBe("done");
+    await this.expectConverged();
+    expect(await this.run("backup")).toBe("done");
+    Object.assign(this, { hasBackup: true, backupVersion: this.version });
+    return true;
+  }
+
+  async live(first, firstKills, episodes) {
+    this.edit(first);
+    for (const point of firstKills) await this.run("apply", point);
+    expect(await this.heal()).toBe(true);
+    for (const { faults, layout: next, upgrades, verb, kills: points, isAbandoned } of episodes) {
+      for (const one of faults) this.break(one);
+      if (next) this.edit(next);
+      this.version = Math.min(this.version + upgrades, VERSIONS.length - 1);
+      for (const point of [...points, ...(isAbandoned ? [] : [undefined])]) {
+        const outcome = await this.run(verb, point);
+        this.seen.add(`${verb} ${outcome}`);
+        if (outcome === "done" && verb !== "rotate") await this.expectConverged();
+      }
+      if (!isAbandoned && !(await this.heal())) return;
+    }
+    await this.heal();
+  }
+}
+
+test("through random files, faults and kills, a cluster converges, keeps its majority, and is never founded twice", {
+  timeout: 20_000 * RUNS,
+}, async () => {
+  const seen = new Set();
+  const property = fc.asyncProperty(
+    layout,
+    kills,
+    fc.array(episode, { minLength: 2, maxLength: 3 }),
+    async (...story) => {
+      const operator = new Operator();
+      await operator.live(...story);
+      for (const outcome of operator.seen) seen.add(outcome);
+    },
+  );
+  await fc.assert(property, { seed: Number(process.env.GARBOARD_MODEL_SEED ?? 1), numRuns: RUNS, endOnFailure: true });
+  expect([...seen]).toEqual(expect.arrayContaining(["apply done", "apply killed", "apply refused"]));
+});

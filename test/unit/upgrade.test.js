@@ -1,0 +1,119 @@
+import { expect, test } from "vitest";
+import { guardVersions, wayTo } from "../../src/cluster/upgrade.ts";
+import { problemsOf } from "../support/files.js";
+import { behind, DOWN, fileOf, founded, ids, imageOf, planFor, refusals } from "../support/world.js";
+
+const WORKERS = [4, 5, 6, 7];
+const older = () => founded({ workers: WORKERS, version: "1.33.4" });
+
+test("the backup and every copy come first, then control planes in turn, then workers in waves", async () => {
+  const plan = await planFor(await fileOf([1, 2, 3], WORKERS, { upgrade: { maxUnavailable: "50%" } }), await older());
+  const copies = ids(plan).filter((id) => id.includes("/copy/"));
+  expect(copies).toContain("h7/copy/kubelet");
+  expect(behind(plan, "h1/drain")).toEqual(expect.arrayContaining(["cluster/backup", ...copies]));
+  expect(behind(plan, "h1/install/kubelet")).toContain("h1/begin-turn");
+  expect(behind(plan, "h2/drain")).toContain("h1/uncordon");
+  expect(behind(plan, "h5/drain")).toContain("h3/uncordon");
+  expect(behind(plan, "h5/drain")).not.toContain("h4/drain");
+  expect(behind(plan, "h6/drain")).toEqual(expect.arrayContaining(["h4/uncordon", "h5/uncordon"]));
+  expect(behind(plan, "cluster/kube-proxy")).toContain("h3/ready");
+  expect(behind(plan, "cluster/upgraded")).toContain("h3/ready");
+});
+
+test("a new patch drains nothing", async () => {
+  const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await founded({ version: "1.34.1" }));
+  expect(ids(plan)).toContain("cluster/backup");
+  expect(ids(plan).join()).not.toContain("drain");
+});
+
+test("the plan names the pods that a drain would lose", async () => {
+  const world = await older();
+  world.api.podsOn.h4 = [{ metadata: { namespace: "a", name: "lone" } }];
+  const { changes } = await planFor(await fileOf([1, 2, 3], WORKERS), world);
+  expect(changes[3].reasons.slice(0, 3)).toEqual([
+    "Kubernetes 1.33.4 to 1.34.3",
+    "drain (1 pod to evict)",
+    "pods that nothing will start again: a/lone",
+  ]);
+});
+
+test.each([
+  ["a control plane is down", (world) => Object.assign(world.hosts, { 2: DOWN }), /h2 .* cannot be upgraded/],
+  [
+    "a member is unhealthy",
+    (world) => Object.assign(world.hosts, { 2: world.member(2, { members: undefined }) }),
+    /h2 .* etcd is not healthy/,
+  ],
+  ["no API answers", (world) => Object.assign(world, { api: undefined }), /no API server answers/],
+  [
+    "a kubelet would be too old",
+    ({ api }) => api.nodes.push({ metadata: { name: "theirs" }, status: { nodeInfo: { kubeletVersion: "v1.30.9" } } }),
+    /theirs is at v1.30.9/,
+  ],
+  [
+    "a removed API is in use",
+    ({ api }) => Object.assign(api, { deprecated: [{ name: "a.v1beta1.b", removedIn: "1.34" }] }),
+    /lacks: a.v1beta1.b$/,
+  ],
+])("no upgrade begins when %s", async (_, spoil, expected) => {
+  const world = await older();
+  spoil(world);
+  expect(await refusals(planFor(await fileOf([1, 2, 3], WORKERS), world))).toContainEqual(
+    expect.stringMatching(expected),
+  );
+});
+
+test("a worker that is down, an API that goes later, and a removed one that the file allows do not stop it", async () => {
+  const world = await older();
+  world.hosts[4] = DOWN;
+  world.api.deprecated = [{ name: "later", removedIn: "1.35" }];
+  expect((await planFor(await fileOf([1, 2, 3], WORKERS), world)).unreachable).toEqual(["h4"]);
+  world.api.deprecated = [{ name: "now", removedIn: "1.34" }];
+  expect(
+    ids(await planFor(await fileOf([1, 2, 3], WORKERS, { upgrade: { allowRemovedApis: true } }), world)),
+  ).toContain("h1/drain");
+});
+
+test("the old version is accepted again only while no control plane runs the new one", async () => {
+  const world = { ...(await older()), image: imageOf("1.33.4") };
+  world.record.upgrade = { kubernetes: "1.34.3", backup: "/backups/one.tar" };
+  const file = await fileOf([1, 2, 3], WORKERS);
+  expect(ids(await planFor(file, world))).not.toContain("cluster/upgraded");
+  world.hosts[1] = world.member(1, { versions: { "kube-apiserver": "v1.34.3" } });
+  expect(await problemsOf(planFor(file, world))).toMatchObject([
+    {
+      message: expect.stringMatching(/runs Kubernetes 1.34.3/),
+      hint: expect.stringMatching(/etcd restore.*\/backups\/one.tar/),
+    },
+  ]);
+});
+
+test.each([
+  ["1.34.10", "3.5.16-0", "1.34.9", "3.5.16-0", /1.34.9, which is older/],
+  ["1.33.4", "3.5.21-0", "1.34.3", "3.5.16-0", /runs etcd 3.5.21-0/],
+  ["1.33.4", "3.5.21-0", "1.34.3", "3.6.5-0", /etcd cannot go straight .* etcd 3.5.26/],
+  ["1.33.4", "3.5.26-0", "1.34.3", "3.7.0-0", /etcd cannot go straight .* etcd 3.6,/],
+  ["1.33.4", "3.5.26-0", "1.34.3", "3.6.5-0", /^$/],
+  ["1.34.9", "3.6.4-0", "1.34.10", "3.6.5-0", /^$/],
+])("from %s with etcd %s to %s with etcd %s", async (kubernetes, etcd, nextKubernetes, nextEtcd, expected) => {
+  const file = await fileOf([1]);
+  const problems = guardVersions(
+    file,
+    { cluster: file.cluster },
+    { kubernetes, etcd },
+    { kubernetes: nextKubernetes, etcd: nextEtcd },
+  );
+  expect(problems.map(({ message, hint }) => `${message} ${hint}`).join()).toMatch(expected);
+});
+
+test("a jump is walked a minor version at a time, and refused where an image is missing", async () => {
+  const walk = async (find) => wayTo(await fileOf([1]), { kubernetes: "1.31.2" }, imageOf("1.34.3"), find);
+  expect((await walk((minor) => imageOf(`${minor}.7`))).map(({ kubernetes }) => kubernetes)).toEqual([
+    "1.32.7",
+    "1.33.7",
+    "1.34.3",
+  ]);
+  expect(await refusals(walk((minor) => (minor === "1.32" ? imageOf("1.32.7") : undefined)))).toEqual([
+    "the way from 1.31.2 to 1.34.3 leads through 1.33",
+  ]);
+});
