@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # For scripts that start or stop the kubelet and the control plane's static pods. Those that look at their health also
 # use kubeadm and etcdctl, and set ADDRESS and API_PORT first.
+COMPONENTS="etcd kube-apiserver kube-controller-manager kube-scheduler"
 
 healthy() {
   case $1 in
@@ -74,16 +75,9 @@ processes_of() {
 
 are_gone() { for process; do ! kill -0 "$process" 2>/dev/null || return 1; done; }
 
-# end_processes SECONDS PROCESS...: an API server stops listening at once, and then waits a minute for its watches.
-end_processes() {
-  grace=$1
-  shift
-  [ $# -gt 0 ] || return 0
-  kill "$@" 2>/dev/null || true
-  within "$grace" are_gone "$@" || kill -9 "$@" 2>/dev/null || true
-}
-
+# stop_components NAME...: an API server stops listening at once, and would then wait a minute for its watches.
 stop_components() {
+  [ $# -gt 0 ] || return 0
   for name; do
     keep "$MANIFESTS/$name.yaml"
     rm -f "$MANIFESTS/$name.yaml"
@@ -91,7 +85,30 @@ stop_components() {
   # Otherwise the kubelet could see a container end before it sees that its manifest has gone, and start it again.
   sleep 0.5
   # shellcheck disable=SC2046
-  end_processes 3 $(for name; do processes_of "$name"; done)
+  set -- $(for name; do processes_of "$name"; done)
+  [ $# -gt 0 ] || return 0
+  kill "$@" 2>/dev/null || true
+  within 3 are_gone "$@" || kill -9 "$@" 2>/dev/null || true
+}
+
+# Only a static pod's uid has no dashes.
+is_forgotten() { ! find /var/lib/kubelet/pods/*/containers/"$1" -maxdepth 0 2>/dev/null | grep -qv 'pods/[^/]*-'; }
+
+# start_components FOLDER NAME...: each after what it needs. On failure, sets `trouble`.
+start_components() {
+  source=$1
+  shift
+  for stage in etcd kube-apiserver "kube-controller-manager kube-scheduler"; do
+    started=
+    for component in $stage; do
+      case " $* " in *" $component "*) started="$started $component" ;; *) continue ;; esac
+      # A pod that comes before the kubelet is done with the last of its name waits ten seconds or more.
+      PAUSE=0.25 within 4 is_forgotten "$component" || true
+      note_starts "$component"
+      put "$source/$component.yaml" "$MANIFESTS/$component.yaml" 600
+    done
+    for component in $started; do await "$component" 1 || return 1; done
+  done
 }
 
 restart_kubelet() {

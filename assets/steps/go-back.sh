@@ -6,14 +6,13 @@ go_back() {
   [ -d "$UNDO" ] || return 0
   waiting "its earlier settings to take effect"
   parts=$(sort -u "$UNDO/parts")
-  changed=
-  for name in etcd kube-apiserver kube-controller-manager kube-scheduler; do
-    [ -f "$UNDO/root$MANIFESTS/$name.yaml" ] || continue
-    changed="$changed $name"
-    note_starts $name
-  done
+  changed=$(for name in $COMPONENTS; do ! grep -qxF "$MANIFESTS/$name.yaml" "$UNDO/paths" || echo "$name"; done)
+  earlier=$(for name in $changed; do [ ! -f "$UNDO/root$MANIFESTS/$name.yaml" ] || printf '%s ' "$name"; done)
+  # shellcheck disable=SC2086
+  stop_components $changed
   for part in $parts; do dirty "$part"; done
   sort -u "$UNDO/paths" | while read -r path; do
+    for name in $changed; do [ "$path" != "$MANIFESTS/$name.yaml" ] || continue 2; done
     if [ -e "$UNDO/root$path" ] || [ -L "$UNDO/root$path" ]; then
       cp -a --remove-destination -- "$UNDO/root$path" "${path%/*}/.garboard-draft.$$"
       mv -fT -- "${path%/*}/.garboard-draft.$$" "$path"
@@ -33,9 +32,9 @@ go_back() {
     systemctl $verb $unit || [ $verb = stop ] || { trouble="$unit did not start"; return 1; }
   done
   sh "$SCRIPTS/backends.sh" reload
-  if healthy kubelet; then for name in $changed; do await "$name" 0 || return 1; done; fi
   if echo "$parts" | grep -qx kubelet; then restart_kubelet || { trouble="the kubelet did not start"; return 1; }; fi
-  for name in $changed; do await "$name" 0 || return 1; done
+  # shellcheck disable=SC2086
+  start_components "$UNDO/root$MANIFESTS" $earlier || return 1
 
   for part in $parts; do grep -qx "$part" "$UNDO/dirty" || clean "$part"; done
   end_turn

@@ -4,6 +4,6 @@
 # uses: components
 # Prints how a control plane is doing, and changes nothing. Arguments: the node's address, the API port.
 ADDRESS=$1 API_PORT=$2
-for name in etcd kube-apiserver kube-controller-manager kube-scheduler; do
-  if healthy $name; then echo "healthy $name"; fi
+for name in $COMPONENTS; do
+  if healthy "$name"; then echo "healthy $name"; fi
 done

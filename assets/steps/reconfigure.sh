@@ -14,35 +14,20 @@ give_up() {
   fail "$1" "Correct the cluster file and apply again."
 }
 
+NEW=$STAGE/kubernetes/manifests
+
 # The member list counts only at a member's first start.
 essence() { sed '/--initial-cluster=/d; /^    garboard\/restarted: /d' "$1" 2>/dev/null; }
-image_of() { sed -n 's/^ *image: //p' "$1" 2>/dev/null; }
+image_of() { sed -n 's/^ *image: //p' "$1"; }
 
-# is_due COMPONENT PART
-is_due() {
-  [ -e "$STATE/dirty/$2" ] || [ "$(essence "$STAGE/kubernetes/manifests/$1.yaml")" != "$(essence "$MANIFESTS/$1.yaml")" ]
+# A kubelet of another version takes every static pod for a new one, and would restart them all at once.
+has_new_kubelet() {
+  case $(readlink "/proc/$(systemctl show --property MainPID --value kubelet)/exe") in *deleted*) ;; *) return 1 ;; esac
 }
 
-# switch PART COMPONENT...: the label makes each a new pod, which starts at once even if the old one was backing off.
-switch() {
-  part=$1 old='' switched=
-  shift
-  for name; do
-    note_starts "$name"
-    if is_due "$name" "$part"; then
-      old="$old $(processes_of "$name")" switched="$switched $name "
-      sed -i "0,/^  labels:\$/s//&\\n    garboard\\/restarted: \"$(date +%s)\"/" "$STAGE/kubernetes/manifests/$name.yaml"
-      install_rendered "$STAGE/kubernetes/manifests/$name.yaml" "$MANIFESTS/$name.yaml"
-    else
-      put "$MANIFESTS/$name.yaml" "$STATE/rendered/$name.yaml" 600
-    fi
-  done
-  # shellcheck disable=SC2086
-  [ "$1" != kube-apiserver ] || [ -z "$switched" ] || { sleep 0.5; end_processes 3 $old; }
-  for component; do
-    case $switched in *" $component "*) fresh=1 ;; *) fresh=0 ;; esac
-    await "$component" $fresh || give_up "$trouble"
-  done
+is_due() {
+  case $1 in etcd) part=etcd ;; *) part=components ;; esac
+  [ -e "$STATE/dirty/$part" ] || has_new_kubelet || [ "$(essence "$NEW/$1.yaml")" != "$(essence "$MANIFESTS/$1.yaml")" ]
 }
 
 # With one or two members there is never one to spare, and the most that can be asked is that all are healthy.
@@ -53,30 +38,53 @@ can_spare_member() {
   [ "$others" -gt $((voters / 2)) ] || { [ "$voters" -le 2 ] && [ "$others" -eq $((voters - 1)) ]; }
 }
 
-switch_etcd() {
-  if is_due etcd etcd && healthy etcd; then
+switch_kubelet() {
+  install_kubelet_settings "$STAGE/kubelet"
+  restart_kubelet || { quote_unit kubelet; give_up "the kubelet did not start"; }
+}
+
+# A newer etcd may have changed its data, so one that works stays, whatever fails later.
+keep_new_etcd() {
+  old=$UNDO/root$MANIFESTS/etcd.yaml
+  [ -f "$old" ] && [ "$(image_of "$old")" != "$(image_of "$MANIFESTS/etcd.yaml")" ] || return 0
+  put "$MANIFESTS/etcd.yaml" "$STATE/rendered/etcd.yaml" 600
+  sed -i '/\/etcd\.yaml$/d' "$UNDO/paths"
+}
+
+# shellcheck disable=SC2086
+switch_control_plane() {
+  etcd='' others=''
+  if is_stacked && is_due etcd; then etcd=etcd; fi
+  for name in ${COMPONENTS#etcd }; do
+    # An API server whose etcd is away leaves requests hanging. One that is stopped sends them to the others.
+    if [ -n "$etcd" ] || is_due $name; then others="$others $name"; fi
+  done
+  if [ -n "$etcd" ] && healthy etcd; then
     waiting "etcd to have a member to spare"
     PAUSE=1 within 120 can_spare_member || give_up "restarting its etcd would leave too few healthy members"
-    # An API server whose etcd is away leaves requests hanging. One that is stopped sends them to the others.
-    stop_components kube-apiserver
   fi
-  switch etcd etcd
+  for name in $etcd $others; do
+    # The label makes it a new pod, which starts at once even if the old one was backing off.
+    sed -i "0,/^  labels:\$/s//&\\n    garboard\\/restarted: \"$(date +%s)\"/" "$NEW/$name.yaml"
+  done
+
+  stop_components $others
+  stop_components $etcd
+  ! has_new_kubelet || switch_kubelet
+  start_components "$NEW" $etcd || give_up "$trouble"
+  keep_new_etcd
+  start_components "$NEW" $others || give_up "$trouble"
+  for name in $COMPONENTS; do
+    [ -f "$MANIFESTS/$name.yaml" ] || continue
+    put "$MANIFESTS/$name.yaml" "$STATE/rendered/$name.yaml" 600
+    case " $etcd $others " in *" $name "*) continue ;; esac
+    note_starts $name
+    await $name 0 || give_up "$trouble"
+  done
   clean etcd
-  # A newer etcd may have changed its data, so one that works stays, whatever fails later.
-  if [ -f "$UNDO/root$MANIFESTS/etcd.yaml" ] && [ "$(image_of "$UNDO/root$MANIFESTS/etcd.yaml")" != "$(image_of "$MANIFESTS/etcd.yaml")" ]; then
-    sed -i '/\/etcd\.yaml$/d' "$UNDO/paths"
-    rm "$UNDO/root$MANIFESTS/etcd.yaml"
-  fi
+  clean components
 }
 
 dirty "$1"
-if [ "$1" = kubelet ]; then
-  install_kubelet_settings "$STAGE/kubelet"
-  restart_kubelet || { quote_unit kubelet; give_up "the kubelet did not start"; }
-else
-  ! is_stacked || switch_etcd
-  switch components kube-apiserver
-  switch components kube-controller-manager kube-scheduler
-  clean components
-fi
+if [ "$1" = kubelet ]; then switch_kubelet; else switch_control_plane; fi
 clean "$1"

@@ -91,7 +91,7 @@ export function link(pieces: Pieces): ClusterStep[] {
   const room = isNewDns ? graph.gate("room", "wait for two nodes", graph.of(nodes, "services"), 2) : undefined;
   graph.hold(graph.own("access", "prune"), ...apiIsUp);
   graph.hold(graph.own("joining", "config", "kube-proxy"), ...settled);
-  graph.hold(graph.own("kube-proxy-ready"), ...graph.own("kube-proxy"), changed);
+  graph.hold(graph.own("kube-proxy-ready"), ...graph.own("kube-proxy"));
   graph.hold(graph.own("coredns"), ...settled, room);
   graph.hold(graph.own("coredns-ready"), ...apiIsUp, ...graph.own("prune", "coredns"));
   graph.hold(
@@ -216,6 +216,8 @@ function takeTurns(
     turns(workers.filter((plan) => !isUp(plan))).map(({ first }) => first),
     ...tail,
   );
+  // While a node's kube-proxy is away, its Services still lead to pods that a drain has evicted.
+  tail = [...tail, ...graph.own("kube-proxy-ready")];
   const waiting = turns(workers.filter(isUp));
   const size = workersAtOnce(cluster, workers.length);
   for (let i = 0; i < waiting.length; i += size) {
@@ -226,6 +228,5 @@ function takeTurns(
       size > 1 ? [graph.gate(`wave-${i / size + 1}`, "wait for a wave of workers", ends)] : ends,
     );
   }
-  const isAwaited = graph.own("kube-proxy-ready").length > 0 || removals.length > 0;
-  return isAwaited ? graph.gate("turns", "wait for every turn", tail) : undefined;
+  return removals.length > 0 ? graph.gate("turns", "wait for every turn", tail) : undefined;
 }

@@ -1,12 +1,13 @@
 import type { ClusterInput } from "../bundle/kubeadm.ts";
 import type { Change } from "../engine/change.ts";
+import { isReady } from "../kube/objects.ts";
 import { sameCertificates } from "../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import type { NodePlan } from "./node-plan.ts";
 import { awaitCoreDns, installPart, TITLES } from "./steps/cluster.ts";
 import { rollKubeProxy } from "./steps/pods.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
-import type { ApiFacts, ClusterPart } from "./world.ts";
+import type { ApiFacts, ClusterPart, SeenHost } from "./world.ts";
 
 export function tellsJoinersRight(api: ApiFacts | undefined, keys: ClusterKeys): boolean {
   return sameCertificates(api?.joiningTrust ?? "", trustBundle(keys));
@@ -33,7 +34,12 @@ export function planParts(
   );
   const steps = due.map((part) => installPart(part, { cluster, digest: wanted[part], hosts }));
   if (due.includes("kube-proxy") && api?.parts["kube-proxy"]) {
-    steps.push(rollKubeProxy(nodes.filter(({ isJoining }) => !isJoining).map(({ node }) => node.name)));
+    const ready = new Set(api.nodes.filter(isReady).map(({ metadata }) => metadata.name));
+    const works = ({ name, facts }: SeenHost): boolean =>
+      ready.has(name) && ["kubelet", "containerd"].every((unit) => facts.activeUnits.includes(unit));
+    steps.push(
+      rollKubeProxy(nodes.filter(({ node, isJoining }) => !isJoining && works(node)).map(({ node }) => node.name)),
+    );
   }
   const awaitsDns = nodes.some(({ node, steps }) => steps.some(({ id }) => id === `${node.name}/dns`));
   if (awaitsDns) steps.push(awaitCoreDns(due.includes("coredns")));

@@ -64,7 +64,7 @@ describe.each(Object.keys(BLOWS))("%s", (blow) => {
 
   async function survive(...args) {
     const [hit, due] = [new Set(), new Set()];
-    for (let result; !result || result.status !== 0; ) {
+    for (let result; result?.status !== 0; ) {
       result = await attempt(args, hit, due);
       if (result.status !== 0 && !result.isStruck) throw new Error(`after ${[...hit].at(-1)}: ${result.stdout}`);
     }

@@ -5,7 +5,7 @@ import { Lab } from "../support/lab.js";
 import { imageFile, KUBERNETES, PREVIOUS_KUBERNETES, prepare } from "../support/setup.js";
 import { checkWorkload } from "../support/workload.js";
 
-const FIRST = "1.32.4";
+const FIRST = "1.32.3";
 const BETA = "admissionregistration.k8s.io/v1beta1";
 const SERVE_BETA = {
   apiVersion: "kubeadm.k8s.io/v1beta4",

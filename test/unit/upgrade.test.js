@@ -7,7 +7,10 @@ const WORKERS = [4, 5, 6, 7];
 const older = () => founded({ workers: WORKERS, version: "1.33.4" });
 
 test("the backup and every copy come first, then control planes in turn, then workers in waves", async () => {
-  const plan = await planFor(await fileOf([1, 2, 3], WORKERS, { upgrade: { maxUnavailable: "50%" } }), await older());
+  const world = await older();
+  world.api.parts["kube-proxy"] = "old";
+  const plan = await planFor(await fileOf([1, 2, 3], WORKERS, { upgrade: { maxUnavailable: "50%" } }), world);
+  expect(behind(plan, "h4/drain")).toContain("cluster/kube-proxy-ready");
   const copies = ids(plan).filter((id) => id.includes("/copy/"));
   expect(copies).toContain("h7/copy/kubelet");
   expect(behind(plan, "h1/drain")).toEqual(expect.arrayContaining(["cluster/backup", ...copies]));

@@ -89,11 +89,11 @@ export function awaitReady(host: HostRecord, stale: boolean): ClusterStep {
       const live = await (await runtime.api()).get<NodeObject>(nodePath(host.name));
       const isFresh = !stale || Date.parse(readyCondition(live)?.lastHeartbeatTime ?? "") >= started;
       if (isFresh && isReady(live)) return undefined;
-      const reason = (isFresh && readyCondition(live)?.message) || "the kubelet has not reported";
+      const reason = (isFresh && readyCondition(live)?.message) || "a report from the kubelet";
       if (performance.now() < end) return reason.includes("NetworkReady=false") ? "the pod network" : reason;
       const unit = reason.includes("NetworkReady=false") ? "garboard-watcher" : "kubelet";
       const log = await runtime.perform(host, { script: "journal", args: [unit] }, control);
-      throw new GarboardError("deadline", `it did not become Ready: ${reason}`, {
+      throw new GarboardError("deadline", `it did not become Ready; still waiting: ${reason}`, {
         log: runtime.secrets.redact(log.trim()),
       });
     });
