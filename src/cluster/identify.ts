@@ -34,8 +34,13 @@ export function recordFinder(record: ClusterRecord): (member: Member, facts?: Fa
   for (const host of record.hosts)
     byAddress.set(host.target.address, byAddress.has(host.target.address) ? undefined : host);
   return (member, facts) => {
-    if (facts?.installation?.clusterId === record.id) return byName.get(facts.installation.node);
     const there = byPlace.get(place(member.target));
+    if (facts?.installation?.clusterId === record.id) {
+      // A host that was dropped while it was down may come back to find its name taken.
+      const named = byName.get(facts.installation.node);
+      if (named && (named === there || named.machineId === facts.machineId)) return named;
+      return there?.machineId === facts.machineId ? there : undefined;
+    }
     // A blank host that the file describes differently replaces the one that was there.
     if (there && facts && conflicts(member, there).length > 0) return undefined;
     if (there || facts) return there;
@@ -78,7 +83,7 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
       continue;
     }
 
-    const name = known?.name ?? owner?.node ?? host.name ?? facts?.hostname.toLowerCase() ?? "";
+    const name = known?.name ?? host.name ?? owner?.node ?? facts?.hostname.toLowerCase() ?? "";
     const nodeAddress = known?.nodeAddress ?? host.nodeAddress ?? (facts && chooseAddress(cluster, member, facts));
     if (!isNodeName(name) || /^localhost\b/.test(name)) {
       report(`its hostname "${name}" cannot be a node's name`, `give it a \`name\` in the file: ${NODE_NAME_RULE}.`);

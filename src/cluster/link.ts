@@ -113,6 +113,8 @@ export function link(pieces: Pieces): ClusterStep[] {
   graph.hold(graph.of(nodes, "services"), ...graph.own("kube-proxy"));
   graph.hold(graph.of(nodes, "dns"), ...graph.own("coredns-ready"));
 
+  const early = removals.filter((removal) => goesBeforeWorkers(graph, removal)).map(({ steps }) => steps.at(-1));
+  graph.hold([...graph.of(workers, "join"), ...graph.own("upgraded")], ...early);
   // Pods get somewhere to go before a node is drained.
   const late = removals.filter((removal) => !removal.isDead && !goesBeforeWorkers(graph, removal));
   let previous =

@@ -28,7 +28,13 @@ export function planRemoval(
   peers: HostRecord[],
 ): RemovalPlan {
   const facts = factsOfOwn(host, record, world);
-  const isMember = host.role === "control-plane" && membership?.isFounding === false && !record.restore;
+  // A restore leaves the old cluster's hosts out of the new etcd.
+  const isOld =
+    record.restore !== undefined &&
+    !host.etcdStarted &&
+    !host.admitting &&
+    !record.founders.some(({ name }) => name === host.name);
+  const isMember = host.role === "control-plane" && membership?.isFounding === false && !isOld;
   const isDead = isMember
     ? !isLiveMember(facts, membership)
     : !facts && !isReady(world.api?.nodes.find((node) => node.metadata.name === host.name));

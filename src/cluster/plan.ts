@@ -278,7 +278,7 @@ function serversOf(
   const planes = nodes.filter(isReachable).filter(({ role }) => role === "control-plane");
   const working = planes.filter((node) => hasJoined(node) && (!membership || hasHealthyEtcd(node.facts)));
   const outgoing = leaving.filter((host) => {
-    const facts = host.role === "control-plane" && !record.restore ? factsOfOwn(host, record, world) : undefined;
+    const facts = host.role === "control-plane" ? factsOfOwn(host, record, world) : undefined;
     return facts && (!membership || isLiveMember(facts, membership));
   });
   return [...working, ...outgoing, ...planes.filter((node) => !working.includes(node))];

@@ -66,9 +66,10 @@ export function hasJoined(node: SeenHost): boolean {
   return hasMarker(node.facts, "done/joined");
 }
 
-/** Its removal had begun, or it is a control plane that was dropped while it was down. */
-export function startsAfresh({ known, role, facts }: Node): boolean {
-  return known ? known.leaving === true : role === "control-plane" && facts?.installation !== undefined;
+/** Its removal had begun, or it was dropped while it was down and cannot go on as the node that it was. */
+export function startsAfresh({ known, name, role, facts }: Node): boolean {
+  const was = facts?.installation;
+  return known?.leaving || (!!was && (was.node !== name || was.role !== role || (!known && role === "control-plane")));
 }
 
 /** The facts of a host that the file no longer lists, unless something else answers in its place. */

@@ -12,7 +12,7 @@ import type { SeenHost } from "../cluster/world.ts";
 import { GarboardError, hasCode } from "../errors.ts";
 import { ifExists } from "../os/files.ts";
 import { isStacked } from "../spec/cluster.ts";
-import { newRecord } from "../state/ledger.ts";
+import { newRecord, type RestoreRecord } from "../state/ledger.ts";
 import type { ApplyOptions } from "./apply.ts";
 import { type ApplyResult, chart, converge, imageFor, readRunnableFile } from "./converge.ts";
 import { Session } from "./session.ts";
@@ -105,16 +105,19 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     // The state's keys come first: a CA that has been rotated out since the backup must stay out.
     const keys = stored ? await session.ledger.keys() : await backup.keys(options.identity);
     const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id: backup.about?.id ?? "" };
-    const isResumed = base.restore?.digest === backup.digest && base.kubernetes === versions.kubernetes;
-    const fresh = {
-      id: randomUUID(),
-      digest: backup.digest,
-      revision: Date.now() * REVISIONS_PER_MILLISECOND,
-      stopped: false,
+    const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
+      const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
+      const record = { ...((await session.ledger.record()) ?? base), ...versions, upgrade: undefined, restore };
+      const course = await chart(session, file, { record, keys, image, isNew: !stored }, true);
+      return converge(session, course, `Replace all that ${name} holds with this backup?`, options.yes);
     };
-    const restore = { ...((isResumed && base.restore) || fresh), path: backup.path, dead };
-    const record = { ...base, ...versions, upgrade: undefined, restore };
-    const course = await chart(session, file, { record, keys, image, isNew: !stored }, true);
-    return converge(session, course, `Replace all that ${name} holds with this backup?`, options.yes);
+    const afresh = (): Promise<ApplyResult> =>
+      run({ id: randomUUID(), revision: Date.now() * REVISIONS_PER_MILLISECOND, stopped: false });
+    const begun = base.restore?.digest === backup.digest && base.kubernetes === versions.kubernetes && base.restore;
+    if (!begun) return afresh();
+    // One that cannot go on, as when the half-restored etcd has lost its majority in turn, starts over.
+    return run(begun).catch((error: unknown) =>
+      begun.stopped && hasCode(error, "preflight") ? afresh() : Promise.reject(error),
+    );
   });
 }

@@ -147,6 +147,7 @@ export async function founded({ workers = [4, 5], version = "1.34.3" } = {}) {
         clusterId: record.id,
         clusterName: "prod",
         node: `h${n}`,
+        role: n <= 3 ? "control-plane" : "worker",
         markers: ["done/claimed", "done/joined", "done/verified"],
       },
       ...{ files: [], layers: { base: "old", containerd: "old" }, staged: {}, containers: {}, edits: [], drift: [] },

@@ -159,13 +159,10 @@ class Operator {
     expect((await plan(this.options())).changes).toEqual([]);
     const members = site.etcd.working.members.map(({ name, peerUrl, isLearner }) => [name, peerUrl, isLearner]);
     expect(members.sort()).toEqual(this.planes.map((n) => [this.names[n], site.hosts[n - 1].peerUrl, false]).sort());
-    expect(
-      site.objects
-        .nodes()
-        .map(({ metadata }) => metadata.name)
-        .sort(),
-    ).toEqual(Object.values(this.names).sort());
+    const nodes = site.objects.nodes().map(({ metadata }) => metadata.name);
+    expect(Object.values(this.names)).toEqual(expect.arrayContaining(nodes));
     for (const host of [...this.planes, ...this.workers].map((n) => site.hosts[n - 1]).filter(({ isUp }) => isUp)) {
+      expect(nodes).toContain(host.owner.node);
       expect(host.kubelet).toBe(`v${VERSIONS[this.version]}`);
     }
   }

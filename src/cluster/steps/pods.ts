@@ -1,6 +1,14 @@
 import { waitUntil } from "../../engine/retry.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { controllerOf, isFinished, isReady, type Metadata, type Pod, type Workload } from "../../kube/objects.ts";
+import {
+  controllerOf,
+  isFinished,
+  isReady,
+  type Metadata,
+  type NodeObject,
+  type Pod,
+  type Workload,
+} from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import { sameCertificates } from "../../pki/certificates.ts";
 import { KUBE_PROXY } from "./cluster.ts";
@@ -55,10 +63,12 @@ export function isReplaceable(pod: Pod): boolean {
   return !["Job", "Node", undefined].includes(controllerOf(pod)?.kind);
 }
 
-export function isOwnAddon({ metadata }: Pod): boolean {
-  return (
-    metadata.namespace === "kube-system" && ["kube-proxy", "kube-dns"].includes(metadata.labels?.["k8s-app"] ?? "")
-  );
+function isSystemApp({ metadata }: Pod, app: string): boolean {
+  return metadata.namespace === "kube-system" && metadata.labels?.["k8s-app"] === app;
+}
+
+export function isOwnAddon(pod: Pod): boolean {
+  return isSystemApp(pod, "kube-proxy") || isSystemApp(pod, "kube-dns");
 }
 
 /** Waits until every namespace has the bundle, and replaces the `chosen` pods that are older than that. */
@@ -87,12 +97,13 @@ export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): C
     // Both times are the API servers', so this holds across interruptions with nothing written down.
     const isOld = ({ metadata }: Pod): boolean =>
       (metadata.creationTimestamp ?? "") <= (published.get(metadata.namespace) ?? "");
-    await evictAll(
-      api,
-      control,
-      async () => (await apiClients(api)).filter((pod) => isOld(pod) && isReplaceable(pod) && chosen(pod)),
-      true,
-    );
+    const due = async (): Promise<Pod[]> =>
+      (await apiClients(api)).filter((pod) => isOld(pod) && isReplaceable(pod) && chosen(pod));
+    // While a node's kube-proxy is away, its Services still lead to pods that have been evicted.
+    await evictAll(api, control, async () => (await due()).filter((pod) => isSystemApp(pod, "kube-proxy")), true);
+    const nodes = (await api.list<NodeObject>("/api/v1/nodes")).filter(isReady).map(({ metadata }) => metadata.name);
+    if (await api.get(KUBE_PROXY)) await rollKubeProxy(nodes).run(runtime, control);
+    await evictAll(api, control, due, true);
   };
   return {
     id: "cluster/restart-pods",
