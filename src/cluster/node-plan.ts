@@ -35,8 +35,8 @@ export interface NodePlan {
   steps: ClusterStep[];
   isJoining: boolean;
   restartsEtcd: boolean;
-  /** For a running node that must not change at the same time as others. Steps before `first` disturb nothing. */
-  turn: { first: ClusterStep; last: ClusterStep; isUrgent: boolean } | undefined;
+  /** For a running node that must not change at the same time as others. The `copies` come before, and disturb nothing. */
+  turn: { copies: ClusterStep[]; first: ClusterStep; last: ClusterStep; isUrgent: boolean } | undefined;
 }
 
 export type Optional = ClusterStep | undefined;

@@ -11,7 +11,7 @@ import type { ClusterStep } from "./steps/runtime.ts";
 import { factsOfOwn, type World } from "./world.ts";
 
 export interface RemovalPlan {
-  host: HostRecord;
+  node: HostRecord;
   change: Change;
   /** In order. */
   steps: ClusterStep[];
@@ -54,5 +54,5 @@ export function planRemoval(
     deleteNodeObject(host),
     forget(host),
   );
-  return { host, steps, isDead, change: { action: "remove", subject: host.name, reasons } };
+  return { node: host, steps, isDead, change: { action: "remove", subject: host.name, reasons } };
 }

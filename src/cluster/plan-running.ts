@@ -51,10 +51,15 @@ export function planRunning(
   if (record.restore) difference.note("connect it to the restored cluster", "kubelet", "watcher");
   else if (live === null) difference.note("its Node object is missing", "kubelet", "watcher");
 
-  const runs = live?.status.nodeInfo?.kubeletVersion.replace(/^v/, "") ?? version;
+  const installed = /^kubernetesVersion: (.*)/m.exec(
+    node.facts.installation?.texts[`${CONFIG}/kubelet.yaml`] ?? "",
+  )?.[1];
+  const runs = (live?.status.nodeInfo?.kubeletVersion ?? installed ?? version).replace(/^v/, "");
+  // A control plane that is needed to bring the API back cannot wait for it, and a restore has nothing to go back to.
+  const canWait = !record.restore && (live !== undefined || node.role === "worker");
   const isUpgrade = runs !== version && difference.layers.some(({ name }) => name === "kubelet");
   // With no other node, its pods would have nowhere to go.
-  const isDrained = isUpgrade && minorOf(runs) !== minorOf(version) && record.hosts.length > 1 && !record.restore;
+  const isDrained = isUpgrade && minorOf(runs) !== minorOf(version) && record.hosts.length > 1 && canWait;
   if (isUpgrade) {
     const routine = /^(update|import) [^/\s]+$|^import |^update (control-plane|kubelet) settings$/;
     const rest = reasons.splice(0).filter((reason) => !routine.test(reason));
@@ -67,7 +72,7 @@ export function planRunning(
   const labels = live && settings ? nodeUpdate({ ...node, settings }, live).reasons : [];
   reasons.push(...labels);
   const isInterrupted = hasMarker(node.facts, "dirty/turn");
-  const isCordoned = live?.metadata.annotations?.[CORDONED] !== undefined;
+  const isCordoned = live ? live.metadata.annotations?.[CORDONED] !== undefined : isInterrupted;
   if (isInterrupted || isCordoned) reasons.push("finish an interrupted change");
 
   const restarted = [...parts].filter((part) => RESTARTS[part]);
@@ -75,8 +80,7 @@ export function planRunning(
   const touched = [...difference.files.map(({ path }) => path), ...difference.removedFiles];
   const isRisky = disturbed.length > 0 || labels.length > 0 || touched.some((path) => !path.startsWith(CONFIG));
   const isNetworked = cluster.spec.network.plugin !== "none" || isReady(live ?? undefined);
-  // Where there is no API, or the cluster is being replaced, there is no working state to go back to.
-  const hasWayBack = isInterrupted || (isRisky && live !== undefined && !record.restore);
+  const hasWayBack = isInterrupted || (isRisky && canWait);
   const isUnproven = !hasMarker(node.facts, "done/verified");
   const isProved =
     isUnproven || isInterrupted || isCordoned || (isNetworked && (restarted.length > 0 || !isReady(live ?? undefined)));
@@ -84,6 +88,7 @@ export function planRunning(
 
   const steps = new Steps();
   const copies = planCopies(node, difference, steps, hasWayBack);
+  const early = [...steps.all];
   const changes = [
     ...changeHost(node, difference, context, copies),
     settings !== undefined && (labels.length > 0 || !live) && labelNode({ ...node, settings }),
@@ -113,7 +118,9 @@ export function planRunning(
     isJoining: false,
     restartsEtcd: difference.restartsEtcd && isStacked(cluster),
     turn:
-      first && last && (hasWayBack || isCordoned) ? { first, last, isUrgent: isInterrupted || isCordoned } : undefined,
+      first && last && (hasWayBack || isCordoned)
+        ? { copies: early, first, last, isUrgent: isInterrupted || isCordoned }
+        : undefined,
   };
 }
 

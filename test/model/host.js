@@ -54,8 +54,8 @@ export class Host {
     return this.contents[this.list.find((file) => file.path === path)?.installed];
   }
 
-  settings(name = "kubeadm") {
-    const text = this.text(`${CONFIG}/${name}.yaml`);
+  settings() {
+    const text = this.text(`${CONFIG}/kubeadm.yaml`);
     return remembered(documents, text, () => parseAllDocuments(text)[1].toJS());
   }
 
@@ -122,7 +122,9 @@ export class Host {
       ...this.owner,
       ...structuredClone({ layers, staged, containers, certificates, trusts, versions, members }),
       ...{ markers: [...this.markers], files: this.list, edits: [], drift: [] },
-      texts: { [`${CONFIG}/kubeadm.yaml`]: this.text(`${CONFIG}/kubeadm.yaml`) },
+      texts: Object.fromEntries(
+        ["kubeadm", "kubelet"].map((name) => `${CONFIG}/${name}.yaml`).map((path) => [path, this.text(path)]),
+      ),
     };
     const units = { activeUnits: [...this.units], enabledUnits: [...this.units] };
     return blankFacts(this.address, {

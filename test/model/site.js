@@ -128,7 +128,7 @@ export class Site {
     host.kubelet = host.layers.kubelet.replace(/.*-/, "v");
     host.clean("kubelet");
     const servers = this.hosts
-      .filter((other) => this.serves(other))
+      .filter((other) => other.versions["kube-apiserver"] && this.etcd.isHealthy(other))
       .map(({ versions }) => minorOf(versions["kube-apiserver"]));
     if (host.owner.role === "worker" && !this.mayStopEtcd && !this.isRestoring()) {
       assert.ok(minorOf(host.kubelet) <= Math.min(...servers), "a kubelet is newer than an API server");
@@ -166,7 +166,7 @@ export class Site {
     if (host.markers.has("dirty/etcd") || host.applied !== kubernetesVersion) {
       // The script's own wait for a member to spare is left out, so that only the plan's order protects the majority.
       try {
-        await this.change(() => Object.assign(host, { isRestarting: true }));
+        await this.change(() => Object.assign(host, { isRestarting: true, apiRuns: false }));
         for (let i = 0; i < 20; i++) await tick();
       } finally {
         host.isRestarting = false;

@@ -12,7 +12,7 @@ import { checkWorkload } from "../support/workload.js";
 // Each operation is interrupted at the first step of every kind that it has, and run again until it ends by itself.
 
 /** Steps that only wait for others. */
-const GATE = /^cluster\/(api|room|copied|planes|turns|capacity|wave-\d+)$/;
+const GATE = /^cluster\/(api|room|copied|planes|capacity|wave-\d+)$/;
 
 const BLOWS = {
   /** Scripts that are under way on the hosts go on, as they would after any crash of the operator's machine. */

@@ -1,0 +1,8 @@
+#!/bin/sh
+# What takes too long for CI. With a test file's name, only that one. Needs root.
+set -eu
+cd "$(dirname "$0")/.."
+scripts/install-tools.sh soak
+npm run build
+[ $# -gt 0 ] || GARBOARD_MODEL_RUNS=300 npx vitest run --project unit model
+exec npx vitest run --project soak --reporter verbose "$@"
