@@ -121,6 +121,19 @@ enable_unit() {
   ln -sfn "/etc/systemd/system/$1.service" "$WANTS/$1.service"
 }
 
+# With cgroup v1, systemd can move a pod's pause process out of its devices cgroup. runc then finds no process there, and a
+# containerd that starts takes the pod for dead. So each is put back first.
+restart_unit() {
+  if [ "$1" = containerd ] && [ -d /sys/fs/cgroup/devices ]; then
+    for pid_file in /run/containerd/io.containerd.runtime.v2.task/k8s.io/*/init.pid; do
+      pid=$(cat "$pid_file") && own=$(sed -n 's/^[0-9]*:name=systemd://p' "/proc/$pid/cgroup") &&
+        case $own in */cri-containerd-*) mkdir -p "/sys/fs/cgroup/devices$own" && echo "$pid" >"/sys/fs/cgroup/devices$own/cgroup.procs" ;; esac
+    done 2>/dev/null || true
+  fi
+  systemctl reset-failed "$1" 2>/dev/null || true
+  systemctl restart "$1"
+}
+
 # within SECONDS COMMAND...: tries the command until it succeeds or the time is up.
 within() {
   give_up=$(($(date +%s) + $1))
@@ -133,6 +146,9 @@ within() {
   done
 }
 exec 7>&1
+
+# The file may begin with blocks that only the API proxy needs.
+trusted_cas() { sed -n '/BEGIN CERTIFICATE/,$p' "$CONFIG/ca.crt"; }
 
 listens() { busybox nc -w 1 "$1" "$2" -e /bin/true 2>/dev/null; }
 busybox() { /opt/garboard/bin/busybox "$@"; }

@@ -27,9 +27,11 @@ go_back() {
     echo "$parts" | grep -qx $part || continue
     unit=garboard-$part
     [ $part != containerd ] || unit=containerd
-    if [ -f "/etc/systemd/system/$unit.service" ]; then verb=restart; else verb=stop; fi
-    systemctl reset-failed $unit 2>/dev/null || true
-    systemctl $verb $unit || [ $verb = stop ] || { trouble="$unit did not start"; return 1; }
+    if [ -f "/etc/systemd/system/$unit.service" ]; then
+      restart_unit $unit || { trouble="$unit did not start"; return 1; }
+    else
+      systemctl stop $unit || true
+    fi
   done
   sh "$SCRIPTS/backends.sh" reload
   if echo "$parts" | grep -qx kubelet; then restart_kubelet || { trouble="the kubelet did not start"; return 1; }; fi

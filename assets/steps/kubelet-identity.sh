@@ -14,7 +14,8 @@ if [ -s "$work" ]; then
   keep $current
   ln -sfn /var/lib/kubelet/pki/kubelet-client-first.pem $current
 fi
-cmp -s "$CONFIG/ca.crt" "$PKI/ca.crt" || put "$CONFIG/ca.crt" "$PKI/ca.crt" 644
+trusted_cas >"$work"
+cmp -s "$work" "$PKI/ca.crt" || put "$work" "$PKI/ca.crt" 644
 cat >"$work" <<END
 apiVersion: v1
 kind: Config
@@ -22,7 +23,7 @@ current-context: default-context
 clusters:
 - name: default-cluster
   cluster:
-    certificate-authority-data: $(base64 -w0 <"$CONFIG/ca.crt")
+    certificate-authority-data: $(trusted_cas | base64 -w0)
     server: $1
 contexts:
 - name: default-context

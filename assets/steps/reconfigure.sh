@@ -34,8 +34,8 @@ is_due() {
 can_spare_member() {
   view=$(survey 2>/dev/null) || return 1
   voters=$(echo "$view" | grep -c '^member .*, false$')
-  others=$(echo "$view" | grep '^healthy ' | grep -cvxF "healthy $(own_url 2379)" || true)
-  [ "$others" -gt $((voters / 2)) ] || { [ "$voters" -le 2 ] && [ "$others" -eq $((voters - 1)) ]; }
+  rest=$(echo "$view" | grep '^healthy ' | grep -cvxF "healthy $(own_url 2379)" || true)
+  [ "$rest" -gt $((voters / 2)) ] || { [ "$voters" -le 2 ] && [ "$rest" -eq $((voters - 1)) ]; }
 }
 
 switch_kubelet() {
@@ -59,7 +59,7 @@ switch_control_plane() {
     # An API server whose etcd is away leaves requests hanging. One that is stopped sends them to the others.
     if [ -n "$etcd" ] || is_due $name; then others="$others $name"; fi
   done
-  if [ -n "$etcd" ] && healthy etcd; then
+  if [ -n "$etcd" ] && within 4 healthy etcd; then
     waiting "etcd to have a member to spare"
     PAUSE=1 within 120 can_spare_member || give_up "restarting its etcd would leave too few healthy members"
   fi

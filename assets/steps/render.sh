@@ -34,6 +34,6 @@ for name in admin.conf super-admin.conf controller-manager.conf scheduler.conf; 
     *) cp "/etc/kubernetes/$name" "$STAGE/kubernetes/$name" ;;
   esac
   # kubeadm would name the signer alone.
-  sed -i "s|^\( *certificate-authority-data:\).*|\1 $(base64 -w0 <"$CONFIG/ca.crt")|" "$STAGE/kubernetes/$name"
+  sed -i "s|^\( *certificate-authority-data:\).*|\1 $(trusted_cas | base64 -w0)|" "$STAGE/kubernetes/$name"
   case $name in *admin.conf) install_secret $name - ;; *) install_secret $name components ;; esac
 done

@@ -13,8 +13,7 @@ fi
 # The proxy reads its list of servers afresh when it starts.
 [ "$1" != proxy ] || clean backends
 enable_unit "$2"
-systemctl reset-failed "$2" 2>/dev/null || true
-if ! systemctl restart "$2"; then
+if ! restart_unit "$2"; then
   quote_unit "$2"
   fail "$2 did not start" "\`journalctl -u $2\` on the host has its whole log."
 fi

@@ -1,3 +1,4 @@
+import { markIntermediates } from "../pki/certificates.ts";
 import { AUTHORITIES, type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import { type Cluster, isStacked } from "../spec/cluster.ts";
 import type { Role } from "../spec/schema.ts";
@@ -17,7 +18,8 @@ export const BACKUP_KEYS = `${CONFIG}/backup/keys.json`;
 export function trustFiles(cluster: Cluster, keys: ClusterKeys, role: Role): BundleFile[] {
   // Reissuing only reorders the bundles, and etcd reads its own certificates afresh for each connection.
   const onNewTrust = (part: Part): Part[] => (keys.rotation?.stage === "reissue" ? [] : [part]);
-  const everywhere = [file(`${CONFIG}/ca.crt`, trustBundle(keys), 0o644, ...onNewTrust("proxy"))];
+  const trusted = trustBundle(keys);
+  const everywhere = [file(`${CONFIG}/ca.crt`, markIntermediates(trusted) + trusted, 0o644, ...onNewTrust("proxy"))];
   if (role === "worker") return everywhere;
 
   const authorities = AUTHORITIES.filter(({ key }) => key !== "etcdCa" || isStacked(cluster));

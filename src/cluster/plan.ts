@@ -28,7 +28,7 @@ import { guardStopping, planStopping, restoreSteps } from "./restore.ts";
 import { beginUpgrade } from "./steps/backup.ts";
 import { wantedParts } from "./steps/cluster.ts";
 import { type ClusterStep, recordStep } from "./steps/runtime.ts";
-import { guardUpgrade, guardVersions, runningVersions, type Versions } from "./upgrade.ts";
+import { guardUpgrade, guardVersions, hasBegun, runningVersions, type Versions } from "./upgrade.ts";
 import { factsOfOwn, hasJoined, isReachable, label, type Node, startsAfresh, type World } from "./world.ts";
 
 /** What the cluster should be. */
@@ -199,7 +199,7 @@ function planRound(intent: Intent, roster: Roster, world: World): Pick<ClusterPl
 
   const { steps: own, action, reasons } = planParts(shared, wanted, nodes, api, isNew);
   if (isUpgrade) {
-    const upgrade = planUpgrade(intent, record, versions, servers);
+    const upgrade = planUpgrade(intent, record, versions, servers, hasBegun(record, roster.nodes));
     own.push(...upgrade.steps);
     reasons.unshift(...upgrade.reasons);
   }
@@ -225,9 +225,10 @@ function planUpgrade(
   record: ClusterRecord,
   to: Versions,
   sources: HostRecord[],
+  isResumed: boolean,
 ): { steps: ClusterStep[]; reasons: string[] } {
   const out = join(intent.backupFolder, `${record.id.slice(0, 8)}-before-${to.kubernetes}.tar`);
-  const hasBackup = record.upgrade?.kubernetes === to.kubernetes;
+  const hasBackup = isResumed && record.upgrade?.kubernetes === to.kubernetes;
   const moves = (["kubernetes", "etcd"] as const).filter((key) => record[key] !== to[key]);
   return {
     steps: [

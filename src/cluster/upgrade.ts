@@ -7,7 +7,7 @@ import { compareVersions, minorOf } from "../spec/versions.ts";
 import { dig } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
 import { hasHealthyEtcd, type Membership } from "./membership.ts";
-import { type ApiFacts, hasJoined, isReachable, label, type Node } from "./world.ts";
+import { type ApiFacts, hasJoined, hasMarker, isReachable, label, type Node } from "./world.ts";
 
 // Pure checks of a change of version.
 
@@ -74,6 +74,13 @@ export function runningVersions(record: ClusterRecord, nodes: Node[]): Versions 
   };
 }
 
+/** An upgrade whose first control plane went back has not begun, and its backup has aged since. */
+export function hasBegun(record: ClusterRecord, nodes: Node[]): boolean {
+  const { kubernetes, etcd } = runningVersions(record, nodes);
+  const isInTurn = nodes.some(({ role, facts }) => role === "control-plane" && facts && hasMarker(facts, "dirty/turn"));
+  return record.upgrade !== undefined && (isInTurn || kubernetes !== record.kubernetes || etcd !== record.etcd);
+}
+
 export interface UpgradeSubject {
   file: ClusterFile;
   record: ClusterRecord;
@@ -87,14 +94,14 @@ export interface UpgradeSubject {
 
 export function guardUpgrade({ file, record, nodes, membership, api, next, last }: UpgradeSubject): Problem[] {
   const problems: Problem[] = [];
-  const hasBegun = record.upgrade !== undefined;
+  const isNew = !hasBegun(record, nodes);
   const first = `go back to ${record.kubernetes} in the file, and apply that first.`;
   for (const node of nodes.filter(({ role }) => role === "control-plane")) {
     if (!isReachable(node)) {
       const hint = "every control plane is upgraded before any worker. Bring it back, or take it out of the file.";
       problems.push({ message: `${label(node)}: it cannot be upgraded while it is unreachable`, hint });
     } else if (
-      !hasBegun &&
+      isNew &&
       membership?.paths.get(node.name) === "member" &&
       hasJoined(node) &&
       !hasHealthyEtcd(node.facts)
@@ -102,7 +109,7 @@ export function guardUpgrade({ file, record, nodes, membership, api, next, last 
       problems.push({ message: `${label(node)}: its etcd is not healthy, so no upgrade begins`, hint: first });
     }
   }
-  if (!api && !hasBegun) problems.push({ message: "no API server answers, so no upgrade begins", hint: first });
+  if (!api && isNew) problems.push({ message: "no API server answers, so no upgrade begins", hint: first });
 
   const upgraded = new Set(nodes.filter(isReachable).map(({ name }) => name));
   for (const { metadata, status } of api?.nodes ?? []) {

@@ -134,3 +134,22 @@ export function sameCertificates(a: string, b: string): boolean {
       .join();
   return bodies(a) === bodies(b);
 }
+
+/** OpenSSL's note that a certificate is trusted for servers: a SEQUENCE of a SEQUENCE of the OID serverAuth. */
+const TRUSTED_FOR_SERVERS = Buffer.from("300c300a06082b06010505070301", "hex");
+
+/** The bundle's intermediate CAs, marked so that OpenSSL asks for no root above them. */
+export function markIntermediates(bundle: string): string {
+  const mark = (pem: string): string => {
+    const cert = new X509Certificate(pem);
+    if (cert.checkIssued(cert)) return "";
+    const body = Buffer.concat([cert.raw, TRUSTED_FOR_SERVERS])
+      .toString("base64")
+      .replace(/.{1,64}/g, "$&\n");
+    return `-----BEGIN TRUSTED CERTIFICATE-----\n${body}-----END TRUSTED CERTIFICATE-----\n`;
+  };
+  return bundle
+    .split(/(?=-----BEGIN)/)
+    .map(mark)
+    .join("");
+}

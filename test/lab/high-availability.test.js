@@ -241,7 +241,10 @@ test("edits, stopped services and deleted programs show in plan, and apply repai
     expect(stdout).toContain(reason);
   }
   expect(stdout).not.toMatch(/kubelet\/config.yaml|theirs/);
+  // Restarting containerd must cost no pod.
+  const before = await lab.sh("w-2", "systemctl daemon-reload; pgrep -x 'catatonit|kube-proxy'");
   await lab.apply(file);
+  expect(await lab.sh("w-2", "pgrep -x 'catatonit|kube-proxy'")).toBe(before);
   expect((await plan()).stdout).toBe("prod: no changes\n");
   expect((await lab.get("node", "w-1")).metadata.labels).toMatchObject({ gpu: "no", theirs: "1" });
 });

@@ -77,12 +77,14 @@ test("a worker that is down, an API that goes later, and a removed one that the 
   ).toContain("h1/drain");
 });
 
-test("the old version is accepted again only while no control plane runs the new one", async () => {
+test("the old version is accepted again, and a new backup is taken, only while no control plane runs the new one", async () => {
   const world = { ...(await older()), image: imageOf("1.33.4") };
   world.record.upgrade = { kubernetes: "1.34.3", backup: "/backups/one.tar" };
   const file = await fileOf([1, 2, 3], WORKERS);
   expect(ids(await planFor(file, world))).not.toContain("cluster/upgraded");
+  expect(ids(await planFor(file, { ...world, image: imageOf() }))).toContain("cluster/backup");
   world.hosts[1] = world.member(1, { versions: { "kube-apiserver": "v1.34.3" } });
+  expect(ids(await planFor(file, { ...world, image: imageOf() }))).not.toContain("cluster/backup");
   expect(await problemsOf(planFor(file, world))).toMatchObject([
     {
       message: expect.stringMatching(/runs Kubernetes 1.34.3/),
