@@ -44,7 +44,12 @@ export function link({ cluster, nodes, own, removals, api }: Pieces): ClusterSte
   graph.hold(graph.own("joining", "config", "kube-proxy"), ...settled);
   graph.hold(graph.own("kube-proxy-ready"), ...graph.own("kube-proxy"));
   graph.hold(graph.own("coredns"), ...settled, room);
-  graph.hold(graph.own("coredns-ready"), ...apiIsUp, ...graph.own("prune", "coredns"));
+  graph.hold(graph.own("coredns-ready"), ...apiIsUp, ...graph.own("prune", "coredns", "restart-addons"));
+  graph.hold(
+    graph.own("restart-addons"),
+    ...graph.own("kube-proxy"),
+    ...graph.of(nodes, "controllers", "kubelet", "join"),
+  );
   const uploaded = graph.own("backup", "config", "kube-proxy", "coredns");
   graph.hold(graph.own("upgraded"), ...settled, ...uploaded, ...graph.of(planes, "controllers"));
 
@@ -57,7 +62,7 @@ export function link({ cluster, nodes, own, removals, api }: Pieces): ClusterSte
   // Until the others know of it, a new keepalived would hear nobody, and take the address too.
   graph.hold(graph.of(admitted, "virtual-ip"), ...graph.of(running, "virtual-ip"));
   graph.hold(graph.of(nodes, "watcher"), ...graph.own("access"));
-  graph.hold(graph.of(nodes, "services"), ...graph.own("kube-proxy"));
+  graph.hold(graph.of(nodes, "services"), ...graph.own("kube-proxy", "restart-addons"));
   graph.hold(graph.of(nodes, "dns"), ...graph.own("coredns-ready"));
 
   const early = removals.filter((removal) => goesBeforeWorkers(graph, removal)).map(({ steps }) => steps.at(-1));

@@ -12,6 +12,7 @@ import { type Roster, successions } from "./identify.ts";
 import { standDown } from "./steps/etcd.ts";
 import { reset } from "./steps/install.ts";
 import { OWN_LABELS } from "./steps/node.ts";
+import { restartAddons } from "./steps/pods.ts";
 import { deleteNode, forget } from "./steps/remove.ts";
 import { type ClusterStep, recordStep } from "./steps/runtime.ts";
 import { factsOfOwn, isReachable, label, type World } from "./world.ts";
@@ -162,6 +163,7 @@ export function planStopping(
 /** The second round's own steps. */
 export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterStep[] {
   const machines = new Map(nodes.map(({ name, machineId }) => [name, machineId]));
+  const stayed = nodes.filter(({ facts }) => facts?.installation);
   const run: ClusterStep["run"] = async (runtime, control) => {
     await waitUntil(control, async () => {
       const api = await runtime.api();
@@ -175,6 +177,7 @@ export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterS
   };
   return [
     { id: "cluster/prune", title: "delete the Nodes of hosts that are gone", needs: [], run },
+    ...(stayed.length > 0 ? [restartAddons(new Set(stayed.map(({ name }) => name)))] : []),
     recordStep("restored", "note that the restore is done", (latest) => ({ ...latest, restore: undefined })),
   ];
 }

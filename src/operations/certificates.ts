@@ -155,6 +155,11 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
     const outline = describeRotation(policy, world.api ? await apiClients(world.client) : [], keepPods);
     session.announce({ ...outline, steps: [], unreachable: [] });
     await session.confirm(`Rotate the CAs of ${name}?`, options.yes);
+    const { cert, key } = options;
+    if (record.cluster.spec.ca && cert && key) {
+      const spec = { ...record.cluster.spec, ca: { certFile: resolve(cert), keyFile: resolve(key) } };
+      await session.ledger.update((latest) => ({ ...latest, cluster: { ...latest.cluster, spec } }));
+    }
 
     // The state names a stage before any host is brought to it, and the next only once every host has been.
     for (let mayPause = !keys.rotation?.isReached; keys.rotation; mayPause = true) {

@@ -104,9 +104,7 @@ test("plan proposes a certificate 60 days ahead, and renew revives a cluster who
 
   for (const name of NODES) await redate(lab, name, [ca, etcdCa, frontProxyCa], -1);
   await Promise.all(NODES.map((name) => lab.powerOn(name)));
-  await expect
-    .poll(() => lab.sh("cp", "cat /var/log/pods/*/etcd/*.log /var/log/pods/*/kube-apiserver/*.log"))
-    .toContain("has expired");
+  await expect.poll(() => lab.sh("cp", "journalctl -u kubelet -n 20")).toContain("is expired");
   expect(succeeded(await lab.garboard("certs", "list", "small")).match(/ expired/g)).toHaveLength(15);
   succeeded(await lab.garboard("certs", "renew", "small", "--yes"));
   expect(succeeded(await lab.garboard("certs", "list", "small"))).not.toContain("expired");

@@ -7,6 +7,7 @@ import {
   type Metadata,
   type NodeObject,
   type Pod,
+  podName,
   type Workload,
 } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
@@ -69,6 +70,23 @@ function isSystemApp({ metadata }: Pod, app: string): boolean {
 
 export function isOwnAddon(pod: Pod): boolean {
   return isSystemApp(pod, "kube-proxy") || isSystemApp(pod, "kube-dns");
+}
+
+/** After the API has been away, they would serve what they last knew for up to a minute. */
+export function restartAddons(nodes: ReadonlySet<string | undefined>): ClusterStep {
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await runtime.api();
+    const present = async (): Promise<Pod[]> =>
+      (await api.list<Pod>(SYSTEM_PODS)).filter((pod) => isOwnAddon(pod) && nodes.has(pod.spec.nodeName));
+    const old = await present();
+    for (const { metadata } of old) await api.delete(`${SYSTEM_PODS}/${metadata.name}`);
+    const uids = new Set(old.map(({ metadata }) => metadata.uid));
+    await waitUntil(control, async () => {
+      const stopping = (await present()).filter(({ metadata }) => uids.has(metadata.uid));
+      return stopping.length > 0 ? `${formatList(stopping.map(podName))} to stop` : undefined;
+    });
+  };
+  return { id: "cluster/restart-addons", title: "restart kube-proxy and CoreDNS", needs: [], run };
 }
 
 /** Waits until every namespace has the bundle, and replaces the `chosen` pods that are older than that. */
