@@ -1,11 +1,10 @@
 // Times garboard beside plain kubeadm, in turn, on fresh hosts.
-// Usage: npm run bench [-- [ROUNDS] [create] [upgrade] [gaps]]
+// Usage: npm run bench [-- [ROUNDS] [create] [upgrade]]
 import { join } from "node:path";
 import { withScratch } from "../dist/os/files.js";
 import { DEFAULT_BASE } from "../dist/providers/local/base.js";
 import { HOME, KUBERNETES, PREVIOUS_KUBERNETES, prepare } from "../test/support/setup.js";
 import { benchCreate } from "./create.js";
-import { benchGaps } from "./gaps.js";
 import { makePayload } from "./payload.js";
 import { benchUpgrade } from "./upgrade.js";
 
@@ -20,7 +19,6 @@ await withScratch(HOME, async (folder) => {
     create: async () => benchCreate(rounds, await payload("create", KUBERNETES)),
     upgrade: async () =>
       benchUpgrade(rounds, await payload("upgrade", PREVIOUS_KUBERNETES), await payload("upgrade", KUBERNETES)),
-    gaps: benchGaps,
   };
   const unknown = chosen.find((name) => !Object.hasOwn(parts, name));
   if (unknown) throw new Error(`There is no benchmark ${unknown}. Choose from ${Object.keys(parts).join(", ")}.`);

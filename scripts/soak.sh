@@ -4,5 +4,8 @@ set -eu
 cd "$(dirname "$0")/.."
 scripts/install-tools.sh soak
 npm run build
-[ $# -gt 0 ] || GARBOARD_MODEL_RUNS=300 npx vitest run --project unit model
+if [ $# = 0 ]; then
+  GARBOARD_MODEL_RUNS=300 npx vitest run --project unit model
+  GARBOARD_SOAK=1 npx vitest run --project lab high-availability
+fi
 exec npx vitest run --project soak --reporter verbose "$@"

@@ -170,33 +170,39 @@ test("it is a stock kubeadm cluster, whose settings cannot found a second etcd",
   expect(await lab.sh("w-2", "ctr -n k8s.io images list -q; ls /usr/local/bin")).not.toMatch(/etcd|apiserver/);
 });
 
-test.each(PLANES)("with %s powered off, the rest stay Ready, a new pod starts, and the commands work", async (dead) => {
-  const others = NODES.filter((name) => name !== dead);
-  const lastChange = async () =>
-    (await lab.get("nodes", ...others)).items.map(({ status }) => status.conditions.at(-1).lastTransitionTime);
-  const before = await lastChange();
-  await lab.powerOff(dead);
-  await sleep(5000);
-  await lab.connect("prod");
-  expect(await readFile(lab.kubeconfig, "utf8")).not.toContain(`${lab.address(dead)}:`);
+// The soak run powers off each in turn.
+const VICTIMS = process.env.GARBOARD_SOAK ? PLANES : PLANES.slice(0, 1);
 
-  await lab.kubectl(["create", "deployment", `without-${dead}`, `--image=${BUSYBOX}`, "--", "sleep", "1000"]);
-  await lab.kubectl(["rollout", "status", `deployment/without-${dead}`, "--timeout=90s"]);
-  // Once the dead node has been noticed, any other that had lost the API would have been too.
-  await expect.poll(() => readyNodes(lab)).toEqual(others);
-  expect(await lastChange()).toEqual(before);
+test.each(VICTIMS)(
+  "with %s powered off, the rest stay Ready, a new pod starts, and the commands work",
+  async (dead) => {
+    const others = NODES.filter((name) => name !== dead);
+    const lastChange = async () =>
+      (await lab.get("nodes", ...others)).items.map(({ status }) => status.conditions.at(-1).lastTransitionTime);
+    const before = await lastChange();
+    await lab.powerOff(dead);
+    await sleep(5000);
+    await lab.connect("prod");
+    expect(await readFile(lab.kubeconfig, "utf8")).not.toContain(`${lab.address(dead)}:`);
 
-  const report = JSON.parse(succeeded(await lab.garboard("status", "prod", "-o", "json")));
-  expect(report).toMatchObject({ healthy: false, api: true, etcd: { members: 3, healthy: 2 } });
-  expect(report.nodes.filter(({ state }) => state !== "Ready").map(({ name }) => name)).toEqual([dead]);
-  expect(await plan()).toMatchObject({ status: 0, stdout: `prod: no changes (not looked at: ${dead})\n` });
+    await lab.kubectl(["create", "deployment", `without-${dead}`, `--image=${BUSYBOX}`, "--", "sleep", "1000"]);
+    await lab.kubectl(["rollout", "status", `deployment/without-${dead}`, "--timeout=90s"]);
+    // Once the dead node has been noticed, any other that had lost the API would have been too.
+    await expect.poll(() => readyNodes(lab)).toEqual(others);
+    expect(await lastChange()).toEqual(before);
 
-  await lab.kubectl(["delete", "deployment", `without-${dead}`, "--wait=false"]);
-  await lab.powerOn(dead);
-  await expect
-    .poll(async () => JSON.parse((await lab.garboard("status", "prod", "-o", "json")).stdout).healthy)
-    .toBe(true);
-});
+    const report = JSON.parse(succeeded(await lab.garboard("status", "prod", "-o", "json")));
+    expect(report).toMatchObject({ healthy: false, api: true, etcd: { members: 3, healthy: 2 } });
+    expect(report.nodes.filter(({ state }) => state !== "Ready").map(({ name }) => name)).toEqual([dead]);
+    expect(await plan()).toMatchObject({ status: 0, stdout: `prod: no changes (not looked at: ${dead})\n` });
+
+    await lab.kubectl(["delete", "deployment", `without-${dead}`, "--wait=false"]);
+    await lab.powerOn(dead);
+    await expect
+      .poll(async () => JSON.parse((await lab.garboard("status", "prod", "-o", "json")).stdout).healthy)
+      .toBe(true);
+  },
+);
 
 test("after all hosts lose power at once, the cluster comes back by itself with every setting", async () => {
   await Promise.all(NODES.map((name) => lab.powerOff(name)));
