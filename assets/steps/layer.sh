@@ -22,12 +22,14 @@ if [ "$5" != install ]; then
   [ "sha256:$sum" = "$2" ] || fail "the layer $name arrived damaged" "" 75
   [ "${unpacked:-}" != no ] || fail "could not unpack the layer $name"
   (cd "$work/root" && find . ! -type d) | cut -c 2- | sort >"$work/list"
-  find "$work/root" -type f -exec sync {} +
-  echo "$2" >"$work/digest"
+  if [ "$5" = stage ]; then
+    find "$work/root" -type f -exec sync {} +
+    echo "$2" >"$work/digest"
+  fi
   trap - EXIT
 fi
 [ "$5" != stage ] || exit 0
-if [ "$(cat "$work/digest" 2>/dev/null)" != "$2" ]; then
+if [ "$5" = install ] && [ "$(cat "$work/digest" 2>/dev/null)" != "$2" ]; then
   [ "$(cat "$layer.digest" 2>/dev/null)" = "$2" ] || fail "the layer $name is no longer staged" "run apply again."
   exit 0
 fi

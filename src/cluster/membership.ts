@@ -144,3 +144,13 @@ export function guardQuorum(
   }
   return [];
 }
+
+/** Members that have their data and do not serve, while others do. Nothing that a plan could do is sure to help. */
+export function adviseOnMembers({ nodes }: Roster): Problem[] {
+  const planes = nodes.filter(isReachable).filter((node) => hasJoined(node) && hasData(node.facts));
+  const ailing = planes.filter(({ facts }) => !hasHealthyEtcd(facts));
+  const hint = "if its data is damaged, move /var/lib/etcd/member away there. apply then adds the member again.";
+  return ailing.length < planes.length
+    ? ailing.map((node) => ({ message: `${label(node)}: its etcd is not healthy`, hint }))
+    : [];
+}

@@ -17,7 +17,14 @@ import { adviseOnKeys } from "./credentials.ts";
 import { advise, guardRoster, refusedLogins } from "./guards.ts";
 import { identify, type Roster, successions } from "./identify.ts";
 import { link } from "./link.ts";
-import { guardQuorum, hasHealthyEtcd, isLiveMember, type Membership, readMembership } from "./membership.ts";
+import {
+  adviseOnMembers,
+  guardQuorum,
+  hasHealthyEtcd,
+  isLiveMember,
+  type Membership,
+  readMembership,
+} from "./membership.ts";
 import type { NodeContext, NodePlan } from "./node-plan.ts";
 import { planJoining } from "./plan-joining.ts";
 import { planParts } from "./plan-parts.ts";
@@ -98,6 +105,7 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
       ...everyone.warnings,
       ...findings.flatMap((f) => f.warnings),
       ...advise(file, record, everyone),
+      ...adviseOnMembers(everyone),
       ...adviseOnKeys({ ...intent, cluster }),
     ],
   };

@@ -15,6 +15,14 @@ test("a dead member goes first, new ones come one at a time, and a live one goes
   expect(behind(plan, "h2/reset")).toContain("h2/expel");
 });
 
+test("a member that has its data and does not serve is a warning, and is repaired without waiting for a turn", async () => {
+  const world = await founded();
+  world.hosts[3] = world.member(3, { members: undefined });
+  const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), world);
+  expect(plan.warnings).toMatchObject([{ message: "h3 (10.0.0.3): its etcd is not healthy" }]);
+  expect(behind(plan, "h1/begin-turn")).toContain("h3/end-turn");
+});
+
 test("a host that takes a leaving one's name waits for the next round", async () => {
   const file = await fileOf([{ address: "10.0.0.9", name: "h1" }, 2, 3], [4, 5]);
   const plan = await planFor(file, { ...(await founded()), others: { h1: DOWN } });
