@@ -21,10 +21,11 @@ answers() { listens 127.0.0.1 "$1" || listens "$ADDRESS" "$1"; }
 starts_of() { find /var/log/pods/kube-system_"$1"-*/"$1" -name '*.log' -printf '%T@ %p\n' 2>/dev/null | sort -n | cut -d' ' -f2-; }
 
 quote_component() {
-  newest=$(starts_of "$1" | tail -n 1)
-  if [ -s "$newest" ]; then
+  # The newest container may have only just started.
+  said=$(starts_of "$1" | tail -n 2 | xargs -r cat 2>/dev/null | cut -d' ' -f4-)
+  if [ -n "$said" ]; then
     # A bad flag is followed by pages of usage text, and the handshake errors come from our own probes.
-    { grep -E ' (Error: |flag provided)' "$newest" || grep -v 'TLS handshake error' "$newest"; } | cut -d' ' -f4- | quote
+    { printf '%s\n' "$said" | grep -E '^(Error: |flag provided)' || printf '%s\n' "$said" | grep -v 'TLS handshake error'; } | uniq | quote
   else
     quote_unit kubelet
   fi
