@@ -10,6 +10,10 @@ spec:
     sudoPassword: { env: SUDO_PASSWORD }
   api:
     names: [api.example.com]
+  etcd:
+    snapshots: { every: 6h, keep: 10 }
+  upgrade:
+    maxUnavailable: 25%
   groups:
     - name: control
       role: control-plane

@@ -131,7 +131,7 @@ for name in etcd kube-apiserver; do sed -n "s/^ *image: .*:/version $name /p" "$
 
 # A certificate counts only with its key.
 [ -s /var/lib/kubelet/pki/kubelet.key ] && encoded certificate /var/lib/kubelet/pki/kubelet.crt kubelet
-for key in "$PKI"/*.key "$PKI"/etcd/*.key; do
+for key in "$PKI"/*.key "$PKI"/*/*.key; do
   name=${key%.key}
   case $name in *ca | */sa) ;; *) [ -s "$key" ] && encoded certificate "$name.crt" "${name#"$PKI"/}" ;; esac
 done

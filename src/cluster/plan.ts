@@ -139,7 +139,7 @@ function planRound(intent: Intent, roster: Roster, world: World): Pick<ClusterPl
   const { cluster } = file;
   const { api } = world;
   const membership = isStacked(cluster) ? readMembership(intent.record, roster, world) : undefined;
-  const isNew = !intent.record.restore && (membership?.isFounding ?? !roster.nodes.filter(isReachable).some(hasJoined));
+  const isNew = !intent.record.restore && (membership?.isFounding ?? intent.record.founders.length === 0);
   const versions = versionsOf(cluster, image);
   const isUpgrade =
     !isNew && (versions.kubernetes !== intent.record.kubernetes || versions.etcd !== intent.record.etcd);
