@@ -28,6 +28,12 @@ export async function connect(lab) {
   };
 }
 
+/** This CoreDNS is older than a line in kubeadm's Corefile. */
+async function mendCorefile(kubectl) {
+  const corefile = await kubectl("-n kube-system get configmap coredns -o yaml");
+  await kubectl("replace -f -", corefile.replace(/^ *disable .*\n/gm, ""));
+}
+
 /**
  * Careful plain kubeadm over multiplexed SSH: prepare all hosts side by side, init, join control planes in turn, join
  * workers side by side, and route the pod ranges.
@@ -71,9 +77,7 @@ export async function plainKubeadm(lab, planes, workers, { files, images, varian
   const lenient = "--ignore-preflight-errors=SystemVerification";
   const config = documents.map((document) => JSON.stringify(document)).join("\n---\n");
   await on(first, `cat >init.yaml && kubeadm init --config init.yaml --upload-certs ${lenient}`, config);
-  // This CoreDNS is older than a line in kubeadm's Corefile.
-  const corefile = await kubectl("-n kube-system get configmap coredns -o yaml");
-  await kubectl("replace -f -", corefile.replace(/^ *disable .*\n/gm, ""));
+  await mendCorefile(kubectl);
 
   const joining = `${(await on(first, "kubeadm token create --print-join-command")).trim()} ${lenient}`;
   for (const host of others) await on(host, `${joining} --control-plane --certificate-key ${certificateKey}`);
@@ -115,6 +119,8 @@ export async function plainUpgrade(lab, planes, workers, { files, images, varian
   const lenient = "--ignore-preflight-errors=SystemVerification,CoreDNSUnsupportedPlugins,CoreDNSMigration";
   for (const host of all) {
     await on(host, `kubeadm upgrade ${host === planes[0] ? `apply v${variant.kubernetes} --yes` : "node"} ${lenient}`);
+    // The last control plane's upgrade writes the Corefile anew.
+    if (host === planes.at(-1)) await mendCorefile((command, input) => lab.kubectl(command.split(" "), input));
     await lab.kubectl(["drain", host, "--ignore-daemonsets"]);
     await on(
       host,
