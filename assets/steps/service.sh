@@ -12,6 +12,11 @@ if [ ! -f "/etc/systemd/system/$2.service" ]; then
 fi
 # The proxy reads its list of servers afresh when it starts.
 [ "$1" != proxy ] || clean backends
+if [ "$1" = virtual-ip ]; then
+  # keepalived writes this to name its addresses.
+  make_folder /etc/iproute2/rt_addrprotos.d
+  remember /etc/iproute2/rt_addrprotos.d/keepalived.conf
+fi
 enable_unit "$2"
 if ! restart_unit "$2"; then
   quote_unit "$2"

@@ -130,6 +130,9 @@ test("a rotation to another CA of the user's pauses for new kubeconfigs, which o
 test("two scheduled backups are kept, and with the state lost, one of them brings the cluster back", async () => {
   const folder = join(lab.machines.get("cp").folder, "var-lib/garboard/backups");
   const kept = async () => (await readdir(folder)).filter((name) => name.endsWith(".tar")).sort();
+  // An earlier one would bring back the CA from before the rotation.
+  const earlier = (await kept()).at(-1);
+  await expect.poll(async () => (await kept()).at(-1)).not.toBe(earlier);
   await expect.poll(kept).toHaveLength(2);
   const scheduled = join(lab.folder, "scheduled.tar");
   await copyFile(join(folder, (await kept()).at(-1)), scheduled);
