@@ -136,8 +136,10 @@ export class Difference {
     const before = found.digest === undefined ? "" : this.facts.installation?.texts[path];
     const after = content.toString();
     if (path === KUBEADM_DOCUMENTS) {
-      const etcd = (yaml = ""): unknown[] =>
-        ["etcd", "imageRepository", "featureGates", "kubernetesVersion"].map((key) => dig(meaning(yaml), 1, key));
+      const etcd = (yaml = ""): unknown[] => {
+        const config = dig(meaning(yaml), 1);
+        return ["etcd", "imageRepository", "featureGates", "kubernetesVersion"].map((key) => dig(config, key));
+      };
       this.restartsEtcd ||= !isDeepStrictEqual(etcd(before), etcd(after));
     }
     if (before === undefined) return;
@@ -206,8 +208,9 @@ export class Difference {
     }
 
     const isStale = (name: string): boolean => trustsOthers(policy.keys, installation, name);
-    if (["ca.crt", KUBELET_CLIENT].some(isStale)) this.note("write the kubelet's kubeconfig", "kubelet");
-    this.kubeletIdentity = this.certificates.has(KUBELET_CLIENT) || ["ca.crt", KUBELET_CLIENT].some(isStale);
+    const isKubeletStale = ["ca.crt", KUBELET_CLIENT].some(isStale);
+    if (isKubeletStale) this.note("write the kubelet's kubeconfig", "kubelet");
+    this.kubeletIdentity = this.certificates.has(KUBELET_CLIENT) || isKubeletStale;
     const kubeconfigs = role === "worker" ? [] : ["admin", "super-admin", "controller-manager", "scheduler"];
     if (kubeconfigs.some((name) => !this.certificates.has(`${name}.conf`) && isStale(`${name}.conf`))) {
       this.note("update the CAs in its kubeconfigs", "control-plane");

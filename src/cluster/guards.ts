@@ -9,6 +9,7 @@ import { minorOf } from "../spec/versions.ts";
 import { dig } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
 import type { Roster } from "./identify.ts";
+import { placeOfVersion } from "./upgrade.ts";
 import { type ApiFacts, hasMarker, isReachable, label, type World } from "./world.ts";
 
 // Pure checks of the whole cluster. Each refuses a plan that would harm it.
@@ -25,7 +26,7 @@ export function guardFile(file: ClusterFile, record: ClusterRecord, kubernetes: 
   const { cluster } = file;
   const name = cluster.metadata.name;
   const problems: Problem[] = [];
-  const at = file.locate(cluster.spec.image ? "image" : "kubernetes");
+  const at = placeOfVersion(file);
   const minor = minorOf(kubernetes);
   if (minor < SUPPORTED_MINORS.oldest || minor > SUPPORTED_MINORS.newest) {
     const hint = `use 1.${SUPPORTED_MINORS.oldest} to 1.${SUPPORTED_MINORS.newest}.`;

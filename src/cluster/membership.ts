@@ -45,7 +45,7 @@ export function hasHealthyEtcd(facts: Facts | undefined): boolean {
 }
 
 /** A wiped member makes its folder again while it fails to start, but never a log. */
-function hasData(facts: Facts): boolean {
+export function hasData(facts: Facts): boolean {
   return facts.traces.includes("/var/lib/etcd/member/wal");
 }
 

@@ -5,7 +5,7 @@ import type { Layer } from "../image/image.ts";
 import { formatBytes } from "../os/format.ts";
 import { trustBundle } from "../pki/keys.ts";
 import type { Difference } from "./compare.ts";
-import type { EtcdPath } from "./membership.ts";
+import { type EtcdPath, hasData } from "./membership.ts";
 import {
   COPIES_PER_HOST,
   extras,
@@ -170,7 +170,7 @@ function describe({ node, input, difference, path, isReset }: Joining, { record 
   const reasons = [`${verb} as ${role} at ${node.nodeAddress}${bytes > 0 ? ` (${formatBytes(bytes)} to copy)` : ""}`];
   if (isReset) reasons.push("reset it first: it had left the cluster, or was leaving");
   if (path === "admit") {
-    const isGone = !isReset && node.known?.etcdStarted && !facts.traces.includes("/var/lib/etcd/member/wal");
+    const isGone = !isReset && node.known?.etcdStarted && !hasData(facts);
     reasons.push(
       `${isGone ? "its etcd data is gone: remove its member, and " : ""}add it to etcd as a learner, then give it a vote`,
     );

@@ -1,6 +1,6 @@
 import type { ClusterInput } from "../bundle/kubeadm.ts";
 import type { Change } from "../engine/change.ts";
-import { isReady } from "../kube/objects.ts";
+import { readyNames } from "../kube/objects.ts";
 import { sameCertificates } from "../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import type { NodePlan } from "./node-plan.ts";
@@ -34,7 +34,7 @@ export function planParts(
   );
   const steps = due.map((part) => installPart(part, { cluster, digest: wanted[part], hosts }));
   if (due.includes("kube-proxy") && api?.parts["kube-proxy"]) {
-    const ready = new Set(api.nodes.filter(isReady).map(({ metadata }) => metadata.name));
+    const ready = readyNames(api.nodes);
     const works = ({ name, facts }: SeenHost): boolean =>
       ready.has(name) && ["kubelet", "containerd"].every((unit) => facts.activeUnits.includes(unit));
     steps.push(

@@ -15,6 +15,7 @@ import { OWN_LABELS } from "./steps/node.ts";
 import { restartAddons } from "./steps/pods.ts";
 import { deleteNode, forget } from "./steps/remove.ts";
 import { type ClusterStep, recordStep } from "./steps/runtime.ts";
+import { placeOfVersion } from "./upgrade.ts";
 import { factsOfOwn, isReachable, label, type World } from "./world.ts";
 
 // A restore takes two rounds. The first stops every old member. The second founds etcd as for a new cluster, with the
@@ -61,7 +62,7 @@ export function guardBackup(
     problems.push({
       message,
       hint: `restore with ${about.kubernetes}.`,
-      at: file.locate(spec.image ? "image" : "kubernetes"),
+      at: placeOfVersion(file),
     });
   }
   // Without the state there is no way to log in to them.

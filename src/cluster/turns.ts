@@ -1,4 +1,4 @@
-import { isReady } from "../kube/objects.ts";
+import { readyNames } from "../kube/objects.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import type { Graph, Needs } from "./graph.ts";
 import { hasHealthyEtcd } from "./membership.ts";
@@ -72,7 +72,7 @@ export function lineUp(graph: Graph, lineup: Lineup): Needs {
 
 function lineUpWorkers(line: Line, { cluster, workers, api }: Lineup): void {
   const { graph } = line;
-  const ready = new Set(api?.nodes.filter(isReady).map(({ metadata }) => metadata.name));
+  const ready = readyNames(api?.nodes);
   const isUp = ({ node, turn }: NodePlan): boolean =>
     turn?.isUrgent || (api ? ready.has(node.name) : node.facts.activeUnits.includes("kubelet"));
   line.end = [graph.gate("planes", "wait for the control planes", line.end)];

@@ -22,7 +22,7 @@ const KUBELET_SKEW = 3;
 /** From before this release of 3.5, removed members can reappear in 3.6. */
 const ETCD_BEFORE_3_6 = "3.5.26";
 
-function placeOfVersion(file: ClusterFile): Problem["at"] {
+export function placeOfVersion(file: ClusterFile): Problem["at"] {
   return file.locate(file.cluster.spec.image ? "image" : "kubernetes");
 }
 
@@ -31,8 +31,8 @@ export function guardVersions(file: ClusterFile, record: ClusterRecord, from: Ve
   const { name } = record.cluster.metadata;
   const at = placeOfVersion(file);
   const restore = `to go back, run \`garboard etcd restore\` with this file and the backup from before the upgrade${record.upgrade ? `, ${record.upgrade.backup}` : ""}.`;
-  const goesBack = (what: string, was: string, now: string): Problem[] => [
-    { message: `${name} runs ${what} ${was}, and the file asks for ${now}, which is older`, hint: restore, at },
+  const goesBack = (what: string, was: string, now: string, hint: string): Problem[] => [
+    { message: `${name} runs ${what} ${was}, and the file asks for ${now}, which is older`, hint, at },
   ];
   if (record.restore && to.kubernetes !== record.kubernetes) {
     return [
@@ -44,14 +44,13 @@ export function guardVersions(file: ClusterFile, record: ClusterRecord, from: Ve
     ];
   }
   if (compareVersions(to.kubernetes, from.kubernetes) < 0)
-    return goesBack("Kubernetes", from.kubernetes, to.kubernetes);
+    return goesBack("Kubernetes", from.kubernetes, to.kubernetes, restore);
   if (!isStacked(file.cluster)) return [];
 
   const [was, now] = [minorOf(from.etcd), minorOf(to.etcd)];
   const isChosen = dig(file.cluster.kubeadm, "cluster", "etcd", "local", "imageTag") !== undefined;
   if (compareVersions(to.etcd, from.etcd) < 0 && !(isChosen && was === now)) {
-    const [problem] = goesBack("etcd", from.etcd, to.etcd);
-    return problem ? [{ ...problem, hint: `use an image with a newer etcd. Or, ${restore}` }] : [];
+    return goesBack("etcd", from.etcd, to.etcd, `use an image with a newer etcd. Or, ${restore}`);
   }
   const stop =
     now > was + 1 ? `3.${was + 1}` : now === 6 && compareVersions(from.etcd, ETCD_BEFORE_3_6) < 0 && ETCD_BEFORE_3_6;

@@ -83,3 +83,7 @@ export function isFinished({ status }: Pod): boolean {
 export function podName({ metadata }: Pod): string {
   return `${metadata.namespace}/${metadata.name}`;
 }
+
+export function readyNames(nodes: readonly NodeObject[] = []): Set<string> {
+  return new Set(nodes.filter(isReady).map(({ metadata }) => metadata.name));
+}

@@ -8,6 +8,7 @@ import {
   type NodeObject,
   type Pod,
   podName,
+  readyNames,
   type Workload,
 } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
@@ -119,7 +120,7 @@ export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): C
       (await apiClients(api)).filter((pod) => isOld(pod) && isReplaceable(pod) && chosen(pod));
     // While a node's kube-proxy is away, its Services still lead to pods that have been evicted.
     await evictAll(api, control, async () => (await due()).filter((pod) => isSystemApp(pod, "kube-proxy")), true);
-    const nodes = (await api.list<NodeObject>("/api/v1/nodes")).filter(isReady).map(({ metadata }) => metadata.name);
+    const nodes = [...readyNames(await api.list<NodeObject>("/api/v1/nodes"))];
     if (await api.get(KUBE_PROXY)) await rollKubeProxy(nodes).run(runtime, control);
     await evictAll(api, control, due, true);
   };
