@@ -22,6 +22,8 @@ export interface ClusterKeys extends Authorities {
   serviceAccount: { publicKey: string; privateKey: string };
   /** Encrypts Secrets in etcd. 32 bytes, in base64. Empty for an adopted cluster, which keeps its own way. */
   encryption: string;
+  /** The whole EncryptionConfiguration, as the control planes had it, if it holds more than `encryption`. */
+  encryptionConfig?: string | undefined;
   registry?: RegistryKeys | undefined;
   /** The secret behind the SSH keys of a cloud's machines. 32 bytes, in base64. */
   machines?: string | undefined;
