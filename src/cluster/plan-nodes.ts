@@ -10,9 +10,12 @@ import type { Membership } from "./membership.ts";
 import type { NodeContext, NodePlan } from "./node-plan.ts";
 import { planJoining } from "./plan-joining.ts";
 import { planRunning } from "./plan-running.ts";
+import type { Found } from "./take-over/found.ts";
 import { type ApiFacts, hasJoined, type ReachableNode, startsAfresh } from "./world.ts";
 
 interface Surroundings extends Pick<NodeContext, "record" | "has" | "peers"> {
+  /** What the adopted nodes have of their own, by machine id. */
+  found?: Record<string, Found> | undefined;
   /** What all nodes' bundles are made from. */
   shared: Omit<BundleInput, "node" | "settings" | "quirks">;
   membership: Membership | undefined;

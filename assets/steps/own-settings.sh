@@ -1,0 +1,17 @@
+# shellcheck shell=sh
+# For scripts that read or copy what a take-over would replace.
+
+# The files that systemd makes a unit from, in the order in which it reads them.
+unit_files() { systemctl show --property FragmentPath --property DropInPaths "$1" | sed 's/^[^=]*=//' | tr ' ' '\n'; }
+
+# Prints the paths of the settings, one a line. Some may not exist.
+own_settings() {
+  printf '%s\n' "$MANIFESTS/etcd.yaml" "$MANIFESTS/kube-apiserver.yaml" "$MANIFESTS/kube-controller-manager.yaml" \
+    "$MANIFESTS/kube-scheduler.yaml" /var/lib/kubelet/config.yaml /var/lib/kubelet/instance-config.yaml \
+    /var/lib/kubelet/kubeadm-flags.env /etc/default/kubelet /etc/containerd/config.toml \
+    /etc/containerd/conf.d/*.toml /etc/containerd/certs.d/*/* /etc/hostname
+  for unit in kubelet containerd; do
+    unit_files $unit
+    systemctl show --property EnvironmentFiles $unit | sed 's/^[^=]*=//; s/ (ignore_errors=.*//'
+  done
+}

@@ -1,0 +1,34 @@
+import type { StepControl } from "../../engine/step.ts";
+import { perform } from "../../host/actions.ts";
+import type { Facts } from "../../host/facts.ts";
+import type { Connection, SshPool } from "../../host/ssh.ts";
+import type { SshTarget } from "../../spec/cluster.ts";
+import { Secrets } from "../../spec/secrets.ts";
+
+/** What assets/steps/found.sh has read from an adopted node: files by path, and a few other texts. It may hold secrets. */
+export type Found = Record<string, string>;
+
+export function parseFound(output: string): Found {
+  const decode = (base64 = ""): string => Buffer.from(base64, "base64").toString();
+  const pairs = output.split("\n").flatMap((line) => (line ? [line.split(" ")] : []));
+  return Object.fromEntries(pairs.map(([name, text]) => [decode(name), decode(text)]));
+}
+
+export async function readFound(connection: Connection, signal: AbortSignal): Promise<Found> {
+  const control: StepControl = { signal, waiting() {}, progress() {}, log() {} };
+  const options = { secrets: new Secrets(), verbose: false };
+  return parseFound(await perform(connection, { script: "found" }, control, options));
+}
+
+/** Reads the nodes that still have their own files, and returns them by machine id. */
+export async function observeFound(
+  members: { target: SshTarget; facts?: Facts | undefined }[],
+  { pool, signal }: { pool: SshPool; signal: AbortSignal },
+): Promise<Record<string, Found>> {
+  const reads = members.flatMap(({ target, facts }) => {
+    const { files, markers } = facts?.installation ?? {};
+    if (!facts || files?.length !== 0 || !markers?.includes("done/joined")) return [];
+    return readFound(pool.to(target), signal).then((found) => [facts.machineId, found]);
+  });
+  return Object.fromEntries(await Promise.all(reads));
+}

@@ -1,0 +1,128 @@
+import { parse as parseToml } from "smol-toml";
+import { parse as parseYaml } from "yaml";
+import { z } from "zod";
+import * as field from "./fields.ts";
+import { KINDS, type Settings } from "./kubeadm-documents.ts";
+import { dig, isRecord } from "./yaml.ts";
+
+// Settings for the components of one host or group, on top of the kubeadm documents, which apply to every node.
+
+/** Where each static pod has its settings in a ClusterConfiguration. */
+export const POD_SECTIONS = {
+  etcd: ["etcd", "local"],
+  "kube-apiserver": ["apiServer"],
+  "kube-controller-manager": ["controllerManager"],
+  "kube-scheduler": ["scheduler"],
+} as const;
+
+export type StaticPod = keyof typeof POD_SECTIONS;
+export const STATIC_PODS = Object.keys(POD_SECTIONS) as StaticPod[];
+
+/** What to do instead, if garboard sets this flag itself. */
+export function reservedFlag(component: StaticPod | "kubelet", name: string): string | undefined {
+  if (component === "kubelet") return KINDS.InitConfiguration?.reserved[`nodeRegistration.kubeletExtraArgs.${name}`];
+  return KINDS.ClusterConfiguration?.reserved[`${POD_SECTIONS[component].join(".")}.extraArgs.${name}`];
+}
+
+/** Undefined unless the text is a map: TOML for containerd, and YAML for the rest. */
+export function readPatch(component: string, text = ""): Settings | undefined {
+  try {
+    const patch: unknown =
+      component === "containerd" ? parseToml(text) : parseYaml(text, { version: "1.1", logLevel: "error" });
+    return isRecord(patch) ? patch : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function flags(component: StaticPod | "kubelet"): z.ZodOptional<z.ZodType<Record<string, string | string[]>>> {
+  const name = field.text(/^\w[\w.-]*$/, "write the flag's name without the leading dashes.");
+  const value = z.union([z.string(), z.array(z.string()).min(1)], "write a value, or a list to repeat the flag.");
+  return z
+    .record(name, value)
+    .superRefine((written, context) => {
+      for (const flag of Object.keys(written)) {
+        const cure = reservedFlag(component, flag);
+        if (cure) context.addIssue({ code: "custom", path: [flag], message: `garboard sets this flag: ${cure}` });
+      }
+    })
+    .optional()
+    .describe("Flags by name. A list repeats the flag.");
+}
+
+function isPodPatch(component: StaticPod, text: string): boolean {
+  const patch = readPatch(component, text);
+  if (!patch || Object.keys(patch).some((key) => key !== "metadata" && key !== "spec")) return false;
+  const containers = dig(patch, "spec", "containers") ?? [];
+  if (!Array.isArray(containers) || !containers.every((one) => typeof dig(one, "name") === "string")) return false;
+  // A pinned image or command would defeat upgrades and the kubeadm documents.
+  const main = containers.find(({ name }) => name === component);
+  return ["image", "command", "args"].every((key) => dig(main, key) === undefined);
+}
+
+interface Override {
+  flags?: Record<string, string | string[]> | undefined;
+  patch?: string | undefined;
+}
+
+function pod(component: StaticPod): z.ZodOptional<z.ZodType<Override>> {
+  const cure = `write a Pod's metadata or spec as YAML text, after "|". Name each container, and leave out the image, command and args of ${component}.`;
+  const patch = field.text((text) => isPodPatch(component, text), cure).optional();
+  return z
+    .strictObject({ flags: flags(component), patch: patch.describe("A strategic merge patch, as YAML text.") })
+    .optional()
+    .describe(`The static pod ${component}, on control planes.`);
+}
+
+export const overrides = z
+  .strictObject({
+    etcd: pod("etcd"),
+    "kube-apiserver": pod("kube-apiserver"),
+    "kube-controller-manager": pod("kube-controller-manager"),
+    "kube-scheduler": pod("kube-scheduler"),
+    kubelet: z
+      .strictObject({
+        flags: flags("kubelet"),
+        patch: field
+          .text(
+            (text) => !!readPatch("kubelet", text),
+            'write fields of a KubeletConfiguration as YAML text, after "|".',
+          )
+          .optional()
+          .describe("A merge patch for its KubeletConfiguration, as YAML text."),
+      })
+      .optional()
+      .describe("The kubelet."),
+    containerd: z
+      .strictObject({
+        patch: field
+          .text((text) => !!readPatch("containerd", text), 'write TOML text, after "|".')
+          .optional()
+          .describe("TOML to merge into its config.toml, which has `version = 2`."),
+      })
+      .optional()
+      .describe("containerd."),
+  })
+  .meta({
+    id: "Overrides",
+    description: "Settings for these hosts' components. A host's flags add to the group's; its patch replaces it.",
+  });
+
+export type Overrides = Partial<Record<StaticPod | "kubelet" | "containerd", Override | undefined>>;
+
+/** Empty if neither has any, so that what is stored and digested for other files does not change. */
+export function inheritOverrides(base: Overrides | undefined, own: Overrides | undefined): { overrides?: Overrides } {
+  if (!base && !own) return {};
+  const merged = (Object.keys({ ...base, ...own }) as (keyof Overrides)[]).map((name) => [
+    name,
+    { flags: { ...base?.[name]?.flags, ...own?.[name]?.flags }, patch: own?.[name]?.patch ?? base?.[name]?.patch },
+  ]);
+  return { overrides: Object.fromEntries(merged) };
+}
+
+export const takeOver = z.strictObject({
+  drop: z
+    .array(field.text(/^\S+ \S.*$/, "write a setting as the plan names it, such as `kubelet maxPods`."))
+    .default([])
+    .describe("Settings that adopted nodes may lose, as the plan names them. Without a node's name first: on all."),
+});
