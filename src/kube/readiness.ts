@@ -1,8 +1,8 @@
-import { GarboardError } from "../errors.ts";
 import { dig } from "../spec/yaml.ts";
 import type { KubeClient } from "./client.ts";
+import { containersOf, crashOf, describeCrash, podsOf } from "./crashes.ts";
 import { groupOf } from "./kinds.ts";
-import type { Condition, KubeObject, Pod } from "./objects.ts";
+import { type Condition, type KubeObject, type NodeObject, type Pod, readyCondition } from "./objects.ts";
 
 /** The condition that says that an object works, where it is not `Ready`. */
 const CONDITIONS: Record<string, string> = {
@@ -49,14 +49,7 @@ export function pendingOf(object: KubeObject, silentNodes: number): string | und
       return pods(status("desiredNumberScheduled") - silentNodes, status("numberAvailable"), updated);
     }
   }
-  const hasFailed =
-    type === "batch/Job"
-      ? condition("Failed")?.status === "True"
-      : type === "/Pod" && dig(object, "status", "phase") === "Failed";
-  if (hasFailed) {
-    const hint = "look at its pods' logs. Then correct it, or delete it, and apply again.";
-    throw new GarboardError("failed", `the ${object.kind} ${object.metadata.name} has failed`, { hint });
-  }
+  if (hasFailed(object)) return "it has failed";
   if (type === "/Pod" && dig(object, "status", "phase") === "Succeeded") return undefined;
   const decisive = condition(CONDITIONS[type] ?? "Ready");
   if (decisive ? decisive.status === "True" : !CONDITIONS[type]) return undefined;
@@ -65,15 +58,29 @@ export function pendingOf(object: KubeObject, silentNodes: number): string | und
 
 /** Why one of a workload's pods does not run, if it says. */
 export async function troubleOf(api: KubeClient, object: KubeObject): Promise<string | undefined> {
-  const labels = Object.entries(dig(object, "spec", "selector", "matchLabels") ?? {});
-  if (labels.length === 0 || !object.metadata.namespace) return undefined;
-  const labelSelector = labels.map((pair) => pair.join("=")).join();
-  const pods = await api.list<Pod>(`/api/v1/namespaces/${object.metadata.namespace}/pods`, { labelSelector });
-  const reasons = pods.flatMap(({ status }) => [
-    ...[...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].map(
-      ({ state }) => state?.waiting?.message,
-    ),
-    status.conditions?.find(({ type }) => type === "PodScheduled")?.message,
+  return troubleAmong(await podsOf(api, object));
+}
+
+export function troubleAmong(pods: Pod[]): string | undefined {
+  const crash = pods.map(crashOf).find(Boolean);
+  if (crash) return describeCrash(crash);
+  const reasons = pods.flatMap((pod) => [
+    ...containersOf(pod).map(({ state }) => state?.waiting?.message),
+    pod.status.conditions?.find(({ type }) => type === "PodScheduled")?.message,
   ]);
   return reasons.find(Boolean);
+}
+
+/** How many nodes have a kubelet that does not report. */
+export async function countSilentNodes(api: KubeClient): Promise<number> {
+  const nodes = await api.list<NodeObject>("/api/v1/nodes");
+  return nodes.filter((node) => readyCondition(node)?.status === "Unknown").length;
+}
+
+/** For a Job or a Pod that has ended badly, and is not tried again. */
+export function hasFailed(object: KubeObject): boolean {
+  const type = `${groupOf(object)}/${object.kind}`;
+  if (type === "/Pod") return dig(object, "status", "phase") === "Failed";
+  const conditions = (type === "batch/Job" ? (dig(object, "status", "conditions") ?? []) : []) as Condition[];
+  return conditions.some(({ type, status }) => type === "Failed" && status === "True");
 }

@@ -2,14 +2,14 @@ import { type Addon, addonDigest } from "../../addons/addon.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import { GarboardError } from "../../errors.ts";
 import { parse } from "../../kube/client.ts";
-import { type Address, groupOf, Kinds } from "../../kube/kinds.ts";
-import { type KubeObject, type NodeObject, readyCondition } from "../../kube/objects.ts";
-import { pendingOf, troubleOf } from "../../kube/readiness.ts";
+import { type Address, Kinds } from "../../kube/kinds.ts";
+import type { KubeObject } from "../../kube/objects.ts";
 import { sha256 } from "../../os/files.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import { secondsOf } from "../../spec/fields.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
+import { notingFailure } from "./failure.ts";
 import { installRelease, POLICY, uninstallRelease, type Work } from "./helm.ts";
 import {
   fieldsOf,
@@ -26,6 +26,7 @@ import {
   writeInventory,
 } from "./inventory.ts";
 import { erase } from "./prune.ts";
+import { awaitReady } from "./ready.ts";
 import { STAGES, stageOf } from "./stages.ts";
 
 /** How long a kind may take to appear, once its CRD is applied or its operator runs. */
@@ -45,7 +46,7 @@ export function applyAddon(addon: Addon, hosts: HostRecord[]): ClusterStep {
 
     // An object is listed before it is made, so that whatever an interrupted run leaves can be pruned.
     const items = new Map(old?.items.map((item) => [keyOf(item), item]));
-    const inventory: Inventory = { name, version, needs, digest: "", items: [] };
+    const inventory: Inventory = { name, version, needs, digest: "", items: [], wait: addon.wait };
     const save = (more: Item[] = []): Promise<void> => {
       for (const item of more) items.set(keyOf(item), items.get(keyOf(item)) ?? item);
       return writeInventory(api, { ...inventory, items: [...items.values()] });
@@ -78,7 +79,13 @@ export function applyAddon(addon: Addon, hosts: HostRecord[]): ClusterStep {
     await writeInventory(api, { ...inventory, digest: addonDigest(addon), items: [...settled, ...stale] });
   };
   const deadline = secondsOf(addon.timeout) * 1000;
-  return { id: `cluster/addon/${addon.name}`, title: `install ${addon.name}`, needs: [], deadline, run };
+  return {
+    id: `cluster/addon/${addon.name}`,
+    title: `install ${addon.name}`,
+    needs: [],
+    deadline,
+    run: notingFailure(addon.name, run),
+  };
 }
 
 async function locate({ control }: Work, kinds: Kinds, object: KubeObject, namespace: string): Promise<Address> {
@@ -147,22 +154,6 @@ async function applyObject({ api, control }: Work, manager: string, object: Kube
     parse(isMalformed ? { ...reply, status: 422 } : reply, labelOf(item));
     return undefined;
   });
-}
-
-async function awaitReady({ api, control }: Work, items: Item[]): Promise<void> {
-  // Of the core kinds, only a pod is awaited: a claim may wait for its first user, and a Service for a load balancer.
-  const waiting = items.filter((item) => groupOf(item) !== "" || item.kind === "Pod");
-  const pending = async (): Promise<string | undefined> => {
-    for (let [item] = waiting; item; [item] = waiting) {
-      const live = await api.get<KubeObject>(item.path);
-      const nodes = item.kind === "DaemonSet" ? await api.list<NodeObject>("/api/v1/nodes") : [];
-      const reason = live && pendingOf(live, nodes.filter((node) => readyCondition(node)?.status === "Unknown").length);
-      if (reason) return `${labelOf(item)}: ${(await troubleOf(api, live)) ?? reason}`;
-      waiting.shift();
-    }
-    return undefined;
-  };
-  await waitUntil(control, pending, 500);
 }
 
 /** Its Helm release must go first: it is no longer a chart, or has moved to another namespace. */

@@ -33,11 +33,22 @@ export interface Inventory {
   /** For a chart. */
   release?: { namespace: string; revision: number } | undefined;
   items: Item[];
+  /** Whether its objects are expected to be ready. Default: true. */
+  wait?: boolean | undefined;
+  /** Why the last apply did not end well, if it lived to say. */
+  failure?: Fault | undefined;
+}
+
+export interface Fault {
+  message: string;
+  log?: string | undefined;
 }
 
 export interface Installed extends Inventory {
   /** What has happened to its objects since. */
   drift: string[];
+  /** What does not work now. */
+  faults?: Fault[] | undefined;
 }
 
 const GUARDED: Record<string, Prunable> = {
