@@ -1,25 +1,31 @@
 import { structuredPatch } from "diff";
 import { parseAllDocuments } from "yaml";
 import { toYaml } from "../kube/kubeconfig.ts";
-import { MASK } from "../spec/secrets.ts";
+import { isSecretFile, maskText } from "../masking.ts";
+import { masked } from "../spec/masked.ts";
 
 const MOST_LINES = 40;
 const MOST_EDITS = 500;
-const SECRET_SETTING = /((?:pass|secret|token|auth|credential|key)[\w-]*["']?\s*[:=]\s*)[^\s/].*/i;
 
-/** The lines that go and come, with the values of settings that are named like secrets masked. */
-export function diffText(before: string, after: string): string[] {
-  if (`${before}${after}`.includes("\0") || /PRIVATE KEY/.test(before + after)) return [];
+/** The lines that go and come, with secrets masked. Nothing is shown of a `file` that is secret as a whole. */
+export function diffText(before: string, after: string, file?: { path: string; mode: number }): string[] {
+  if (before.includes("\0") || after.includes("\0") || (file && isSecretFile(file.path, file.mode))) return [];
+  return changedLines([before, after], [maskText(before), maskText(after)]);
+}
+
+/** Compares the texts, and prints the lines of their masked copies, so that a changed secret shows as a change. */
+function changedLines([before, after]: [string, string], shown: string[]): string[] {
   const patch = structuredPatch("", "", before, after, "", "", { context: 1, maxEditLength: MOST_EDITS });
-  const lines = (patch?.hunks ?? [])
-    .flatMap((hunk, i) => (i === 0 ? hunk.lines : [" ...", ...hunk.lines]))
-    .filter((line) => !line.startsWith("\\"))
-    .map((line) =>
-      line
-        .slice(0, 200)
-        .replace(SECRET_SETTING, `$1${MASK}`)
-        .replace(/(:\/\/)[^/\s]*@/, `$1${MASK}@`),
-    );
+  const [old = [], now = []] = shown.map((text) => text.split("\n"));
+  const lines = (patch?.hunks ?? []).flatMap(({ oldStart, newStart, lines: changed }, i) => {
+    let [left, right] = [oldStart - 1, newStart - 1];
+    const hunk = changed.flatMap(([sign]) => {
+      if (sign === "\\") return [];
+      if (sign === " ") left++;
+      return `${sign}${sign === "-" ? old[left++] : now[right++]}`.slice(0, 200);
+    });
+    return i === 0 ? hunk : [" ...", ...hunk];
+  });
   return lines.length > MOST_LINES ? [...lines.slice(0, MOST_LINES), ` and ${lines.length - MOST_LINES} more`] : lines;
 }
 
@@ -33,20 +39,21 @@ export function meaning(yaml: string): unknown[] | undefined {
   }
 }
 
-/** For kubeadm's files: layout does not count, and variables' values are masked. */
+/** For kubeadm's files: layout does not count, and secrets are masked. */
 export function diffYaml(before: string, after: string): string[] {
-  const tidy = (key: string, value: unknown): unknown => {
-    if ((key === "env" || key === "extraEnvs") && Array.isArray(value))
-      return value.map((v) => ({ name: v?.name, value: MASK }));
+  const tidy = (_: string, value: unknown): unknown => {
     if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
     const { name, value: flag } = value as Record<string, unknown>;
     if (typeof name === "string" && typeof flag === "string") return `${name}=${flag}`;
     return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
   };
-  const [old, now] = [before, after].map((yaml) =>
-    meaning(yaml)
-      ?.map((document) => toYaml(JSON.parse(JSON.stringify(document, tidy))))
-      .join("---\n"),
-  );
-  return old === undefined || now === undefined ? [] : diffText(old, now);
+  const [old, now] = [meaning(before), meaning(after)];
+  if (!old || !now) return [];
+  const print = (documents: unknown[]): string =>
+    documents.map((document) => toYaml(JSON.parse(JSON.stringify(document, tidy)))).join("---\n");
+  const shown: [string, string] = [print(masked(old)), print(masked(now))];
+  const plain: [string, string] = [print(old), print(now)];
+  // A masked value takes one line, however many it had.
+  const isAligned = shown.every((text, i) => text.split("\n").length === plain[i]?.split("\n").length);
+  return changedLines(isAligned ? plain : shown, shown);
 }
