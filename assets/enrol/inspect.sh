@@ -85,6 +85,10 @@ preflight() {
     [ "$(fact 'mount lib' | cut -d' ' -f1)" -ge "$LEAST_DISK" ] || problem disk "/var/lib is too full" "it needs $((LEAST_DISK / 1000000)) MB."
     [ -z "$(fact trace)" ] || problem - "it is part of a Kubernetes cluster already" "reset it with that cluster's own tool."
     ! grep -qxE 'active (docker|crio)|containers running' "$WORK/facts" || problem - "it runs containers" "stop them and their engine."
+    for leftover in $(fact override | cut -d' ' -f2); do
+      cut -d' ' -f5- "$FILES" | grep -qxF -- "$leftover" ||
+        problem leftovers "$leftover changes how the kubelet or containerd starts" "remove it, or list it in the group's files."
+    done
     for port in $PORTS; do
       ! has_fact tcp "$(printf %04X "$port")" || problem ports "port $port is in use" "\`ss -lnpt\` shows by what."
     done

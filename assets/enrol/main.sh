@@ -35,9 +35,9 @@ main() {
   flock -n 5 || stop "bootstrap.sh is running already" "wait for it."
   # Programs must run from it, which they may not from /tmp.
   WORK=/var/lib/garboard-bootstrap
-  rm -rf $WORK
-  mkdir $WORK || stop "/var/lib cannot be written"
-  trap 'rm -rf $WORK' EXIT
+  discard $WORK
+  mkdir -p $WORK || stop "/var/lib cannot be written"
+  trap 'discard $WORK' EXIT
   trap 'exit 130' INT TERM HUP
   [ -z "$resetting" ] || { reset_machine; return; }
   [ "$(date +%s)" -lt "$EXPIRES" ] || stop "this bundle expired on $(date -u -d "@$EXPIRES" '+%F at %R UTC')" "make a new one with \`garboard bundle\`."

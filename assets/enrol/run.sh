@@ -38,6 +38,9 @@ feed() {
 
 step() { feed /dev/null "$@"; }
 
+# shellcheck source=/dev/null
+discard() (. "$BUNDLE/steps/common.sh" && remove_tree "$@")
+
 go_back() {
   IN_TURN=
   if attempt /dev/null turn undo "$ADDRESS" "$API_PORT"; then

@@ -12,10 +12,10 @@ RELAY=${0%/*}
 rewrite() {
   file=$1
   shift
-  cp -a -- "$file" "$file.garboard"
-  "$@" <"$file" >"$file.garboard"
-  sync "$file.garboard"
-  mv -fT -- "$file.garboard" "$file"
+  cp -a -- "$file" "$file.garboard" && "$@" <"$file" >"$file.garboard" && sync "$file.garboard" &&
+    mv -fT -- "$file.garboard" "$file" && return 0
+  rm -f -- "$file.garboard"
+  return 1
 }
 
 # In front, because the last line need not end in a newline.
@@ -30,7 +30,9 @@ close() {
     [ ! -e "$RELAY/made-folder" ] || rmdir -- "${keys%/*}" 2>/dev/null || true
     [ ! -d "${keys%/*}" ] || sync "${keys%/*}"
   fi
-  rm -rf "$RELAY"
+  # Layers are named by their digests.
+  rm -f "$RELAY"/layers/[0-9a-f][0-9a-f][0-9a-f][0-9a-f]* "$RELAY/keys" "$RELAY/made-file" "$RELAY/made-folder" "$RELAY/relay.sh"
+  rmdir "$RELAY/layers" "$RELAY" 2>/dev/null || true
   rm -f /var/lib/garboard/done/sharing
 }
 

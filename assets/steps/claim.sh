@@ -8,7 +8,7 @@ if [ -f "$STATE/owner" ]; then
   read -r id name _ <"$STATE/owner"
   [ "$id" = "$1" ] || fail "it has just been taken by the cluster $name" "take it out of one of the two files."
 else
-  rm -rf "$STATE"
+  remove_tree "$STATE"
   install -d -m 700 "$STATE"
   mkdir "$STATE/done" "$STATE/dirty" "$STATE/layers" "$STATE/containers" "$STATE/rendered" "$STATE/found"
   hostname >"$STATE/found/hostname"

@@ -60,15 +60,92 @@ dirty() {
 }
 clean() { rm -f "$STATE/dirty/$1" && sync "$STATE/dirty"; }
 
-link_or_copy() { cp -alf -- "$1" "$2" 2>/dev/null || cp -a --remove-destination -- "$1" "$2"; }
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
+# A path list is one string, with "/." before each path and "/./" at its end. No resolved path holds "/./", so any name
+# is safe in it, and a lookup starts no process.
+is_listed() { case $2 in *"/.$1/./"*) ;; *) return 1 ;; esac; }
+leads_to_listed() { case $2 in *"/.$1/"*) ;; *) return 1 ;; esac; }
+
+# Prints the mount points as a path list. Device numbers would not show a bind mount of the same disk. The kernel also
+# lists mounts that a later one has covered, which no path leads to.
+mount_points() {
+  awk '
+    function is_covered(id,    above) {
+      if (!(id in point) || parent[id] == id) return 0
+      for (above = point[id]; sub(/\/[^\/]*$/, "", above) && above != "";) if ((parent[id], above) in mounted) return 1
+      return is_covered(parent[id])
+    }
+    { parent[$1] = $2; point[$1] = $5; mounted[$2, $5] }
+    END {
+      for (id in point) {
+        if (point[id] == "/" || is_covered(id)) continue
+        path = point[id]
+        gsub(/\\040/, " ", path); gsub(/\\011/, "\t", path); gsub(/\\012/, "\n", path)
+        count = split(path, piece, /\\134/)
+        printf "/.%s", piece[1]
+        for (i = 2; i <= count; i++) printf "\\%s", piece[i]
+      }
+      printf "/./"
+    }' /proc/self/mountinfo
+}
+
+# remove_tree PATH...: the only recursive delete on a host. It resolves the links that lead to each path, and follows
+# none from there on. Mounts stay, as do the paths in the list SPARED, and the folders that lead to either.
+SPARED=
+remove_tree() (remove_paths "$@")
+remove_paths() {
+  mounts=
+  for path; do
+    case $path in '' | [!/]* | */ | */. | */.. | //*) fail "refusing to delete \"$path\"" ;; esac
+    exists "$path" || continue
+    [ -n "$mounts" ] || mounts=$(mount_points) || fail "the mounts cannot be listed" "mount /proc."
+    cd -P "${path%/*}/" || exit
+    remove_entry "$path" "${PWD%/}/${path##*/}"
+  done
+}
+
+# remove_entry PATH RESOLVED_PATH
+remove_entry() {
+  if is_listed "$2" "$mounts"; then
+    echo "left $1: it is a mount point" >&2
+  elif leads_to_listed "$2" "$mounts" || leads_to_listed "$1" "$SPARED"; then
+    [ -d "$2" ] && [ ! -L "$2" ] || return 0
+    for child in "$2"/* "$2"/.[!.]* "$2"/..?*; do remove_entry "$1/${child##*/}" "$child"; done
+    is_listed "$1" "$SPARED" || rmdir -- "$2" 2>/dev/null || true
+  elif exists "$2" && ! refusal=$(rm -rf --one-file-system -- "$2" 2>&1); then
+    printf '%s\n' "$refusal" >&2
+    # These come from mounts too, such as one that is seen only by another path, and would come at every try.
+    ! printf '%s\n' "$refusal" | grep -qvE '(resource busy|Read-only file system|on a different device)$' ||
+      fail "$1 cannot be deleted" "remove what protects it, and try again."
+  fi
+}
+
+# replace PATH COMMAND...: replaces a file whole or not at all. The command writes a draft, whose path is added as its
+# last argument. The kubelet skips names that start with a dot.
+replace() {
+  replaced=$1 draft=${1%/*}/.garboard-draft.$$
+  shift
+  # mv refuses two names of one file, as an interrupted attempt leaves them.
+  # shellcheck disable=SC3013
+  if "$@" "$draft" && { [ ! -L "$draft" ] && [ ! -L "$replaced" ] && [ "$draft" -ef "$replaced" ] || mv -fT -- "$draft" "$replaced"; }; then
+    [ ! -e "$draft" ] || rm -f -- "$draft"
+  else
+    rm -f -- "$draft"
+    return 1
+  fi
+}
+
+copy() { cp -a --remove-destination -- "$1" "$2"; }
+link_or_copy() { cp -alf -- "$1" "$2" 2>/dev/null || copy "$1" "$2"; }
 
 # keep PATH [link]: during a node's turn, keeps what is there, or that nothing is, for go_back. A link will do for a
 # file that is replaced and never written to.
 keep() {
   [ -d "$UNDO" ] && ! grep -qxF -- "$1" "$UNDO/paths" || return 0
-  if [ -e "$1" ] || [ -L "$1" ]; then
+  if exists "$1"; then
     mkdir -p "$UNDO/root${1%/*}"
-    if [ $# = 2 ]; then link_or_copy "$1" "$UNDO/root$1"; else cp -a --remove-destination -- "$1" "$UNDO/root$1"; fi
+    if [ $# = 2 ]; then replace "$UNDO/root$1" link_or_copy "$1"; else replace "$UNDO/root$1" copy "$1"; fi
     [ -L "$1" ] || sync "$UNDO/root$1"
   fi
   printf '%s\n' "$1" >>"$UNDO/paths"
@@ -89,23 +166,26 @@ remember() {
   keep "$STATE/touched"
   keep "$STATE/originals$1"
   keep "$1"
-  if [ -e "$1" ] || [ -L "$1" ]; then
+  if exists "$1"; then
     mkdir -p "$STATE/originals${1%/*}"
-    cp -a --remove-destination -- "$1" "$STATE/originals$1"
+    replace "$STATE/originals$1" copy "$1"
     [ -L "$1" ] || sync "$STATE/originals$1"
   fi
   printf '%s\n' "$1" >>"$STATE/touched"
 }
 
-restore() {
-  if [ -e "$STATE/originals$1" ] || [ -L "$STATE/originals$1" ]; then
+# put_back PATH COPY: with no such copy, there was no file. A folder or a mount that is there now is somebody else's.
+put_back() {
+  [ ! -d "$1" ] || [ -L "$1" ] || return 0
+  if exists "$2"; then
     mkdir -p "${1%/*}/"
-    cp -a --remove-destination -- "$STATE/originals$1" "${1%/*}/.garboard-draft.$$"
-    mv -fT -- "${1%/*}/.garboard-draft.$$" "$1"
+    replace "$1" copy "$2" || is_listed "$(realpath -- "${1%/*}/")/${1##*/}" "$(mount_points)"
   else
-    rm -f -- "$1"
+    remove_tree "$1"
   fi
 }
+
+restore() { put_back "$1" "$STATE/originals$1"; }
 
 # give_back PATH LIST: restores a path that the list no longer has, unless a layer with another list has it now.
 give_back() {
@@ -115,10 +195,12 @@ give_back() {
   for kept in "$1" "$STATE/touched" "$STATE/originals$1"; do keep "$kept"; done
   restore "$1"
   # From now on the path is the user's again.
-  grep -vxF -- "$1" "$STATE/touched" >"$STATE/touched.$$" || true
-  mv "$STATE/touched.$$" "$STATE/touched"
+  replace "$STATE/touched" copy_without "$1" "$STATE/touched"
   rm -f -- "$STATE/originals$1"
 }
+
+# copy_without LINE SOURCE TARGET
+copy_without() { line=$1 awk '$0 != ENVIRON["line"]' "$2" >"$3"; }
 
 has_digest() { [ "$(sha256sum)" = "${1#sha256:}  -" ]; }
 
@@ -148,17 +230,16 @@ close_relay() {
   has sharing || return 0
   systemctl stop garboard-relay 2>/dev/null || true
   [ ! -f "$RELAY/relay.sh" ] || sh "$RELAY/relay.sh" close
-  rm -rf "$RELAY" "$STATE/done/sharing"
+  remove_tree "$RELAY" "$STATE/done/sharing"
 }
 
-# put SOURCE PATH MODE: replaces a file whole or not at all. The kubelet skips names that start with a dot.
+# put SOURCE PATH MODE
 put() {
   keep "$2"
   make_folder "${2%/*}/."
-  install -m "$3" -- "$1" "${2%/*}/.garboard-draft.$$"
-  sync "${2%/*}/.garboard-draft.$$"
-  mv -fT -- "${2%/*}/.garboard-draft.$$" "$2"
+  replace "$2" install_synced "$3" "$1"
 }
+install_synced() { install -m "$1" -- "$2" "$3" && sync "$3"; }
 
 # Size, time and mode stand in for the digest of large files, which would take seconds to read.
 describe_files() { tr '\n' '\0' | xargs -0r stat -c '%s %Y %a %n'; }

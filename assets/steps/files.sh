@@ -3,8 +3,9 @@
 # and of the files that changed, each named by its digest.
 lock files
 work=$STATE/incoming
-rm -rf "$work"
-mkdir "$work"
+remove_tree "$work"
+mkdir -p "$work"
+trap 'remove_tree "$work"' EXIT
 tar -xmf - -C "$work"
 [ -f "$work/list" ] || fail "its files arrived cut short" "" 75
 sha256sum "$work"/* | awk -v work="$work" '$2 != work "/list" && $2 != work "/" $1 { exit 1 }' ||
@@ -40,4 +41,3 @@ if [ -e "$STATE/dirty/units" ]; then
   clean units
 fi
 put "$work/list" "$STATE/files" 600
-rm -rf "$work"

@@ -13,13 +13,10 @@ go_back() {
   for part in $parts; do dirty "$part"; done
   sort -u "$UNDO/paths" | while read -r path; do
     for name in $changed; do [ "$path" != "$MANIFESTS/$name.yaml" ] || continue 2; done
-    if [ -e "$UNDO/root$path" ] || [ -L "$UNDO/root$path" ]; then
-      cp -a --remove-destination -- "$UNDO/root$path" "${path%/*}/.garboard-draft.$$"
-      mv -fT -- "${path%/*}/.garboard-draft.$$" "$path"
-    else
-      rm -f -- "$path"
-    fi
-  done
+    # A writer that was killed leaves its draft.
+    remove_tree "${path%/*}"/.garboard-draft.*
+    put_back "$path" "$UNDO/root$path" || exit
+  done || { trouble="its earlier files could not be put back"; return 1; }
   sync -f /etc /usr/local/bin "$STATE"
   systemctl daemon-reload
 
@@ -44,6 +41,6 @@ go_back() {
 
 end_turn() {
   [ ! -d "$UNDO" ] || mv -T "$UNDO" "$UNDO.old"
-  rm -rf "$UNDO.old"
+  remove_tree "$UNDO.old"
   clean turn
 }

@@ -28,11 +28,20 @@ staged() {
     fail "kubeadm could not make this node's files" "correct the kubeadm documents in the cluster file."
 }
 
+# Only the files that kubeadm reads are copied, and by content: the folder may hold somebody's mounts, and through a
+# copied link kubeadm would write to the real files.
 new_stage() {
-  rm -rf "$STAGE"
-  mkdir -p "$STAGE"
-  cp -a /etc/kubernetes/. "$STAGE/kubernetes"
-  rm -rf "$STAGE/kubernetes/manifests"
+  remove_tree "$STAGE"
+  mkdir -p "$STAGE/kubernetes"
+  (
+    cd /etc/kubernetes
+    set --
+    for file in ./*.conf bootstrap/*.yaml bootstrap/patches/* pki/*.crt pki/*.key pki/*.pub pki/etcd/*.crt pki/etcd/*.key \
+      pki/external-etcd/*; do
+      [ ! -f "$file" ] || set -- "$@" "$file"
+    done
+    [ $# = 0 ] || cp -pL --parents -- "$@" "$STAGE/kubernetes"
+  )
 }
 
 # install_rendered SOURCE PATH: also keeps a copy, by which later edits are told apart.

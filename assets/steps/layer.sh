@@ -8,15 +8,15 @@ layer=$STATE/layers/$name
 work=/opt/garboard/incoming-$name
 
 if [ "$5" != install ]; then
-  rm -rf "$work"
-  trap 'rm -rf "$work"' EXIT
+  remove_tree "$work"
+  trap 'remove_tree "$work"' EXIT
   receive "$2" "$3 -dc" "$work" "the layer $name"
   (cd "$work/root" && find . ! -type d) | cut -c 2- | sort >"$work/list"
   if [ "$5" = stage ]; then
     find "$work/root" -type f -exec sync {} +
     echo "$2" >"$work/digest"
+    trap - EXIT
   fi
-  trap - EXIT
 fi
 [ "$5" != stage ] || exit 0
 if [ "$5" = install ] && [ "$(cat "$work/digest" 2>/dev/null)" != "$2" ]; then
@@ -42,9 +42,7 @@ while read -r path; do
   make_folder "${path%/*}"
   remember "$path"
   # The move replaces a running program in one step.
-  link_or_copy "$work/root$path" "${path%/*}/.garboard-draft.$$"
-  # mv refuses two names of one file, as an interrupted attempt leaves them.
-  mv -fT "${path%/*}/.garboard-draft.$$" "$path" || { cmp -s "$work/root$path" "$path" && rm "${path%/*}/.garboard-draft.$$"; }
+  replace "$path" link_or_copy "$work/root$path"
 done <"$work/list"
 ! grep -q ^/etc/systemd/ "$work/list" || systemctl daemon-reload
 if command -v restorecon >/dev/null; then restorecon -f "$work/list" || true; fi
@@ -53,4 +51,4 @@ tr '\n' '\0' <"$work/list" | xargs -0r sync
 describe_files <"$work/list" >"$layer.stat"
 cp "$work/list" "$layer.list"
 echo "$2" >"$layer.digest"
-rm -rf "$work"
+remove_tree "$work"

@@ -7,7 +7,7 @@ unavailable() { fail "$1" "" 69; }
 # fetch NAME SIZE USER ADDRESS PORT OWN_ADDRESS KEY HOST_KEYS
 fetch() (
   secrets=$(mktemp -d /run/garboard-fetch.XXXXXX)
-  trap 'rm -rf "$secrets"' EXIT
+  trap 'remove_tree "$secrets"' EXIT
   (umask 077 && printf '%s\n' "$7" >"$secrets/key")
   printf '%s\n' "$8" | sed 's/^/peer /' >"$secrets/known"
   # One login serves the layers that follow, if they have the same key.

@@ -11,7 +11,7 @@ lock etcd
 [ ! -f "$STATE/rendered/etcd.yaml" ] || exit 0
 work=/var/lib/etcd/.seed
 install -d -m 700 /var/lib/etcd
-rm -rf "$work"
+remove_tree "$work"
 mkdir "$work"
 cd "$work"
 identity="--name $2 --initial-advertise-peer-urls $(own_url 2380)"
@@ -62,8 +62,8 @@ esac
 
 find data -exec sync {} +
 # What lies here is from an attempt that was cut off before its member had started.
-rm -rf /var/lib/etcd/member
+remove_tree /var/lib/etcd/member
 mv data/member /var/lib/etcd/member
 cd /
-rm -rf "$work"
+remove_tree "$work"
 sync /var/lib/etcd

@@ -5,9 +5,9 @@ name=${1#sha256:} top=$2 repository=docker/registry/v2/repositories/$3 tag=${4:-
 lock "seed-$name"
 install -d -o nobody -m 500 "$REGISTRY"
 work=$REGISTRY/incoming-$name
-rm -rf "$work"
+remove_tree "$work"
 mkdir -p "$work" "$REGISTRY/seeds"
-trap 'rm -rf "$work"' EXIT
+trap 'remove_tree "$work"' EXIT
 receive "$1" cat "$work" "the image $3"
 
 # link FOLDER DIGEST

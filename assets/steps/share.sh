@@ -26,7 +26,7 @@ case $keys in *%*) fail "sshd's AuthorizedKeysFile is of an unknown form" ;; esa
 [ -d "${keys%/*}" ] || { [ -d "$home" ] && [ "${keys%/*/*}" = "$home" ]; } || fail "there is no folder for $keys"
 
 achieved sharing
-mkdir "$RELAY"
+mkdir -p "$RELAY"
 install -d -o "$user" -m 700 "$RELAY/layers"
 printf '%s' "$2" >"$RELAY/relay.sh"
 systemd-run --quiet --collect --unit garboard-relay /bin/sh "$RELAY/relay.sh" watch

@@ -8,9 +8,9 @@ if [ "$1" = revision ]; then
   exit 0
 fi
 work=$STATE/snapshot
-rm -rf "$work"
-mkdir "$work"
-trap 'rm -rf "$work"' EXIT
+remove_tree "$work"
+mkdir -p "$work"
+trap 'remove_tree "$work"' EXIT
 # A snapshot comes from one member.
 is_stacked || ENDPOINT=$(etcd_client endpoint health 2>&1 | sed -n 's/ is healthy.*//p' | head -n 1)
 etcd_client --command-timeout 30m snapshot save "$work/db" >&2 || fail "etcd gave no snapshot" "check the room in /var/lib."

@@ -12,7 +12,7 @@ case $1 in
     # A turn that was interrupted keeps its way back, which leads to the last settings that were seen to work.
     dirty turn
     [ ! -d "$UNDO" ] || exit 0
-    rm -rf "$UNDO.new" "$UNDO.old"
+    remove_tree "$UNDO.new" "$UNDO.old"
     install -d -m 700 "$UNDO.new"
     touch "$UNDO.new/paths" "$UNDO.new/parts"
     ls "$STATE/dirty" >"$UNDO.new/dirty"

@@ -30,7 +30,8 @@ function cloudConfig(tar: Buffer): string {
     encoding: "gz+b64",
     content: gzipSync(tar, { level: 9 }).toString("base64"),
   };
-  const script = `chmod 700 ${FOLDER}; trap 'rm -rf ${FOLDER}' EXIT; tar -xf ${file.path} -C ${FOLDER}; sh ${FOLDER}/bootstrap.sh`;
+  const cleanUp = `rm -f ${file.path}; . ${FOLDER}/steps/common.sh; remove_tree ${FOLDER}`;
+  const script = `chmod 700 ${FOLDER}; trap '${cleanUp}' EXIT; tar -xf ${file.path} -C ${FOLDER}; sh ${FOLDER}/bootstrap.sh`;
   return `#cloud-config\n${toYaml({ write_files: [file], runcmd: [["sh", "-ec", script]] })}`;
 }
 

@@ -7,7 +7,7 @@ import { wantedParts } from "../cluster/steps/cluster.ts";
 import { dnsCheck } from "../cluster/steps/node.ts";
 import type { Ticket } from "../cluster/tickets.ts";
 import type { Variant } from "../image/image.ts";
-import { sha256 } from "../os/files.ts";
+import { asset, sha256 } from "../os/files.ts";
 import { shellQuote } from "../os/process.ts";
 import { nthAddress } from "../spec/addresses.ts";
 import type { Role } from "../spec/schema.ts";
@@ -20,7 +20,6 @@ export interface SettingsInput extends GroupInput {
   url: string | undefined;
 }
 
-const LIBRARIES = ["common", "kubeadm", "etcdctl", "components", "go-back"];
 const STEPS = [
   ...["facts", "claim", "files", "layer", "container", "packages", "service", "backends", "script", "render"],
   ...["kubelet-identity", "reconfigure", "turn", "started", "verify", "release", "reset", "members"],
@@ -32,8 +31,10 @@ const STEPS_OF = {
 
 /** Their paths, which are the same under assets/ and in the bundle. */
 export function scriptsFor(role: Role): string[] {
+  const steps = [...STEPS, ...STEPS_OF[role]];
+  const libraries = steps.flatMap((name) => asset(`steps/${name}.sh`).match(/(?<=^# uses: )\S+$/gm) ?? []);
   return [
-    ...[...LIBRARIES, ...STEPS, ...STEPS_OF[role]].map((name) => `steps/${name}.sh`),
+    ...[...new Set(["common", ...libraries, ...steps])].map((name) => `steps/${name}.sh`),
     ...["run", "inspect", "install", role, "main"].map((name) => `enrol/${name}.sh`),
   ];
 }

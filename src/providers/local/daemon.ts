@@ -1,9 +1,10 @@
-import { mkdir, readdir, readFile, rm } from "node:fs/promises";
+import { mkdir, readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode } from "../../errors.ts";
 import { sha256 } from "../../os/files.ts";
 import { type Command, startDaemon } from "../../os/process.ts";
+import { removeTree } from "./remove-tree.ts";
 
 /**
  * A helper process that outlives garboard. It is known by a mark in its environment, which it has from its first
@@ -38,7 +39,7 @@ export class Daemon {
       }
       await sleep(20);
     }
-    await rm(this.folder, { recursive: true, force: true });
+    await removeTree(this.folder);
   }
 
   private async ids(): Promise<number[]> {

@@ -7,6 +7,7 @@ import { attempt, type Command, exec, lastLines } from "../../os/process.ts";
 import { nthAddress, range } from "../../spec/addresses.ts";
 import { containerConfig } from "./container.ts";
 import { ipBatch, type LocalNetwork, makeKey } from "./network.ts";
+import { removeTree } from "./remove-tree.ts";
 
 /** The disk is mounted where only the machine sees it, so it goes when the machine stops. */
 const BOOT = `
@@ -31,11 +32,11 @@ export class LocalMachine {
   }
 
   async create(number: number, base: string): Promise<void> {
-    await rm(this.folder, { recursive: true, force: true });
+    await removeTree(this.folder);
     for (const name of ["upper/etc/ssh", "work", "rootfs"]) await mkdir(join(this.folder, name), { recursive: true });
     await symlink(base, join(this.folder, "base"));
     // containerd's overlay snapshots cannot lie on an overlay.
-    await exec(["cp", "-a", join(base, "var/lib"), join(this.folder, "var-lib")]);
+    await exec(["cp", "-aT", join(base, "var/lib"), join(this.folder, "var-lib")]);
     const files = {
       "etc/hostname": `${this.name}\n`,
       "etc/hosts": `127.0.0.1 localhost\n127.0.1.1 ${this.name}\n`,
@@ -109,7 +110,7 @@ export class LocalMachine {
   async destroy(): Promise<void> {
     await this.powerOff();
     await rm(join(this.folder, "machine.json"), { force: true });
-    await exec(["rm", "-rf", "--one-file-system", this.folder]);
+    await removeTree(this.folder);
   }
 
   private runc(...args: string[]): Command {

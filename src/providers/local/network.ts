@@ -8,6 +8,7 @@ import { attempt, type Command, exec } from "../../os/process.ts";
 import { nthAddress, range } from "../../spec/addresses.ts";
 import { FIRST_MACHINE, type SshSettings } from "../../spec/schema.ts";
 import { Daemon } from "./daemon.ts";
+import { removeTree } from "./remove-tree.ts";
 
 /** A bridge in a network namespace of its own, with no way in or out, and the folder of the machines on it. */
 export class LocalNetwork {
@@ -91,8 +92,7 @@ export class LocalNetwork {
   async destroy(): Promise<void> {
     for (const name of (await ifExists(readdir(join(this.folder, "daemons")))) ?? []) await this.daemon(name).stop();
     if (existsSync(this.namespace)) await exec(["ip", "netns", "delete", this.name]);
-    await rm(this.runtimeFolder, { recursive: true, force: true });
-    await rm(this.folder, { recursive: true, force: true });
+    await removeTree(this.runtimeFolder, this.folder);
   }
 }
 
