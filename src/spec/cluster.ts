@@ -3,6 +3,8 @@ import { defaultNodePrefix, parseEndpoint, tidyRange } from "./addresses.ts";
 import { absoluteSecret, itemsOf } from "./fields.ts";
 import type { KubeadmSettings } from "./kubeadm-documents.ts";
 import { type OpenStackSettings, openstack as openstackSchema, type ServerSettings } from "./openstack.ts";
+import { inheritOverrides, type Overrides } from "./overrides.ts";
+import { mergeFiles } from "./packed.ts";
 import { resolveImage, resolvePlace } from "./places.ts";
 import {
   type ClusterDocument,
@@ -27,6 +29,7 @@ export interface NodeSettings {
   sysctls: Record<string, string>;
   files: ExtraFile[];
   scripts: { beforeJoin?: Script | undefined; afterJoin?: Script | undefined };
+  overrides?: Overrides | undefined;
   /** What a cloud calls the machine. Only a provider sets it. */
   providerId?: string | undefined;
 }
@@ -219,23 +222,29 @@ export function stableEndpoint({ spec: { api }, provided }: Cluster): { host: st
 
 function inherit(
   base: NodeSettings,
-  own: Pick<GroupDocument, Exclude<keyof NodeSettings, "providerId">>,
+  own: Pick<GroupDocument, Exclude<keyof NodeSettings, "providerId" | "overrides">> & Pick<NodeSettings, "overrides">,
   folder: string,
 ): NodeSettings {
   const files = (own.files ?? []).map((file) => (file.from ? { ...file, from: resolvePath(folder, file.from) } : file));
   const taints = own.taints?.flatMap((taint) => (typeof taint === "string" ? (parseTaint(taint) ?? []) : taint));
   return {
     ssh: { ...base.ssh, ...absoluteSsh(own.ssh, folder) },
-    labels: { ...base.labels, ...own.labels },
+    labels: mergeMaps(base.labels, own.labels),
     taints: taints ?? base.taints,
     hugePages: { ...base.hugePages, ...own.hugePages },
-    sysctls: { ...base.sysctls, ...own.sysctls },
-    files: [...base.files.filter((file) => !files.some(({ path }) => path === file.path)), ...files],
+    sysctls: mergeMaps(base.sysctls, own.sysctls),
+    files: mergeFiles(base.files, files),
     scripts: {
       beforeJoin: absoluteSecret(own.scripts?.beforeJoin, folder) ?? base.scripts.beforeJoin,
       afterJoin: absoluteSecret(own.scripts?.afterJoin, folder) ?? base.scripts.afterJoin,
     },
+    ...inheritOverrides(base.overrides, own.overrides),
   };
+}
+
+/** Hosts that add nothing share their group's map. */
+function mergeMaps<T extends object>(base: T, own: T | undefined): T {
+  return own ? { ...base, ...own } : base;
 }
 
 const SSH_PATHS = ["identityFile", "knownHostsFile", "configFile"] as const;
