@@ -74,7 +74,10 @@ export function planRunning(
   reasons.push(...labels);
   const isInterrupted = hasMarker(node.facts, "dirty/turn");
   const isCordoned = live ? live.metadata.annotations?.[CORDONED] !== undefined : isInterrupted;
-  if (isInterrupted || isCordoned) reasons.push("finish an interrupted change");
+  // As after a removal that is taken back: the drain had begun, and the host was never touched.
+  const isOnlyCordoned = isCordoned && !isInterrupted && reasons.length === 0;
+  if (isInterrupted) reasons.push("finish an interrupted change");
+  else if (isCordoned) reasons.push("let pods back on");
 
   const restarted = [...parts].filter((part) => RESTARTS[part]);
   const disturbed = restarted.filter((part) => !stopped.has(part)).map((part) => RESTARTS[part]);
@@ -93,10 +96,11 @@ export function planRunning(
   const copies = planCopies(node, difference, steps, hasWayBack);
   for (const seed of difference.seeds) steps.add(seedRegistry(node, seed), steps.all.at(-COPIES_PER_HOST));
   const early = [...steps.all];
+  const isAwaited = isNetworked && (isProved || hasWayBack) && !(isOnlyCordoned && isReady(live ?? undefined));
   const changes = [
     ...changeHost(node, difference, context, copies),
     settings !== undefined && (labels.length > 0 || !live) && labelNode({ ...node, settings }),
-    isNetworked && (isProved || hasWayBack) && awaitReady(node, parts.has("kubelet") || isInterrupted),
+    isAwaited && awaitReady(node, parts.has("kubelet") || isInterrupted),
   ].filter((step) => step !== false);
   const turn = [
     ...(isDrained ? [undoable(drain(node, true), node, cluster, true)] : []),
