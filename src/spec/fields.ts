@@ -60,6 +60,16 @@ export const hostPath = text(
   "write the file's absolute path, without .., // or a backslash.",
 );
 
+/** With dots between its parts, a slash stands for a dot inside one, as in a VLAN's name. It may be written either way round. */
+export const sysctlName = text(
+  /^[a-z]\w*((\.[\w-]+(\/[\w-]+)*)+|(\/[\w-]+(\.[\w-]+)*)+)$/,
+  "write a kernel setting's name, such as vm.max_map_count.",
+).overwrite(dottedSysctl);
+
+export function dottedSysctl(name: string): string {
+  return /^\w+\//.test(name) ? name.replace(/[./]/g, (mark) => (mark === "." ? "/" : ".")) : name;
+}
+
 export const NODE_NAME_RULE = "use letters, digits, dashes and dots, at most 63 characters";
 
 export function isNodeName(value: string): boolean {

@@ -89,12 +89,9 @@ const nodeSettings = {
     .optional()
     .describe("Huge pages to reserve at every boot."),
   sysctls: z
-    .record(
-      field.text(/^[a-z]\w*(\.[\w-]+)+$/, "write a kernel setting's name, such as vm.max_map_count."),
-      field.text(/^[^\n\r\0]+$/, "write the value on one line."),
-    )
+    .record(field.sysctlName, field.text(/^[^\n\r\0]+$/, "write the value on one line."))
     .optional()
-    .describe("Kernel settings."),
+    .describe("Kernel settings, named as for `sysctl`."),
   files: z.array(file).optional().describe("Extra files."),
   scripts: z
     .strictObject({
