@@ -2,15 +2,18 @@ import { structuredPatch } from "diff";
 import { parseAllDocuments } from "yaml";
 import { toYaml } from "../kube/kubeconfig.ts";
 import { isSecretFile, maskText } from "../masking.ts";
+import { memoize } from "../os/memoize.ts";
 import { masked } from "../spec/masked.ts";
 
 const MOST_LINES = 40;
 const MOST_EDITS = 500;
 
+const maskOnce = memoize((text: string) => maskText(text));
+
 /** The lines that go and come, with secrets masked. Nothing is shown of a `file` that is secret as a whole. */
 export function diffText(before: string, after: string, file?: { path: string; mode: number }): string[] {
   if (before.includes("\0") || after.includes("\0") || (file && isSecretFile(file.path, file.mode))) return [];
-  return changedLines([before, after], [maskText(before), maskText(after)]);
+  return changedLines([before, after], [maskOnce(before), maskOnce(after)]);
 }
 
 /** Compares the texts, and prints the lines of their masked copies, so that a changed secret shows as a change. */

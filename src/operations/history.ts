@@ -1,5 +1,7 @@
 import { GarboardError } from "../errors.ts";
-import { masked } from "../spec/secrets.ts";
+import type { Cluster } from "../spec/cluster.ts";
+import { masked } from "../spec/masked.ts";
+import { pack, ROOM, repeatedBytes, unpack } from "../spec/packed.ts";
 import { type Revision, readHistory } from "../state/history.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
@@ -10,18 +12,27 @@ export interface HistoryOptions extends Options {
   name: string;
 }
 
+function stored(options: HistoryOptions): Promise<Revision[]> {
+  return Session.open(options.name, { name: "history" }, options, async (session) =>
+    readHistory(session.store, session.name, (await session.existingRecord()).id),
+  );
+}
+
+/** Past `room`, hosts are marked `inherits` and do not repeat their group's settings. */
+function shown(revision: Revision, room: number): Revision {
+  const { cluster } = revision;
+  return { ...revision, cluster: masked(repeatedBytes(cluster) > room ? (pack(cluster) as Cluster) : unpack(cluster)) };
+}
+
 /** The files that were applied to a cluster, oldest first, completed and with secrets masked. */
-export function history(options: HistoryOptions): Promise<Revision[]> {
-  return Session.open(options.name, { name: "history" }, options, async (session) => {
-    const revisions = await readHistory(session.store, session.name, (await session.existingRecord()).id);
-    return revisions.map((one) => ({ ...one, cluster: masked(one.cluster) }));
-  });
+export async function history(options: HistoryOptions): Promise<Revision[]> {
+  const revisions = await stored(options);
+  return revisions.map((one) => shown(one, ROOM.json / revisions.length));
 }
 
 export async function showRevision(options: HistoryOptions & { revision: number }): Promise<Revision> {
-  const revisions = await history(options);
-  const found = revisions.find(({ revision }) => revision === options.revision);
-  if (found) return found;
+  const found = (await stored(options)).find(({ revision }) => revision === options.revision);
+  if (found) return shown(found, ROOM.yaml);
   throw new GarboardError("not-found", `${options.name} has no revision ${options.revision}`, {
     hint: `\`garboard history ${options.name}\` lists those that are kept.`,
   });

@@ -2,7 +2,8 @@ import { buffer } from "node:stream/consumers";
 import { createGzip } from "node:zlib";
 import type { Facts } from "../host/facts.ts";
 import { packTar } from "../os/tar.ts";
-import { masked } from "../spec/secrets.ts";
+import { masked } from "../spec/masked.ts";
+import { pack } from "../spec/packed.ts";
 import type { Finding } from "./causes.ts";
 import type { Evidence } from "./evidence.ts";
 
@@ -29,7 +30,8 @@ export async function packArchive(
     if (value !== undefined) files.set(`${name}.json`, `${json}\n`);
   };
   add("findings", findings);
-  add("state", masked({ ...record, hosts: record.hosts.map((host) => ({ ...host, asFound: host.asFound && "yes" })) }));
+  const owned = record.hosts.map((host) => ({ ...host, asFound: host.asFound && "yes" }));
+  add("state", masked({ ...record, cluster: pack(record.cluster), hosts: owned }));
   add("certificates", certificates);
   add(
     "api/nodes",
