@@ -8,8 +8,11 @@ listens "$host" "${2##*:}" || fail "its control plane is not up" "" 75
 kubeconfig=$STATE/cluster-$1.conf
 trap 'rm -f "$kubeconfig"' EXIT
 sed "s|^\( *server:\).*|\1 $2|" /etc/kubernetes/super-admin.conf >"$kubeconfig"
+# What goes into the cluster must not hold one host's overrides.
+config=$CONFIG/shared.yaml
+[ -f "$config" ] || config=$CONFIG/kubeadm.yaml
 phase() {
-  kubeadm init phase "$@" --config "$CONFIG/kubeadm.yaml" --kubeconfig "$kubeconfig" >&2 ||
+  kubeadm init phase "$@" --config "$config" --kubeconfig "$kubeconfig" >&2 ||
     fail "kubeadm init phase $* failed" "" 75
 }
 

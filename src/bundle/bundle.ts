@@ -4,6 +4,7 @@ import { ADDED } from "../image/format.ts";
 import { readCaFile } from "../image/http.ts";
 import type { Layer } from "../image/image.ts";
 import { toYaml } from "../kube/kubeconfig.ts";
+import { memoize } from "../os/memoize.ts";
 import { readClientIdentity } from "../pki/supplied.ts";
 import { type Cluster, isStacked, type NodeSettings, ownRegistry } from "../spec/cluster.ts";
 import { modeOf } from "../spec/fields.ts";
@@ -16,15 +17,17 @@ import {
   COMPONENTS,
   CONFIG,
   file,
-  PKI,
   type Quirks,
   SCRIPTS,
   type UserContent,
 } from "./input.ts";
+import { keyFiles } from "./key-files.ts";
 import { controlPlaneDocuments } from "./kubeadm.ts";
 import { kubeletFiles } from "./kubelet.ts";
 import { networkFiles } from "./network.ts";
+import { overrideFiles, withOverrides } from "./overrides.ts";
 import { mirrorFiles, registryFiles } from "./registry.ts";
+import { removedHostFiles } from "./removed-host.ts";
 import { systemFiles } from "./system.ts";
 import { trustFiles } from "./trust.ts";
 import { virtualIpFiles } from "./virtual-ip.ts";
@@ -38,7 +41,8 @@ export interface Bundle {
 export const HOOKS = ["beforeJoin", "afterJoin"] as const;
 
 /** Pure: the same input gives the same bytes. */
-export function makeBundle(input: BundleInput): Bundle {
+export function makeBundle(given: BundleInput): Bundle {
+  const input = withOverrides(given);
   const isControlPlane = input.node.role === "control-plane";
   const own = [
     ...systemFiles(input),
@@ -47,8 +51,10 @@ export function makeBundle(input: BundleInput): Bundle {
     ...registryFiles(input),
     ...mirrorFiles(input),
     ...kubeletFiles(input),
+    ...removedHostFiles(),
     ...trustFiles(input.cluster, input.keys, input.node.role),
     ...(isControlPlane ? controlPlaneFiles(input) : []),
+    ...overrideFiles(given),
     ...hookFiles(input),
   ];
   return { files: [...own, ...extraFiles(input, own)], layers: layersFor(input) };
@@ -79,19 +85,10 @@ function layersFor({ cluster, variant, node, quirks, usesHelm, enrolledIn }: Bun
 }
 
 function controlPlaneFiles(input: BundleInput): BundleFile[] {
-  const { serviceAccount, encryption } = input.keys;
-  const providers = [{ secretbox: { keys: [{ name: "key-1", secret: encryption }] } }, { identity: {} }];
-  const encryptionConfig = {
-    apiVersion: "apiserver.config.k8s.io/v1",
-    kind: "EncryptionConfiguration",
-    resources: [{ resources: ["secrets"], providers }],
-  };
   return [
     ...etcdFiles(input),
     ...virtualIpFiles(input),
-    file(`${PKI}/sa.pub`, serviceAccount.publicKey, 0o644),
-    file(`${PKI}/sa.key`, serviceAccount.privateKey, 0o600),
-    ...(encryption ? [file(`${PKI}/encryption.yaml`, toYaml(encryptionConfig), 0o600)] : []),
+    ...keyFiles(input.keys),
     ...QUICK_PROBES,
     file(`${CONFIG}/kubeadm.yaml`, controlPlaneDocuments(input), 0o600, "control-plane"),
   ];
@@ -112,13 +109,17 @@ function contentOf(content: UserContent, path: string): Buffer {
   return bytes;
 }
 
+const scriptOf = memoize((written: string | Buffer): string => {
+  const text = (typeof written === "string" ? written : new TextDecoder().decode(written)).replaceAll("\r\n", "\n");
+  return text.startsWith("#!") ? text : `#!/bin/sh -e\n${text}`;
+});
+
 function hookFiles({ settings, content }: BundleInput): BundleFile[] {
   return HOOKS.flatMap((name) => {
     const script = settings.scripts[name];
     if (script === undefined) return [];
-    const written = typeof script === "string" ? script : new TextDecoder().decode(contentOf(content, script.file));
-    const text = written.replaceAll("\r\n", "\n");
-    return [file(`${SCRIPTS}/${name}`, text.startsWith("#!") ? text : `#!/bin/sh -e\n${text}`, 0o700)];
+    const written = typeof script === "string" ? script : contentOf(content, script.file);
+    return [file(`${SCRIPTS}/${name}`, scriptOf(written), 0o700)];
   });
 }
 

@@ -3,6 +3,7 @@ import { dialledHost } from "../image/origins.ts";
 import { rangesOf } from "../spec/cluster.ts";
 import { type BundleFile, type BundleInput, CONFIG, file, lines } from "./input.ts";
 import { cgroupDriver } from "./kubeadm.ts";
+import { overridesOf, withContainerdPatch } from "./overrides.ts";
 import { unitFile } from "./units.ts";
 
 function noProxy({ cluster, node, controlPlanes }: BundleInput): string {
@@ -59,8 +60,8 @@ export function containerdFiles(input: BundleInput): BundleFile[] {
   return [
     file(
       "/etc/containerd/config.toml",
-      lines(stringify(config).trim()),
-      logins.length > 0 ? 0o600 : 0o644,
+      lines(stringify(withContainerdPatch(config, input)).trim()),
+      logins.length > 0 || overridesOf(input)?.containerd ? 0o600 : 0o644,
       "containerd",
     ),
     // A proxy's URL may hold a password, and anyone can read a unit's Environment.

@@ -11,6 +11,7 @@ import { ADDED } from "../image/format.ts";
 import type { Layer } from "../image/image.ts";
 import { sha256 } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
+import { memoize } from "../os/memoize.ts";
 import { inspect } from "../pki/certificates.ts";
 import { canonical } from "../spec/addresses.ts";
 import type { Role } from "../spec/schema.ts";
@@ -46,6 +47,10 @@ const DESCRIPTIONS: Record<string, string> = {
   [`${CONFIG}/control-planes`]: "its list of control planes",
   [`${CONFIG}/ca.crt`]: "the CAs that it trusts",
 };
+
+// Thousands of hosts may share one large file.
+const digestOf = memoize((content: string | Buffer) => sha256(content));
+const textOf = memoize((content: string | Buffer) => content.toString());
 
 export type ListedFile = Pick<InstalledFile, "path" | "restarts" | "installed" | "installedMode">;
 
@@ -143,7 +148,7 @@ export class Difference {
     for (const file of wanted) {
       const { path, restarts, mode } = file;
       const found = installed.get(path);
-      const digest = sha256(file.content);
+      const digest = digestOf(file.content);
       installed.delete(path);
       this.list.push({ path, restarts, installed: digest, installedMode: mode });
       if (found?.digest === digest && found.installed === digest && found.mode === mode) continue;
@@ -165,7 +170,7 @@ export class Difference {
 
   private compareText({ path, content, mode }: BundleFile, found: InstalledFile): void {
     const before = found.digest === undefined ? "" : this.facts.installation?.texts[path];
-    const after = content.toString();
+    const after = textOf(content);
     if (path === KUBEADM_DOCUMENTS) {
       const etcd = (yaml = ""): unknown[] => {
         const config = dig(meaning(yaml), 1);
@@ -175,7 +180,7 @@ export class Difference {
     }
     if (before === undefined) return;
     if (KUBEADM_FILES.includes(path)) this.show(path, diffYaml(before, after));
-    else if ((mode & 0o004) !== 0) this.show(path, diffText(before, after));
+    else this.show(path, diffText(before, after, { path, mode }));
   }
 
   private compareLayers(layers: Layer[]): void {

@@ -6,7 +6,18 @@ import { groupOpenstack, openstack } from "./openstack.ts";
 import { sourceFields } from "./sources.ts";
 import { LIMITS } from "./yaml.ts";
 
-const PREFLIGHT_CHECKS = ["os", "cpu", "memory", "disk", "ports", "clock", "cgroups", "selinux"] as const;
+const PREFLIGHT_CHECKS = [
+  "os",
+  "cpu",
+  "memory",
+  "disk",
+  "ports",
+  "clock",
+  "cgroups",
+  "selinux",
+  "leftovers",
+  "routes",
+] as const;
 const TAINT_EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"] as const;
 const PRUNABLE = ["namespaces", "crds", "volumes"] as const;
 
