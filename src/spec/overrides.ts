@@ -2,7 +2,7 @@ import { parse as parseToml } from "smol-toml";
 import { parse as parseYaml } from "yaml";
 import { z } from "zod";
 import * as field from "./fields.ts";
-import { KINDS, type Settings } from "./kubeadm-documents.ts";
+import { KINDS, type Settings } from "./kubeadm-kinds.ts";
 import { dig, isRecord } from "./yaml.ts";
 
 // Settings for the components of one host or group, on top of the kubeadm documents, which apply to every node.
@@ -60,7 +60,7 @@ function isPodPatch(component: StaticPod, text: string): boolean {
   return ["image", "command", "args"].every((key) => dig(main, key) === undefined);
 }
 
-interface Override {
+export interface Override {
   flags?: Record<string, string | string[]> | undefined;
   patch?: string | undefined;
 }
