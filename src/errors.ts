@@ -1,3 +1,5 @@
+import { maskShapes } from "./masking.ts";
+
 export type ErrorCode =
   | "invalid-file"
   | "invalid-option"
@@ -54,9 +56,9 @@ export class GarboardError extends Error implements Problem {
   readonly problems: readonly Problem[];
 
   constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
-    super(message, { cause: details.cause });
+    super(maskShapes(message), { cause: details.cause });
     this.code = code;
-    this.hint = details.hint;
+    this.hint = details.hint && maskShapes(details.hint);
     this.at = details.at;
     this.log = details.log;
     this.transient = details.transient ?? false;
@@ -79,7 +81,7 @@ export function isTransient(error: unknown): boolean {
 
 /** `subject` names the host or step that the error belongs to. */
 export function toProblem(error: unknown, subject?: string): Problem {
-  const message = subject === undefined ? messageOf(error) : `${subject}: ${messageOf(error)}`;
+  const message = maskShapes(subject === undefined ? messageOf(error) : `${subject}: ${messageOf(error)}`);
   return error instanceof GarboardError ? { message, hint: error.hint, at: error.at, log: error.log } : { message };
 }
 

@@ -17,7 +17,6 @@ export {
   type Ticket,
 } from "./operations/bundle.ts";
 export {
-  type CertificateExpiry,
   type CertificateList,
   listCertificates,
   type RenewOptions,
@@ -54,6 +53,7 @@ export { type ImportOptions, type ImportResult, importCluster } from "./operatio
 export { type InitOptions, type InitResult, init } from "./operations/init.ts";
 export { type KubeconfigOptions, type KubeconfigResult, kubeconfig } from "./operations/kubeconfig.ts";
 export { type RebootOptions, type RebootResult, reboot } from "./operations/reboot.ts";
+export { type RefreshOptions, type RefreshResult, refreshState } from "./operations/refresh.ts";
 export {
   type ExecOptions,
   type ExecResult,
@@ -80,4 +80,5 @@ export { type FileOptions, validate } from "./operations/validate.ts";
 export { planGraph } from "./pictures/graph.ts";
 export type { Cluster } from "./spec/cluster.ts";
 export { clusterJsonSchema } from "./spec/json-schema.ts";
-export type { Cause, Finding } from "./support/causes.ts";
+export type { Cause, Finding } from "./support/evidence.ts";
+export type { CertificateExpiry } from "./support/expiry.ts";

@@ -34,6 +34,7 @@ const keysSchema = z.object({
   frontProxyCa: pair,
   serviceAccount: z.object({ publicKey: z.string(), privateKey: z.string() }),
   encryption: z.string(),
+  encryptionConfig: z.string().optional(),
   machines: z.string().optional(),
 });
 

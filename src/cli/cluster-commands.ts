@@ -1,12 +1,14 @@
 import { resolve } from "node:path";
 import { type Command, Option } from "@commander-js/extra-typings";
 import { count, GarboardError } from "../errors.ts";
+import type { ApplyResult } from "../operations/outcome.ts";
 import { formatDuration } from "../os/format.ts";
 import { planGraph } from "../pictures/graph.ts";
+import { pack, ROOM } from "../spec/packed.ts";
 import type { Run, Verb } from "./console.ts";
 import { federationVerbs as federation, orFederation } from "./federation-verbs.ts";
-import { FILE, wholeNumber, YES } from "./flags.ts";
-import { apartFrom, formatClusters, formatPlan, formatStatus } from "./text.ts";
+import { FILE, STRAND, wholeNumber, YES } from "./flags.ts";
+import { formatClusters, formatFaults, formatPlan, formatStatus } from "./text.ts";
 
 const TAKE_OVER = ["--take-over", "give adopted nodes garboard's programs and files now"] as const;
 const MACHINES_ONLY = ["--machines-only", "only the cloud's resources: log in to no server"] as const;
@@ -35,7 +37,7 @@ export function addClusterCommands(program: Command, run: Run): void {
         federation.validating(file),
       )({
         run: async (options) => (await import("../operations/validate.ts")).validate({ ...options, file }),
-        json: ({ cluster }) => cluster,
+        json: ({ cluster }) => pack(cluster, ROOM.json),
         text({ cluster: { metadata, spec } }) {
           const hosts = spec.groups.reduce((sum, group) => sum + (group.size ?? group.hosts.length), 0);
           return `${metadata.name} is valid: ${count(hosts, "host")} in ${count(spec.groups.length, "group")}`;
@@ -45,7 +47,7 @@ export function addClusterCommands(program: Command, run: Run): void {
 
   program
     .command("plan")
-    .description("show what would change and why (exit 0: nothing, 2: changes, 1: error)")
+    .description("show what would change and why (exit 0: nothing, 2: changes or faults, 1: error)")
     .requiredOption(...FILE)
     .option(...TAKE_OVER)
     .option(...MACHINES_ONLY)
@@ -62,7 +64,7 @@ export function addClusterCommands(program: Command, run: Run): void {
           return (await import("../operations/apply.ts")).plan({ ...options, ...flags });
         },
         text: (result, paint) => (graph ? planGraph(result) : formatPlan(result, paint)),
-        status: ({ changes }) => (changes.length > 0 ? 2 : 0),
+        status: ({ changes, faults }) => (changes.length + faults.length > 0 ? 2 : 0),
       }),
     );
 
@@ -74,6 +76,7 @@ export function addClusterCommands(program: Command, run: Run): void {
     .option(...MACHINES_ONLY)
     .option(...SKIP)
     .option(...YES)
+    .option(...STRAND)
     .addOption(
       new Option("--plan <file>", "run what plan --out saved, if nothing has changed").conflicts([
         "takeOver",
@@ -86,17 +89,22 @@ export function addClusterCommands(program: Command, run: Run): void {
         changes: true,
         resume: plan && "To go on from here, plan and apply again.",
         run: reporting(report, [file, plan], async (options) => {
-          if (plan !== undefined) return (await savedPlans()).applyPlan({ ...options, plan, file });
+          if (plan !== undefined)
+            return (await savedPlans()).applyPlan({ ...options, plan, file, strandVolumes: flags.strandVolumes });
           if (file === undefined) return command.error(`error: required option '${FILE[0]}' not specified`);
           return (await import("../operations/apply.ts")).apply({ ...options, ...flags, file });
         }),
-        text({ cluster, changes, unreachable }) {
-          const rest = apartFrom(unreachable);
-          if (changes.length === 0) return `${cluster}: no changes${rest}`;
+        text(result: ApplyResult, paint) {
+          const { cluster, changes } = result;
+          const left = formatFaults(result, paint);
+          if (left)
+            return `${cluster}: ${changes.length > 0 ? "applied" : "nothing was applied"}, and it is not healthy${left}`;
+          if (changes.length === 0) return `${cluster}: no changes`;
           if (flags.machinesOnly) return `${cluster} has its machines. Apply without --machines-only for the cluster.`;
           const next = `For kubectl: garboard kubeconfig ${cluster} --merge`;
-          return `${cluster} is ready after ${formatDuration(performance.now())}${rest}. ${next}`;
+          return `${cluster} is ready after ${formatDuration(performance.now())}. ${next}`;
         },
+        status: ({ converged }) => (converged ? 0 : 2),
       }),
     );
 
@@ -116,7 +124,7 @@ export function addClusterCommands(program: Command, run: Run): void {
 
   program
     .command("status")
-    .description("show the health of nodes, etcd and certificates")
+    .description("show the health of hosts, nodes, etcd, add-ons and certificates")
     .argument("<name>")
     .action((name) =>
       orFederation(

@@ -56,7 +56,7 @@ export function addDailyCommands(program: Command, run: Run): void {
     .command("exec")
     .description("run a command as root on many nodes")
     .argument("<name>")
-    .argument("<command...>", "after --: a program and its arguments")
+    .argument("<command...>", "after --: one line for the shell, or a program and its arguments")
     .option(...GROUP, collect)
     .option(...NODE, collect)
     .option("--at-once <hosts>", "on how many hosts at once (default: 16)", wholeNumber)

@@ -39,6 +39,7 @@ export const EXAMPLES = [
   "history prod",
   "history prod 2",
   "state copy --to s3://team/clusters",
+  "state refresh prod",
   "state unlock prod",
   "image build --kubernetes 1.34.3 --out kubernetes.tar",
   "image build -f recipe.yaml",

@@ -74,6 +74,8 @@ export const federationVerbs = {
   applying: (flags: Library.FederationApplyOptions & Flags): FederationVerb<unknown> => ({
     subject: flags,
     run: (library, options) => library.applyFederation({ ...options, ...flags }),
+    // A member that is down is what a federation is for.
+    status: () => 0,
   }),
   showingStatus: (name: string): FederationVerb<Library.FederationStatus> => ({
     subject: { name },

@@ -11,4 +11,9 @@ export function collect(value: string, earlier: string[] | undefined): string[] 
 }
 
 export const FILE = ["-f, --file <file>", "the cluster file"] as const;
+export const STRAND = [
+  "--strand-volumes <names>",
+  "bound volumes that removing their node may strand, with commas between",
+  collect,
+] as const;
 export const YES = ["-y, --yes", "do not ask"] as const;

@@ -40,7 +40,7 @@ export function addStateCommands(program: Command, run: Run): void {
       });
     });
 
-  const state = program.command("state").description("copy, encrypt and unlock the state");
+  const state = program.command("state").description("copy, encrypt, refresh and unlock the state");
 
   state
     .command("copy")
@@ -56,6 +56,19 @@ export function addStateCommands(program: Command, run: Run): void {
       run({
         run: async (options) => (await operations()).copyState({ ...options, ...flags, names, recipients: recipient }),
         text: formatCopy,
+      }),
+    );
+
+  state
+    .command("refresh")
+    .description("bring a state that is behind its cluster up to date from the hosts, keys included")
+    .argument("<name>")
+    .option(...YES)
+    .action((name, flags) =>
+      run({
+        changes: true,
+        run: async (options) => (await import("../operations/refresh.ts")).refreshState({ ...options, ...flags, name }),
+        text: ({ changes }) => `the state of ${name} ${changes.length > 0 ? "is now" : "was"} up to date`,
       }),
     );
 

@@ -3,10 +3,13 @@ import type { Change } from "../engine/change.ts";
 import type { Problem } from "../errors.ts";
 import type { ClusterStatus, ClusterSummary } from "../operations/status.ts";
 import type { Plan } from "../operations/types.ts";
+import { formatList } from "../os/format.ts";
 import { shellQuote } from "../os/process.ts";
 import { alignColumns, wrap } from "./layout.ts";
 
 // How results read. Nothing here prints.
+
+const MOST_FAULTS = 20;
 
 type Style = Parameters<typeof styleText>[0];
 /** Colours text, where the stream takes colours, and knows how wide a line may be there. */
@@ -31,6 +34,22 @@ export function apartFrom(unreachable: string[]): string {
   return unreachable.length > 0 ? `, apart from ${unreachable.join(", ")} (unreachable)` : "";
 }
 
+/** What follows the first line of a result that leaves something to be done. */
+export function formatFaults(
+  { faults, pending = [] }: { faults: Problem[]; pending?: string[] },
+  paint: Paint,
+): string {
+  const lines = [
+    ...(pending.length > 0 ? [`the file has not been applied to ${formatList(pending, 20)}`] : []),
+    ...faults.slice(0, MOST_FAULTS).map(({ message }) => message),
+    ...(faults.length > MOST_FAULTS ? [`and ${faults.length - MOST_FAULTS} more`] : []),
+  ];
+  const fitted = lines.flatMap((line) =>
+    wrap(printable(line), paint.columns - 4).map((part, i) => `  ${i ? " " : paint("red", "!")} ${part}`),
+  );
+  return fitted.length > 0 ? ["", "", ...fitted, "", "`garboard diagnose` has the cures."].join("\n") : "";
+}
+
 export function formatProblem(level: "error" | "warning", { message, at, log, hint }: Problem, paint: Paint): string {
   const place = at ? `${at.file}:${at.line}:${at.column}: ` : "";
   const lines = [`${paint(level === "error" ? "red" : "yellow", `${level}:`)} ${printable(place + message)}`];
@@ -53,8 +72,10 @@ const MARKS: Record<Change["action"], [string, Style]> = {
 
 const DIFF_STYLES: Record<string, Style> = { "+": "green", "-": "red" };
 
-export function formatPlan({ cluster, changes, unreachable }: Plan, paint: Paint): string {
+export function formatPlan({ cluster, changes, unreachable, faults }: Plan, paint: Paint): string {
   const unseen = unreachable.length > 0 ? ` (not looked at: ${unreachable.join(", ")})` : "";
+  if (changes.length === 0 && faults.length > 0)
+    return `${cluster}: not healthy, and apply has nothing to do about it${unseen}${formatFaults({ faults }, paint)}`;
   if (changes.length === 0) return `${cluster}: no changes${unseen}`;
   const actions = ["change", "add", "remove"] as const;
   const grouped = actions.map((action) => changes.filter((change) => change.action === action));
@@ -84,7 +105,10 @@ export function table(rows: string[][], paint: Paint): string {
 }
 
 export function formatStatus(status: ClusterStatus, paint: Paint): string {
-  const verdict = status.healthy ? paint("green", "healthy") : paint("red", status.api ? "degraded" : "down");
+  const verdict = paint(
+    status.healthy ? "green" : "red",
+    status.verdict === "unknown" ? "cannot be judged from here" : status.verdict,
+  );
   const [soonest] = status.certificates;
   const rows = status.nodes.map((n) => [
     n.name,
@@ -94,17 +118,18 @@ export function formatStatus(status: ClusterStatus, paint: Paint): string {
     n.version ?? "-",
     n.trouble.join("; "),
   ]);
-  return [
+  const lines = [
     `${status.name}: ${verdict}, Kubernetes ${status.kubernetes}`,
     "",
     table([["NODE", "ROLE", "ADDRESS", "STATE", "VERSION", ""], ...rows], paint),
     "",
-    `etcd: ${status.etcd.healthy} of ${status.etcd.members} members healthy`,
+    ...(status.verdict === "unknown" ? [] : [`etcd: ${status.etcd.healthy} of ${status.etcd.members} members healthy`]),
     ...wrap(
       `certificates: the first expires on ${soonest?.expires.slice(0, 10)} (${[soonest?.name, soonest?.host ?? []].flat().join(" on ")})`,
       paint.columns,
     ),
-  ].join("\n");
+  ];
+  return lines.join("\n") + formatFaults(status, paint);
 }
 
 export function formatClusters(clusters: ClusterSummary[], paint: Paint): string {

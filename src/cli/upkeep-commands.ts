@@ -2,8 +2,8 @@ import type { Command } from "@commander-js/extra-typings";
 import type { CertificateList } from "../operations/certificates.ts";
 import { formatBytes } from "../os/format.ts";
 import type { Run } from "./console.ts";
-import { collect, FILE, YES } from "./flags.ts";
-import { apartFrom, type Paint, table } from "./text.ts";
+import { collect, FILE, STRAND, YES } from "./flags.ts";
+import { apartFrom, formatFaults, type Paint, table } from "./text.ts";
 
 function formatCertificates({ certificates, unreachable }: CertificateList, paint: Paint): string {
   const rows = certificates.map(({ name, host, expires }) => {
@@ -38,12 +38,14 @@ export function addUpkeepCommands(program: Command, run: Run): void {
     .requiredOption("--from <backup>", "a backup, or a bare snapshot")
     .option("--dead <names>", "old control planes that are unreachable and will stay off, with commas between", collect)
     .option("--identity <file>", "an age key file, if the state is lost and the backup's keys are encrypted")
+    .option(...STRAND)
     .option(...YES)
     .action((flags) =>
       run({
         changes: true,
         run: async (options) => (await import("../operations/etcd.ts")).restoreEtcd({ ...options, ...flags }),
-        text: ({ cluster, unreachable }) => `${cluster} is restored${apartFrom(unreachable)}`,
+        text: (result, paint) =>
+          `${result.cluster} is restored${apartFrom(result.unreachable)}${formatFaults(result, paint)}`,
       }),
     );
 
@@ -70,7 +72,8 @@ export function addUpkeepCommands(program: Command, run: Run): void {
         changes: true,
         run: async (options) =>
           (await import("../operations/certificates.ts")).renewCertificates({ ...options, ...flags, name }),
-        text: ({ unreachable }) => `the certificates of ${name} are renewed${apartFrom(unreachable)}`,
+        text: (result, paint) =>
+          `the certificates of ${name} are renewed${apartFrom(result.unreachable)}${formatFaults(result, paint)}`,
       }),
     );
 

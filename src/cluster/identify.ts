@@ -97,6 +97,17 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
       report(`its ${key} is ${was}, and cannot become ${wanted} in place`, hint);
     }
 
+    if (known && facts && owner && !facts.addresses.some(({ address }) => address === known.nodeAddress)) {
+      const hint =
+        "give it that address back. To use another, take the host out of the file, apply, and then add it again.";
+      report(`it no longer has its node's address ${known.nodeAddress}, which cannot change in place`, hint);
+    }
+    // A state from before hosts noted generations can be told from a newer one only by what it lacks.
+    if (!known && owner?.members && !record.generations && !record.restore && !record.enrols) {
+      const hint = "point --state at the newer one. If that is lost, run `garboard adopt` with an empty store.";
+      report("it is a working member of etcd that this state does not know, so the state is an older copy", hint);
+    }
+
     const others = facts && cluster.spec.network.second ? otherFamily(facts, nodeAddress) : [];
     const secondAddress = host.secondAddress ?? known?.secondAddress ?? others[0];
     if (others.length > 1 && !host.secondAddress && !known?.secondAddress) {
@@ -120,6 +131,7 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
       etcdStarted: known?.etcdStarted,
       admitting: known?.admitting,
       asFound: known?.asFound,
+      applied: known?.applied,
       settings: host,
       facts,
       known,

@@ -8,6 +8,7 @@ import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
+import type { StrandedVolume } from "./losses.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
 import type { Versions } from "./upgrade.ts";
 
@@ -22,6 +23,8 @@ export interface Intent {
   /** Some machines are not up yet, and the add-ons wait for them. */
   isIncomplete?: boolean | undefined;
   takeOver?: boolean | undefined;
+  /** The PersistentVolumes that a removal may strand. */
+  strandVolumes?: readonly string[] | undefined;
   /** Each after those that it needs. Only the last round applies them. */
   addons: WantedAddon[];
   content: UserContent;
@@ -38,6 +41,8 @@ export interface ClusterPlan {
   warnings: Problem[];
   /** Our hosts that could not be looked at. */
   unreachable: string[];
+  /** The user must name these for the plan to run. */
+  stranded?: StrandedVolume[] | undefined;
   steps: ClusterStep[];
   /** The control planes to reach the API through, the most promising first. */
   servers: HostRecord[];

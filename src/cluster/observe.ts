@@ -1,22 +1,27 @@
+import type { Addon } from "../addons/addon.ts";
 import { requiredSysctls } from "../bundle/system.ts";
 import { retry } from "../engine/retry.ts";
-import { GarboardError, hasCode, isTransient, messageOf, toProblem } from "../errors.ts";
+import { GarboardError, hasCode, isTransient, messageOf, refuse, toProblem } from "../errors.ts";
 import { gatherFacts } from "../host/actions.ts";
 import type { SshPool } from "../host/ssh.ts";
 import type { SshTarget } from "../host/ssh-config.ts";
 import type { KubeClient } from "../kube/client.ts";
-import type { NodeObject } from "../kube/objects.ts";
+import type { NodeObject, PersistentVolume, Pod, Workload } from "../kube/objects.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import type { Member } from "../providers/provider.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import { observeAddons } from "./addons/inventory.ts";
+import { surveyAddons } from "./addons/survey.ts";
 import { identify, recordFinder } from "./identify.ts";
 import { hasHealthyEtcd } from "./membership.ts";
-import { CLUSTER_INFO, OBJECTS, STAMPS } from "./steps/cluster.ts";
+import { formerNode } from "./plan-returning.ts";
+import { guardGeneration } from "./state-guards.ts";
+import { CLUSTER_INFO, COREDNS, OBJECTS, STAMPS } from "./steps/cluster.ts";
 import { isMovable } from "./steps/evict.ts";
 import { podsOn } from "./steps/remove.ts";
+import { listBlocks } from "./steps/removed-hosts.ts";
+import { observeFound } from "./take-over/found.ts";
 import {
   type ApiFacts,
   type ClusterPart,
@@ -25,6 +30,7 @@ import {
   label,
   type SeenHost,
   type Sighting,
+  startsAfresh,
   type World,
 } from "./world.ts";
 
@@ -38,6 +44,9 @@ export interface Observer {
 
 /** A host that we own and that does not answer is more likely down than booting. */
 const PATIENCE_WITH_OWN = 5000;
+const LEADER = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
+const VOLUMES = "/api/v1/persistentvolumes";
+const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
 
 export async function sight(target: SshTarget, sysctls: string[], observer: Observer): Promise<Sighting> {
   const { pool, signal, patience } = observer;
@@ -67,7 +76,7 @@ function briefly(observer: Observer): Observer {
 }
 
 /** Those whose API server is worth asking. One whose etcd is down would only keep us waiting. */
-function serving(hosts: SeenHost[]): SeenHost[] {
+export function serving(hosts: SeenHost[]): SeenHost[] {
   const all = hosts.filter(({ facts }) => facts.traces.includes("/etc/kubernetes/manifests/kube-apiserver.yaml"));
   const healthy = all.filter(({ facts }) => hasHealthyEtcd(facts));
   return healthy.length > 0 ? healthy : all;
@@ -75,7 +84,7 @@ function serving(hosts: SeenHost[]): SeenHost[] {
 
 /** Looks at every host side by side, and then at the API. `version` is the Kubernetes that the nodes are to run. */
 export async function observe(
-  { cluster, record, version }: { cluster: Cluster; record: ClusterRecord; version: string },
+  { cluster, record, version, addons }: { cluster: Cluster; record: ClusterRecord; version: string; addons: Addon[] },
   members: Member[],
   observer: Observer,
   connect: Connect,
@@ -91,21 +100,30 @@ export async function observe(
   const logins = members.map(({ target }) => observer.pool.to(target).open());
   const prepared = Promise.allSettled(logins).then(() => connect([]));
   const [seen] = await Promise.all([Promise.all(looks), prepared]);
+  refuse(
+    guardGeneration(
+      record,
+      seen.map(({ facts }) => facts),
+    ),
+  );
 
   const { nodes, leaving } = identify(cluster, record, seen);
   const { others, hosts: outgoing } = await sightOwn(record, leaving, observer);
   const servers = serving([...nodes.filter(isReachable).filter(({ known }) => known), ...outgoing]);
   const isStopping = record.restore?.stopped === false;
   const leaves = new Set(leaving.map(({ name }) => name));
-  const mayDrain = ({ metadata, status }: NodeObject): boolean =>
-    leaves.has(metadata.name) || minorOf(status.nodeInfo?.kubeletVersion ?? version) !== minorOf(version);
+  const afresh = nodes.filter(startsAfresh);
+  const mayDrain = (live: NodeObject): boolean =>
+    leaves.has(live.metadata.name) ||
+    minorOf(live.status.nodeInfo?.kubeletVersion ?? version) !== minorOf(version) ||
+    afresh.some((node) => formerNode(node, [live]));
   const client = servers.length > 0 && !isStopping ? await connect(servers) : undefined;
-  const [api, addons] = client ? await Promise.all([readApi(client, mayDrain), unlessDown(observeAddons(client))]) : [];
-  if (api) api.addons = addons;
+  const api = client && (await observeApi(client, addons, mayDrain));
+  if (api && leaving.length > 0) api.volumes = await unlessDown(client.list<PersistentVolume>(VOLUMES));
   if (api && minorOf(version) > minorOf(record.kubernetes)) {
     api.deprecated = (await Promise.all(servers.map(async (host) => deprecatedApis(await connect([host]))))).flat();
   }
-  return { members: seen, others, api };
+  return { members: seen, others, api, found: await observeFound(seen, observer) };
 }
 
 export interface OwnWorld extends Pick<World, "others" | "api"> {
@@ -125,6 +143,12 @@ export async function sightOwn(
     await sight(target, [], briefly(observer)),
   ];
   const others = Object.fromEntries(await Promise.all(hosts.map(look)));
+  refuse(
+    guardGeneration(
+      record,
+      Object.values(others).map(({ facts }) => facts),
+    ),
+  );
   const withFacts = (host: HostRecord): SeenHost[] => {
     const facts = factsOfOwn(host, record, { others });
     return facts ? [{ ...host, facts }] : [];
@@ -140,6 +164,28 @@ export async function observeOwn(record: ClusterRecord, observer: Observer, conn
 
 async function unlessDown<T>(reading: Promise<T>): Promise<T | undefined> {
   return reading.catch((error: unknown) => (isTransient(error) ? undefined : Promise.reject(error)));
+}
+
+/** All that a plan or a judgement of health needs of the API. Undefined if it does not answer. */
+export async function observeApi(
+  client: KubeClient,
+  wanted: Addon[] = [],
+  mayDrain: (node: NodeObject) => boolean = () => false,
+): Promise<ApiFacts | undefined> {
+  const pods = (labelSelector: string): Promise<Pod[] | undefined> =>
+    unlessDown(client.list<Pod>(SYSTEM_PODS, { labelSelector }));
+  const [api, addons, blocks, dns, lease, ...lists] = await Promise.all([
+    readApi(client, mayDrain),
+    unlessDown(surveyAddons(client, wanted)),
+    unlessDown(listBlocks(client)),
+    unlessDown(client.get<Workload>(COREDNS)),
+    unlessDown(client.get<{ spec: { renewTime?: string } }>(LEADER)),
+    pods("tier=control-plane"),
+    pods("k8s-app=kube-proxy"),
+  ]);
+  const dnsReplicas = dns && api?.parts.coredns ? (dns.status.availableReplicas ?? 0) : undefined;
+  const systemPods = lists.flatMap((list) => list ?? []);
+  return api && { ...api, ...addons, blocks, dnsReplicas, leaderRenewed: lease?.spec.renewTime, systemPods };
 }
 
 function readApi(api: KubeClient, mayDrain: (node: NodeObject) => boolean): Promise<ApiFacts | undefined> {

@@ -1,5 +1,7 @@
 import { after } from "../engine/step.ts";
+import { withoutValues } from "../spec/addon-values.ts";
 import { isControlPlane } from "../spec/cluster.ts";
+import { pack } from "../spec/packed.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import type { Roster } from "./identify.ts";
 import type { Intent } from "./intent.ts";
@@ -13,6 +15,11 @@ import { type Node, startsAfresh } from "./world.ts";
 export function saving(record: ClusterRecord, steps: ClusterStep[]): ClusterStep[] {
   const save = recordStep("record", "write the state", () => record);
   return [save, ...steps.map((step) => (step.needs.length > 0 ? step : after(step, save)))];
+}
+
+/** For comparing. A state from before chart values were left out still has them, which is no change to plan. */
+export function asStored(record: ClusterRecord): unknown {
+  return JSON.parse(JSON.stringify({ ...record, cluster: pack(withoutValues(record.cluster)) }));
 }
 
 export function recordOf({ settings: _, facts: __, known: ___, ...host }: Node): HostRecord {
@@ -30,5 +37,5 @@ export function nextRecord(
   });
   const planes = hosts.filter(isControlPlane).map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
   const founders = membership?.founders ?? (record.founders.length > 0 ? record.founders : planes);
-  return { ...record, cluster: file.cluster, founders, hosts: [...hosts, ...leaving] };
+  return { ...record, cluster: withoutValues(file.cluster), founders, hosts: [...hosts, ...leaving] };
 }

@@ -12,9 +12,10 @@ import { guardQuorum, hasHealthyEtcd, isLiveMember, type Membership, readMembers
 import { planCargo, usesHelm } from "./plan-cargo.ts";
 import { planNodes } from "./plan-nodes.ts";
 import { planParts } from "./plan-parts.ts";
-import { nextRecord, saving } from "./plan-record.ts";
+import { asStored, nextRecord, saving } from "./plan-record.ts";
 import { planRelay } from "./plan-relay.ts";
-import { planRemoval } from "./plan-removal.ts";
+import { planRemovals } from "./plan-removal.ts";
+import { withReturns } from "./plan-returning.ts";
 import { guardEnrolled, planUpgrade } from "./plan-upgrade.ts";
 import { restoreSteps } from "./restore.ts";
 import { wantedParts } from "./steps/cluster.ts";
@@ -27,7 +28,7 @@ export function planRound(
   roster: Roster,
   world: World,
   isLast: boolean,
-): Pick<ClusterPlan, "changes" | "steps" | "servers" | "warnings"> {
+): Pick<ClusterPlan, "changes" | "steps" | "servers" | "warnings" | "stranded"> {
   const { file, image, keys } = intent;
   const { cluster } = file;
   const { api } = world;
@@ -61,11 +62,15 @@ export function planRound(
   if (behind.length > 0) Object.assign(wanted, { "kube-proxy": api?.parts["kube-proxy"], coredns: api?.parts.coredns });
   const due = roster.nodes.filter(isReachable).filter(({ role }) => role === "control-plane" || behind.length === 0);
   const has = { kubeProxy: wanted["kube-proxy"] !== undefined, dns: wanted.coredns !== undefined };
-  const { nodes, surplus } = planNodes(intent, due, { shared, membership, api, record, has, peers: servers });
+  const planned = planNodes(intent, due, { shared, membership, api, record, has, peers: servers, found: world.found });
+  const { surplus } = planned;
+  const nodes = withReturns(planned.nodes, due, api);
+  const { removals, problems } = planRemovals(roster.leaving, { intent, record, world, membership, peers: servers });
 
   const restarting = nodes.filter(({ restartsEtcd }) => restartsEtcd).map(({ node }) => node);
   const way = { next: image.kubernetes, last: intent.later.at(-1) ?? image.kubernetes };
   refuse([
+    ...problems,
     ...(membership ? guardQuorum(intent.record, roster, world, membership, restarting) : []),
     ...(isNew ? [] : guardVersions(file, intent.record, runningVersions(intent.record, roster.nodes), versions)),
     ...guardEnrolled(intent, enrolled, isUpgrade),
@@ -82,7 +87,6 @@ export function planRound(
     own.push(...restoreSteps(record, roster));
     reasons.splice(0, reasons.length, `finish restoring ${record.restore.path}`);
   }
-  const removals = roster.leaving.map((host) => planRemoval(host, record, world, membership, servers));
   const final = planCargo(intent, { nodes, surplus, api, isNew, isLast });
   const groups = { ...shared, variants: image.variants };
   const outside = planEnrolled(
@@ -108,11 +112,12 @@ export function planRound(
     ...removals.map(({ change }) => change),
   ];
   mergeChanges(changes, [...outside.changes, ...final.changes, ...leftovers]);
-  if (isDeepStrictEqual(JSON.parse(JSON.stringify(record)), intent.record))
-    return { changes, steps, servers, warnings };
+  const stranded = removals.flatMap((removal) => removal.stranded);
+  if (isDeepStrictEqual(asStored(record), asStored(intent.record)))
+    return { changes, steps, servers, warnings, stranded };
   if (changes.length === 0)
     changes.push({ action: "change", subject: "cluster", reasons: ["note the file's new settings in the state"] });
-  return { changes, steps: saving(record, steps), servers, warnings };
+  return { changes, steps: saving(record, steps), servers, warnings, stranded };
 }
 
 /** Healthy control planes that stay, then those that are on their way out, then those that are not up yet. */

@@ -11,6 +11,7 @@ import { recordOf, saving } from "./plan-record.ts";
 import { planRound } from "./plan-round.ts";
 import { preflight } from "./preflight.ts";
 import { guardStopping, planStopping } from "./restore.ts";
+import { guardKeys } from "./state-guards.ts";
 import { isReachable, label, type World } from "./world.ts";
 
 /** Pure. Throws one error with every reason why the cluster cannot be made to match. */
@@ -19,6 +20,14 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
   const { cluster } = file;
   const { restore } = record;
   const everyone = identify(cluster, record, world.members);
+  // A host that the state does not list was removed while it was off, and may have missed a rotation.
+  refuse(
+    guardKeys(
+      record,
+      intent.keys,
+      everyone.nodes.filter((node) => (node.known ?? restore) && !node.known?.leaving),
+    ),
+  );
   const isRunning = record.founders.length > 0;
   const findings = everyone.nodes.filter(isReachable).map((node) => preflight({ cluster, image, node, isRunning }));
   refuse([

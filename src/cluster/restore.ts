@@ -16,6 +16,7 @@ import { reset } from "./steps/install.ts";
 import { OWN_LABELS } from "./steps/node.ts";
 import { restartAddons } from "./steps/pods.ts";
 import { deleteNode, forget } from "./steps/remove.ts";
+import { blockHost, blockName, listBlocks, unblockHost } from "./steps/removed-hosts.ts";
 import { type ClusterStep, recordStep } from "./steps/runtime.ts";
 import { placeOfVersion } from "./upgrade.ts";
 import { factsOfOwn, isReachable, label, type World } from "./world.ts";
@@ -158,7 +159,7 @@ export function planStopping(
       return {
         action: "remove",
         subject: host.name,
-        reasons: [alive.includes(host) ? reset : "forget it: wipe it before it comes back"],
+        reasons: [alive.includes(host) ? reset : "forget it: it keeps its data and keys until you wipe it"],
       };
     }),
   ];
@@ -179,8 +180,14 @@ export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterS
         if (isEnrolled && !machines.has(metadata.name)) continue;
         const isOurs =
           metadata.annotations?.[OWN_LABELS] !== undefined || record.hosts.some(({ name }) => name === metadata.name);
-        if (isOurs && machines.get(metadata.name) !== status.nodeInfo?.machineID) await deleteNode(api, metadata.name);
+        const machineId = status.nodeInfo?.machineID ?? "";
+        if (!isOurs || machines.get(metadata.name) === machineId) continue;
+        // The backup may be from before its removal.
+        if (machineId) await blockHost(api, { name: metadata.name, machineId });
+        await deleteNode(api, metadata.name);
       }
+      const blocks = await listBlocks(api);
+      for (const node of nodes) if (blocks.includes(blockName(node))) await unblockHost(api, node);
       return undefined;
     });
   };

@@ -1,15 +1,17 @@
 import type { Problem } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
-import type { NodeObject, Pod } from "../kube/objects.ts";
+import type { NodeObject, PersistentVolume, Pod } from "../kube/objects.ts";
 import type { Member } from "../providers/provider.ts";
 import type { NodeSettings } from "../spec/cluster.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import type { Installed } from "./addons/inventory.ts";
+import type { AddonFacts } from "./addons/survey.ts";
+import type { Found } from "./take-over/found.ts";
 
 /** What one attempt to look at a host gave: its facts, or why there are none. */
 export interface Sighting {
   facts?: Facts | undefined;
-  failure?: (Problem & { unreachable: boolean }) | undefined;
+  /** `isGone`: its provider says that the machine no longer exists. */
+  failure?: (Problem & { unreachable: boolean; isGone?: boolean }) | undefined;
   /** The name or address that SSH dials, once aliases are resolved. */
   dialled?: string | undefined;
   direct?: boolean | undefined;
@@ -20,16 +22,24 @@ export type SeenMember = Member & Sighting;
 /** The things that garboard keeps in the cluster. */
 export type ClusterPart = "access" | "joining" | "config" | "kube-proxy" | "coredns";
 
-export interface ApiFacts {
+export interface ApiFacts extends AddonFacts {
   nodes: NodeObject[];
   /** For each part whose objects exist, the digest of the settings that they were made from. */
   parts: Partial<Record<ClusterPart, string>>;
   /** The pods that a drain would move, on the nodes that may be drained. */
   podsOn: Record<string, Pod[]>;
+  /** Only while a host is leaving. */
+  volumes?: PersistentVolume[] | undefined;
+  /** What keeps removed hosts from registering, by `blockName`. */
+  blocks?: string[] | undefined;
   /** The CAs that joining nodes are told to trust. */
   joiningTrust: string;
-  /** Only where the cluster file is at hand. */
-  addons?: Installed[] | undefined;
+  /** When a controller manager last renewed its lease. */
+  leaderRenewed?: string | undefined;
+  /** The pods of the control plane and of kube-proxy. */
+  systemPods?: Pod[] | undefined;
+  /** How many of CoreDNS's pods are available, if the cluster has it. */
+  dnsReplicas?: number | undefined;
   /** Before an upgrade: the APIs that clients have used, and that a later version removes. */
   deprecated?: { name: string; removedIn: string }[];
 }
@@ -41,6 +51,8 @@ export interface World {
   others: Record<string, Sighting>;
   /** Undefined if no API server answers. */
   api: ApiFacts | undefined;
+  /** What adopted nodes have of their own, by machine id. It may hold secrets. */
+  found?: Record<string, Found> | undefined;
 }
 
 /** A member of the file, once it is known which node it is. */
@@ -69,10 +81,15 @@ export function hasJoined(node: SeenHost): boolean {
   return hasMarker(node.facts, "done/joined");
 }
 
-/** Its removal had begun, or it was dropped while it was down and cannot go on as the node that it was. */
+/** Its removal went too far to be taken back, or it was dropped while it was down and cannot go on as the node that it was. */
 export function startsAfresh({ known, name, role, facts }: Node): boolean {
   const was = facts?.installation;
-  return known?.leaving || (!!was && (was.node !== name || was.role !== role || (!known && role === "control-plane")));
+  // A worker is whole until its reset begins.
+  const isWhole = role === "worker" && !!facts && hasMarker(facts, "done/joined");
+  return (
+    (!!known?.leaving && !isWhole) ||
+    (!!was && (was.node !== name || was.role !== role || (!known && role === "control-plane")))
+  );
 }
 
 /** The facts of a host that the file no longer lists, unless something else answers in its place. */

@@ -1,5 +1,6 @@
+import { z } from "zod";
 import { GarboardError } from "../errors.ts";
-import { FEDERATION_RECORD, parseDocument, type STATE_FORMAT } from "../state/document.ts";
+import { FEDERATION_RECORD, formatDocument, parseDocument } from "../state/document.ts";
 import type { Store } from "../state/store.ts";
 import type { SiteEntry } from "./file.ts";
 import type { DnsSettings, Settings } from "./settings.ts";
@@ -12,7 +13,6 @@ export interface SiteRecord extends Omit<SiteEntry, "at"> {
 
 /** What cannot be observed. It holds the federation's CA and the key for DNS. */
 export interface FederationRecord {
-  format: typeof STATE_FORMAT;
   id: string;
   created: string;
   /** As the last apply began to roll them out. */
@@ -28,9 +28,20 @@ export interface FederationRecord {
   deleting?: boolean | undefined;
 }
 
+const schema = z.object({
+  id: z.string(),
+  created: z.string(),
+  settings: z.object({ name: z.string() }),
+  sites: z.array(z.object({ name: z.string(), uid: z.string() })),
+  formerDns: z.array(z.object({})),
+  resources: z.array(z.string()),
+  onLeave: z.enum(["remove", "keep"]),
+  isSettled: z.boolean(),
+});
+
 export async function readRecord(store: Store, name: string): Promise<FederationRecord | undefined> {
   const text = await store.read(name, FEDERATION_RECORD);
-  return text === undefined ? undefined : parseDocument(store, name, FEDERATION_RECORD, text);
+  return text === undefined ? undefined : parseDocument(store, name, FEDERATION_RECORD, text, schema);
 }
 
 export async function existingRecord(store: Store, name: string): Promise<FederationRecord> {
@@ -42,5 +53,5 @@ export async function existingRecord(store: Store, name: string): Promise<Federa
 }
 
 export function writeRecord(store: Store, record: FederationRecord): Promise<void> {
-  return store.write(record.settings.name, FEDERATION_RECORD, JSON.stringify(record));
+  return store.write(record.settings.name, FEDERATION_RECORD, formatDocument(record));
 }

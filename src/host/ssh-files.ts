@@ -1,4 +1,6 @@
+import { existsSync } from "node:fs";
 import { readFile, rm, stat, writeFile } from "node:fs/promises";
+import { GarboardError, hasCode } from "../errors.ts";
 import { plainLines } from "../os/files.ts";
 import type { SshSettings } from "../spec/schema.ts";
 import { quoted, sshOptions } from "./ssh-config.ts";
@@ -31,6 +33,15 @@ export async function withPlainCopies<T>(
         IdentityFile: copied[1] ? quoted(key) : undefined,
       }),
     );
+  } catch (error) {
+    // The state may name files that were on the machine of whoever applied last.
+    const setting = hasCode(error, "login-failed") ? "identityFile" : hasCode(error, "host-key") && "knownHostsFile";
+    const missing = Object.entries({ identityFile, knownHostsFile }).filter(([, path]) => path && !existsSync(path));
+    if (!(error instanceof GarboardError) || !missing.some(([key]) => key === setting)) throw error;
+    const files = missing.map(([key, path]) => `ssh.${key} ${path}`).join(" or ");
+    throw new GarboardError(error.code, `${error.message}, and this machine has no ${files}`, {
+      hint: `put it there, or apply a cluster file that names this machine's own. Otherwise, ${error.hint}`,
+    });
   } finally {
     await Promise.all([known, key].filter((_, i) => copied[i]).map((path) => rm(path, { force: true })));
   }

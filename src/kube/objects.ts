@@ -57,9 +57,37 @@ interface ContainerStatus {
   state?: { waiting?: { message?: string } };
 }
 
+interface PodVolume extends VolumeSource {
+  name: string;
+  projected?: { sources?: VolumeSource[] };
+  persistentVolumeClaim?: { claimName: string };
+  ephemeral?: object;
+  emptyDir?: object;
+  hostPath?: object;
+}
+
+export interface NodeRequirement {
+  key: string;
+  operator: string;
+  values?: string[];
+}
+
+export interface PersistentVolume {
+  metadata: Metadata;
+  spec: {
+    claimRef?: { namespace?: string; name?: string };
+    local?: object;
+    hostPath?: object;
+    nodeAffinity?: {
+      required?: { nodeSelectorTerms: { matchExpressions?: NodeRequirement[]; matchFields?: NodeRequirement[] }[] };
+    };
+  };
+  status?: { phase?: string };
+}
+
 export interface Pod {
   metadata: Metadata;
-  spec: { nodeName?: string; volumes?: (VolumeSource & { projected?: { sources?: VolumeSource[] } })[] };
+  spec: { nodeName?: string; volumes?: PodVolume[] };
   status: {
     phase?: string;
     conditions?: Condition[];

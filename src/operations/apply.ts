@@ -1,5 +1,6 @@
-import { type ApplyResult, converge } from "./converge.ts";
+import { converge } from "./converge.ts";
 import { prepare, type Reviewer, readRunnableFile } from "./course.ts";
+import type { ApplyResult } from "./outcome.ts";
 import { announce, firstRound } from "./rounds.ts";
 import { Session } from "./session.ts";
 import type { Plan } from "./types.ts";
@@ -17,6 +18,8 @@ export interface PlanOptions extends FileOptions {
 export interface ApplyOptions extends PlanOptions {
   /** Go ahead without asking. */
   yes?: boolean | undefined;
+  /** The bound PersistentVolumes that removing a node may strand. `yes` does not cover them. */
+  strandVolumes?: readonly string[] | undefined;
 }
 
 /** Works out what would change, and changes nothing. */
@@ -43,10 +46,11 @@ export function apply(options: ApplyOptions): Promise<ApplyResult> {
 export async function applyWith(options: ApplyOptions, review?: Reviewer): Promise<ApplyResult> {
   const file = await readRunnableFile(options);
   const { name } = file.cluster.metadata;
+  const { takeOver, strandVolumes } = options;
   return Session.open(name, { name: "apply", changes: true, logged: true }, options, async (session) =>
     converge(
       session,
-      { ...(await prepare(session, file, true, options.machinesOnly)), takeOver: options.takeOver, review },
+      { ...(await prepare(session, file, true, options.machinesOnly)), takeOver, strandVolumes, review },
       `Apply these changes to ${name}?`,
       options.yes,
     ),

@@ -10,56 +10,20 @@ import {
   planCertificates,
   withStageSteps,
 } from "../cluster/plan-certificates.ts";
+import { guardKeys } from "../cluster/state-guards.ts";
 import { apiClients } from "../cluster/steps/pods.ts";
-import type { SeenHost } from "../cluster/world.ts";
 import { GarboardError, refuse } from "../errors.ts";
-import type { Facts } from "../host/facts.ts";
 import { inspect, type KeyPair } from "../pki/certificates.ts";
-import { AUTHORITIES, advanceRotation, beginRotation, type ClusterKeys, type Rotation } from "../pki/keys.ts";
+import { advanceRotation, beginRotation, type ClusterKeys, type Rotation } from "../pki/keys.ts";
 import { readCa } from "../pki/supplied.ts";
 import { isControlPlane } from "../spec/cluster.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import type { ApplyResult } from "./converge.ts";
+import type { ClusterRecord } from "../state/ledger.ts";
+import type { Finding } from "../support/evidence.ts";
+import { type CertificateExpiry, expiries } from "../support/expiry.ts";
+import { awaitHealth } from "./health.ts";
+import { type ApplyResult, isOutsideFile } from "./outcome.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
-
-export interface CertificateExpiry {
-  name: string;
-  /** Undefined for one that is in the state. */
-  host: string | undefined;
-  /** ISO 8601. */
-  expires: string;
-}
-
-/** Soonest first. */
-export function expiries(keys: ClusterKeys, hosts: Pick<SeenHost, "name" | "facts">[]): CertificateExpiry[] {
-  const { others, stage } = keys.rotation ?? {};
-  const authorities = AUTHORITIES.flatMap(({ key, name }) => [
-    { name, host: undefined, pem: keys[key].cert },
-    { name: `${stage === "reissue" ? "old" : "new"}-${name}`, host: undefined, pem: others?.[key].cert },
-  ]);
-  const leaves = hosts.flatMap(({ name: host, facts }) =>
-    Object.entries(facts.installation?.certificates ?? {}).map(([name, pem]) => ({ name, host, pem })),
-  );
-  return [...authorities, { name: "registry", host: undefined, pem: keys.registry?.server.cert }, ...leaves]
-    .flatMap(({ pem, ...about }) => {
-      const expires = inspect(pem)?.expires.toISOString();
-      return expires ? [{ ...about, expires }] : [];
-    })
-    .sort((a, b) => a.expires.localeCompare(b.expires));
-}
-
-/** Leaves out hosts that did not answer, and those that are no longer this cluster's. */
-export function ownExpiries(
-  { id }: ClusterRecord,
-  keys: ClusterKeys,
-  seen: { host: HostRecord; facts?: Facts | undefined }[],
-): CertificateExpiry[] {
-  const ours = seen.flatMap(({ host: { name }, facts }) =>
-    facts?.installation?.clusterId === id ? [{ name, facts }] : [],
-  );
-  return expiries(keys, ours);
-}
 
 export interface CertificateList {
   cluster: string;
@@ -84,7 +48,9 @@ export interface RenewOptions extends Options {
   yes?: boolean | undefined;
 }
 
-async function look(session: Session, record: ClusterRecord, keys: ClusterKeys): Promise<[CredentialPolicy, OwnWorld]> {
+async function look(session: Session, keys: ClusterKeys): Promise<[CredentialPolicy, OwnWorld]> {
+  // Each stage of a rotation is a generation of its own.
+  const record = await session.existingRecord();
   const { cluster } = record;
   const world = await observeOwn(record, session.observer(), (hosts) =>
     session.client(session.routes(hosts, cluster), keys),
@@ -98,8 +64,8 @@ export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
   return Session.open(name, { name: "renew", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     refuse(guardUnfinished(record));
-    const [policy, world] = await look(session, record, await session.ledger.keys());
-    refuse(guardAsFound(record, world.hosts));
+    const [policy, world] = await look(session, await session.ledger.keys());
+    refuse([...guardKeys(record, policy.keys, world.hosts), ...guardAsFound(record, world.hosts)]);
     const plan = planCertificates(record, { ...policy, renewAll: true }, world);
     const planes = enrolledNodes(world.api?.nodes, record.hosts).filter(isControlPlane);
     plan.warnings.push(...needBundles(record.cluster, planes, "that renews a control plane's certificates"));
@@ -108,7 +74,10 @@ export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
     session.announce(plan);
     await session.confirm(`Renew the certificates of ${name}?`, options.yes);
     await session.run(plan.steps, plan.servers);
-    return { cluster: name, changes: plan.changes, unreachable: plan.unreachable };
+    const isExpected = (fault: Finding): boolean => isOutsideFile(record, fault);
+    const faults = await awaitHealth(session, isExpected);
+    const { changes, unreachable } = plan;
+    return { cluster: name, changes, unreachable, pending: [], faults, converged: faults.every(isExpected) };
   });
 }
 
@@ -160,7 +129,8 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
     const stored = await session.ledger.keys();
     const supplied = await newCa(options, record, stored);
     let keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
-    let [policy, world] = await look(session, record, keys);
+    let [policy, world] = await look(session, keys);
+    refuse(guardKeys(record, stored, world.hosts));
     refuse(guardRotation(record, world));
     if (!world.api && keys.rotation?.stage === "trust" && !stored.rotation) {
       refuse([
@@ -206,7 +176,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       }
       keys = advanceRotation(keys);
       if (!keys.rotation) break;
-      [policy, world] = await look(session, record, keys);
+      [policy, world] = await look(session, keys);
       refuse(guardRotation(record, world));
     }
     await session.ledger.writeKeys(keys);

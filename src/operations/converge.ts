@@ -1,17 +1,13 @@
+import { guardStranding } from "../cluster/losses.ts";
 import type { Change } from "../engine/change.ts";
+import { refuse } from "../errors.ts";
+import { sha256 } from "../os/files.ts";
 import { noteHistory } from "../state/history.ts";
 import type { Course } from "./course.ts";
 import { planMachines, withProviderSettings } from "./machines.ts";
+import { type ApplyResult, conclude } from "./outcome.ts";
 import { announce, clusterRound, firstRound, machineRound, type Round, startsWithMachines } from "./rounds.ts";
 import type { Session } from "./session.ts";
-
-export interface ApplyResult {
-  cluster: string;
-  /** What was done. Empty if the cluster matched the file already. */
-  changes: Change[];
-  /** Hosts that could not be reached, and were left as they are. */
-  unreachable: string[];
-}
 
 /** Runs rounds until the cluster matches the file. Asks once, and again only about what earlier plans did not cover. */
 export function converge(
@@ -65,22 +61,27 @@ class Convergence {
     if (this.course.machinesOnly) {
       await this.makeMachines(first);
       await session.ledger.update((latest) => withProviderSettings(latest, this.course.file.cluster));
-      return { cluster: session.name, changes: consent.changes, unreachable: [] };
+      return {
+        cluster: session.name,
+        changes: consent.changes,
+        unreachable: [],
+        pending: [],
+        faults: [],
+        converged: true,
+      };
     }
-    let unreachable = await this.pass(first);
+    let last = await this.pass(first);
     while (this.course.machines.hasNextRound) {
       consent.isRolling = true;
       await this.askProvider();
       const { course } = this;
-      unreachable = await this.pass(
-        startsWithMachines(course) ? machineRound(course) : await clusterRound(session, course),
-      );
+      last = await this.pass(startsWithMachines(course) ? machineRound(course) : await clusterRound(session, course));
     }
-    return { cluster: session.name, changes: consent.changes, unreachable };
+    return conclude(session, this.course, last, consent.changes);
   }
 
-  /** Makes machines, changes the cluster, and removes the machines that it has let go of. Resolves to the hosts not reached. */
-  private async pass(opening: Round): Promise<string[]> {
+  /** Makes machines, changes the cluster, and removes the machines that it has let go of. Resolves to its last round. */
+  private async pass(opening: Round): Promise<Round> {
     const { session } = this;
     let round = opening;
     if (startsWithMachines(this.course)) {
@@ -93,7 +94,7 @@ class Convergence {
       await this.changeCluster(round);
     }
     await session.run(this.course.machines.after);
-    return round.unreachable;
+    return round;
   }
 
   private async makeMachines(round: Round): Promise<void> {
@@ -115,6 +116,7 @@ class Convergence {
     const { session, course, consent } = this;
     const fresh = round.changes.filter((change) => !consent.covers(change));
     const plan = announce(session, course, round);
+    refuse(guardStranding(round.stranded ?? [], course.strandVolumes ?? [], false));
     await course.review?.({ course, world: round.world, plan, fresh });
     if (fresh.length > 0) await this.confirm();
     consent.add(fresh, round);
@@ -125,10 +127,12 @@ class Convergence {
   /** No step may run with an id or keys that the state does not have. */
   private async writeDown(): Promise<void> {
     const { ledger, store } = this.session;
-    const { file, record, keys, isNew, hasNewKeys } = this.course;
+    const { file, content, addons, record, keys, isNew, hasNewKeys } = this.course;
     if (isNew) await ledger.create(record, keys);
     else if (hasNewKeys) await ledger.writeKeys(keys);
-    await noteHistory(store, record.id, { ...file.cluster, provided: undefined });
+    // Keyed, since it may cover a short password.
+    const named = [keys.serviceAccount.privateKey, ...[...content.files.values()].map(sha256), JSON.stringify(addons)];
+    await noteHistory(store, record.id, { ...file.cluster, provided: undefined }, sha256(named.join()));
     this.course = { ...this.course, isNew: false, hasNewKeys: false };
   }
 }

@@ -25,7 +25,8 @@ import { type FileOptions, readClusterFile } from "./validate.ts";
 // What plan, apply and restore work out from the file, the state and the provider.
 
 /** All that is known before a host is looked at. */
-export interface Course extends Pick<Intent, "file" | "content" | "record" | "keys" | "addons" | "takeOver"> {
+export interface Course
+  extends Pick<Intent, "file" | "content" | "record" | "keys" | "addons" | "takeOver" | "strandVolumes"> {
   /** One image, or for an upgrade over several minor versions, one for each. */
   way: ClusterImage[];
   provider: Provider;
@@ -81,6 +82,7 @@ export async function recordedCourse(
     throw new GarboardError("refused", message, { hint: "run `garboard apply` first." });
   }
   const [keys, content] = await Promise.all([session.ledger.keys(), readUserContent(cluster, session.secrets)]);
+  session.secrets.learn(cluster, content.files);
   return { image, keys, content, addons: await addonsFor(session, file, image) };
 }
 
@@ -103,6 +105,7 @@ export async function chart(
   const stops = [record, ...way.map((next) => versionsOf(cluster, next))];
   refuse(stops.slice(1).flatMap((to, i) => guardVersions(file, record, stops[i] ?? record, to)));
   const content = await readUserContent(cluster, session.secrets);
+  session.secrets.learn(cluster, content.files);
   const addons = await addonsFor(session, file, image);
   refuse(way.flatMap((next) => guardLayers({ file, image: next, addons: next === image ? addons : [] })));
   const registry = ownRegistry(cluster) ? await registryKeys(keys.registry, Date.now()) : keys.registry;

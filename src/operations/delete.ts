@@ -1,12 +1,13 @@
-import { sight } from "../cluster/observe.ts";
+import { sight, sightOwn } from "../cluster/observe.ts";
+import { guardGeneration } from "../cluster/state-guards.ts";
 import { reset } from "../cluster/steps/install.ts";
 import { forget } from "../cluster/steps/remove.ts";
 import { label } from "../cluster/world.ts";
 import { type Change, mergeChanges } from "../engine/change.ts";
 import { inOrder } from "../engine/step.ts";
 import { GarboardError, type Problem, refuse } from "../errors.ts";
-import { isStacked } from "../spec/cluster.ts";
-import type { HostRecord } from "../state/ledger.ts";
+import { isControlPlane, isStacked } from "../spec/cluster.ts";
+import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
 
@@ -36,7 +37,9 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
     }
     const provider = await session.provider(record.cluster, record.id);
     const destroy = await provider.destroy?.(await session.situation(record));
-    const lost = destroy ? new Map<HostRecord, Problem>() : await unreachable(session, record.hosts);
+    const lost = destroy ? new Map<HostRecord, Problem>() : await unreachable(session, record);
+    // A provider needs no login to destroy its machines, but an older state may lack the protection that came since.
+    if (destroy && !record.deleting) await sightOwn(record, record.hosts.filter(isControlPlane), session.observer(0));
     if (!options.skipUnreachable) refuse([...lost.values()]);
 
     const reason = destroy ? "destroy the machine and its disk" : "stop its pods, erase their data, and reset the host";
@@ -66,15 +69,17 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
   });
 }
 
-async function unreachable(session: Session, hosts: HostRecord[]): Promise<Map<HostRecord, Problem>> {
+async function unreachable(session: Session, record: ClusterRecord): Promise<Map<HostRecord, Problem>> {
   const observer = session.observer(session.options.wait ?? 10);
   const lost = new Map<HostRecord, Problem>();
-  await Promise.all(
-    hosts.map(async (host) => {
-      const { failure } = await sight(host.target, [], observer);
+  const seen = await Promise.all(
+    record.hosts.map(async (host) => {
+      const { facts, failure } = await sight(host.target, [], observer);
       const hint = `${failure?.hint ?? ""} To leave it as it is, add --skip-unreachable.`.trim();
       if (failure) lost.set(host, { message: `${label(host)}: ${failure.message}`, hint, log: failure.log });
+      return facts;
     }),
   );
+  refuse(guardGeneration(record, seen));
   return lost;
 }

@@ -5,17 +5,19 @@ import { versionsOf } from "../cluster/intent.ts";
 import { hasHealthyEtcd } from "../cluster/membership.ts";
 import { sightOwn } from "../cluster/observe.ts";
 import { guardBackup } from "../cluster/restore.ts";
+import { guardKeys } from "../cluster/state-guards.ts";
 import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
 import type { ClusterStep } from "../cluster/steps/runtime.ts";
-import type { SeenHost } from "../cluster/world.ts";
+import { label, type SeenHost } from "../cluster/world.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
 import { isControlPlane, isStacked } from "../spec/cluster.ts";
 import { newRecord, type RestoreRecord } from "../state/ledger.ts";
 import type { ApplyOptions } from "./apply.ts";
-import { type ApplyResult, converge } from "./converge.ts";
+import { converge } from "./converge.ts";
 import { chart, readRunnableFile } from "./course.ts";
 import { imageFor } from "./course-images.ts";
+import type { ApplyResult } from "./outcome.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
 
@@ -42,7 +44,16 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
   if (recipients?.length) await encryptKeys("", recipients);
   return Session.open(name, { name: "backup", logged: true }, options, async (session) => {
     const record = await session.existingRecord();
-    const { hosts } = await sightOwn(record, record.hosts.filter(isControlPlane), session.observer());
+    const planes = record.hosts.filter(isControlPlane);
+    const { hosts, others } = await sightOwn(record, planes, session.observer());
+    const unseen = planes.flatMap((host) => {
+      const { message, hint, log } = others[host.name]?.failure ?? {};
+      return message ? [{ message: `${label(host)} cannot be reached from here: ${message}`, hint, log }] : [];
+    });
+    if (hosts.length === 0) refuse(unseen);
+    // The backup carries the state's keys, and would be useless with keys that no control plane has.
+    const keys = await session.ledger.keys();
+    if (hosts.every((host) => guardKeys(record, keys, [host]).length > 0)) refuse(guardKeys(record, keys, hosts));
     const healthy = hosts.filter(({ facts }) => !isStacked(record.cluster) || hasHealthyEtcd(facts));
     const result = { cluster: name, file: out, bytes: 0, sha256: "" };
     const run: ClusterStep["run"] = async (runtime, control) => {
@@ -100,7 +111,8 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
       const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
       const record = { ...((await session.ledger.record()) ?? base), ...versions, upgrade: undefined, restore };
-      const course = await chart(session, file, { record, keys, image, isNew: !stored }, true);
+      const charted = await chart(session, file, { record, keys, image, isNew: !stored }, true);
+      const course = { ...charted, strandVolumes: options.strandVolumes };
       return converge(session, course, `Replace all that ${name} holds with this backup?`, options.yes);
     };
     const afresh = (): Promise<ApplyResult> =>

@@ -14,9 +14,8 @@ import type { Means } from "../federation/steps.ts";
 import { ImageCache } from "../image/cache.ts";
 import { createCa } from "../pki/certificates.ts";
 import { secondsOf } from "../spec/fields.ts";
-import { STATE_FORMAT } from "../state/document.ts";
-import type { ApplyResult } from "./converge.ts";
 import { Reach } from "./federation-access.ts";
+import type { ApplyResult } from "./outcome.ts";
 import type { Plan } from "./types.ts";
 import { type FileOptions, textOf } from "./validate.ts";
 
@@ -60,7 +59,14 @@ export async function applyFederation(options: FederationApplyOptions): Promise<
     // A kubeconfig may have moved, which changes nothing else.
     if (JSON.stringify(done) !== JSON.stringify(world.record) || changes.length > 0)
       await writeRecord(session.store, done);
-    return { cluster: name, changes, unreachable };
+    return {
+      cluster: name,
+      changes,
+      unreachable,
+      pending: unreachable,
+      faults: [],
+      converged: unreachable.length === 0,
+    };
   });
 }
 
@@ -199,7 +205,6 @@ function recordsOf({
   const going = record?.sites.filter(({ id }) => leaving.some(({ entry }) => entry.id === id)) ?? [];
   const common = {
     ...({
-      format: STATE_FORMAT,
       id: settings.id,
       created: record?.created ?? new Date().toISOString(),
       settings,

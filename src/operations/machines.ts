@@ -36,7 +36,7 @@ export function withCurrentRoutes(record: ClusterRecord, { targets = [] }: Machi
 export function withoutGhosts(world: World, record: ClusterRecord, { targets }: MachinePlan): World {
   const isGone = ({ name, target }: HostRecord): boolean =>
     name in world.others && targets?.some((other) => isSameMachine(other, target)) === false;
-  const failure = { message: "its server no longer exists", unreachable: true };
+  const failure = { message: "its server no longer exists", unreachable: true, isGone: true };
   const ghosts = record.hosts.filter(isGone).map(({ name }) => [name, { failure }]);
   return { ...world, others: { ...world.others, ...Object.fromEntries(ghosts) } };
 }

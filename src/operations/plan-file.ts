@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Sighting, World } from "../cluster/world.ts";
 import { GarboardError } from "../errors.ts";
 import { sha256 } from "../os/files.ts";
+import { pack } from "../spec/packed.ts";
 import { dig, isRecord, readSource } from "../spec/yaml.ts";
 import type { Course } from "./course.ts";
 import type { Plan } from "./types.ts";
@@ -88,9 +89,9 @@ export async function digestGrounds(
   const files = [...content.files].map(([path, bytes]) => [path, sha256(bytes)]);
   const { adopted: _, provided: __, ...written } = file.cluster;
   const grounds: Record<Ground, unknown> = {
-    file: [written, { ...content, files }, addons],
+    file: [pack(written), { ...content, files }, addons],
     image: way.map(({ digest, kubernetes }) => [digest, kubernetes]),
-    state: isNew ? null : [record, keys.ca.cert, keys.rotation?.stage],
+    state: isNew ? null : [{ ...record, cluster: pack(record.cluster) }, keys.ca.cert, keys.rotation?.stage],
     hosts: world && lasting(world),
     steps: plan.steps.map(({ id }) => id).sort(),
   };

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { observeOwn } from "../cluster/observe.ts";
 import { guardUnfinished } from "../cluster/plan-certificates.ts";
 import { guardReboot, planReboot, type RebootTurn } from "../cluster/plan-reboot.ts";
@@ -7,7 +8,7 @@ import type { StepControl } from "../engine/step.ts";
 import { refuse } from "../errors.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { isControlPlane } from "../spec/cluster.ts";
-import { parseDocument, STATE_FORMAT } from "../state/document.ts";
+import { formatDocument, parseDocument } from "../state/document.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { quietly } from "./quietly.ts";
 import { type Selection, selectHosts } from "./selection.ts";
@@ -28,7 +29,6 @@ export interface RebootResult {
 
 /** An unfinished rolling reboot. */
 interface Progress {
-  format: typeof STATE_FORMAT;
   began: string;
   /** All nodes that were chosen, and those of them that are through. */
   nodes: string[];
@@ -36,6 +36,13 @@ interface Progress {
   /** The node whose turn it is. Once it may have been told to reboot, also the boot that is to end. */
   turn?: { node: string; boot?: string | undefined } | undefined;
 }
+
+const progressSchema = z.object({
+  began: z.string(),
+  nodes: z.array(z.string()),
+  done: z.array(z.string()),
+  turn: z.object({ node: z.string(), boot: z.string().optional() }).optional(),
+});
 
 const PROGRESS = "reboot.json";
 
@@ -67,7 +74,7 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
       const note: RebootTurn["note"] = (stage) => {
         if (stage === "done") progress.done.push(host.name);
         progress.turn = stage === "done" ? undefined : { node: host.name, boot: stage === "told" ? boot : undefined };
-        return store.write(name, PROGRESS, JSON.stringify(progress));
+        return store.write(name, PROGRESS, formatDocument(progress));
       };
       const pods = world.api ? (await podsOn(world.client, host.name)).filter(isMovable) : [];
       const powerOn = (control: StepControl): Promise<void> => startLocalMachine(session, record, host, control);
@@ -91,9 +98,9 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
 /** Another choice of nodes begins afresh, but still finishes an interrupted turn. */
 async function readProgress({ store, name }: Session, nodes: string[]): Promise<Progress> {
   const text = await store.read(name, PROGRESS);
-  const earlier = text === undefined ? undefined : parseDocument<Progress>(store, name, PROGRESS, text);
+  const earlier = text === undefined ? undefined : parseDocument<Progress>(store, name, PROGRESS, text, progressSchema);
   if (earlier?.nodes.join() === nodes.join()) return earlier;
-  return { format: STATE_FORMAT, began: new Date().toISOString(), nodes, done: [], turn: earlier?.turn };
+  return { began: new Date().toISOString(), nodes, done: [], turn: earlier?.turn };
 }
 
 /** A local machine has no firmware: when its init has ended, it is off. */

@@ -4,9 +4,9 @@ import { isDeepStrictEqual } from "node:util";
 import { GarboardError } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
-import { applyWith, type PlanOptions, planWith } from "./apply.ts";
-import type { ApplyResult } from "./converge.ts";
+import { type ApplyOptions, applyWith, type PlanOptions, planWith } from "./apply.ts";
 import type { Reviewer } from "./course.ts";
+import type { ApplyResult } from "./outcome.ts";
 import { digestGrounds, GROUNDS, type Ground, PLAN_FORMAT, type PlanFile, readPlanFile } from "./plan-file.ts";
 import type { Options, Plan } from "./types.ts";
 
@@ -15,7 +15,7 @@ export interface SavePlanOptions extends PlanOptions {
   out: string;
 }
 
-export interface ApplyPlanOptions extends Options {
+export interface ApplyPlanOptions extends Options, Pick<ApplyOptions, "strandVolumes"> {
   /** The path of a plan that `savePlan` wrote. */
   plan: string;
   /** The cluster file. Default: the one that the plan was made from. */

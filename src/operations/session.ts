@@ -20,7 +20,8 @@ import type { Cluster } from "../spec/cluster.ts";
 import { clusterName } from "../spec/schema.ts";
 import { Secrets } from "../spec/secrets.ts";
 import { type ClusterRecord, type HostRecord, Ledger } from "../state/ledger.ts";
-import type { Store } from "../state/store.ts";
+import type { Lock, Store } from "../state/store.ts";
+import { Generation } from "./generation.ts";
 import { RunLog } from "./run-log.ts";
 import { openStore } from "./store.ts";
 import type { Event, Options, Plan } from "./types.ts";
@@ -48,14 +49,16 @@ export class Session {
   private readonly clients: KubeClient[] = [];
   private readonly providers: Provider[] = [];
   private log: RunLog | undefined;
+  private readonly isLocked: boolean;
 
-  private constructor(name: string, store: Store, options: Options, lost: AbortSignal | undefined) {
+  private constructor(name: string, store: Store, options: Options, lock: Lock | undefined) {
     this.name = name;
+    this.isLocked = lock !== undefined;
     this.options = options;
     this.folders = folders(options.home);
     this.store = store;
     this.ledger = new Ledger(store, name);
-    this.signal = AbortSignal.any([options.signal, lost].filter((signal) => signal !== undefined));
+    this.signal = AbortSignal.any([options.signal, lock?.lost].filter((signal) => signal !== undefined));
     setMaxListeners(0, this.signal);
     const { ask, acceptNewHostKeys } = options;
     let key: Promise<string> | undefined;
@@ -78,7 +81,7 @@ export class Session {
     checkName(name);
     const store = openStore(options);
     const lock = verb.changes ? await store.lock(name, verb.name) : undefined;
-    const session = new Session(name, store, options, lock?.lost);
+    const session = new Session(name, store, options, lock);
     try {
       if (verb.logged) {
         session.log = new RunLog(session.folders.logs, name, verb.name);
@@ -100,7 +103,10 @@ export class Session {
     }
   }
 
-  readonly emit = (event: Event): void => {
+  readonly emit = (raw: Event): void => {
+    // These quote other programs, which may repeat what they were given.
+    const isQuoting = raw.type === "step-waiting" || raw.type === "step-retrying";
+    const event = isQuoting ? { ...raw, reason: this.secrets.redact(raw.reason) } : raw;
     this.log?.event(event);
     this.options.onEvent?.(event);
   };
@@ -160,7 +166,10 @@ export class Session {
   }
 
   /** Tells the listener of a plan and its warnings. */
-  announce({ changes, warnings, unreachable, steps }: Omit<ClusterPlan, "servers" | "hasNextRound">): Plan {
+  announce(
+    { changes, warnings, unreachable, steps }: Omit<ClusterPlan, "servers" | "hasNextRound">,
+    faults: Plan["faults"] = [],
+  ): Plan {
     const shown = steps.map(({ id, title, host, needs, enough, follows }) => ({
       id,
       title,
@@ -169,10 +178,23 @@ export class Session {
       enough,
       follows,
     }));
-    const plan = { cluster: this.name, changes, warnings, unreachable, steps: shown };
+    const plan = { cluster: this.name, changes, warnings, unreachable, faults, steps: shown };
     for (const problem of warnings) this.emit({ type: "warning", problem });
     this.emit({ type: "plan", plan });
     return plan;
+  }
+
+  private readonly perform: Runtime["perform"] = (host, action, control) =>
+    perform(this.pool.to(host.target), action, control, {
+      secrets: this.secrets,
+      verbose: this.options.verbose ?? false,
+    });
+
+  /** From here on, these control planes make garboard refuse every other copy of the state. */
+  async beginGeneration(planes: HostRecord[]): Promise<Generation> {
+    const generation = new Generation(await this.ledger.advance(), this.perform);
+    await generation.tell(planes, this.signal);
+    return generation;
   }
 
   /** Steps reach the API through `servers`. */
@@ -181,6 +203,9 @@ export class Session {
     const { ledger, secrets } = this;
     const connect = async (): Promise<KubeClient> =>
       this.client(this.routes(servers, (await this.existingRecord()).cluster), await ledger.keys());
+    // A federation has no hosts of its own, and so no record here.
+    const isChange = this.isLocked && (await ledger.record()) !== undefined;
+    const generation = isChange ? await this.beginGeneration(servers) : undefined;
     let api: Promise<KubeClient> | undefined;
     const runtime: Runtime = {
       ledger,
@@ -190,8 +215,7 @@ export class Session {
         api ??= connect();
         return api;
       },
-      perform: (host, action, control) =>
-        perform(this.pool.to(host.target), action, control, { secrets, verbose: this.options.verbose ?? false }),
+      perform: generation?.perform ?? this.perform,
     };
     this.emit({ type: "run-started", steps: steps.map(({ id, title, host }) => ({ id, title, host })) });
     try {

@@ -1,14 +1,13 @@
 import { enrolledNodes } from "../cluster/enrolled.ts";
-import { sight } from "../cluster/observe.ts";
-import { componentsDown } from "../cluster/steps/reboot.ts";
-import { GarboardError, isTransient } from "../errors.ts";
 import { parseSurvey } from "../host/etcd.ts";
-import type { Facts } from "../host/facts.ts";
-import { isReady, type NodeObject } from "../kube/objects.ts";
+import { isReady } from "../kube/objects.ts";
 import { isControlPlane, isStacked } from "../spec/cluster.ts";
 import type { Role } from "../spec/schema.ts";
-import { type ClusterRecord, type HostRecord, Ledger } from "../state/ledger.ts";
-import { type CertificateExpiry, ownExpiries } from "./certificates.ts";
+import { Ledger } from "../state/ledger.ts";
+import { downOn } from "../support/causes.ts";
+import type { Evidence, Finding } from "../support/evidence.ts";
+import type { CertificateExpiry } from "../support/expiry.ts";
+import { examine, faultsIn } from "./health.ts";
 import { quietly } from "./quietly.ts";
 import { Session } from "./session.ts";
 import { openStore } from "./store.ts";
@@ -31,6 +30,10 @@ export interface ClusterStatus {
   name: string;
   kubernetes: string;
   healthy: boolean;
+  /** `unknown`: this machine cannot log in or has the wrong state, which says nothing of the cluster. */
+  verdict: "healthy" | "degraded" | "down" | "unknown";
+  /** All that keeps it from being healthy, the likeliest cause first. */
+  faults: Finding[];
   api: boolean;
   etcd: { members: number; healthy: number };
   nodes: NodeStatus[];
@@ -38,68 +41,22 @@ export interface ClusterStatus {
   certificates: CertificateExpiry[];
 }
 
-interface PlaneHealth {
-  host: HostRecord;
-  /** Undefined if it could not be asked. */
-  down?: string[];
-  trouble: string[];
-  facts: Facts | undefined;
-}
-
-/** The health of nodes, etcd and certificates. It needs no particular host to be up. */
+/** The health of hosts, nodes, etcd, add-ons and certificates. It needs no particular host to be up. */
 export function status(options: Options & { name: string }): Promise<ClusterStatus> {
   return Session.open(options.name, { name: "status" }, options, async (session) => {
-    const record = await session.existingRecord();
-    const keys = await session.ledger.keys();
-    const planes = await Promise.all(
-      record.hosts.filter(isControlPlane).map((host) => planeHealth(session, record, host)),
-    );
-    const running = (component: string): HostRecord[] =>
-      planes.filter(({ down }) => down && !down.includes(component)).map(({ host }) => host);
-    const api = await session.client(session.routes(running("kube-apiserver"), record.cluster), keys);
-    const live = await api.list<NodeObject>("/api/v1/nodes").catch((error: unknown) => {
-      if (!isTransient(error)) throw error;
-      return undefined;
-    });
-
-    const objects = new Map(live?.map((node) => [node.metadata.name, node]));
-    const hosts = new Map(record.hosts.map((host) => [host.name, host]));
-    const enrolled = new Map(enrolledNodes(live, record.hosts).map((node) => [node.name, node]));
-    const nodes = [...new Set([...hosts.keys(), ...objects.keys()])].map((name): NodeStatus => {
-      const [host, object] = [hosts.get(name), objects.get(name)];
-      const pressures = object?.status.conditions?.filter((c) => c.type !== "Ready" && c.status === "True") ?? [];
-      return {
-        name,
-        role: (host ?? enrolled.get(name))?.role,
-        enrolled: enrolled.has(name),
-        address: host?.nodeAddress ?? object?.status.addresses?.[0]?.address,
-        state: object ? (isReady(object) ? "Ready" : "NotReady") : live ? "Unregistered" : "Unknown",
-        version: object?.status.nodeInfo?.kubeletVersion,
-        trouble: [...(planes.find((plane) => plane.host === host)?.trouble ?? []), ...pressures.map((c) => c.type)],
-      };
-    });
-
-    const certificates = ownExpiries(record, keys, planes);
-
-    const working = running("etcd");
-    const etcd = { members: planes.length, healthy: working.length };
-    // Only etcd itself knows how the members of enrolled control planes are.
-    if (working[0] && isStacked(record.cluster) && record.enrols?.includes("control-plane")) {
-      const members = parseSurvey(
-        await quietly(session, working[0], { script: "members", args: ["survey"] }).catch(() => ""),
-      );
-      if (members.length > 0)
-        Object.assign(etcd, { members: members.length, healthy: members.filter((one) => one.isHealthy).length });
-      for (const { name } of members.filter((one) => !one.isHealthy && enrolled.has(one.name))) {
-        nodes.find((node) => node.name === name)?.trouble.push("etcd is down");
-      }
-    }
-
+    const evidence = await examine(session, { components: true });
+    const { record, api, certificates } = evidence;
+    const faults = faultsIn(session, evidence);
+    const { etcd, ailing } = await countMembers(session, evidence);
+    const nodes = describeNodes(evidence);
+    for (const node of nodes) if (node.enrolled && ailing.includes(node.name)) node.trouble.push("etcd is down");
     return {
       name: options.name,
       kubernetes: record.kubernetes,
-      healthy: !!live && nodes.every((node) => node.state === "Ready" && node.trouble.length === 0),
-      api: !!live,
+      healthy: faults.length === 0,
+      verdict: verdictOn(evidence, faults),
+      faults,
+      api: !!api,
       etcd,
       nodes,
       certificates,
@@ -107,16 +64,63 @@ export function status(options: Options & { name: string }): Promise<ClusterStat
   });
 }
 
-async function planeHealth(session: Session, record: ClusterRecord, host: HostRecord): Promise<PlaneHealth> {
-  const { facts, failure } = await sight(host.target, [], session.observer(session.options.wait ?? 0));
-  if (failure) return { host, facts, trouble: [failure.message] };
-  try {
-    const down = await componentsDown(host, record.cluster, (action) => quietly(session, host, action));
-    return { host, facts, down, trouble: down.map((name) => `${name} is down`) };
-  } catch (error) {
-    if (!(error instanceof GarboardError) || session.signal.aborted) throw error;
-    return { host, facts, trouble: [error.message] };
+function verdictOn({ hosts, api, state }: Evidence, faults: Finding[]): ClusterStatus["verdict"] {
+  if (faults.length === 0) return "healthy";
+  if (!api)
+    return state.length === 0 && hosts.some(({ host, facts }) => facts && isControlPlane(host)) ? "down" : "unknown";
+  const closed = new Set(hosts.filter(({ failure }) => failure?.unreachable === false).map(({ host }) => host.name));
+  const isOurs = ({ cause, host = "" }: Finding): boolean => cause === "state" || closed.has(host);
+  return faults.every(isOurs) && api.nodes.every(isReady) ? "unknown" : "degraded";
+}
+
+function describeNodes(evidence: Evidence): NodeStatus[] {
+  const { record, api } = evidence;
+  const objects = new Map(api?.nodes.map((node) => [node.metadata.name, node]));
+  const seen = new Map(evidence.hosts.map((one) => [one.host.name, one]));
+  const enrolled = new Map(enrolledNodes(api?.nodes, record.hosts).map((node) => [node.name, node]));
+  return [...new Set([...seen.keys(), ...objects.keys()])].map((name): NodeStatus => {
+    const { host, facts, failure } = seen.get(name) ?? {};
+    const object = objects.get(name);
+    const pressures = object?.status.conditions?.filter((c) => c.type !== "Ready" && c.status === "True") ?? [];
+    const down = facts && host && isControlPlane(host) ? downOn(name, facts, evidence) : [];
+    return {
+      name,
+      role: (host ?? enrolled.get(name))?.role,
+      enrolled: enrolled.has(name),
+      address: host?.nodeAddress ?? object?.status.addresses?.[0]?.address,
+      state: object ? (isReady(object) ? "Ready" : "NotReady") : api ? "Unregistered" : "Unknown",
+      version: object?.status.nodeInfo?.kubeletVersion,
+      trouble: [
+        ...(failure ? [failure.message] : down.map((component) => `${component} is down`)),
+        ...pressures.map(({ type }) => type),
+        ...(object?.spec.unschedulable ? ["cordoned"] : []),
+      ],
+    };
+  });
+}
+
+async function countMembers(
+  session: Session,
+  evidence: Evidence,
+): Promise<Pick<ClusterStatus, "etcd"> & { ailing: string[] }> {
+  const { record, hosts, api } = evidence;
+  const planes = hosts.filter(({ host }) => isControlPlane(host));
+  const seen = planes.filter(({ host, facts }) => facts && !downOn(host.name, facts, evidence).includes("etcd"));
+  // Only etcd itself knows how the members of enrolled control planes are.
+  if (seen[0] && isStacked(record.cluster) && record.enrols?.includes("control-plane")) {
+    const survey = await quietly(session, seen[0].host, { script: "members", args: ["survey"] }).catch(() => "");
+    const members = parseSurvey(survey);
+    const ailing = members.filter(({ isHealthy }) => !isHealthy).map(({ name }) => name);
+    if (members.length > 0)
+      return { etcd: { members: members.length, healthy: members.length - ailing.length }, ailing };
   }
+  // Where this machine cannot log in, the kubelet's word stands.
+  const vouched = planes.filter(
+    ({ host, failure }) =>
+      failure?.unreachable === false &&
+      isReady(api?.pods.find(({ metadata }) => metadata.name === `etcd-${host.name}`)),
+  );
+  return { etcd: { members: planes.length, healthy: seen.length + vouched.length }, ailing: [] };
 }
 
 export interface ClusterSummary {

@@ -2,14 +2,17 @@ import type { Change } from "../engine/change.ts";
 import type { StepEvent, StepInfo } from "../engine/step.ts";
 import type { Problem } from "../errors.ts";
 import type { SshQuestion } from "../host/login.ts";
+import type { Finding } from "../support/evidence.ts";
 
 export interface Plan {
   cluster: string;
-  /** Empty when the cluster matches the file. */
+  /** Empty when there is nothing that `apply` would do. */
   changes: Change[];
   warnings: Problem[];
   /** Hosts that could not be looked at, and would be left as they are. */
   unreachable: string[];
+  /** What is wrong with the cluster as it stands, as `status` and `diagnose` judge it. The changes may repair some. */
+  faults: Finding[];
   /** A step starts once all of its `needs` have succeeded, or `enough` of them, and all that it `follows` are over. */
   steps: (StepInfo & {
     needs: readonly string[];

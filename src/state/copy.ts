@@ -1,6 +1,6 @@
+import { z } from "zod";
 import { GarboardError } from "../errors.ts";
 import { CLUSTER_RECORD, FEDERATION_RECORD, parseDocument, unusable } from "./document.ts";
-import type { ClusterRecord } from "./ledger.ts";
 import type { Store } from "./store.ts";
 
 // The caller holds the cluster's lock in both stores.
@@ -24,7 +24,8 @@ async function documentsOf(store: Store, name: string): Promise<Documents> {
 function idOf(store: Store, name: string, documents: Documents): string | undefined {
   const key = documents.has(FEDERATION_RECORD) ? FEDERATION_RECORD : CLUSTER_RECORD;
   const text = documents.get(key);
-  return text === undefined ? undefined : parseDocument<ClusterRecord>(store, name, key, text).id;
+  const schema = z.object({ id: z.string() });
+  return text === undefined ? undefined : parseDocument<{ id: string }>(store, name, key, text, schema).id;
 }
 
 /** Refuses a copy that would lose something, and otherwise returns the function that makes and verifies it. */
@@ -37,6 +38,8 @@ export async function prepareCopy(
   const [ours, theirs] = [await documentsOf(from, name), await documentsOf(to, name)];
   const [id, theirId] = [idOf(from, name, ours), idOf(to, name, theirs)];
   if (id === undefined) throw unusable(from, name, CLUSTER_RECORD, "is missing");
+  // A move would otherwise leave only a damaged copy, and --replace put one over a good one.
+  for (const [key, text] of ours) parseDocument(from, name, key, text, z.unknown());
   const differs = [...theirs].some(([key, text]) => ours.has(key) && ours.get(key) !== text);
   const extra = [...theirs.keys()].filter((key) => !ours.has(key));
   if (theirId !== id && (differs || extra.length > 0)) {

@@ -1,8 +1,14 @@
+import type { z } from "zod";
 import { GarboardError } from "../errors.ts";
-import { dig } from "../spec/yaml.ts";
+import { sha256 } from "../os/files.ts";
+import { isRecord } from "../spec/yaml.ts";
 import type { Store } from "./store.ts";
 
-export const STATE_FORMAT = 1;
+/** Documents are written with a checksum, as format 2. Format 1 is the same without one, and is still read. */
+const FORMAT = 2;
+
+/** Of the objects that a store keeps for itself, such as its lock. */
+export const STORE_FORMAT = 1;
 
 /** A store has a cluster once it has this document. */
 export const CLUSTER_RECORD = "cluster.json";
@@ -16,18 +22,34 @@ export function unusable(store: Store, cluster: string, key: string, why: string
   });
 }
 
-/** Refuses a document that is damaged, or of another format. */
-export function parseDocument<T>(store: Store, cluster: string, key: string, text: string): T {
+export function formatDocument(content: object, indent?: number): string {
+  return JSON.stringify({ format: FORMAT, checksum: sha256(JSON.stringify(content)), ...content }, null, indent);
+}
+
+/** Refuses a document that is damaged, or of a later format. No message quotes it, since it may hold keys. */
+export function parseDocument<T>(store: Store, cluster: string, key: string, text: string, schema: z.ZodType): T {
+  const damaged = (why: string): GarboardError => unusable(store, cluster, key, `is damaged: ${why}`);
   let document: unknown;
   try {
     document = JSON.parse(text);
   } catch {
-    throw unusable(store, cluster, key, "is damaged");
+    throw damaged("it is not whole JSON");
   }
-  const format = dig(document, "format");
-  if (format === STATE_FORMAT) return document as T;
-  if (typeof format !== "number") throw unusable(store, cluster, key, "is damaged");
-  throw new GarboardError("bad-state", `the state of ${cluster} has format ${format}`, {
-    hint: `this release reads format ${STATE_FORMAT}. Upgrade garboard.`,
-  });
+  const { format, checksum, ...content } = isRecord(document) ? document : {};
+  if (typeof format !== "number") throw damaged("it names no format");
+  if (format !== 1 && format !== FORMAT) {
+    throw new GarboardError("bad-state", `the state of ${cluster} has format ${format}`, {
+      hint: `this release reads formats 1 and ${FORMAT}. Upgrade garboard.`,
+    });
+  }
+  if ((format === FORMAT || checksum !== undefined) && checksum !== sha256(JSON.stringify(content))) {
+    throw damaged("it does not match its checksum");
+  }
+  const [issue] = schema.safeParse(content).error?.issues ?? [];
+  if (issue) {
+    const why = issue.code === "custom" ? issue.message : "is missing or malformed";
+    throw damaged(`${issue.path.join(".")} ${why}`);
+  }
+  // The schema's own output would have its keys in another order, which digests of the document would notice.
+  return content as T;
 }

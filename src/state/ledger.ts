@@ -1,8 +1,13 @@
 import { randomUUID } from "node:crypto";
+import type { z } from "zod";
 import { GarboardError } from "../errors.ts";
+import { withoutValues } from "../spec/addon-values.ts";
 import type { Cluster, SshTarget } from "../spec/cluster.ts";
+import { pack, unpack } from "../spec/packed.ts";
 import type { Role } from "../spec/schema.ts";
-import { CLUSTER_RECORD, FEDERATION_RECORD, parseDocument, STATE_FORMAT, unusable } from "./document.ts";
+import { CLUSTER_RECORD, FEDERATION_RECORD, formatDocument, parseDocument, unusable } from "./document.ts";
+import { type Generations, generationsOf, withNext } from "./generations.ts";
+import { clusterKeys, clusterRecord } from "./schemas.ts";
 import type { Store } from "./store.ts";
 
 /** A host that we own. It is written down before the host is touched, and dropped after it is reset. */
@@ -24,8 +29,10 @@ export interface HostRecord {
   admitting?: boolean | undefined;
   /** It was adopted, and keeps its own programs and files while what the file asks of it has this digest. */
   asFound?: string | undefined;
-  /** Its removal has begun. If the file lists it again, it is reset before it joins. */
+  /** It is past the drain of its removal, or is to be reset before it joins again. */
   leaving?: boolean | undefined;
+  /** The digest of what the file asked of it when an apply last finished there. */
+  applied?: string | undefined;
 }
 
 /** An unfinished restore. */
@@ -44,7 +51,6 @@ export interface RestoreRecord {
 
 /** What cannot be observed. */
 export interface ClusterRecord {
-  format: typeof STATE_FORMAT;
   id: string;
   created: string;
   /** The file as it was last applied. */
@@ -62,13 +68,24 @@ export interface ClusterRecord {
   enrols?: Role[] | undefined;
   adopting?: boolean | undefined;
   deleting?: boolean;
+  generations?: Generations | undefined;
+  /** keys.json may not be older than this. */
+  keysRevision?: number | undefined;
 }
 
 const KEYS = "keys.json";
 
+/** Counts the writes of keys.json. */
+type Revised<Keys> = Keys & { revision?: number | undefined };
+
 export function newRecord(cluster: Cluster, kubernetes: string, etcd: string): ClusterRecord {
   const created = new Date().toISOString();
-  return { format: STATE_FORMAT, id: randomUUID(), created, cluster, kubernetes, etcd, founders: [], hosts: [] };
+  return { id: randomUUID(), created, cluster, kubernetes, etcd, founders: [], hosts: [] };
+}
+
+/** A chart's values may be secrets, and no command without a file needs them. */
+function stored(record: ClusterRecord): string {
+  return formatDocument({ ...record, cluster: pack(withoutValues(record.cluster)) });
 }
 
 /** One cluster's documents in a store. */
@@ -87,14 +104,17 @@ export class Ledger<Keys extends object> {
     return store.list(CLUSTER_RECORD);
   }
 
-  record(): Promise<ClusterRecord | undefined> {
-    return this.read<ClusterRecord>(CLUSTER_RECORD);
+  async record(): Promise<ClusterRecord | undefined> {
+    const record = await this.read<ClusterRecord>(CLUSTER_RECORD, clusterRecord);
+    return record && { ...record, cluster: unpack(record.cluster) };
   }
 
   async keys(): Promise<Keys> {
-    const keys = await this.read<Keys>(KEYS);
-    if (keys) return keys;
-    throw unusable(this.store, this.name, KEYS, "is missing");
+    // The record is read first, since it is written last.
+    const least = (await this.record())?.keysRevision ?? 0;
+    const { revision = 0, ...keys } = await this.revisedKeys();
+    if (revision >= least) return keys as Keys;
+    throw unusable(this.store, this.name, KEYS, `is an older copy than ${CLUSTER_RECORD}`);
   }
 
   /** Keys first: a record never exists without them. */
@@ -103,23 +123,50 @@ export class Ledger<Keys extends object> {
       const message = `${this.name} is the name of a federation in ${this.store.location}`;
       throw new GarboardError("refused", message, { hint: "give the cluster another." });
     }
-    await this.writeKeys(keys);
-    await this.store.write(this.name, CLUSTER_RECORD, JSON.stringify(record));
+    await this.store.write(this.name, KEYS, formatDocument({ revision: 1, ...keys }, 2));
+    await this.store.write(this.name, CLUSTER_RECORD, stored(record));
   }
 
-  writeKeys(keys: Keys): Promise<void> {
-    return this.store.write(this.name, KEYS, JSON.stringify({ format: STATE_FORMAT, ...keys }, null, 2));
+  async writeKeys(keys: Keys): Promise<void> {
+    const { revision = 0 } = await this.revisedKeys();
+    await this.store.write(this.name, KEYS, formatDocument({ revision: revision + 1, ...keys }, 2));
+  }
+
+  /** Begins a generation, and resolves to the record that has it. */
+  async advance(): Promise<ClusterRecord> {
+    const { revision, ...keys } = await this.revisedKeys();
+    // Keys of format 1 get their checksum here, once the hosts have been compared with them.
+    if (revision === undefined) await this.writeKeys(keys as Keys);
+    await this.change((record) => ({
+      ...record,
+      generations: withNext(generationsOf(record), Date.now()),
+      keysRevision: revision ?? 1,
+    }));
+    return (await this.record()) as ClusterRecord;
+  }
+
+  /** Takes every generation up to this one as known. */
+  catchUp(generation: number): Promise<void> {
+    return this.change((record) => ({ ...record, generations: { since: generation, known: [] } }));
+  }
+
+  /** A plan may replace the whole record by one that it read earlier, which must not take the generations back. */
+  update(change: (record: ClusterRecord) => ClusterRecord): Promise<void> {
+    return this.change((record) => {
+      const { generations, keysRevision } = record;
+      return { ...change(record), generations, keysRevision };
+    });
   }
 
   /** Changes happen in order, each to the latest record. Those that arrive during a write share the next one. */
-  update(change: (record: ClusterRecord) => ClusterRecord): Promise<void> {
+  private change(change: (record: ClusterRecord) => ClusterRecord): Promise<void> {
     if (this.waiting.push(change) > 1) return this.writing;
     const write = async (): Promise<void> => {
       const changes = this.waiting.splice(0);
       const record = await this.record();
       if (!record) throw unusable(this.store, this.name, CLUSTER_RECORD, "is missing");
       const changed = changes.reduce((latest, next) => next(latest), record);
-      await this.store.write(this.name, CLUSTER_RECORD, JSON.stringify(changed));
+      await this.store.write(this.name, CLUSTER_RECORD, stored(changed));
     };
     this.writing = this.writing.then(write, write);
     return this.writing;
@@ -144,8 +191,14 @@ export class Ledger<Keys extends object> {
     await this.store.remove(this.name, KEYS);
   }
 
-  private async read<T>(key: string): Promise<T | undefined> {
+  private async revisedKeys(): Promise<Revised<Keys>> {
+    const keys = await this.read<Revised<Keys>>(KEYS, clusterKeys);
+    if (keys) return keys;
+    throw unusable(this.store, this.name, KEYS, "is missing");
+  }
+
+  private async read<T>(key: string, schema: z.ZodType): Promise<T | undefined> {
     const text = await this.store.read(this.name, key);
-    return text === undefined ? undefined : parseDocument<T>(this.store, this.name, key, text);
+    return text === undefined ? undefined : parseDocument<T>(this.store, this.name, key, text, schema);
   }
 }

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import pLimit, { type LimitFunction } from "p-limit";
+import { z } from "zod";
 import { GarboardError } from "../errors.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { Bucket } from "./bucket.ts";
 import { type Claim, isDead, LOCK_SECONDS, lockedBy, newClaim } from "./claim.ts";
-import { parseDocument, STATE_FORMAT, unusable } from "./document.ts";
+import { parseDocument, STORE_FORMAT, unusable } from "./document.ts";
 import { Lease, stopwatch } from "./lease.ts";
 import type { Holder, Lock, Store } from "./store.ts";
 
@@ -27,6 +28,7 @@ interface Hold {
   inTurn: LimitFunction;
 }
 
+const headSchema = z.object({ documents: z.record(z.string(), z.string()) });
 const HEAD = "head.json";
 const VERSION = /\.[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 const ATTEMPTS = 20;
@@ -115,8 +117,7 @@ export class S3Store implements Store {
   private async head(cluster: string, signal?: AbortSignal): Promise<FoundHead> {
     const object = await this.bucket.get(`${cluster}/${HEAD}`, signal);
     if (!object) return { documents: {}, modified: 0 };
-    const { claim, documents, revision } = parseDocument<FoundHead>(this, cluster, HEAD, object.text);
-    if (!documents) throw unusable(this, cluster, HEAD, "is damaged");
+    const { claim, documents, revision } = parseDocument<FoundHead>(this, cluster, HEAD, object.text, headSchema);
     return { claim, documents, revision, etag: object.etag, modified: object.modified };
   }
 
@@ -134,7 +135,7 @@ export class S3Store implements Store {
       if (head.revision === revision) return;
       const next = edit(head);
       if (!next) return;
-      const text = JSON.stringify({ format: STATE_FORMAT, revision, ...next });
+      const text = JSON.stringify({ format: STORE_FORMAT, revision, ...next });
       const condition = head.etag === undefined ? ({ IfNoneMatch: "*" } as const) : { IfMatch: head.etag };
       if (await this.bucket.put(`${cluster}/${HEAD}`, text, condition, signal)) return;
     }

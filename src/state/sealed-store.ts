@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
 import { GarboardError, hasCode } from "../errors.ts";
 import { type Identity, isSealed, readIdentity, seal } from "./age.ts";
-import { parseDocument, STATE_FORMAT, unusable } from "./document.ts";
+import { parseDocument, STORE_FORMAT, unusable } from "./document.ts";
 import type { Holder, Lock, Store } from "./store.ts";
 
 export interface Encryption {
@@ -46,7 +47,8 @@ export class SealedStore implements Store {
         hint: "give the age key file of one of its recipients, or have one of them add yours with `garboard state copy`.",
       });
     }
-    this.known = parseDocument<{ recipients: string[] }>(this, OWN, RECIPIENTS, text).recipients;
+    const schema = z.object({ recipients: z.array(z.string()).min(1) });
+    this.known = parseDocument<z.output<typeof schema>>(this, OWN, RECIPIENTS, text, schema).recipients;
     return this.known;
   }
 
@@ -131,7 +133,7 @@ export class SealedStore implements Store {
   private async settle(): Promise<readonly string[] | undefined> {
     const recipients = await this.intended();
     if (recipients && !this.known) {
-      const text = JSON.stringify({ format: STATE_FORMAT, recipients });
+      const text = JSON.stringify({ format: STORE_FORMAT, recipients });
       await this.inner.write(OWN, RECIPIENTS, await seal(text, recipients));
     }
     return recipients;

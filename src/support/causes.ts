@@ -1,55 +1,16 @@
 import { hasData, hasHealthyEtcd } from "../cluster/membership.ts";
 import { guardUnfinished } from "../cluster/plan-certificates.ts";
-import { CORDONED } from "../cluster/steps/remove.ts";
 import { label } from "../cluster/world.ts";
-import type { Problem } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
-import { isFinished, isReady, podName, readyCondition } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
-import { lastLines } from "../os/process.ts";
 import { isStacked } from "../spec/cluster.ts";
+import { ofObjects } from "./api-causes.ts";
 import { diskProblems } from "./disks.ts";
-import type { Evidence, HostEvidence } from "./evidence.ts";
+import { APPLY, type Evidence, type Finding, type Found, type HostEvidence, quote } from "./evidence.ts";
 import { expiryProblems } from "./expiry.ts";
 import { isOverQuota } from "./quota.ts";
 
-export type Cause =
-  | "unreachable"
-  | "replaced"
-  | "disk"
-  | "clock"
-  | "certificate"
-  | "service"
-  | "edited"
-  | "etcd-data"
-  | "etcd-majority"
-  | "etcd-space"
-  | "component"
-  | "unfinished"
-  | "api"
-  | "node"
-  | "cordoned"
-  | "pod";
-
-export interface Finding extends Problem {
-  cause: Cause;
-  /** A warning is no fault yet. */
-  level: "error" | "warning";
-  host: string | undefined;
-}
-
-type Found = Omit<Finding, "host" | "level"> & { level?: "warning" };
-
-const APPLY = "`garboard apply` repairs that.";
 const MOST_SKEW = 60;
-
-/** The last complaints in a log, or else its end. */
-function quote(log = ""): string | undefined {
-  const complaints = log
-    .split("\n")
-    .filter((line) => /\b(error|fatal|panic|failed|[EF]\d{4})\b/i.test(line) && !line.includes("TLS handshake"));
-  return lastLines(complaints.join("\n") || log, 3).replace(/^(.{300}).+$/gm, "$1…") || undefined;
-}
 
 function offset(skew: number): string {
   return `${Math.abs(skew)} s ${skew > 0 ? "ahead of" : "behind"} this machine's`;
@@ -62,7 +23,12 @@ function sharedSkew({ hosts }: Evidence): number | undefined {
   return doAgree && Math.abs(first) > MOST_SKEW ? first : undefined;
 }
 
-function* ofMachine(facts: Facts, { parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+function* ofMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+  if (!facts.addresses.some(({ address }) => address === host.nodeAddress)) {
+    const hint = "give it that address back. To use another, take the host out of the file, apply, and add it again.";
+    yield { cause: "address", message: `it no longer has its node's address ${host.nodeAddress}`, hint };
+  }
+  if (host.leaving) yield { cause: "unfinished", message: "its removal was interrupted", hint: APPLY };
   for (const problem of diskProblems(facts, parts)) yield { ...problem, cause: "disk" };
   if (Math.abs(facts.clockSkew) > MOST_SKEW && sharedSkew(evidence) === undefined) {
     const message = `its clock is ${offset(facts.clockSkew)}`;
@@ -85,14 +51,24 @@ function* ofMachine(facts: Facts, { parts }: HostEvidence, evidence: Evidence): 
   }
 }
 
-function* ofControlPlane(facts: Facts, { host, parts }: HostEvidence, { record, down }: Evidence): Generator<Found> {
+/** The components that are down, as they said themselves or else by the host's facts. */
+export function downOn(name: string, facts: Facts, { record: { cluster }, down }: Evidence): string[] {
+  const ports = { "kube-apiserver": cluster.spec.api.port, "kube-controller-manager": 10257, "kube-scheduler": 10259 };
+  const silent = Object.entries(ports).flatMap(([component, port]) =>
+    facts.listening.tcp.includes(port) ? [] : component,
+  );
+  return down[name] ?? [...(isStacked(cluster) && !hasHealthyEtcd(facts) ? ["etcd"] : []), ...silent];
+}
+
+function* ofControlPlane(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+  const { record } = evidence;
   const hasLostData = isStacked(record.cluster) && !hasData(facts);
   if (hasLostData) {
     const hint = "while the other members are a majority, `garboard apply` adds it again.";
     yield { cause: "etcd-data", message: "its etcd has lost its data", hint };
   }
   // Each needs the one before it, so the first that is down explains the rest.
-  const [name] = down[host.name] ?? [];
+  const [name] = downOn(host.name, facts, evidence);
   if (name && !hasLostData) {
     const hint = "`garboard plan` shows whether its files or settings have changed.";
     yield { cause: "component", message: `${name} is not healthy`, log: quote(parts[`pods/${name}`]), hint };
@@ -102,7 +78,8 @@ function* ofControlPlane(facts: Facts, { host, parts }: HostEvidence, { record, 
 function* ofHost(seen: HostEvidence, evidence: Evidence): Generator<Found> {
   const { host, facts, failure } = seen;
   if (!facts) {
-    const hint = `${failure?.hint ?? ""} If it is gone for good, take it out of the file and apply.`.trim();
+    const gone = failure?.unreachable === false ? "" : "If it is gone for good, take it out of the file and apply.";
+    const hint = `${failure?.hint ?? ""} ${gone}`.trim();
     yield { cause: "unreachable", message: failure?.message ?? "it does not answer", log: failure?.log, hint };
   } else if (facts.installation?.clusterId !== evidence.record.id) {
     const hint = "if it was reinstalled, `garboard apply` joins it again.";
@@ -140,61 +117,19 @@ function* ofCluster(evidence: Evidence): Generator<Found> {
       hint: `finish it with \`garboard certs rotate-ca ${name}\`.`,
     };
   }
-  if (api) return;
+  // With the wrong keys no API server can be asked, whether or not it is up.
+  if (api || evidence.state.length > 0) return;
   const planes = hosts.filter(({ host }) => host.role === "control-plane");
   if (!planes.some(({ facts }) => facts)) {
-    yield { cause: "api", message: "no control plane can be reached", hint: "check this machine's own network too." };
+    yield {
+      cause: "api",
+      message: "no control plane can be reached from here",
+      hint: "check this machine's own network too.",
+    };
   } else if (isStacked(record.cluster) && !planes.some(({ facts }) => hasHealthyEtcd(facts))) {
     const hint = `bring its members back. If most are gone for good, run \`garboard etcd backup ${name}\` and restore from that.`;
     yield { cause: "etcd-majority", message: "etcd has no majority, so no API server answers", hint };
   } else yield { cause: "api", message: "no API server answers", hint: "the logs in the support archive say why." };
-}
-
-/** What the API says, apart from what follows from a fault that is already `explained`. */
-function* ofObjects(
-  { api, hosts }: Evidence,
-  explained: Set<string | undefined>,
-): Generator<Found & { node?: string }> {
-  if (!api) return;
-  for (const { host } of hosts) {
-    if (explained.has(host.name) || api.nodes.some(({ metadata }) => metadata.name === host.name)) continue;
-    yield { cause: "node", node: host.name, message: "it has no Node", hint: APPLY };
-  }
-  for (const object of api.nodes) {
-    const { name: node, annotations } = object.metadata;
-    if (!isReady(object) && !explained.has(node)) {
-      const log = quote(hosts.find(({ host }) => host.name === node)?.parts["journal/kubelet"]);
-      const message = `it is not Ready: ${readyCondition(object)?.message ?? "its kubelet has not reported"}`;
-      yield {
-        cause: "node",
-        node,
-        message,
-        log,
-        hint: "check that it reaches the control planes, and its pod network.",
-      };
-      explained.add(node);
-    }
-    for (const { type, status, message } of object.status.conditions ?? []) {
-      if (type === "Ready" || status !== "True") continue;
-      yield { cause: "node", node, message: `${type}: ${message}`, hint: "free what it lacks, or move pods away." };
-    }
-    if (!object.spec.unschedulable) continue;
-    const hint =
-      annotations?.[CORDONED] === undefined
-        ? "`kubectl uncordon` lets pods back on."
-        : "finish the `garboard reboot` or `garboard apply` that drained it.";
-    yield { cause: "cordoned", level: "warning", node, message: "it is cordoned", hint };
-  }
-  for (const pod of api.pods) {
-    if (isReady(pod) || isFinished(pod) || pod.metadata.deletionTimestamp) continue;
-    const { nodeName: node } = pod.spec;
-    if (node && explained.has(node)) continue;
-    const { containerStatuses = [], initContainerStatuses = [], conditions = [] } = pod.status;
-    const waiting = [...initContainerStatuses, ...containerStatuses].map(({ state }) => state?.waiting?.message);
-    const why = [...waiting, ...conditions.map(({ message }) => message)].find(Boolean) ?? "it is starting";
-    const hint = `see \`kubectl -n kube-system describe pod ${pod.metadata.name}\`.`;
-    yield { cause: "pod", level: "warning", node, message: `${podName(pod)} is not ready: ${why}`, hint };
-  }
 }
 
 /** Pure. Causes come before what follows from them, and faults before warnings. */
@@ -211,6 +146,7 @@ export function findCauses(evidence: Evidence): Finding[] {
   const explained = new Set(own.filter(({ level }) => level === "error").map(({ host }) => host));
   const isSymptom = ({ cause }: Finding): boolean => cause === "component";
   const all = [
+    ...evidence.state.map((problem) => finding({ ...problem, cause: "state" })),
     ...[...ofTime(evidence)].map((found) => finding(found)),
     ...own.filter((one) => !isSymptom(one)),
     ...[...ofCluster(evidence)].map((found) => finding(found)),
@@ -219,3 +155,5 @@ export function findCauses(evidence: Evidence): Finding[] {
   ];
   return [...all.filter(({ level }) => level === "error"), ...all.filter(({ level }) => level === "warning")];
 }
+
+export type { Finding };

@@ -1,5 +1,7 @@
-import type { Sighting } from "../cluster/world.ts";
-import type { NodeObject, Pod } from "../kube/objects.ts";
+import type { ApiFacts, Sighting } from "../cluster/world.ts";
+import type { Problem } from "../errors.ts";
+import type { Pod } from "../kube/objects.ts";
+import { lastLines } from "../os/process.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 
 export interface HostEvidence extends Sighting {
@@ -21,13 +23,15 @@ export interface Evidence {
   record: ClusterRecord;
   now: number;
   hosts: HostEvidence[];
-  /** Of each control plane that answered, the components that are not healthy. */
+  /** Of each control plane whose components were asked, those that are not healthy. */
   down: Record<string, string[]>;
   certificates: { name: string; host: string | undefined; expires: string }[];
   /** The stage of an unfinished rotation. */
   rotation: string | undefined;
-  /** Undefined if no API server answers. The pods and the warnings are those of kube-system. */
-  api: { nodes: NodeObject[]; pods: Pod[]; events: KubeEvent[] } | undefined;
+  /** Where the state and the hosts disagree. */
+  state: Problem[];
+  /** Undefined if no API server answers. The pods and the warnings are from kube-system. */
+  api: (ApiFacts & { pods: Pod[]; events: KubeEvent[] }) | undefined;
 }
 
 export function parseParts(output: string): Record<string, string> {
@@ -38,4 +42,44 @@ export function parseParts(output: string): Record<string, string> {
   });
   // The names become paths in the archive.
   return Object.fromEntries(entries.filter(([name]) => /^[\w-]+(\/[\w@-]+)?$/.test(name)));
+}
+
+export type Cause =
+  | "state"
+  | "unreachable"
+  | "address"
+  | "replaced"
+  | "disk"
+  | "clock"
+  | "certificate"
+  | "service"
+  | "edited"
+  | "etcd-data"
+  | "etcd-majority"
+  | "etcd-space"
+  | "component"
+  | "unfinished"
+  | "api"
+  | "node"
+  | "cordoned"
+  | "pod"
+  | "addon";
+
+export interface Finding extends Problem {
+  cause: Cause;
+  /** A warning is no fault yet. */
+  level: "error" | "warning";
+  host: string | undefined;
+}
+
+export type Found = Omit<Finding, "host" | "level"> & { level?: "warning" | undefined };
+
+export const APPLY = "`garboard apply` repairs that.";
+
+/** The last complaints in a log, or else its end. */
+export function quote(log = ""): string | undefined {
+  const complaints = log
+    .split("\n")
+    .filter((line) => /\b(error|fatal|panic|failed|[EF]\d{4})\b/i.test(line) && !line.includes("TLS handshake"));
+  return lastLines(complaints.join("\n") || log, 3).replace(/^(.{300}).+$/gm, "$1…") || undefined;
 }

@@ -1,14 +1,54 @@
+import type { SeenHost } from "../cluster/world.ts";
 import type { Problem } from "../errors.ts";
+import type { Facts } from "../host/facts.ts";
 import { formatList } from "../os/format.ts";
-import { DAY } from "../pki/certificates.ts";
+import { DAY, inspect } from "../pki/certificates.ts";
+import { AUTHORITIES, type ClusterKeys } from "../pki/keys.ts";
+import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import type { Evidence } from "./evidence.ts";
 
-type Certificate = Evidence["certificates"][number];
+export interface CertificateExpiry {
+  name: string;
+  /** Undefined for one that is in the state. */
+  host: string | undefined;
+  /** ISO 8601. */
+  expires: string;
+}
+
+/** Soonest first. */
+export function expiries(keys: ClusterKeys, hosts: Pick<SeenHost, "name" | "facts">[]): CertificateExpiry[] {
+  const { others, stage } = keys.rotation ?? {};
+  const authorities = AUTHORITIES.flatMap(({ key, name }) => [
+    { name, host: undefined, pem: keys[key].cert },
+    { name: `${stage === "reissue" ? "old" : "new"}-${name}`, host: undefined, pem: others?.[key].cert },
+  ]);
+  const leaves = hosts.flatMap(({ name: host, facts }) =>
+    Object.entries(facts.installation?.certificates ?? {}).map(([name, pem]) => ({ name, host, pem })),
+  );
+  return [...authorities, { name: "registry", host: undefined, pem: keys.registry?.server.cert }, ...leaves]
+    .flatMap(({ pem, ...about }) => {
+      const expires = inspect(pem)?.expires.toISOString();
+      return expires ? [{ ...about, expires }] : [];
+    })
+    .sort((a, b) => a.expires.localeCompare(b.expires));
+}
+
+/** Leaves out hosts that did not answer, and those that are no longer this cluster's. */
+export function ownExpiries(
+  { id }: ClusterRecord,
+  keys: ClusterKeys,
+  seen: { host: HostRecord; facts?: Facts | undefined }[],
+): CertificateExpiry[] {
+  const ours = seen.flatMap(({ host: { name }, facts }) =>
+    facts?.installation?.clusterId === id ? [{ name, facts }] : [],
+  );
+  return expiries(keys, ours);
+}
 
 const WARNING_DAYS = 30;
 
 /** No renewal outlasts a CA, and a rotation renews the others too. */
-function cureOf({ name }: Certificate, cluster: string, isCaDue: boolean): string {
+function cureOf({ name }: CertificateExpiry, cluster: string, isCaDue: boolean): string {
   if (name === "registry") return "run `garboard apply`.";
   if (name === "external-etcd/client") return "replace it where the cluster file names it, and run `garboard apply`.";
   return `run \`garboard certs ${isCaDue ? "rotate-ca" : "renew"} ${cluster}\`.`;
@@ -21,7 +61,7 @@ export function* expiryProblems({ record, certificates, now }: Evidence): Genera
   for (const isPast of [true, false]) {
     const group = due.filter(({ expires }) => Date.parse(expires) < now === isPast);
     const isCaDue = group.some(({ name, host }) => host === undefined && name.endsWith("ca"));
-    const hintOf = (one: Certificate): string => cureOf(one, cluster, isCaDue);
+    const hintOf = (one: CertificateExpiry): string => cureOf(one, cluster, isCaDue);
     for (const hint of new Set(group.map(hintOf))) {
       const names = group
         .filter((one) => hintOf(one) === hint)

@@ -130,6 +130,7 @@ export class Host {
     return blankFacts(this.address, {
       machineId: this.machineId,
       traces: traces.filter(Boolean),
+      listening: { tcp: this.apiRuns ? [22, 6443, 10257, 10259] : [22], udp: [] },
       installation,
       ...units,
     });

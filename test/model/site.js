@@ -202,6 +202,16 @@ export class Site {
         host.units.add(unit);
         host.clean(part, part === "proxy" && "backends");
       },
+      generation(id, since, ...known) {
+        if (host.owner?.clusterId !== id) return;
+        for (const marker of [...host.markers].filter((one) => one.startsWith("done/generation-"))) {
+          const at = marker.replace(/.*-/, "");
+          assert.ok(known.includes(at) || Number(at) <= Number(since), "an older state writes to a host");
+          host.markers.delete(marker);
+        }
+        host.markers.add(`done/generation-${known.at(-1)}`);
+      },
+      restarts: (parts) => host.dirty(parts),
       backends: () => host.clean("backends"),
       share: (what) => void host.markers[what === "open" ? "add" : "delete"]("done/sharing"),
       hold() {},
@@ -231,7 +241,7 @@ export class Site {
         host.markers.add("done/joined");
       },
       turn: (what) => (what === "begin" ? host.dirty("turn") : host.clean("turn")),
-      cluster: (part) => this.objects.install(part, host.trusts["super-admin.conf"]),
+      cluster: (part, _, how) => how === "print" || this.objects.install(part, host.trusts["super-admin.conf"]),
       verify: (what) => what === "done" && host.markers.add("done/verified"),
     };
   }

@@ -1,0 +1,134 @@
+import { isDeepStrictEqual } from "node:util";
+import { keysOf, parseSurvey, type Surveyed } from "../adopt/survey.ts";
+import { enrolledNodes } from "../cluster/enrolled.ts";
+import { sight } from "../cluster/observe.ts";
+import { generationsOn, guardGeneration } from "../cluster/state-guards.ts";
+import { OWN_LABELS } from "../cluster/steps/node.ts";
+import { label, type SeenHost } from "../cluster/world.ts";
+import type { Change } from "../engine/change.ts";
+import { isTransient, refuse } from "../errors.ts";
+import type { NodeObject } from "../kube/objects.ts";
+import { formatList } from "../os/format.ts";
+import { mapAtOnce } from "../os/parallel.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import { isControlPlane, isStacked } from "../spec/cluster.ts";
+import { generationsOf, latestOf } from "../state/generations.ts";
+import type { ClusterRecord } from "../state/ledger.ts";
+import { quietly } from "./quietly.ts";
+import { Session } from "./session.ts";
+import type { Options } from "./types.ts";
+
+export interface RefreshOptions extends Options {
+  name: string;
+  /** Go ahead without asking. */
+  yes?: boolean | undefined;
+}
+
+export interface RefreshResult {
+  cluster: string;
+  /** Empty if the state was up to date. */
+  changes: Change[];
+}
+
+const NAMES = {
+  ca: "the cluster's CA",
+  etcdCa: "etcd's CA",
+  frontProxyCa: "the front proxy's CA",
+  serviceAccount: "the service-account key",
+  encryption: "the keys that encrypt Secrets",
+  encryptionConfig: "the keys that encrypt Secrets",
+} as const;
+
+type Shared = Pick<ClusterKeys, keyof typeof NAMES>;
+
+/** What every control plane that answers has. */
+async function sharedKeys(
+  session: Session,
+  record: ClusterRecord,
+  stored: Shared,
+  planes: SeenHost[],
+): Promise<Shared> {
+  const read = async (host: SeenHost): Promise<Shared> => {
+    const files = parseSurvey(await quietly(session, host, { script: "survey", args: ["keys"] }));
+    const found = await keysOf({ files } as Surveyed, stored.encryption !== "");
+    const { ca, frontProxyCa, serviceAccount, encryptionConfig } = found;
+    const etcdCa = isStacked(record.cluster) ? found.etcdCa : stored.etcdCa;
+    // A file that has gone from the hosts is no reason to forget its key.
+    const secrets = found.encryption ? { encryption: found.encryption, encryptionConfig } : stored;
+    const { encryption, encryptionConfig: config } = secrets;
+    return { ca, etcdCa, frontProxyCa, serviceAccount, encryption, encryptionConfig: config };
+  };
+  const [first, ...rest] = await Promise.all(planes.map(read));
+  if (first && rest.every((other) => isDeepStrictEqual(other, first))) return first;
+  const message = first
+    ? `${formatList(planes.map(label))} do not have the same keys`
+    : "no control plane can be reached";
+  const hint = first
+    ? "give them all the right ones first."
+    : "bring one back, or run `garboard adopt` with an empty store.";
+  refuse([{ message, hint }]);
+  return stored;
+}
+
+/** A node that the state lacks would be taken for one that had been removed. */
+async function refuseUnknownNodes(
+  session: Session,
+  record: ClusterRecord,
+  keys: ClusterKeys,
+  planes: SeenHost[],
+): Promise<void> {
+  const api = await session.client(session.routes(planes, record.cluster), keys);
+  const nodes = await api
+    .list<NodeObject>("/api/v1/nodes")
+    .catch((error: unknown) => (isTransient(error) ? [] : Promise.reject(error)));
+  const known = new Set([...record.hosts, ...enrolledNodes(nodes, record.hosts)].map(({ name }) => name));
+  const joined = nodes
+    .filter(({ metadata }) => metadata.annotations?.[OWN_LABELS] !== undefined)
+    .map(({ metadata }) => metadata.name);
+  const members = planes.flatMap(({ facts }) => facts.installation?.members ?? []).map(({ name }) => name);
+  const unknown = [...new Set([...joined, ...members])].filter((name) => name && !known.has(name));
+  if (unknown.length === 0) return;
+  const hint = "use the state that they were added with, or run `garboard adopt` with an empty store.";
+  refuse([{ message: `this state does not know ${formatList(unknown)}`, hint }]);
+}
+
+/** Brings the state up to date with the control planes' keys, and with changes made through a copy that is lost. */
+export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
+  const { name } = options;
+  return Session.open(name, { name: "refresh", changes: true, logged: true }, options, async (session) => {
+    const record = await session.existingRecord();
+    const stored = await session.ledger.keys();
+    const looks = await mapAtOnce(64, record.hosts, async (host) => {
+      const { facts } = await sight(host.target, [], session.observer(options.wait ?? 5));
+      return facts?.installation?.clusterId === record.id ? [{ ...host, facts }] : [];
+    });
+    const hosts = looks.flat();
+    const planes = hosts.filter(isControlPlane);
+    const facts = hosts.map((host) => host.facts);
+    const isBehind = guardGeneration(record, facts).length > 0;
+    if (stored.rotation && !isBehind) {
+      refuse([{ message: "a rotation of the CAs is unfinished", hint: `run \`garboard certs rotate-ca ${name}\`.` }]);
+    }
+    const shared = await sharedKeys(session, record, stored, planes);
+    const keys = { ...stored, ...shared, rotation: undefined };
+    if (isBehind) await refuseUnknownNodes(session, record, keys, planes);
+
+    const differing = (Object.keys(NAMES) as (keyof Shared)[]).filter(
+      (key) => !isDeepStrictEqual(stored[key], shared[key]),
+    );
+    const reasons = [
+      ...new Set(differing.map((key) => `take ${NAMES[key]} from the control planes`)),
+      ...(stored.rotation ? ["note that the rotation of the CAs has ended"] : []),
+      ...(isBehind ? ["take over from the other copy of the state, which must not be used again"] : []),
+    ];
+    if (reasons.length === 0) return { cluster: name, changes: [] };
+    const changes: Change[] = [{ action: "change", subject: "cluster", reasons, effect: "changes only the state" }];
+    session.announce({ changes, warnings: [], unreachable: [], steps: [] });
+    await session.confirm(`Refresh the state of ${name}?`, options.yes);
+    await session.ledger.writeKeys(keys);
+    const times = generationsOn(record, facts).map(({ at }) => at);
+    await session.ledger.catchUp(times.reduce((a, b) => Math.max(a, b), latestOf(generationsOf(record))));
+    await session.beginGeneration(planes);
+    return { cluster: name, changes };
+  });
+}

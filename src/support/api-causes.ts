@@ -1,0 +1,86 @@
+import { addonFaults } from "../cluster/addons/health.ts";
+import { CORDONED } from "../cluster/steps/remove.ts";
+import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
+import { dig } from "../spec/yaml.ts";
+import { APPLY, type Evidence, type Found, quote } from "./evidence.ts";
+
+// What the API says, apart from what follows from a fault on a host that is already explained.
+
+type Api = NonNullable<Evidence["api"]>;
+type OnNode = Found & { node?: string | undefined };
+
+/** The leader renews its lease every two seconds. This leaves room for a restart, and for clocks that differ. */
+const LEADER_SILENT = 150_000;
+
+function* ofNodes(api: Api, { hosts }: Evidence, explained: Set<string | undefined>): Generator<OnNode> {
+  const live = new Map(api.nodes.map((object) => [object.metadata.name, object]));
+  for (const { host } of hosts) {
+    if (explained.has(host.name)) continue;
+    if (!live.has(host.name)) yield { cause: "node", node: host.name, message: "it has no Node", hint: APPLY };
+  }
+  for (const [node, object] of live) {
+    if (!isReady(object) && !explained.has(node)) {
+      const log = quote(hosts.find(({ host }) => host.name === node)?.parts["journal/kubelet"]);
+      const message = `it is not Ready: ${readyCondition(object)?.message ?? "its kubelet has not reported"}`;
+      const hint = "check that it reaches the control planes, and its pod network.";
+      yield { cause: "node", node, message, log, hint };
+      explained.add(node);
+    }
+    for (const { type, status, message } of object.status.conditions ?? []) {
+      if (status !== "True" || !/Pressure$|^NetworkUnavailable$/.test(type)) continue;
+      yield { cause: "node", node, message: `${type}: ${message}`, hint: "free what it lacks, or move pods away." };
+    }
+    if (!object.spec.unschedulable) continue;
+    if (object.metadata.annotations?.[CORDONED] === undefined) {
+      const hint = "`kubectl uncordon` lets pods back on.";
+      yield { cause: "cordoned", level: "warning", node, message: "it is cordoned", hint };
+    } else {
+      const hint = "finish the `garboard reboot` or `garboard apply` that drained it.";
+      yield { cause: "cordoned", node, message: "it is still cordoned from a drain", hint };
+    }
+  }
+}
+
+/** The cluster itself does not work without these. */
+function isVital(pod: Pod): boolean {
+  const { tier, "k8s-app": app } = pod.metadata.labels ?? {};
+  return (tier === "control-plane" && controllerOf(pod)?.kind === "Node") || app === "kube-proxy";
+}
+
+function* ofPods(api: Api, explained: Set<string | undefined>): Generator<OnNode> {
+  for (const pod of api.pods) {
+    if (isReady(pod) || isFinished(pod) || pod.metadata.deletionTimestamp) continue;
+    const { nodeName: node } = pod.spec;
+    if (node && explained.has(node)) continue;
+    const { containerStatuses = [], initContainerStatuses = [], conditions = [] } = pod.status;
+    const waiting = [...initContainerStatuses, ...containerStatuses].map(({ state }) => state?.waiting?.message);
+    const why = [...waiting, ...conditions.map(({ message }) => message)].find(Boolean) ?? "it is starting";
+    const hint = `see \`kubectl -n kube-system describe pod ${pod.metadata.name}\`.`;
+    const level = isVital(pod) ? undefined : "warning";
+    yield { cause: "pod", level, node, message: `${podName(pod)} is not ready: ${why}`, hint };
+  }
+  if (api.dnsReplicas === 0) {
+    const hint = "see `kubectl -n kube-system describe deployment coredns`, and its pods.";
+    yield { cause: "pod", message: "no pod of CoreDNS is ready, so no Service's name resolves", hint };
+  }
+}
+
+function* ofControllers({ leaderRenewed, pods }: Api, { now }: Evidence): Generator<OnNode> {
+  const electsNone = (pod: Pod): boolean =>
+    String(dig(pod, "spec", "containers", 0, "command")).includes("elect=false");
+  if (!leaderRenewed || now - Date.parse(leaderRenewed) < LEADER_SILENT || pods.some(electsNone)) return;
+  const hint =
+    "the API may be taking no writes, as when etcd is full. The logs that `garboard diagnose` reads say why.";
+  yield { cause: "component", message: `no controller manager has held its lease since ${leaderRenewed}`, hint };
+}
+
+export function* ofObjects(evidence: Evidence, explained: Set<string | undefined>): Generator<OnNode> {
+  const { api } = evidence;
+  if (!api) return;
+  yield* ofControllers(api, evidence);
+  yield* ofNodes(api, evidence, explained);
+  yield* ofPods(api, explained);
+  for (const { message, log } of addonFaults(api.addons ?? [])) {
+    yield { cause: "addon", message, log, hint: "correct it, and run `garboard apply`." };
+  }
+}
