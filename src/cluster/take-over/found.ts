@@ -27,7 +27,7 @@ export async function observeFound(
 ): Promise<Record<string, Found>> {
   const reads = members.flatMap(({ target, facts }) => {
     const { files, markers } = facts?.installation ?? {};
-    if (!facts || files?.length !== 0 || !markers?.includes("done/joined")) return [];
+    if (!facts || files?.length !== 0 || !markers?.includes("done/claimed")) return [];
     return readFound(pool.to(target), signal).then((found) => [facts.machineId, found]);
   });
   return Object.fromEntries(await Promise.all(reads));

@@ -1,0 +1,39 @@
+import type { BundleInput } from "../../bundle/input.ts";
+import type { Facts } from "../../host/facts.ts";
+import type { Settings } from "../../spec/kubeadm-documents.ts";
+import type { Overrides } from "../../spec/overrides.ts";
+import type { Found } from "./found.ts";
+
+/** An adopted node, as it is and as it would be. */
+export interface Candidate {
+  /** With the host's overrides merged into its cluster. */
+  input: BundleInput;
+  /** The texts of its bundle's files, by path. */
+  files: Map<string, string>;
+  found: Found;
+  facts: Facts;
+  /** The image tags that the cluster is known to run. */
+  versions: { kubernetes: string; etcd: string };
+}
+
+/** What the cluster file must gain for a setting to stay. */
+export type Cure =
+  | { kind: "flag"; component: keyof Overrides; name: string; values: string[] }
+  /** `patch` is in the form that tree.ts compares. */
+  | { kind: "patch"; component: keyof Overrides; patch: Settings }
+  | { kind: "drop-in"; unit: string; section: string; line: string }
+  | { kind: "spec"; spec: Settings };
+
+/** A setting that a take-over would change, although the cluster file does not ask for that. */
+export interface Loss {
+  /** As `takeOver.drop` takes it. */
+  name: string;
+  /** Both may be shown: secrets are masked. Undefined means not set. */
+  now: unknown;
+  next: unknown;
+  cure?: Cure | undefined;
+  /** What to do where no lines can be given. */
+  advice?: string | undefined;
+  /** Without it data or logins are lost for good, so it cannot be dropped. */
+  isVital?: boolean | undefined;
+}
