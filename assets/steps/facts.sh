@@ -60,7 +60,9 @@ feature vxlan /sys/module/vxlan
 for size in /sys/kernel/mm/hugepages/hugepages-*; do
   [ -w "$size/nr_hugepages" ] && echo "huge-pages ${size##*-}"
 done
-printf '%s\n' "$@" | awk 'NF { path = $0; gsub(/\./, "/", path); print $0, "/proc/sys/" path }' | while read -r key file; do
+printf '%s\n' "$@" | awk 'NF {
+  path = $0; gsub(/\//, " ", path); gsub(/\./, "/", path); gsub(/ /, ".", path); print $0, "/proc/sys/" path
+}' | while read -r key file; do
   if [ ! -e "$file" ]; then
     echo "sysctl $key absent"
   elif ! true 2>/dev/null >>"$file"; then
@@ -86,10 +88,42 @@ systemctl is-active $units | units=$units awk 'BEGIN { split(ENVIRON["units"], n
 [ -f /etc/ufw/ufw.conf ] && grep -q '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
 for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
 
-for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/manifests/*.yaml /var/lib/etcd/member/wal /etc/rancher/k3s \
-  /etc/rancher/rke2 /var/lib/k0s /var/snap/microk8s; do
+for trace in /etc/kubernetes/kubelet.conf "$MANIFESTS/etcd.yaml" "$MANIFESTS/kube-apiserver.yaml" \
+  "$MANIFESTS/kube-controller-manager.yaml" "$MANIFESTS/kube-scheduler.yaml" /etc/rancher/k3s /etc/rancher/rke2 /var/lib/k0s \
+  /var/snap/microk8s; do
   [ -e "$trace" ] && echo "trace $trace"
 done
+for log in /var/lib/etcd/member/wal/*.wal; do [ -e "$log" ] && echo "trace /var/lib/etcd/member/wal" && break; done
+
+# What a host that has yet to join brings with it, and a node may be unable to live with.
+if ! has joined; then
+  for unit in kubelet containerd; do
+    for folder in /etc /run /usr/local/lib /usr/lib /lib; do
+      [ $folder != /lib ] || [ ! -L /lib ] || continue
+      for path in "$folder/systemd/system/$unit.service.d"/*.conf; do
+        case $unit/${path##*/} in kubelet/10-kubeadm.conf | */[*].conf) continue ;; esac
+        # One of the same name in /etc hides it.
+        [ $folder = /etc ] || [ ! -e "/etc/systemd/system/$unit.service.d/${path##*/}" ] || continue
+        sets='ExecStart *='
+        [ $unit != kubelet ] || sets="$sets|EnvironmentFile *=|Environment *=.*KUBELET_[A-Z_]*ARGS=.*-"
+        grep -qsE "^ *($sets)" "$path" && echo "override $unit $path"
+      done
+    done
+  done
+  grep -qs '^ *KUBELET_[A-Z_]*ARGS=.*-' /etc/default/kubelet && echo "override kubelet /etc/default/kubelet"
+  for path in /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist /etc/cni/net.d/*.json; do [ -f "$path" ] && echo "cni-config $path"; done
+  { ip -o -4 route show; ip -o -6 route show; } 2>/dev/null | awk '
+    $1 ~ /[.:]/ && !/ proto 77 / { for (i = 2; i < NF; i++) if ($i == "dev") { print "route", $1, $(i + 1); break } }'
+  # A forward chain of nftables that lets no new connection through. No rule in another table can overrule it.
+  command -v nft >/dev/null && nft list ruleset 2>/dev/null | awk '
+    $1 == "table" { family = $2; table = $3 }
+    $1 == "chain" { chain = $2; isOpen = 1 }
+    / hook forward / && chain != "FORWARD" { isOpen = 0; rule = /policy drop/ ? "policy drop" : ""; next }
+    isOpen != 0 || chain == "" { next }
+    /(accept|jump|goto|vmap|queue)/ && !/^[ \t]*ct state (established|related|,)+ (counter packets [0-9]+ bytes [0-9]+ )?accept/ { isOpen = 1; next }
+    /^[ \t]*(counter packets [0-9]+ bytes [0-9]+ )?(drop|reject)/ { sub(/^[ \t]*(counter packets [0-9]+ bytes [0-9]+ )?/, ""); rule = $0; $0 = "}" }
+    $1 == "}" { if (rule) print "closed-chain", family, table, chain, rule; isOpen = 1 }'
+fi
 
 if [ ! -f "$STATE/owner" ]; then
   if command -v containerd >/dev/null; then
@@ -103,6 +137,10 @@ if [ ! -f "$STATE/owner" ]; then
 fi
 
 each owner <"$STATE/owner"
+set --
+for folder in /var/lib /var/lib/etcd /var/lib/containerd /var/lib/kubelet; do [ -d $folder ] && set -- "$@" $folder; done
+df -Pk "$@" 2>/dev/null | each disks
+df -Pi "$@" 2>/dev/null | each inodes
 for marker in "$STATE"/done/* "$STATE"/dirty/*; do [ -e "$marker" ] && echo "marker ${marker#"$STATE"/}"; done
 
 if [ -f "$STATE/files" ]; then
@@ -175,7 +213,7 @@ for path in $RENDERED; do
   encoded edited "$path"
 done
 for name in etcd kube-apiserver; do
-  [ -f "$STATE/rendered/$name.yaml" ] && sed -n "s/^ *image: .*:/version $name /p" "$STATE/rendered/$name.yaml"
+  [ -f "$STATE/rendered/$name.yaml" ] && sed -n "/^ *image: /{s/.*:/version $name /p;q;}" "$STATE/rendered/$name.yaml"
 done
 
 # A certificate counts only with its key. Each file follows its name.

@@ -5,35 +5,18 @@ import { REGISTRY_CA, seedsOf } from "../bundle/registry.ts";
 import { HUGE_PAGE_SIZES, requiredSysctls } from "../bundle/system.ts";
 import { UNITS } from "../bundle/units.ts";
 import type { Problem } from "../errors.ts";
-import { type Facts, FOLDERS } from "../host/facts.ts";
+import { FOLDERS } from "../host/facts.ts";
 import { ADDED } from "../image/format.ts";
-import type { ClusterImage, Layer } from "../image/image.ts";
+import type { Layer } from "../image/image.ts";
 import { formatBytes, formatDuration } from "../os/format.ts";
 import { BACKDATE } from "../pki/certificates.ts";
 import { range } from "../spec/addresses.ts";
 import { type Cluster, familiesOf, ownRegistry, rangesOf } from "../spec/cluster.ts";
 import { rangeClash } from "../spec/network-rules.ts";
-import type { PreflightCheck, Role } from "../spec/schema.ts";
-import { hasJoined, label, type ReachableNode } from "./world.ts";
-
-interface Finding {
-  message: string;
-  hint: string;
-  /** Names the finding for `preflight.ignore`. */
-  check?: PreflightCheck;
-  warning?: true;
-}
-
-interface Subject {
-  cluster: Cluster;
-  image: ClusterImage;
-  node: ReachableNode;
-  facts: Facts;
-  /** Whether the cluster exists already. */
-  isRunning: boolean;
-}
-
-type Check = (subject: Subject) => Iterable<Finding>;
+import type { Role } from "../spec/schema.ts";
+import type { Check, Subject } from "./preflight-check.ts";
+import { INHERITED } from "./preflight-inherited.ts";
+import { hasJoined, label } from "./world.ts";
 
 const GIB = 1024 ** 3;
 export const NEEDS = {
@@ -58,7 +41,7 @@ export function preflight(given: Omit<Subject, "facts">): { problems: Problem[];
   const subject = { ...given, facts: node.facts };
   const checks = [
     ...[architecture, packages, virtualIP, registry, secondAddress, kernelSettings, clock],
-    ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses]),
+    ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];
   const result = { problems: [] as Problem[], warnings: [] as Problem[] };

@@ -56,6 +56,16 @@ export interface Installation {
   drift: string[];
 }
 
+/** What a host brings with it, and a node may be unable to live with. */
+export interface Inherited {
+  /** Files that change the command line of the kubelet or of containerd. */
+  overrides: { unit: string; path: string }[];
+  cniConfigs: string[];
+  routes: { to: string; device: string }[];
+  /** nftables chains that forward no new connection. */
+  closedChains: { family: string; table: string; chain: string; rule: string }[];
+}
+
 /** Plain data, so that planners can run on recorded facts. */
 export interface Facts {
   hostname: string;
@@ -95,6 +105,11 @@ export interface Facts {
   /** A containerd that is not ours. */
   runtime: { version: string; notes: string[] } | undefined;
   foreignContainers: boolean;
+  /** Only until it has joined. */
+  inherited?: Inherited | undefined;
+  /** The output of `df -Pk` and `df -Pi` for the folders that a node fills. Only for hosts that a cluster owns. */
+  disks?: string | undefined;
+  inodes?: string | undefined;
   installation: Installation | undefined;
 }
 
@@ -199,7 +214,25 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
       ? { version: lines.one("runtime").split(" ")[2] ?? "", notes: lines.all("runtime-note") }
       : undefined,
     foreignContainers: lines.has("containers"),
+    inherited: lines.all("marker").includes("done/joined") ? undefined : parseInherited(lines),
+    disks: lines.all("disks").join("\n") || undefined,
+    inodes: lines.all("inodes").join("\n") || undefined,
     installation: lines.has("owner") ? parseInstallation(lines) : undefined,
+  };
+}
+
+function parseInherited(lines: Lines): Inherited {
+  const rows = (key: string, words: number): string[][] => lines.all(key).map((line) => split(line, words));
+  return {
+    overrides: rows("override", 1).map(([unit = "", path = ""]) => ({ unit, path })),
+    cniConfigs: lines.all("cni-config"),
+    routes: rows("route", 1).map(([to = "", device = ""]) => ({ to, device })),
+    closedChains: rows("closed-chain", 3).map(([family = "", table = "", chain = "", rule = ""]) => ({
+      family,
+      table,
+      chain,
+      rule,
+    })),
   };
 }
 
