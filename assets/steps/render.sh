@@ -8,7 +8,7 @@ role=$1 server=$2
 shift 2
 new_stage
 # kubeadm takes a CA certificate without its key for an external CA, and would ask for a control plane's certificates.
-[ "$role" = control-plane ] || rm -rf "$STAGE/kubernetes/pki"
+[ "$role" = control-plane ] || remove_tree "$STAGE/kubernetes/pki"
 staged "$CONFIG/kubelet.yaml" kubelet-start
 [ "$role" = control-plane ] || exit 0
 
@@ -21,7 +21,10 @@ staged "$CONFIG/kubeadm.yaml" "certs all" "kubeconfig all" "etcd local" "control
 install_secret() {
   ! cmp -s "$STAGE/kubernetes/$1" "/etc/kubernetes/$1" || return 0
   dirty "$2"
-  put "$STAGE/kubernetes/$1" "/etc/kubernetes/$1" "$(stat -c %a "$STAGE/kubernetes/$1")"
+  # A mode that was made stricter on the host stays so.
+  made=$(stat -c %a "$STAGE/kubernetes/$1")
+  found=$(stat -c %a "/etc/kubernetes/$1" 2>/dev/null || echo 777)
+  put "$STAGE/kubernetes/$1" "/etc/kubernetes/$1" "$(printf %o $((0$made & (0$found | 0400))))"
 }
 
 for file in $(cd "$pki" && find . -name '*.key' && find . -name '*.crt'); do

@@ -1,5 +1,4 @@
 import { readFile } from "node:fs/promises";
-import { GarboardError } from "../errors.ts";
 import { ADDED } from "../image/format.ts";
 import { readCaFile } from "../image/http.ts";
 import type { Layer } from "../image/image.ts";
@@ -7,7 +6,6 @@ import { toYaml } from "../kube/kubeconfig.ts";
 import { memoize } from "../os/memoize.ts";
 import { readClientIdentity } from "../pki/supplied.ts";
 import { type Cluster, isStacked, type NodeSettings, ownRegistry } from "../spec/cluster.ts";
-import { modeOf } from "../spec/fields.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { containerdFiles } from "./containerd.ts";
 import { etcdFiles } from "./etcd.ts";
@@ -16,6 +14,7 @@ import {
   type BundleInput,
   COMPONENTS,
   CONFIG,
+  contentOf,
   file,
   type Quirks,
   SCRIPTS,
@@ -30,10 +29,13 @@ import { mirrorFiles, registryFiles } from "./registry.ts";
 import { removedHostFiles } from "./removed-host.ts";
 import { systemFiles } from "./system.ts";
 import { trustFiles } from "./trust.ts";
+import { type FileUse, userFiles } from "./user-files.ts";
 import { virtualIpFiles } from "./virtual-ip.ts";
 
+export { isOwnPath } from "./user-files.ts";
+
 /** All that a node must hold. No worker appears in another node's bundle. */
-export interface Bundle {
+export interface Bundle extends FileUse {
   files: BundleFile[];
   layers: Layer[];
 }
@@ -57,7 +59,8 @@ export function makeBundle(given: BundleInput): Bundle {
     ...overrideFiles(given),
     ...hookFiles(input),
   ];
-  return { files: [...own, ...extraFiles(input, own)], layers: layersFor(input) };
+  const { files, ...use } = userFiles(input, own, given.cluster.kubeadm);
+  return { files: [...own, ...files], layers: layersFor(input), ...use };
 }
 
 export function packageKind({ os }: Pick<Quirks, "os">): "deb" | "rpm" {
@@ -103,12 +106,6 @@ function quickStartupProbe(name: string): BundleFile {
 
 const QUICK_PROBES = COMPONENTS.map(quickStartupProbe);
 
-function contentOf(content: UserContent, path: string): Buffer {
-  const bytes = content.files.get(path);
-  if (!bytes) throw new Error(`${path} was not read`);
-  return bytes;
-}
-
 const scriptOf = memoize((written: string | Buffer): string => {
   const text = (typeof written === "string" ? written : new TextDecoder().decode(written)).replaceAll("\r\n", "\n");
   return text.startsWith("#!") ? text : `#!/bin/sh -e\n${text}`;
@@ -120,33 +117,6 @@ function hookFiles({ settings, content }: BundleInput): BundleFile[] {
     if (script === undefined) return [];
     const written = typeof script === "string" ? script : contentOf(content, script.file);
     return [file(`${SCRIPTS}/${name}`, scriptOf(written), 0o700)];
-  });
-}
-
-const NOT_FOR_USERS =
-  /^\/(etc\/hosts$|var\/lib\/(garboard|etcd)\/|var\/lib\/kubelet\/config\.yaml$|(proc|sys|dev|run)\/)/;
-
-const OWN_PATHS =
-  /^\/(opt\/garboard\/|etc\/(hostname$|kubernetes\/bootstrap\/|containerd\/config\.toml$|systemd\/system\/(garboard-|(containerd|kubelet)\.service$|kubelet\.service\.d\/10-kubeadm))|usr\/local\/bin\/(kube(adm|let|ctl)|containerd|ctr|runc)$)/;
-
-/** Whether a path is one that garboard writes on some node, or that no file can have. */
-export function isOwnPath(path: string): boolean {
-  return NOT_FOR_USERS.test(path) || OWN_PATHS.test(path);
-}
-
-function extraFiles({ settings, content, node, variant }: BundleInput, own: BundleFile[]): BundleFile[] {
-  const refuse = (path: string, setter: string, hint: string): never => {
-    throw new GarboardError("refused", `${node.name}: the file ${path} is not one that ${setter} can set`, { hint });
-  };
-  const inImage = new Set(Object.values(variant.hostFiles ?? {}).flat());
-  for (const { path } of own)
-    if (inImage.has(path)) refuse(path, "the image", "garboard writes it. Take it out of the recipe.");
-  return settings.files.map(({ path, from, mode, content: text = "" }) => {
-    if (inImage.has(path)) refuse(path, "`files`", "the image has it. Keep one of the two.");
-    if (NOT_FOR_USERS.test(path) || own.some((other) => other.path === path)) {
-      refuse(path, "`files`", "garboard or the kernel writes it. Choose another path, or use a script.");
-    }
-    return file(path, from ? contentOf(content, from) : text, modeOf(mode));
   });
 }
 

@@ -1,7 +1,12 @@
 import { stringify } from "smol-toml";
+import { GarboardError } from "../errors.ts";
 import { dialledHost } from "../image/origins.ts";
 import { rangesOf } from "../spec/cluster.ts";
-import { type BundleFile, type BundleInput, CONFIG, file, lines } from "./input.ts";
+import { modeOf } from "../spec/fields.ts";
+import { mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
+import { readPatch } from "../spec/overrides.ts";
+import { dig } from "../spec/yaml.ts";
+import { type BundleFile, type BundleInput, CONFIG, contentOf, file, lines } from "./input.ts";
 import { cgroupDriver } from "./kubeadm.ts";
 import { overridesOf, withContainerdPatch } from "./overrides.ts";
 import { unitFile } from "./units.ts";
@@ -19,6 +24,34 @@ function noProxy({ cluster, node, controlPlanes }: BundleInput): string {
     ...rangesOf(cluster, "services"),
   ];
   return [...new Set([...inside, ...hosts, ...(cluster.spec.proxy?.noProxy ?? [])])].join(",");
+}
+
+/** The tables of config version 3, which a file of version 2 would pass over in silence. */
+const NEWER_TABLES = ["io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"];
+
+/** Merged here, because containerd before 2.0 lets an imported file replace a plugin's whole table. */
+function dropIns({ settings, content, node }: BundleInput): { tables: Settings; isPrivate: boolean }[] {
+  const listed = settings.files.filter(({ path }) => /^\/etc\/containerd\/conf\.d\/[^/]+\.toml$/.test(path));
+  return listed
+    .sort((a, b) => (a.path < b.path ? -1 : 1))
+    .map(({ path, from, mode, content: text }) => {
+      const reject = (fault: string, hint: string): never => {
+        throw new GarboardError("refused", `${node.name}: the drop-in ${path} ${fault}`, { hint });
+      };
+      const tables =
+        readPatch("containerd", from ? contentOf(content, from).toString() : text) ??
+        reject("is not TOML", "correct it.");
+      if ((tables.version ?? 2) !== 2 || NEWER_TABLES.some((name) => dig(tables, "plugins", name))) {
+        reject(
+          "is not of containerd's config version 2",
+          'write it with the table plugins."io.containerd.grpc.v1.cri".',
+        );
+      }
+      if (tables.root ?? tables.state ?? dig(tables, "grpc", "address")) {
+        reject("moves containerd's folders or socket", "take that out. A disk can be mounted at /var/lib/containerd.");
+      }
+      return { tables, isPrivate: (modeOf(mode) & 0o004) === 0 };
+    });
 }
 
 export function containerdFiles(input: BundleInput): BundleFile[] {
@@ -51,6 +84,9 @@ export function containerdFiles(input: BundleInput): BundleFile[] {
       },
     },
   };
+  const added = dropIns(input);
+  const merged = withContainerdPatch(mergeSettings(config, ...added.map(({ tables }) => tables)), input);
+  const isPrivate = logins.length > 0 || !!overridesOf(input)?.containerd || added.some((one) => one.isPrivate);
   const proxied = content.httpProxy !== undefined || content.httpsProxy !== undefined;
   const variables = { HTTP_PROXY: content.httpProxy, HTTPS_PROXY: content.httpsProxy, NO_PROXY: noProxy(input) };
   const environment = Object.entries(variables).map(
@@ -58,12 +94,7 @@ export function containerdFiles(input: BundleInput): BundleFile[] {
   );
 
   return [
-    file(
-      "/etc/containerd/config.toml",
-      lines(stringify(withContainerdPatch(config, input)).trim()),
-      logins.length > 0 || overridesOf(input)?.containerd ? 0o600 : 0o644,
-      "containerd",
-    ),
+    file("/etc/containerd/config.toml", lines(stringify(merged).trim()), isPrivate ? 0o600 : 0o644, "containerd"),
     // A proxy's URL may hold a password, and anyone can read a unit's Environment.
     ...(proxied ? [file(`${CONFIG}/proxy.env`, lines(...environment), 0o600, "containerd")] : []),
     unitFile("containerd", {

@@ -14,6 +14,7 @@ export const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", 
 /**
  * What can be restarted by itself. `backends` is the API proxy's list of servers. `control-plane` restarts the static
  * pods whose manifests differ; `etcd`, and `components` for the other three, restart them regardless.
+ * `checkpoints` is the kubelet's record of the CPUs and memory that it gave out, which goes when it next restarts.
  */
 export type Part =
   | "system"
@@ -22,6 +23,7 @@ export type Part =
   | "backends"
   | "watcher"
   | "kubelet"
+  | "checkpoints"
   | "control-plane"
   | "etcd"
   | "components"
@@ -76,6 +78,12 @@ export interface UserContent {
   registries?: Record<string, { ca?: string | undefined; password?: string | undefined }>;
   httpProxy?: string | undefined;
   httpsProxy?: string | undefined;
+}
+
+export function contentOf(content: UserContent, path: string): Buffer {
+  const bytes = content.files.get(path);
+  if (!bytes) throw new Error(`${path} was not read`);
+  return bytes;
 }
 
 export interface BundleInput {

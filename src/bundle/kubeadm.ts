@@ -5,6 +5,7 @@ import { type KubeadmSettings, mergeSettings, type Settings } from "../spec/kube
 import { releaseOf } from "../spec/releases.ts";
 import { dig, isRecord } from "../spec/yaml.ts";
 import { EXTERNAL_ETCD } from "./etcd.ts";
+import { type Flag, flagsAt } from "./flags.ts";
 import { type BundleInput, CONFIG, type NodeIdentity, nodeEndpoint, PKI } from "./input.ts";
 
 // The documents that kubeadm reads: garboard's defaults, then the image's, then the file's.
@@ -22,6 +23,14 @@ function flags(values: Record<string, string>): { name: string; value: string }[
 
 export function chosenKubeletSettings(input: ClusterInput): Settings {
   return layered(input, "kubelet", {});
+}
+
+export function kubeletFlags(input: BundleInput): Flag[] {
+  return flagsAt(
+    layered(input, input.node.role === "worker" ? "join" : "init", {}),
+    "nodeRegistration",
+    "kubeletExtraArgs",
+  );
 }
 
 export function cgroupDriver(input: ClusterInput): unknown {
@@ -124,7 +133,9 @@ function initConfiguration(input: BundleInput): Settings {
 function versioned({ variant }: ClusterInput, kind: string, settings: Settings): Settings {
   if (releaseOf(variant.kubernetes).kubeadmApi === "v1beta4")
     return { apiVersion: "kubeadm.k8s.io/v1beta4", kind, ...settings };
-  const { encryptionAlgorithm, timeouts: _, ...rest } = settings;
+  // v1beta3 cannot turn an add-on off. garboard does that itself, by not asking for it.
+  const { encryptionAlgorithm, timeouts: _, proxy: __, ...rest } = settings;
+  if (isRecord(rest.dns)) rest.dns = { ...rest.dns, disabled: undefined };
   const gates = encryptionAlgorithm === "ECDSA-P256" ? { featureGates: { PublicKeysECDSA: true } } : {};
   return mergeSettings({ apiVersion: "kubeadm.k8s.io/v1beta3", kind }, gates, withFlagMaps(rest));
 }

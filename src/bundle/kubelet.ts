@@ -80,7 +80,7 @@ export function kubeletFiles(input: BundleInput): BundleFile[] {
     // CoreDNS does not start without a server to forward to. This one refuses at once, and nothing leaves the host.
     ...(resolverFile(quirks) ? [] : [file(OWN_RESOLVER, lines(`nameserver ${node.nodeAddress}`), 0o644)]),
     // Under the name that the Kubernetes packages use, so that it also replaces theirs.
-    file("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", dropIn, 0o644, "kubelet"),
+    file("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", dropIn, 0o600, "kubelet"),
     unitFile("kubelet", {
       description: "kubelet",
       after: ["containerd.service", "garboard-proxy.service", "swap.target"],

@@ -7,7 +7,7 @@ import { REGISTRY_USER } from "../pki/registry.ts";
 import { hostPort } from "../spec/addresses.ts";
 import { ownRegistry } from "../spec/cluster.ts";
 import { fullReference } from "../spec/reference.ts";
-import type { Mirror } from "../spec/sources.ts";
+import { ANY_REGISTRY, DEFAULT_REGISTRY, type Mirror } from "../spec/sources.ts";
 import { type BundleFile, type BundleInput, CONFIG, file, lines } from "./input.ts";
 import { unitFile } from "./units.ts";
 
@@ -96,7 +96,7 @@ export function mirrorFiles({ cluster, keys, content, seededHosts = [] }: Bundle
   const mirror = { capabilities: ["pull", "resolve"], override_path: true };
 
   const hostsFile = (host: string): BundleFile => {
-    const mirrors = mirrorsOf(registries.get(host));
+    const mirrors = mirrorsOf(cluster.spec.registries, host);
     const password = seededHosts.includes(host) && keys.registry?.password;
     const own = password && {
       [`https://127.0.0.1:${cluster.spec.registry?.proxyPort}/v2/${prefixOf(host)}`]: {
@@ -106,9 +106,10 @@ export function mirrorFiles({ cluster, keys, content, seededHosts = [] }: Bundle
       },
     };
     const others = mirrors.map((one) => [`${urlOf(one)}/v2${one.prefix}`, { ...mirror, ...caOf(one.host) }]);
-    const server = urlOf(original(host));
+    // With no server, containerd falls back on the registry in the image's name.
+    const [folder, server] = host === ANY_REGISTRY ? [DEFAULT_REGISTRY] : [host, urlOf(original(host))];
     const text = stringify({ server, ...caOf(host), host: { ...own, ...Object.fromEntries(others) } });
-    return file(`/etc/containerd/certs.d/${host}/hosts.toml`, lines(text.trim()), own ? 0o600 : 0o644);
+    return file(`/etc/containerd/certs.d/${folder}/hosts.toml`, lines(text.trim()), own ? 0o600 : 0o644);
   };
   return [
     ...[...new Set([...registries.keys(), ...seededHosts])].sort().map(hostsFile),

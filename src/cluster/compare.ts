@@ -6,6 +6,7 @@ import type { Seed } from "../bundle/registry.ts";
 import { ROTATION_FILES, trustFiles } from "../bundle/trust.ts";
 import { type Service, UNITS, unitPath } from "../bundle/units.ts";
 import type { Change } from "../engine/change.ts";
+import { refuse } from "../errors.ts";
 import type { Facts, InstalledFile } from "../host/facts.ts";
 import { ADDED } from "../image/format.ts";
 import type { Layer } from "../image/image.ts";
@@ -16,11 +17,13 @@ import { inspect } from "../pki/certificates.ts";
 import { canonical } from "../spec/addresses.ts";
 import type { Role } from "../spec/schema.ts";
 import { dig } from "../spec/yaml.ts";
+import { changesCertificates, changesManagers, changesMtu, harmfulChanges } from "./compare-settings.ts";
 import {
   type CredentialPolicy,
   dueCertificates,
   KUBELET_CLIENT,
   KUBELET_SERVING,
+  ON_CONTROL_PLANES,
   trustsOthers,
 } from "./credentials.ts";
 import { diffText, diffYaml, meaning } from "./diff.ts";
@@ -69,6 +72,8 @@ export class Difference {
   readonly surplus: string[] = [];
   /** What must start, restart or stop. */
   readonly parts = new Set<Part>();
+  /** Those of them that no changed file names on the host, and that must be noted there first. */
+  readonly unlisted = new Set<Part>();
   /** The parts that are not running at all, so that starting them disturbs nothing. */
   readonly stopped = new Set<Part>();
   /** The certificates and kubeconfigs to issue afresh. */
@@ -81,6 +86,8 @@ export class Difference {
   filesDiffer = false;
   kubeletIdentity = false;
   restartsEtcd = false;
+  /** Whether its pods must start afresh to get the new settings. */
+  needsDrain = false;
   private readonly facts: Facts;
 
   private constructor(facts: Facts) {
@@ -89,13 +96,15 @@ export class Difference {
 
   static ofBundle(input: BundleInput, bundle: Bundle, facts: Facts, now: number, seeds: Seed[]): Difference {
     const difference = new Difference(facts);
-    difference.compareFiles(bundle.files, facts.installation?.files ?? []);
+    const listed = new Set(input.settings.files.map(({ path }) => path));
+    difference.compareFiles(bundle.files, facts.installation?.files ?? [], listed);
     difference.compareLayers(bundle.layers);
     difference.compareCargo(bundle.layers, input.node.role === "worker" ? [] : seeds);
     difference.compareUnits();
     difference.compareRendered();
     difference.compareCredentials({ ...input, now }, input.node.role);
     difference.compareNames(input);
+    difference.compareSettings(input, bundle);
     return difference;
   }
 
@@ -117,8 +126,14 @@ export class Difference {
 
   note(reason: string, ...parts: Part[]): void {
     this.reasons.push(reason);
+    this.restart(parts);
+  }
+
+  private restart(parts: Part[]): void {
     for (const part of parts) {
       this.parts.add(part);
+      if (part === "checkpoints") this.parts.add("kubelet");
+      if (part === "checkpoints") this.needsDrain = true;
       if (part === "etcd" || part === "components") this.parts.add("control-plane");
       if (part === "etcd") this.restartsEtcd = true;
     }
@@ -143,16 +158,18 @@ export class Difference {
     if (lines.length > 0) this.diffs.push({ path, lines });
   }
 
-  private compareFiles(wanted: BundleFile[], present: InstalledFile[]): void {
+  /** The user has chosen the modes of the `listed` files. Of the others, one that was made stricter on the host stays so. */
+  private compareFiles(wanted: BundleFile[], present: InstalledFile[], listed = new Set<string>()): void {
     const installed = new Map(present.map((file) => [file.path, file]));
     for (const file of wanted) {
-      const { path, restarts, mode } = file;
+      const { path, restarts } = file;
       const found = installed.get(path);
+      const mode = listed.has(path) ? file.mode : file.mode & ((found?.mode ?? 0o777) | 0o500);
       const digest = digestOf(file.content);
       installed.delete(path);
       this.list.push({ path, restarts, installed: digest, installedMode: mode });
       if (found?.digest === digest && found.installed === digest && found.mode === mode) continue;
-      this.files.push(file);
+      this.files.push({ ...file, mode });
       if (!found) this.note(`add ${path}`, ...restarts);
       else if (found.digest === digest) this.note(`set the mode of ${path} to ${mode.toString(8)}`);
       else if (found.installed !== digest && KUBEADM_FILES.includes(path))
@@ -267,6 +284,28 @@ export class Difference {
     }
   }
 
+  private compareSettings(input: BundleInput, bundle: Bundle): void {
+    const found = this.facts.installation;
+    if (!found?.markers.includes("done/joined")) return;
+    refuse(harmfulChanges(input, bundle, found, this));
+    const inLayers = this.layers.flatMap(({ name }) => input.variant.hostFiles?.[name] ?? []);
+    for (const part of [...this.removedFiles, ...inLayers].flatMap(bundle.readersOf)) this.unlisted.add(part);
+    if (changesManagers(input, bundle, found, this)) {
+      this.unlisted.add("checkpoints");
+      this.note("clear the kubelet's CPU and memory checkpoints");
+    }
+    this.restart([...this.unlisted]);
+    if (this.parts.has("watcher") && changesMtu(input.cluster, this.facts, input.node.nodeAddress)) {
+      this.needsDrain = true;
+      this.note("give its pods the new MTU");
+    }
+    if (changesCertificates(input, found, this)) {
+      const names = Object.keys(ON_CONTROL_PLANES).filter((name) => found.certificates[name] !== undefined);
+      for (const name of names) this.certificates.add(name);
+      this.note("issue its certificates with the new algorithm or lifetime", "control-plane");
+    }
+  }
+
   private compareNames(input: BundleInput): void {
     const found = this.facts.installation?.certificates ?? {};
     if (inspect(found[KUBELET_SERVING])?.names.includes(input.node.nodeAddress) === false) {
@@ -290,10 +329,15 @@ export class Difference {
     }
     for (const kind of ["server", "peer"]) {
       const has = inspect(found[`etcd/${kind}`])?.names;
-      const lacking = listed("etcd", "local", `${kind}CertSANs`).filter((name) => has && !has.includes(name));
-      if (lacking.length === 0) continue;
+      const extra = listed("etcd", "local", `${kind}CertSANs`);
+      const allowed = [...extra, input.node.name, input.node.nodeAddress, "localhost", "127.0.0.1", "::1"];
+      const differing = [
+        ...extra.filter((name) => has && !has.includes(name)).map((name) => `+ ${name}`),
+        ...(has ?? []).filter((name) => !allowed.includes(name)).map((name) => `- ${name}`),
+      ];
+      if (differing.length === 0) continue;
       this.certificates.add(`etcd/${kind}`);
-      this.note(`etcd's ${kind} certificate: + ${formatList(lacking)}`, "control-plane");
+      this.note(`etcd's ${kind} certificate: ${formatList(differing)}`, "control-plane");
     }
   }
 }

@@ -4,10 +4,12 @@ import type { KeyPair } from "../pki/certificates.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { range } from "../spec/addresses.ts";
 import { type Family, familiesOf, isControlPlane, isStacked } from "../spec/cluster.ts";
+import { unusableSettings } from "../spec/kubeadm-rules.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import { isSupported, MINORS } from "../spec/releases.ts";
 import { dig } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
+import { guardSettings } from "./guard-settings.ts";
 import type { Roster } from "./identify.ts";
 import { placeOfVersion } from "./upgrade.ts";
 import { type ApiFacts, hasMarker, isReachable, label, type World } from "./world.ts";
@@ -63,7 +65,7 @@ export function guardFile(file: ClusterFile, record: ClusterRecord, kubernetes: 
     const hint = `running pods would break. Set it back to ${driver(record.cluster.kubeadm)}.`;
     problems.push({ message: "the kubelet's cgroupDriver cannot change once a cluster exists", hint });
   }
-  return problems;
+  return [...problems, ...unusableSettings(cluster.kubeadm), ...guardSettings(record.cluster, cluster)];
 }
 
 /** The file may name the signer, or the CA that a rotation is bringing in or taking out. */

@@ -6,6 +6,7 @@ import { formatList } from "../os/format.ts";
 import { isStacked, type NodeSettings } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { Difference } from "./compare.ts";
+import { describeEmptyDirs } from "./losses.ts";
 import {
   COPIES_PER_HOST,
   extras,
@@ -37,7 +38,7 @@ const RESTARTS: Partial<Record<Part, string>> = {
 export function describeDrain(verb: string, pods: Pod[]): string[] {
   const lone = pods.filter((pod) => !controllerOf(pod)).map(podName);
   const loss = lone.length > 0 ? [`pods that nothing will start again: ${formatList(lone)}`] : [];
-  return [`${verb} (${count(pods.length, "pod")} to evict)`, ...loss];
+  return [`${verb} (${count(pods.length, "pod")} to evict)`, ...loss, ...describeEmptyDirs(pods)];
 }
 
 /** Without `settings`, its labels, taints and scripts are left alone. */
@@ -61,7 +62,8 @@ export function planRunning(
   const canWait = !record.restore && (live !== undefined || node.role === "worker");
   const isUpgrade = runs !== version && difference.layers.some(({ name }) => name === "kubelet");
   // With no other node, its pods would have nowhere to go.
-  const isDrained = isUpgrade && minorOf(runs) !== minorOf(version) && record.hosts.length > 1 && canWait;
+  const leavesMinor = isUpgrade && minorOf(runs) !== minorOf(version) && record.hosts.length > 1;
+  const isDrained = (leavesMinor || difference.needsDrain) && canWait;
   if (isUpgrade) {
     const rest = reasons.splice(0).filter((reason) => !difference.routine.has(reason));
     reasons.push(
@@ -69,7 +71,7 @@ export function planRunning(
       ...(isDrained ? describeDrain("drain", context.pods) : []),
       ...rest,
     );
-  }
+  } else if (isDrained) reasons.unshift(...describeDrain("drain", context.pods));
   const labels = live && settings ? nodeUpdate({ ...node, settings }, live).reasons : [];
   reasons.push(...labels);
   const isInterrupted = hasMarker(node.facts, "dirty/turn");
@@ -84,7 +86,11 @@ export function planRunning(
   const touched = [...difference.files.map(({ path }) => path), ...difference.removedFiles];
   const changesHost = difference.layers.some(({ name }) => name.startsWith(ADDED.files)) || parts.has("packages");
   const isRisky =
-    disturbed.length > 0 || changesHost || labels.length > 0 || touched.some((path) => !path.startsWith(CONFIG));
+    isDrained ||
+    disturbed.length > 0 ||
+    changesHost ||
+    labels.length > 0 ||
+    touched.some((path) => !path.startsWith(CONFIG));
   const isNetworked = cluster.spec.network.plugin !== "none" || isReady(live ?? undefined);
   const hasWayBack = isInterrupted || (isRisky && canWait);
   const isUnproven = !hasMarker(node.facts, "done/verified");
@@ -174,6 +180,7 @@ function changeHost(
     ? (["kubelet", "control-plane"] as const)
     : (["control-plane", "kubelet"] as const);
   return [
+    difference.unlisted.size > 0 && install.noteRestarts(node, difference.unlisted),
     difference.filesDiffer && install.writeFiles(node, difference),
     ...copies.programs,
     parts.has("packages") && installPackages(node, difference),

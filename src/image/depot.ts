@@ -81,7 +81,7 @@ export class Depot {
 
   /** Reads from each of the registry's mirrors in turn, or without any, from the registry. */
   async pull<T>({ host, repository }: Reference, read: (from: Repository) => Promise<T>): Promise<T> {
-    const mirrors = mirrorsOf(this.options.registries?.[host]);
+    const mirrors = mirrorsOf(this.options.registries, host);
     const [last = original(host)] = mirrors.splice(-1);
     for (const mirror of mirrors) {
       try {

@@ -1,5 +1,5 @@
 import { DOCKER_HUB } from "../spec/reference.ts";
-import { type Mirror, parseMirror, type RegistrySettings } from "../spec/sources.ts";
+import { ANY_REGISTRY, type Mirror, parseMirror, type RegistrySettings } from "../spec/sources.ts";
 
 // Where a registry's images are asked for, by garboard and by the nodes alike.
 
@@ -12,8 +12,12 @@ export function original(host: string): Mirror {
   return { origin: `https://${dialledHost(host)}`, host, prefix: "" };
 }
 
-export function mirrorsOf(registry: RegistrySettings | undefined): Mirror[] {
-  return registry?.mirrors?.flatMap((text) => parseMirror(text) ?? []) ?? [];
+/** A registry's own mirrors, or else those for all, unless it is a mirror itself. */
+export function mirrorsOf(registries: Record<string, RegistrySettings> | undefined, host: string): Mirror[] {
+  const listed = (name: string): Mirror[] | undefined =>
+    registries?.[name]?.mirrors?.flatMap((text) => parseMirror(text) ?? []);
+  const isMirror = Object.keys(registries ?? {}).some((name) => listed(name)?.some((one) => one.host === host));
+  return listed(host) ?? (isMirror ? [] : (listed(ANY_REGISTRY) ?? []));
 }
 
 export function originOf({ origin }: Mirror, plainHttp: boolean | undefined): string {

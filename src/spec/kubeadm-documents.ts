@@ -1,4 +1,4 @@
-import type { Problem } from "../errors.ts";
+import type { Location, Problem } from "../errors.ts";
 import { formatPath, nearest, unknownKey } from "./explain.ts";
 import { KINDS, type Kind, type KubeadmSettings, type Settings } from "./kubeadm-kinds.ts";
 import { dig, isRecord, type Path, parseBoolean, type SourceDocument } from "./yaml.ts";
@@ -15,6 +15,29 @@ const TEXT_KEYS = new Set<PropertyKey>([
   ...["cpuManagerPolicyOptions", "topologyManagerPolicyOptions", "containerLogMaxSize"],
 ]);
 
+/** The documents that a file's settings were read from. */
+const sources = new WeakMap<Settings, SourceDocument>();
+
+/** The values at a dotted path that starts with a slot, as text. A flag is named as if its list were a map. */
+export function valuesAt(settings: KubeadmSettings, path: string): string[] {
+  const keys = path.split(".");
+  const parent = dig(settings, ...keys.slice(0, -1));
+  const values = Array.isArray(parent)
+    ? parent.filter((flag) => dig(flag, "name") === keys.at(-1)).map((flag) => dig(flag, "value"))
+    : [dig(settings, ...keys) ?? []].flat();
+  return values.map(String);
+}
+
+/** Where the file has the setting at such a path, if it has it. */
+export function placeOf(settings: KubeadmSettings, path: string): Location | undefined {
+  const [slot = "", ...keys] = path.split(".");
+  const document = sources.get(settings[slot as keyof KubeadmSettings] ?? {});
+  const parent = dig(document?.value, ...keys.slice(0, -1));
+  const index = Array.isArray(parent) ? parent.findIndex((flag) => dig(flag, "name") === keys.at(-1)) : -1;
+  const written = index >= 0 ? [...keys.slice(0, -1), index] : keys;
+  return dig(document?.value, ...written) === undefined ? undefined : document?.locate(written, "key");
+}
+
 /** Adds one document to `settings`, or what is wrong with it to `problems`. */
 export function readKubeadmDocument(document: SourceDocument, settings: KubeadmSettings, problems: Problem[]): void {
   const report = (path: Path, message: string, hint: string): void => {
@@ -27,7 +50,11 @@ export function readKubeadmDocument(document: SourceDocument, settings: KubeadmS
     const known = ["Cluster", ...Object.keys(KINDS)];
     const guess = nearest(String(name), known);
     const hint = guess ? `did you mean "${guess}"?` : `set \`kind\` to one of ${known.join(", ")}.`;
-    report(["kind"], typeof name === "string" ? `unknown kind "${name}"` : "this document has no kind", hint);
+    report(
+      ["kind"],
+      typeof name === "string" ? `unknown kind ${JSON.stringify(name)}` : "this document has no kind",
+      hint,
+    );
     return;
   }
   if (!kind.versions.includes(String(apiVersion))) {
@@ -51,6 +78,7 @@ export function readKubeadmDocument(document: SourceDocument, settings: KubeadmS
   // v1beta4 has no such field, and garboard does the waiting that it governed.
   if (isRecord(content.apiServer)) delete content.apiServer.timeoutForControlPlane;
   settings[kind.slot] = content;
+  sources.set(content, document);
 }
 
 /** A running cluster's document, as a cluster file could have it: in v1beta4's shape, and without what garboard sets. */

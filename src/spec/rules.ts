@@ -4,6 +4,7 @@ import { parseEndpoint } from "./addresses.ts";
 import { checkPorts, checkRanges, checkVirtualIP } from "./network-rules.ts";
 import { checkOpenstack } from "./openstack-rules.ts";
 import { addressOf, dashedName, Reader } from "./rule-reader.ts";
+import { isAnyRegistry } from "./sources.ts";
 import { LIMITS, type Path, type SourceDocument } from "./yaml.ts";
 
 // Rules that span fields.
@@ -51,9 +52,26 @@ function checkStart(file: Reader, key: "image" | "from"): void {
   if (file.has("kubernetes") && file.has("versions") && file.text("source") !== "upstream") {
     file.report(["versions"], "only the upstream source has a choice of versions", "add `source: upstream`.");
   }
-  for (const path of file.keys("registries").map((host) => ["registries", host])) {
-    if (file.has(...path, "username") === file.has(...path, "password")) continue;
-    file.report(path, "a login needs a username and a password", "give both.");
+  checkRegistries(file);
+}
+
+function checkRegistries(file: Reader): void {
+  const hosts = file.keys("registries");
+  const [any, second] = hosts.filter(isAnyRegistry);
+  if (second)
+    file.report(["registries", second], `"${any}" and "${second}" are the same entry`, "keep one of the two.");
+  for (const host of hosts) {
+    const path = ["registries", host];
+    const [other] = isAnyRegistry(host) ? file.keys(...path).filter((key) => key !== "mirrors") : [];
+    if (other)
+      file.report(
+        [...path, other],
+        "the entry for all registries takes only mirrors",
+        "put this in the mirror's own entry.",
+      );
+    else if (file.has(...path, "username") !== file.has(...path, "password")) {
+      file.report(path, "a login needs a username and a password", "give both.");
+    }
   }
 }
 

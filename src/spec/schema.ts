@@ -3,6 +3,7 @@ import { addon } from "./addons.ts";
 import { isDnsName, parseEndpoint, USER_NAME } from "./addresses.ts";
 import * as field from "./fields.ts";
 import { groupOpenstack, openstack } from "./openstack.ts";
+import { overrides, takeOver } from "./overrides.ts";
 import { sourceFields } from "./sources.ts";
 import { LIMITS } from "./yaml.ts";
 
@@ -104,6 +105,7 @@ const nodeSettings = {
     .optional()
     .describe("Kernel settings, named as for `sysctl`."),
   files: z.array(file).optional().describe("Extra files."),
+  overrides: overrides.optional().describe("Flags and patches for these hosts' components alone."),
   scripts: z
     .strictObject({
       beforeJoin: script.optional().describe("Runs once the files are in place, before the kubelet first starts."),
@@ -223,6 +225,7 @@ const spec = z.strictObject({
     .describe("The cluster CA. Default: a new one."),
   etcd: etcd.optional().describe("Where the cluster keeps its data."),
   upgrade: upgrade.optional().describe("How upgrades and other changes go through the nodes."),
+  takeOver: takeOver.optional().describe("What adopted nodes may lose when garboard first rewrites them."),
   network: z
     .strictObject({
       pods: field.cidrs.default(DEFAULTS.pods).describe("The range of pod addresses, or one for each IP family."),

@@ -8,6 +8,14 @@ import { REGISTRY_HOST } from "./reference.ts";
 export const SOURCES = ["packages", "upstream"] as const;
 export const ARCHITECTURES = ["amd64", "arm64"] as const;
 
+/** The entry of `registries` for all that have no mirrors of their own, and containerd's name for it. */
+export const ANY_REGISTRY = "*";
+export const DEFAULT_REGISTRY = "_default";
+
+export function isAnyRegistry(host: string): boolean {
+  return host === ANY_REGISTRY || host === DEFAULT_REGISTRY;
+}
+
 export type Source = (typeof SOURCES)[number];
 
 /** A mirror of a registry. The repository's own path follows `prefix`. */
@@ -73,9 +81,17 @@ export const sourceFields = {
     .optional()
     .describe("For downloads: a URL that starts with a key has that start replaced by its value."),
   registries: z
-    .record(field.text(REGISTRY_HOST, "write the registry's host[:port] alone.").toLowerCase(), registry)
+    .record(
+      field
+        .text(
+          (host) => isAnyRegistry(host) || REGISTRY_HOST.test(host),
+          `write the registry's host[:port] alone, or "*" for all.`,
+        )
+        .toLowerCase(),
+      registry,
+    )
     .optional()
-    .describe("Mirrors, logins and CAs, by the registry's `host[:port]`."),
+    .describe("Mirrors, logins and CAs, by the registry's `host[:port]`. `*` gives mirrors to all that list none."),
 };
 
 export type RegistrySettings = z.output<typeof registry>;
@@ -87,5 +103,9 @@ export function completeRegistries(registries: SourceSettings["registries"], fol
     caFile: caFile && resolvePath(folder, caFile),
     password: field.absoluteSecret(password, folder),
   });
-  return registries && Object.fromEntries(Object.entries(registries).map(([host, one]) => [host, complete(one)]));
+  const entries = Object.entries(registries ?? {});
+  return (
+    registries &&
+    Object.fromEntries(entries.map(([host, one]) => [isAnyRegistry(host) ? ANY_REGISTRY : host, complete(one)]))
+  );
 }

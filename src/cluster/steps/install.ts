@@ -1,6 +1,6 @@
 import { buffer } from "node:stream/consumers";
 import type { HOOKS } from "../../bundle/bundle.ts";
-import { proxyUrl } from "../../bundle/input.ts";
+import { type Part, proxyUrl } from "../../bundle/input.ts";
 import { type Service, UNITS } from "../../bundle/units.ts";
 import type { Action } from "../../host/actions.ts";
 import type { Layer } from "../../image/image.ts";
@@ -36,6 +36,11 @@ export function resetToRejoin(host: HostRecord, clusterId: string): ClusterStep 
     await runtime.ledger.updateHost(host.name, { leaving: undefined });
   };
   return { ...step, run };
+}
+
+/** The host then knows of these restarts, so that an interruption cannot lose them. */
+export function noteRestarts(host: HostRecord, parts: Iterable<Part>): ClusterStep {
+  return scriptStep(host, "restarts", "note what must restart", { script: "restarts", args: [partList([...parts])] });
 }
 
 export function writeFiles(host: HostRecord, { list, files }: Difference): ClusterStep {

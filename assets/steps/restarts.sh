@@ -1,0 +1,4 @@
+# shellcheck shell=sh
+# Notes restarts that a change needs and that its files do not name. Argument: the parts, with commas between them.
+lock files
+dirty "$1"

@@ -1,0 +1,133 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Bundle } from "../bundle/bundle.ts";
+import { flagsAt, flagValue } from "../bundle/flags.ts";
+import { type BundleFile, type BundleInput, CONFIG } from "../bundle/input.ts";
+import { ENCRYPTION_FILE } from "../bundle/key-files.ts";
+import { chosenKubeletSettings, clusterConfiguration, kubeletFlags } from "../bundle/kubeadm.ts";
+import { MANAGER_FILES, managerSettings, NAMES_A_MANAGER } from "../bundle/resource-managers.ts";
+import type { Problem } from "../errors.ts";
+import type { Facts, Installation } from "../host/facts.ts";
+import { range } from "../spec/addresses.ts";
+import type { Cluster, NodeSettings } from "../spec/cluster.ts";
+import { placeOf, type Settings } from "../spec/kubeadm-documents.ts";
+import { dig } from "../spec/yaml.ts";
+import { meaning } from "./diff.ts";
+
+// What a change of settings asks of a running node, beyond new files and restarts.
+
+/** The files that are about to be written or removed. */
+export interface FileChanges {
+  files: BundleFile[];
+  removedFiles: string[];
+}
+
+function touches({ files, removedFiles }: FileChanges, path: string): boolean {
+  return files.some((file) => file.path === path) || removedFiles.includes(path);
+}
+
+function installedManagers({ texts }: Installation, cluster: Cluster): Settings {
+  const text = texts[`${CONFIG}/kubelet.yaml`];
+  if (text === undefined) return managerSettings(cluster.adopted?.kubeadm.kubelet);
+  const [init, , config] = (NAMES_A_MANAGER.test(text) && meaning(text)) || [];
+  const written = dig(init, "nodeRegistration", "kubeletExtraArgs") ?? [];
+  // Before Kubernetes 1.31 the flags are a map.
+  const list = Array.isArray(written) ? written : Object.entries(written).map(([name, value]) => ({ name, value }));
+  return managerSettings(config, flagsAt(list));
+}
+
+/** Whether the kubelet's checkpoints, and the CPUs and memory that its containers were given, will no longer be valid. */
+export function changesManagers(
+  input: BundleInput,
+  bundle: Bundle,
+  found: Installation,
+  changes: FileChanges,
+): boolean {
+  const wanted = managerSettings(chosenKubeletSettings(input), kubeletFlags(input));
+  const edited = found.edits.find(({ path }) => path === "/var/lib/kubelet/config.yaml");
+  const managersOf = (text: string): Settings => managerSettings(meaning(text)?.[0]);
+  const hasList = found.files.some(({ path }) => path === MANAGER_FILES);
+  return (
+    (touches(changes, `${CONFIG}/kubelet.yaml`) &&
+      !isDeepStrictEqual(installedManagers(found, input.cluster), wanted)) ||
+    (wanted.memory !== undefined && touches(changes, `${CONFIG}/huge-pages`)) ||
+    (hasList ? [MANAGER_FILES] : bundle.managerPaths).some((path) => touches(changes, path)) ||
+    (edited?.after !== undefined && !isDeepStrictEqual(managersOf(edited.before), managersOf(edited.after)))
+  );
+}
+
+/** A pod keeps the MTU that it started with. */
+export function changesMtu({ spec: { network } }: Cluster, facts: Facts, nodeAddress: string): boolean {
+  const running = facts.addresses.find(({ device }) => device === "garboard0")?.mtu;
+  const uplink = facts.addresses.find(({ address }) => address === nodeAddress)?.mtu;
+  const wanted = network.mtu ?? (uplink && uplink - (range(network.pods).bits === 32 ? 50 : 70));
+  return network.plugin === "vxlan" && !!running && !!wanted && running !== wanted;
+}
+
+/** Errs towards yes, and needs no bundle: it decides whose pods are listed before a plan is made. */
+export function mayNeedDrain(
+  cluster: Cluster,
+  { facts, settings, nodeAddress }: { facts: Facts; settings: NodeSettings; nodeAddress: string },
+): boolean {
+  const found = facts.installation;
+  if (!found) return false;
+  const { kubelet, init, join } = cluster.kubeadm;
+  const slot = found.role === "worker" ? join : init;
+  const wanted = managerSettings(kubelet, flagsAt(slot, "nodeRegistration", "kubeletExtraArgs"));
+  return (
+    found.markers.includes("dirty/checkpoints") ||
+    changesMtu(cluster, facts, nodeAddress) ||
+    !isDeepStrictEqual(installedManagers(found, cluster), wanted) ||
+    wanted.memory !== undefined ||
+    dig(settings, "overrides", "kubelet") !== undefined ||
+    [...settings.files, ...found.files.filter(({ path }) => path === MANAGER_FILES), ...found.edits].some(({ path }) =>
+      /kubelet|resource-managers/.test(path),
+    )
+  );
+}
+
+function installedConfiguration({ texts }: Installation): unknown {
+  return meaning(texts[`${CONFIG}/kubeadm.yaml`] ?? "")?.[1];
+}
+
+/** kubeadm applies a key algorithm and a lifetime only to the certificates that it makes from then on. */
+export function changesCertificates(input: BundleInput, found: Installation, changes: FileChanges): boolean {
+  const before = touches(changes, `${CONFIG}/kubeadm.yaml`) ? installedConfiguration(found) : undefined;
+  if (!before) return false;
+  const shape = (config: unknown): unknown[] => [
+    dig(config, "encryptionAlgorithm") ?? (dig(config, "featureGates", "PublicKeysECDSA") ? "ECDSA-P256" : "RSA-2048"),
+    dig(config, "certificateValidityPeriod"),
+  ];
+  return !isDeepStrictEqual(shape(before), shape(clusterConfiguration(input)));
+}
+
+/** Changes that would leave the API server without a file that it needs, or without the key of stored Secrets. */
+export function harmfulChanges(
+  input: BundleInput,
+  bundle: Bundle,
+  found: Installation,
+  changes: FileChanges,
+): Problem[] {
+  const { node, keys, cluster } = input;
+  const problems = changes.removedFiles.flatMap((path): Problem[] => {
+    const flag = bundle.needed.get(path);
+    const hint = "keep it in `files`, or take the flag out as well.";
+    return flag ? [{ message: `${node.name}: ${path} would be removed, and ${flag} names it`, hint }] : [];
+  });
+  const before = touches(changes, `${CONFIG}/kubeadm.yaml`) ? installedConfiguration(found) : undefined;
+  if (!before) return problems;
+  const name = "encryption-provider-config";
+  const named = (config: unknown): unknown =>
+    dig(config, "apiServer", "extraArgs", name) ??
+    flagValue({ flags: flagsAt(config, "apiServer", "extraArgs") }, name);
+  const [was, now] = [named(before), named(clusterConfiguration(input))];
+  if (was === undefined || was === now) return problems;
+  const at = placeOf(cluster.kubeadm, `cluster.apiServer.extraArgs.${name}`);
+  const message = `${node.name}: with another --${name}, the stored Secrets could not be read`;
+  const content = bundle.files.find(({ path }) => path === now)?.content.toString();
+  if (was === ENCRYPTION_FILE && keys.encryption && content?.includes(keys.encryption) === false) {
+    problems.push({ message, hint: `list the provider from ${ENCRYPTION_FILE} in the new file too, after yours.`, at });
+  } else if (was !== ENCRYPTION_FILE && (now === undefined || now === ENCRYPTION_FILE)) {
+    problems.push({ message, hint: `set it back to ${was}, and change the providers in that file.`, at });
+  }
+  return problems;
+}
