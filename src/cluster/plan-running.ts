@@ -22,6 +22,7 @@ import { installPackages, seedRegistry } from "./steps/cargo.ts";
 import * as install from "./steps/install.ts";
 import * as kubeadm from "./steps/kubeadm.ts";
 import { awaitReady, labelNode, nodeUpdate } from "./steps/node.ts";
+import { awaitProbes } from "./steps/probes.ts";
 import { CORDONED, drain, uncordon } from "./steps/remove.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
 import { beginTurn, endTurn, undoable } from "./steps/turn.ts";
@@ -95,7 +96,12 @@ export function planRunning(
   const hasWayBack = isInterrupted || (isRisky && canWait);
   const isUnproven = !hasMarker(node.facts, "done/verified");
   const isProved =
-    isUnproven || isInterrupted || isCordoned || (isNetworked && (restarted.length > 0 || !isReady(live ?? undefined)));
+    isUnproven ||
+    isCordoned ||
+    hasWayBack ||
+    parts.has("system") ||
+    parts.has("watcher") ||
+    (isNetworked && (restarted.length > 0 || !isReady(live ?? undefined)));
   if (isProved && (isUnproven || reasons.length === 0)) reasons.push("wait until it works");
 
   const steps = new Steps();
@@ -107,6 +113,7 @@ export function planRunning(
     ...changeHost(node, difference, context, copies),
     settings !== undefined && (labels.length > 0 || !live) && labelNode({ ...node, settings }),
     isAwaited && awaitReady(node, parts.has("kubelet") || isInterrupted),
+    isProved && !isOnlyCordoned && awaitProbes(node),
   ].filter((step) => step !== false);
   const turn = [
     ...(isDrained ? [undoable(drain(node, true), node, cluster, true)] : []),

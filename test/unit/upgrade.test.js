@@ -31,7 +31,7 @@ test("a new patch drains nothing", async () => {
 
 test("the plan names the pods that a drain would lose", async () => {
   const world = await older();
-  world.api.podsOn.h4 = [{ metadata: { namespace: "a", name: "lone" } }];
+  world.api.podsOn.h4 = [{ metadata: { namespace: "a", name: "lone" }, spec: {} }];
   const { changes } = await planFor(await fileOf([1, 2, 3], WORKERS), world);
   expect(changes[3].reasons.slice(0, 3)).toEqual([
     "Kubernetes 1.33.4 to 1.34.3",
