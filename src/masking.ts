@@ -53,8 +53,9 @@ const SHAPES = [
   /\b([a-z0-9]{6}\.)([a-z0-9]{16})\b(?![.-]\w)/g,
   /\b((?:Bearer|Basic) )(?![a-z]+\b(?![.~+/=-]\w))([\w.~+/=-]{8,})/g,
   // A password that nobody escaped may hold a space, a slash or an @. After a port's number, a space ends the URL.
-  /(:\/\/)([^\s/:@[]{0,200}:(?!\d{1,5}(?!\w))[^\n]{0,500}|[^\s/:@[]{0,200}:\S{0,500}|[^\s/]{1,2000})(?=@(?!sha\d+:))/g,
-  /(?<![\w.:/@*-])([\w.-]{1,64}:)(?!\/\/)([^\s"']{1,200})(?=@(?!sha\d+:)[\w[])/g,
+  // A URL that was taken for a path has lost a slash.
+  /(:\/\/|\b(?:https?|oci|docker):\/(?!\/))([^\s/:@[]{0,200}:(?!\d{1,5}(?!\w))[^\n]{0,500}|[^\s/:@[]{0,200}:\S{0,500}|[^\s/]{1,2000})(?=@(?!sha\d+:))/g,
+  /(?<![\w.:@*-])([\w.-]{1,64}:)(?!\/)([^\s"']{1,200})(?=@(?!sha\d+:)[\w[])/g,
   /((?<!\S)(?:-u|--user|--proxy-user)[ =]["']?[\w.@-]{1,64}:)([^\s"']+)/g,
   /(\blogin[ \t]{1,20}\S{1,200}\s{1,20}password[ \t]{1,20})(\S+)/g,
   /(<(?:\w{0,30}(?:[Pp]assword|[Ss]ecret|[Tt]oken|[Aa]pi[Kk]ey))>)([^<\n]+)(?=<\/)/g,

@@ -1,4 +1,5 @@
 import { GarboardError, type Location, type Problem } from "../errors.ts";
+import { isQuotable, MASK } from "../masking.ts";
 import { formatPath, nearest } from "../spec/explain.ts";
 import { dig, isRecord, type Path, parseBoolean, type SourceDocument } from "../spec/yaml.ts";
 
@@ -46,7 +47,9 @@ export class Field {
 
   /** Never holds a value, because any may be a secret. */
   get name(): string {
-    if (this.path.length === 0) return `this ${dig(this.value, "kind") ?? "YAML"} document`;
+    const kind = dig(this.value, "kind");
+    if (this.path.length === 0) return `this ${typeof kind === "string" && isQuotable(kind) ? kind : "YAML"} document`;
+    if (this.document.mayBeSecret(this.path)) return formatPath([...this.path.slice(0, -1), MASK]);
     return formatPath(this.value === null ? this.path.map(withoutValue) : this.path);
   }
 

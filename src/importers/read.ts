@@ -29,6 +29,7 @@ function split(document: SourceDocument): SourceDocument[] {
     value,
     locate: (path, part) => document.locate([index, ...path], part),
     isPlain: (path) => document.isPlain([index, ...path]),
+    mayBeSecret: (path) => document.mayBeSecret([index, ...path]),
   }));
 }
 
@@ -39,6 +40,5 @@ function causes(text: string, file: string, problems: Problem[]): Problem[] {
     const line = lines.findIndex((one) => pattern.test(one)) + 1;
     if (line > 0) return [{ message, hint, at: { file, line, column: 1 } }];
   }
-  // After a colon, the parser quotes the text, which may be a password.
-  return problems.map((problem) => ({ ...problem, message: problem.message.replace(/: .*/s, "") }));
+  return problems;
 }

@@ -48,12 +48,7 @@ export async function findFile(name: string, env: Environment, first?: string): 
 function parse(text: string, file: string): Settings {
   const problems: Problem[] = [];
   const [document, second] = parseDocuments(text, file, problems);
-  if (problems.length > 0) {
-    // The parser's messages quote the file, which holds passwords.
-    const quiet = (problem: Problem): Problem =>
-      /^"\w+" is already set/.test(problem.message) ? problem : { ...problem, message: "this is not valid YAML" };
-    throw invalid(file, problems.map(quiet));
-  }
+  if (problems.length > 0) throw invalid(file, problems);
   if (second) {
     throw new GarboardError("invalid-file", "this is a second document", {
       at: second.locate([]),

@@ -30,7 +30,7 @@ export interface OutputLine {
 
 export interface ExecOptions extends Options, Selection {
   name: string;
-  /** A program and its arguments. No shell reads them. */
+  /** One command line for the shell, as for `ssh`; or a program and its arguments, which no shell reads. */
   command: string[];
   /** On how many hosts it runs at once. Default: 16. */
   atOnce?: number | undefined;

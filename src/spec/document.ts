@@ -1,8 +1,10 @@
 import type { z } from "zod";
 import { count, GarboardError, type Problem } from "../errors.ts";
+import { maskShapes } from "../masking.ts";
 import { explain, nearest } from "./explain.ts";
 import { findForeign } from "./foreign.ts";
 import { type KubeadmSettings, readKubeadmDocument } from "./kubeadm-documents.ts";
+import { LIMITS } from "./limits.ts";
 import { dig, parseDocuments, type SourceDocument } from "./yaml.ts";
 
 const KINDS = {
@@ -12,9 +14,24 @@ const KINDS = {
   Channel: { noun: "channel", use: "list it in a cluster file's `channels`." },
 };
 
+const LONGEST_MESSAGE = 2000;
+
 export function invalid(file: string, problems: Problem[]): GarboardError {
   const sorted = problems.toSorted(({ at: a }, { at: b }) => (a && b ? a.line - b.line || a.column - b.column : 0));
-  return new GarboardError("invalid-file", `${file} has ${count(problems.length, "problem")}`, { problems: sorted });
+  const found =
+    problems.length > LIMITS.problems ? `more than ${LIMITS.problems} problems` : count(problems.length, "problem");
+  return new GarboardError("invalid-file", `${file} has ${found}`, {
+    problems: sorted.slice(0, LIMITS.problems).map(safeToShow),
+  });
+}
+
+/** A message may repeat a path or a name from the file, which can be of any length and have a login in it. */
+export function safeToShow(problem: Problem): Problem {
+  const safe = (text: string): string => {
+    const shown = maskShapes(text.slice(0, 4 * LONGEST_MESSAGE));
+    return shown.length > LONGEST_MESSAGE ? `${shown.slice(0, LONGEST_MESSAGE)}...` : shown;
+  };
+  return { ...problem, message: safe(problem.message), hint: problem.hint && safe(problem.hint) };
 }
 
 /** A file with one document of garboard's, which kubeadm's documents may follow. */

@@ -2,7 +2,8 @@ import type { Location, Problem } from "../errors.ts";
 import { baseFolderOf } from "../os/files.ts";
 import { completeAddons } from "./addons.ts";
 import { type Cluster, complete } from "./cluster.ts";
-import { OwnFile } from "./document.ts";
+import { OwnFile, safeToShow } from "./document.ts";
+import { refuseTooMuchInherited } from "./inherited.ts";
 import { missingFiles } from "./named-files.ts";
 import { findOverlaps } from "./network-rules.ts";
 import { checkRules, refuseTooManyHosts } from "./rules.ts";
@@ -33,6 +34,7 @@ export async function parseCluster(
   const { document } = file;
   const folder = baseFolderOf(path);
   refuseTooManyHosts(document);
+  refuseTooMuchInherited(document);
   const name = clusterName.safeParse(dig(document.value, "metadata", "name")).data;
   const overlaps = findOverlaps(document);
   const tolerated = overlaps.length > 0 && name !== undefined && (await isRunning(name));
@@ -45,6 +47,6 @@ export async function parseCluster(
     warnings: overlaps,
     locate: (...at) =>
       document.locate(["spec", ...at.map((key, i) => (i === 1 && at[0] === "groups" ? indexOf(key) : key))]),
-    missingFiles: () => missingFiles(document, folder, "cluster file"),
+    missingFiles: async () => (await missingFiles(document, folder, "cluster file")).map(safeToShow),
   };
 }

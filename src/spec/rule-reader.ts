@@ -1,6 +1,8 @@
 import type { Problem } from "../errors.ts";
-import { dashed } from "./addresses.ts";
+import { isQuotable, MASK } from "../masking.ts";
+import { dashed, parseEndpoint } from "./addresses.ts";
 import { itemsOf } from "./fields.ts";
+import { LIMITS } from "./limits.ts";
 import { DEFAULTS } from "./schema.ts";
 import { dig, isRecord, type Path, type SourceDocument } from "./yaml.ts";
 
@@ -13,6 +15,8 @@ export interface Ranges {
 export class Reader {
   readonly problems: Problem[] = [];
   private readonly document: SourceDocument;
+  /** Texts that rules have read, and that their messages must not repeat. */
+  private readonly unquotable = new Set<string>();
 
   constructor(document: SourceDocument) {
     this.document = document;
@@ -24,7 +28,10 @@ export class Reader {
 
   text(...path: Path): string | undefined {
     const value = dig(this.document.value, "spec", ...path);
-    return typeof value === "string" ? value : undefined;
+    if (typeof value !== "string") return undefined;
+    if (value.length > 3 && /[^\w.-]/.test(value) && !isQuotable(value) && !parseEndpoint(value))
+      this.unquotable.add(value);
+    return value;
   }
 
   /** The path of each item of a list. */
@@ -38,7 +45,10 @@ export class Reader {
   }
 
   report(path: Path, message: string, hint: string): void {
-    this.problems.push({ message, hint, at: this.document.locate(["spec", ...path]) });
+    if (this.problems.length > LIMITS.problems) return;
+    const safe = (text: string): string =>
+      [...this.unquotable].reduce((rest, one) => rest.replaceAll(one, MASK), text.slice(0, 10_000));
+    this.problems.push({ message: safe(message), hint: safe(hint), at: this.document.locate(["spec", ...path]) });
   }
 
   groups(): Path[] {

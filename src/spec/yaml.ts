@@ -1,9 +1,12 @@
 import { open } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
-import { Composer, type CST, isAlias, isMap, isScalar, Lexer, LineCounter, type ParsedNode, Parser } from "yaml";
+import { isAlias, isMap, isScalar, type ParsedNode } from "yaml";
 import { GarboardError, hasCode, type Location, messageOf, type Problem } from "../errors.ts";
+import { isQuotable, isSecretName } from "../masking.ts";
+import { LIMITS, pastLimit, tooDeep, tooManyValues } from "./limits.ts";
+import { YamlSource } from "./yaml-syntax.ts";
 
-export const LIMITS = { bytes: 4 * 1024 * 1024, depth: 64, values: 500_000, hosts: 5000 } as const;
+export { LIMITS };
 
 export type Path = readonly PropertyKey[];
 
@@ -14,12 +17,22 @@ export interface SourceDocument {
   locate(path: Path, part?: "key" | "value"): Location;
   /** Whether the scalar at `path` was written without quotes, so that it may mean a number or a boolean. */
   isPlain(path: Path): boolean;
+  /** Whether the key at `path` may be the rest of a secret that has a comma in it, as in `{password: a,b: c}`. */
+  mayBeSecret(path: Path): boolean;
 }
 
 interface Entry {
   key: number;
   value: number;
   plain: boolean;
+  mayBeSecret: boolean;
+}
+
+/** What the rest of a file may still use. */
+interface Budget {
+  most: number;
+  values: number;
+  text: number;
 }
 
 export async function readSource(file: string, mebibytes: number = LIMITS.bytes / 2 ** 20): Promise<string> {
@@ -50,77 +63,43 @@ export function decode(bytes: Uint8Array, file: string): string {
   }
 }
 
-const SYNTAX_HINTS: Record<string, string> = {
-  TAB_AS_INDENT: "indent with spaces.",
-  BAD_INDENT: "line this up with the other entries of its list or map.",
-  BLOCK_AS_IMPLICIT_KEY: 'check the indentation, and put quotes around a value that contains ": ".',
-  MISSING_CHAR: "look for an unclosed quote or bracket, or a missing space after a colon.",
-};
-
-function syntaxHint(code: string, line: string): string {
-  if (line.startsWith("```")) return "remove the Markdown fence around the file.";
-  if (/(?! )\p{Zs}/u.test(line)) return "this line has a no-break or wide space. Type a plain space instead.";
-  return SYNTAX_HINTS[code] ?? "correct the YAML here; a value with special characters needs quotes.";
+/** Parses all documents, leaving out empty ones. What is wrong is added to `problems`. */
+export function parseDocuments(text: string, file: string, problems: Problem[], most?: number): SourceDocument[] {
+  return [...eachDocument(text, file, problems, most)];
 }
 
-/** Parses all documents, leaving out empty ones. What is wrong is added to `problems`. */
-export function parseDocuments(
-  written: string,
+/** The same, one at a time, for files that are too large to hold the place of every value. */
+export function* eachDocument(
+  text: string,
   file: string,
   problems: Problem[],
   most: number = LIMITS.values,
-): SourceDocument[] {
-  // YAML counts a lone carriage return as a line break, and the library does not.
-  const source = written.replace(/\r(?!\n)/g, "\n");
-  const lines = new LineCounter();
-  const where = (offset: number): Location => {
-    const { line, col } = lines.linePos(offset);
-    return { file, line, column: col };
-  };
-  const documents: SourceDocument[] = [];
-  const budget = { values: most, most };
-  const composer = new Composer({ schema: "failsafe", uniqueKeys: false });
-  for (const document of composer.compose(tokens(source, lines, where))) {
-    for (const error of document.errors) {
-      const at = where(error.pos[0]);
-      const line = source.slice(lines.lineStarts[at.line - 1], lines.lineStarts[at.line]);
-      problems.push({ message: error.message, at, hint: syntaxHint(error.code, line) });
-    }
-    if (document.errors.length > 0 || !document.contents) continue;
-    const converted = convert(document.contents, where, budget, problems);
-    if (converted.value !== null) documents.push(converted);
+): Generator<SourceDocument> {
+  const source = new YamlSource(text, file);
+  const budget = { most, values: most, text: LIMITS.text };
+  for (const tree of source.trees(problems, most)) {
+    const document = convert(tree, source.where, budget, problems);
+    if (document.value !== null) yield document;
   }
-  return documents;
 }
 
-function tooDeep(at: Location): GarboardError {
-  return new GarboardError("invalid-file", `nested deeper than the limit of ${LIMITS.depth} levels`, {
-    at,
-    hint: "look for unclosed brackets, or an alias inside its own anchor.",
-  });
-}
-
-function* tokens(source: string, lines: LineCounter, where: (offset: number) => Location): Generator<CST.Token> {
-  const parser = new Parser(lines.addNewLine);
-  lines.addNewLine(0);
-  for (const lexeme of new Lexer().lex(source)) {
-    yield* parser.next(lexeme);
-    if (parser.stack.length > LIMITS.depth) throw tooDeep(where(parser.offset));
-  }
-  yield* parser.end();
+/** Whether a comma may have cut this entry's value short, and what follows would then be a secret. */
+function isOpenSecret(name: string, value: ParsedNode | null): boolean {
+  if (!isScalar(value) || value.type !== "PLAIN") return false;
+  return name === "value" || /^\w+:\/\/[^/@]*$/.test(value.source) || isSecretName(name);
 }
 
 function convert(
   root: ParsedNode,
   where: (offset: number) => Location,
-  budget: { values: number; most: number },
+  budget: Budget,
   problems: Problem[],
 ): SourceDocument {
-  const entries = new WeakMap<object, Map<PropertyKey, Entry>>();
+  const entries = new Map<object, Map<PropertyKey, Entry>>();
   const anchors = new Map<string, ParsedNode>();
   const resolved = new Map<ParsedNode, ParsedNode | undefined>();
   const report = (node: ParsedNode, message: string, hint: string): null => {
-    problems.push({ message, hint, at: where(node.range[0]) });
+    if (problems.length <= LIMITS.problems) problems.push({ message, hint, at: where(node.range[0]) });
     return null;
   };
 
@@ -129,21 +108,16 @@ function convert(
     if (!resolved.has(node)) resolved.set(node, anchors.get(node.source));
     return resolved.get(node);
   };
-  const entry = (key: ParsedNode, value: ParsedNode | null): Entry => {
+  const entry = (key: ParsedNode, value: ParsedNode | null, mayBeSecret = false): Entry => {
     const target = follow(value);
     const plain = isScalar(target) && target.type === "PLAIN" && !target.tag;
-    return { key: key.range[0], value: (value ?? key).range[0], plain };
+    return { key: key.range[0], value: (value ?? key).range[0], plain, mayBeSecret };
   };
 
   function visit(written: ParsedNode | null, depth: number): unknown {
     if (!written) return null;
     if (depth > LIMITS.depth) throw tooDeep(where(written.range[0]));
-    if (--budget.values < 0) {
-      throw new GarboardError("invalid-file", `more than ${budget.most} values once aliases are expanded`, {
-        at: where(written.range[0]),
-        hint: "put shared settings on the group rather than repeating them.",
-      });
-    }
+    if (--budget.values < 0) throw tooManyValues(budget.most, where(written.range[0]));
     const node = follow(written);
     if (!node || isAlias(node)) {
       return report(written, "this alias has no anchor above it", "define the anchor, or put quotes around the value.");
@@ -156,6 +130,15 @@ function convert(
       return report(node, "YAML tags are not supported", 'put quotes around a value that starts with "!".');
     }
     if (isScalar(node)) {
+      budget.text -= node.source.length;
+      if (budget.text < 0) {
+        const message = `more than the limit of ${LIMITS.text / 2 ** 20} MiB of text once aliases are expanded`;
+        throw pastLimit(
+          message,
+          where(written.range[0]),
+          "put shared settings on the group rather than repeating them.",
+        );
+      }
       return node.type === "PLAIN" && !node.tag && /^(|~|null|Null|NULL)$/.test(node.source) ? null : node.source;
     }
     const places = new Map<PropertyKey, Entry>();
@@ -165,24 +148,38 @@ function convert(
         places.set(index, entry(item, item));
         return value;
       });
-      entries.set(list, places);
+      if (places.size > 0) entries.set(list, places);
       return list;
     }
     const values = new Map<string, unknown>();
     const merged: unknown[] = [];
+    // Where the last value that may be a secret ends, inside braces.
+    let secretEnd: number | undefined;
     for (const { key, value } of node.items) {
       const name = visit(key, depth + 1);
       const content = visit(value, depth + 1);
+      const mayBeSecret = secretEnd !== undefined && key.range[0] === secretEnd + 1;
+      if (secretEnd !== undefined && !value) {
+        const hint = "put quotes around a value that has a comma in it, or a space after this key's colon.";
+        report(key, "this has no value, and may be the rest of the value before it", hint);
+        secretEnd = key.range[1];
+        continue;
+      }
+      secretEnd =
+        node.flow && (mayBeSecret || (typeof name === "string" && isOpenSecret(name, value)))
+          ? value?.range[1]
+          : undefined;
       if (typeof name !== "string" || name === "__proto__") {
         report(key ?? node, "this cannot be a key", "write a plain word; templates such as {{ x }} are not expanded.");
       } else if (name === "<<") {
-        merged.push(...[content].flat());
+        for (const source of [content].flat()) merged.push(source);
       } else if (values.has(name)) {
         const first = where(places.get(name)?.key ?? 0).line;
-        report(key, `"${name}" is already set on line ${first}`, "keep one of the two.");
+        const isNamed = !!value && !mayBeSecret && isQuotable(name) && name.length < 200;
+        report(key, `${isNamed ? `"${name}"` : "this key"} is already set on line ${first}`, "keep one of the two.");
       } else {
         values.set(name, content);
-        places.set(name, entry(key, value));
+        places.set(name, entry(key, value, mayBeSecret));
       }
     }
     for (const source of merged) {
@@ -196,11 +193,20 @@ function convert(
       }
     }
     const map = Object.fromEntries(values);
-    entries.set(map, places);
+    if (places.size > 0) entries.set(map, places);
     return map;
   }
 
-  const value = visit(root, 0);
+  return locating(visit(root, 0), root.range[0], entries, where);
+}
+
+/** Apart from `convert`, so that the document does not keep its syntax tree in memory. */
+function locating(
+  value: unknown,
+  start: number,
+  entries: Map<object, Map<PropertyKey, Entry>>,
+  where: (offset: number) => Location,
+): SourceDocument {
   const find = (path: Path): { place: Entry | undefined; exact: boolean } => {
     let current = value;
     let place: Entry | undefined;
@@ -215,9 +221,10 @@ function convert(
   return {
     value,
     isPlain: (path) => find(path).place?.plain ?? false,
+    mayBeSecret: (path) => find(path).place?.mayBeSecret ?? false,
     locate(path, part = "value") {
       const { place, exact } = find(path);
-      return where(place?.[exact ? part : "key"] ?? root.range[0]);
+      return where(place?.[exact ? part : "key"] ?? start);
     },
   };
 }

@@ -36,6 +36,19 @@ test("exec runs as root, and every argument stays the text that it was", async (
   expect(await exec("grep", "-v", "x")).toMatchObject({ status: 1, stderr: expect.stringContaining("must follow --") });
 });
 
+test("one argument is a command line for root's shell, as with ssh", async () => {
+  const onWorker = (...command) => exec("--node", "w-1", "--", ...command);
+  expect(succeeded(await onWorker("ps ax | wc -l"))).toMatch(/^w-1: \d+\n$/);
+  expect(await onWorker("A=1; echo $A {b,c} /et? $(id -u); exit 3")).toMatchObject({
+    status: 1,
+    stdout: "w-1: 1 b c /etc 0\n",
+    stderr: expect.stringContaining("status 3"),
+  });
+  await lab.sh("w-1", "cp /bin/hostname '/opt/a program'");
+  expect(succeeded(await onWorker("/opt/a program"))).toBe("w-1: w-1\n");
+  expect((await onWorker("ps ax", "|", "wc")).stderr).toMatch(/ps ax: command not found.*one pair of quotes/);
+});
+
 test("exec keeps the streams apart, and a host that fails stops no other", async () => {
   const script = 'cat; hostname; echo oh >&2; [ "$(hostname)" = w-1 ] || exit 3';
   const { status, stdout } = await exec("-o", "json", "--at-once", "1", "--", "sh", "-c", script);
@@ -48,7 +61,7 @@ test("exec keeps the streams apart, and a host that fails stops no other", async
 });
 
 test("Ctrl-C ends the command on the hosts too", async () => {
-  const running = lab.start(["exec", "prod", "--node", "w-1", "--", "sh", "-c", "sleep 777 & echo begun >&2; wait"]);
+  const running = lab.start(["exec", "prod", "--node", "w-1", "--", "sleep 777 & echo begun >&2; wait"]);
   await running.until(/begun/);
   const sleeps = async () => (await lab.attempt("w-1", "pgrep -x sleep")).status === 0;
   await expect.poll(sleeps, { timeout: 10_000, interval: 100 }).toBe(true);
