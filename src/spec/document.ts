@@ -1,11 +1,11 @@
 import type { z } from "zod";
 import { count, GarboardError, type Problem } from "../errors.ts";
 import { maskShapes } from "../masking.ts";
-import { explain, nearest } from "./explain.ts";
+import { explain, formatPath, nearest } from "./explain.ts";
 import { findForeign } from "./foreign.ts";
 import { type KubeadmSettings, readKubeadmDocument } from "./kubeadm-documents.ts";
 import { LIMITS } from "./limits.ts";
-import { dig, parseDocuments, type SourceDocument } from "./yaml.ts";
+import { dig, type Path, parseDocuments, type SourceDocument } from "./yaml.ts";
 
 const KINDS = {
   Cluster: { noun: "cluster", use: "give it to `garboard apply -f`." },
@@ -78,8 +78,7 @@ export class OwnFile {
 
   /** Throws one error that holds everything wrong with the file, the `others` among it. */
   parse<T>(schema: z.ZodType<T>, others: Problem[]): T {
-    // Compiling a parser takes longer than this one use of it.
-    const parsed = schema.safeParse(this.document.value, { jitless: true });
+    const parsed = this.check(schema);
     // A value that YAML could not read is not also reported as empty.
     const unread = new Set(this.problems.map(({ at }) => at?.line));
     const explained = parsed.error ? explain(parsed.error.issues, this.document, schema) : [];
@@ -87,4 +86,29 @@ export class OwnFile {
     if (all.length > 0 || !parsed.success) throw invalid(this.file, all);
     return parsed.data;
   }
+
+  private check<T>(schema: z.ZodType<T>): z.ZodSafeParseResult<T> {
+    try {
+      // Compiling a parser takes longer than this one use of it.
+      return schema.safeParse(this.document.value, { jitless: true });
+    } catch (error) {
+      // The library passes its findings as arguments, and some 100,000 of them overflow the stack.
+      if (!(error instanceof RangeError)) throw error;
+      const { path } = longest(this.document.value ?? {}, []);
+      const message = `the file has too many wrong values to list, most likely in ${formatPath(path)}`;
+      const hint = "cut it down to a few entries, to see what is wrong with them.";
+      throw invalid(this.file, [{ message, at: this.document.locate(path), hint }]);
+    }
+  }
+}
+
+/** The list or map with the most entries. */
+function longest(value: object, path: Path): { path: Path; size: number } {
+  const entries: [PropertyKey, unknown][] = Array.isArray(value) ? [...value.entries()] : Object.entries(value);
+  let best = { path, size: entries.length };
+  for (const [key, item] of entries) {
+    const inner = typeof item === "object" && item !== null ? longest(item, [...path, key]) : best;
+    if (inner.size > best.size) best = inner;
+  }
+  return best;
 }

@@ -6,6 +6,8 @@ export const LIMITS = {
   depth: 64,
   values: 500_000,
   hosts: 5000,
+  /** Each is compared with every other. */
+  subnets: 250,
   /** Characters, once aliases are expanded, and again once hosts have inherited. */
   text: 64 * 1024 * 1024,
   /** Labels, taints, sysctls and files, summed over the hosts that have them. */

@@ -1,4 +1,5 @@
 import { overlap, parseRange } from "./addresses.ts";
+import { LIMITS } from "./limits.ts";
 import { DEFAULT_AFFINITY, DEFAULT_MONITOR, DEFAULT_SUBNET } from "./openstack.ts";
 import { dashedName, type Reader } from "./rule-reader.ts";
 import type { Path } from "./yaml.ts";
@@ -87,6 +88,11 @@ function checkSubnets(file: Reader): void {
     (path) => dashedName(file, path),
     (path, first) => file.report(path, `the subnet on line ${file.line(first)} has this name`, "rename one of them."),
   );
+  if (subnets.length > LIMITS.subnets) {
+    const message = `${subnets.length} subnets are more than the limit of ${LIMITS.subnets}`;
+    file.report(["openstack", "subnets"], message, "let groups share subnets.");
+    return;
+  }
   const ranges = subnetRanges(file);
   for (const [i, [path, cidr]] of ranges.entries()) {
     const other = ranges.slice(0, i).find(([, earlier]) => overlap(earlier, cidr));

@@ -77,7 +77,11 @@ export class Reader {
   }
 
   families(): Ranges[] {
-    return this.ranges("pods").map((pods, i) => ({ pods, services: this.ranges("services")[i] ?? "" }));
+    const services = this.ranges("services");
+    // A third range is an error of its own.
+    return this.ranges("pods")
+      .slice(0, 2)
+      .map((pods, i) => ({ pods, services: services[i] ?? "" }));
   }
 
   /** Calls `clash` for each path whose key an earlier one had. */

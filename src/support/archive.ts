@@ -4,8 +4,7 @@ import type { Facts } from "../host/facts.ts";
 import { packTar } from "../os/tar.ts";
 import { masked } from "../spec/masked.ts";
 import { pack } from "../spec/packed.ts";
-import type { Finding } from "./causes.ts";
-import type { Evidence } from "./evidence.ts";
+import type { Evidence, Finding } from "./evidence.ts";
 
 // Only fields that are named here go in. Files' contents and digests, pods' specs and annotations do not.
 

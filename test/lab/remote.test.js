@@ -17,7 +17,7 @@ beforeAll(async () => {
   const spec = { ssh: { sudoPassword: "open-sesame" }, groups: lab.groups(["cp-1"], ["w-1"]) };
   const { cluster } = await loadCluster(await lab.file("prod", spec));
   const hosts = cluster.spec.groups.map(({ name: group, role, hosts: [{ address, ssh }] }, i) => ({
-    ...{ name: ["cp-1", "w-1"][i], group, role },
+    ...{ name: ["cp-1", "w-1"][i], group, role, machineId: "", nodeAddress: address },
     target: { address, ssh },
   }));
   const store = openStore({ state: join(lab.home, "state") });
