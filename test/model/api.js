@@ -1,7 +1,9 @@
 import { OBJECTS } from "../../src/cluster/steps/cluster.ts";
+import { blockName } from "../../src/cluster/steps/removed-hosts.ts";
 import { pathOf } from "../../src/kube/client.ts";
 
 const SYSTEM = "/api/v1/namespaces/kube-system";
+const WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const ALWAYS = [
   SYSTEM,
   "/api/v1/namespaces/default/serviceaccounts/default",
@@ -21,12 +23,20 @@ function merge(target, patch) {
 export class Objects {
   all = {};
 
+  below(collection) {
+    const isListed = /nodes$|persistentvolumes$|webhookconfigurations$/.test(collection);
+    return Object.entries(this.all).flatMap(([path, object]) =>
+      isListed && path.startsWith(`${collection}/`) ? object : [],
+    );
+  }
+
   nodes() {
-    return Object.entries(this.all).flatMap(([path, object]) => (path.startsWith("/api/v1/nodes/") ? object : []));
+    return this.below("/api/v1/nodes");
   }
 
   register(host, isNew) {
     const name = host.owner.node;
+    if (this.all[`${WEBHOOKS}/${blockName({ name, machineId: host.machineId })}`]) return;
     if (!isNew && !this.all[`/api/v1/nodes/${name}`]) return;
     this.all[`/api/v1/nodes/${name}`] ??= { metadata: { name }, spec: {} };
     this.all[`/api/v1/nodes/${name}`].status = {
@@ -55,11 +65,7 @@ export class Objects {
       status: { conditions: [{ type: "Ready", status: "True" }] },
     });
     const list = (path, query) =>
-      path === "/api/v1/nodes"
-        ? this.nodes()
-        : query?.labelSelector && path.endsWith("/pods")
-          ? this.nodes().map(pod)
-          : [];
+      query?.labelSelector === "k8s-app=kube-proxy" ? this.nodes().map(pod) : this.below(path);
     return {
       get: (path) => call(false, () => structuredClone(this.all[path]) ?? (ALWAYS.includes(path) || undefined)),
       list: (path, query) => call(false, () => structuredClone(list(path, query))),

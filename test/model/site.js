@@ -188,7 +188,13 @@ export class Site {
         host.owner ??= { clusterId, clusterName, node, role };
         host.markers.add("done/claimed");
       },
-      reset: () => host.reset(),
+      reset: () => {
+        const live = this.objects.all[`/api/v1/nodes/${host.owner?.node}`];
+        const hasPods = host.units.has("kubelet") && live?.status.nodeInfo.machineID === host.machineId;
+        const canDrain = this.hosts.some((other) => this.serves(other)) && !this.isRestoring();
+        assert.ok(!hasPods || !canDrain || live.spec.unschedulable, `${host.owner?.node} is reset without a drain`);
+        host.reset();
+      },
       files: () => host.writeFiles(input),
       layer(name, digest, _, parts, mode) {
         host.staged[name] = digest;

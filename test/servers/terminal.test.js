@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { HEADER, scratch, write } from "../support/files.js";
 import { CLI, run } from "../support/run.js";
+import { oldDocument } from "../support/state.js";
 
 // The program in a real terminal, which is tmux's, under real shells.
 
@@ -12,8 +13,9 @@ const PATIENTLY = { timeout: 30_000, interval: 100 };
 function home() {
   const folder = scratch();
   mkdirSync(join(folder, "state/prod"), { recursive: true });
-  const cluster = { spec: { provider: "ssh", groups: [{ name: "workers" }] } };
-  const record = { format: 1, cluster, kubernetes: "1.34.3", created: "2026-01-02", hosts: [{ name: "db-1" }] };
+  const record = { ...oldDocument("cluster.json"), created: "2026-01-02T00:00:00Z" };
+  record.hosts = [{ ...record.hosts[1], name: "db-1" }];
+  record.cluster.spec.groups.shift();
   write(JSON.stringify(record), "state/prod/cluster.json", folder);
   write(`${HEADER}  provder: ssh\n`, "my cluster.yaml", folder);
   mkdirSync(join(folder, "bin"));

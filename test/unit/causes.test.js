@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { parseFacts } from "../../src/host/facts.ts";
-import { expiries } from "../../src/operations/certificates.ts";
 import { DAY, issue } from "../../src/pki/certificates.ts";
 import { findCauses } from "../../src/support/causes.ts";
 import { parseParts } from "../../src/support/evidence.ts";
+import { expiries } from "../../src/support/expiry.ts";
 import { keys } from "../support/world.js";
 
 // Hosts are given as the text that assets/steps/facts.sh and diagnose.sh print.
@@ -20,6 +20,7 @@ function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, line
     `time ${Math.floor(NOW / 1000) + skew}`,
     `mount lib ${lib}`,
     ...(isIdle ? [] : ["active kubelet"]),
+    "address eth0 192.0.2.1/24",
     "trace /var/lib/etcd/member/wal",
     `owner id prod ${name} control-plane`,
     ...lines,
@@ -30,7 +31,7 @@ function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, line
     ...[HEADINGS[part] ?? [], text].flat().map((line) => `|${line}`),
   ]);
   return {
-    host: { name, role: "control-plane", target: { address: "192.0.2.1", ssh: {} } },
+    host: { name, role: "control-plane", nodeAddress: "192.0.2.1", target: { address: "192.0.2.1", ssh: {} } },
     facts: parseFacts(`${facts.join("\n")}\n`, NOW, NOW),
     parts: parseParts(`${output.join("\n")}\n`),
   };
@@ -42,8 +43,9 @@ function findings(given, { now = NOW, stored = keys } = {}) {
   const named = hosts.map(({ host: { name }, facts }) => ({ name, facts }));
   const status = { conditions: [{ type: "Ready", status: "True" }] };
   const api = { nodes: named.map(({ name }) => ({ metadata: { name }, spec: {}, status })), pods: [], events: [] };
-  const record = { id: "id", hosts: [], cluster: { metadata: { name: "prod" }, spec: { etcd: {} } } };
-  return findCauses({ record, now, hosts, down: {}, certificates: expiries(stored, named), api });
+  const record = { id: "id", hosts: [], cluster: { metadata: { name: "prod" }, spec: { etcd: {}, api: {} } } };
+  const down = Object.fromEntries(named.map(({ name }) => [name, []]));
+  return findCauses({ record, now, hosts, down, state: [], certificates: expiries(stored, named), api });
 }
 
 describe("a disk", () => {

@@ -1,49 +1,12 @@
 import "../model/mocks.js";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { stringify } from "yaml";
 import { apply, applyPlan, diagnose, plan, reboot, savePlan } from "../../src/index.ts";
-import { current } from "../model/mocks.js";
-import { RebootingSite } from "../model/reboots.js";
-import { problemsOf, scratch, write } from "../support/files.js";
+import { Operator, running } from "../model/operator.js";
+import { problemsOf, write } from "../support/files.js";
 import { run } from "../support/run.js";
 
 // Saved plans, reboots and diagnoses, against the model of the hosts. test/soak/newcomer.test.js has them on real ones.
-
-class Operator {
-  folder = scratch();
-  site = new RebootingSite();
-  out = join(this.folder, "change.plan");
-
-  edit(planes, workers = [], more = {}) {
-    const hosts = (numbers) => numbers.map((n) => `10.0.0.${n}`);
-    const groups = [
-      { name: "control", role: "control-plane", hosts: hosts(planes) },
-      { name: "workers", role: "worker", hosts: hosts(workers), ...more.workers },
-    ];
-    const spec = { image: write("", "1.34.3", this.folder), groups, ...more.spec };
-    const document = { apiVersion: "garboard/v1", kind: "Cluster", metadata: { name: "prod" }, spec };
-    this.file = write(stringify(document), "cluster.yaml", this.folder);
-    return this;
-  }
-
-  run(verb, { killAt, ...more } = {}) {
-    current.site = this.site;
-    const { folder: home, file, out } = this;
-    return verb({ ...this.site.begin(killAt, false), home, file, out, plan: out, name: "prod", ...more });
-  }
-
-  host(number) {
-    return this.site.hosts[number - 1];
-  }
-}
-
-async function running(...layout) {
-  const operator = new Operator().edit(...layout);
-  await operator.run(apply);
-  return operator;
-}
 
 describe("a saved plan", () => {
   test("creates what it showed, from the file that it names, and only once", async () => {

@@ -336,7 +336,9 @@ describe("taking over", () => {
 
 test("a federation's state is copied with the clusters', and no cluster can take its name", async () => {
   const [state, to] = [scratch(), scratch()];
-  const record = { format: 1, id: "1", settings: {}, sites: [{ name: "hub", isController: true }] };
+  const sites = [{ name: "hub", uid: "1", isController: true }];
+  const rest = { formerDns: [], resources: [], onLeave: "keep", isSettled: true };
+  const record = { format: 1, id: "1", created: "2026-01-02", settings: { name: "shop" }, sites, ...rest };
   await new FolderStore(state).write("shop", "federation.json", JSON.stringify(record));
   await expect(new Ledger(new FolderStore(state), "shop").create({}, {})).rejects.toThrow(/name of a federation/);
   await copyState({ state, to, move: true });

@@ -11,6 +11,7 @@ import { program } from "../../dist/cli/program.js";
 import * as library from "../../dist/index.js";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
 import { CLI, run } from "../support/run.js";
+import { oldDocument } from "../support/state.js";
 
 const { init, validate } = library;
 
@@ -106,7 +107,9 @@ test.each([
   ...["init --name ", "init --server-image ", "image build --tag ", "image build --arch "].map((line) => [line, []]),
 ])("with a cluster and a federation in the state, %j completes to %j", async (line, expected) => {
   const state = scratch();
-  const record = { format: 1, hosts: [{ name: "cp-1" }], cluster: { spec: { groups: [{ name: "control" }] } } };
+  const record = oldDocument("cluster.json");
+  record.hosts = [{ ...record.hosts[0], name: "cp-1" }];
+  record.cluster.spec.groups.length = 1;
   for (const [name, key] of [
     ["prod", "cluster.json"],
     ["shop", "federation.json"],

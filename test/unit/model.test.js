@@ -34,6 +34,14 @@ const episode = fc.record({
   upgrades: fc.constantFrom(0, 0, 1, 2),
   verb: fc.constantFrom("apply", "apply", "apply", "apply", "rotate", "restore"),
   kills,
+  // Afterwards: a verb is run with the state from before this episode, or with one character of the state changed.
+  staleVerb: fc.constantFrom(undefined, "apply", "rotate", "restore", "backup"),
+  damage: fc.record({ key: fc.constantFrom("cluster.json", "keys.json"), at: fc.nat() }),
+  // And a node is taken out of the file, the run is killed, and the node is put back.
+  regret: fc.option(fc.record({ pick: fc.nat(), killAt: fc.integer({ min: 2, max: 60 }).map((half) => half / 2) }), {
+    nil: undefined,
+    freq: 2,
+  }),
   // Whether the operator goes on to the next episode without finishing this one.
   isAbandoned: fc.constantFrom(false, false, true),
 });
@@ -121,7 +129,8 @@ class Operator {
 
   async expectConverged() {
     const { site } = this;
-    expect((await plan(this.options())).changes).toEqual([]);
+    const { changes, faults } = await plan(this.options());
+    expect([changes, faults.filter(({ cause }) => cause !== "unreachable")]).toEqual([[], []]);
     const members = site.etcd.working.members.map(({ name, peerUrl, isLearner }) => [name, peerUrl, isLearner]);
     expect(members.sort()).toEqual(this.planes.map((n) => [this.names[n], site.hosts[n - 1].peerUrl, false]).sort());
     const nodes = site.objects.nodes().map(({ metadata }) => metadata.name);
@@ -151,11 +160,68 @@ class Operator {
     return true;
   }
 
+  /** Runs a verb with other documents in place of the state's, which must change nothing. Resolves to its error. */
+  async refuses(verb, documents) {
+    const { site } = this;
+    const [options, own] = [this.options(), site.documents];
+    const from = join(this.folder, "backup.tar");
+    const verbs = { apply, rotate: rotateCa, restore: restoreEtcd, backup: backupEtcd };
+    site.documents = new Map(documents);
+    const error = await verbs[verb]({ ...options, from, out: join(this.folder, "wrong.tar") }).catch(
+      (thrown) => thrown,
+    );
+    site.documents = own;
+    expect([error instanceof Error, site.changes]).toEqual([true, 0]);
+    return error;
+  }
+
+  async useWrongStates(earlier, verb, { key, at }) {
+    const { documents } = this.site;
+    const generation = (all) => JSON.parse(all.get("cluster.json")).generations.known.at(-1);
+    const marker = `done/generation-${generation(documents)}`;
+    const isTold = this.planes.some((n) => this.site.hosts[n - 1].markers.has(marker));
+    // The copy's own control planes are asked, unless the file names today's.
+    const reaches = JSON.parse(earlier.get("cluster.json")).hosts.some(
+      ({ role, nodeAddress }) =>
+        role === "control-plane" && this.site.host(nodeAddress).isUp && this.site.host(nodeAddress).markers.has(marker),
+    );
+    if (verb && generation(earlier) !== generation(documents) && (verb === "apply" || reaches)) {
+      expect(isTold).toBe(true);
+      const { message, problems } = await this.refuses(verb, earlier);
+      if (/is older than the cluster/.test(problems[0]?.message ?? message)) this.seen.add("a stale state");
+    }
+    const text = documents.get(key);
+    const i = at % text.length;
+    const damaged = text.slice(0, i) + (text[i] === "x" ? "y" : "x") + text.slice(i + 1);
+    expect((await this.refuses("apply", [...documents, [key, damaged]])).code).toBe("bad-state");
+    this.seen.add("a damaged state");
+  }
+
+  async takeRemovalBack({ pick, killAt }) {
+    const { planes, workers, names } = this;
+    const candidates = [...workers, ...(planes.length > 1 ? planes : [])];
+    const number = candidates[pick % candidates.length];
+    if (!number) return;
+    const [host, others] = [this.site.hosts[number - 1], (list) => list.filter((n) => n !== number)];
+    Object.assign(this, { planes: others(planes), workers: others(workers) });
+    await this.run("apply", killAt);
+    Object.assign(this, { planes, workers, names });
+    const entry = JSON.parse(this.site.documents.get("cluster.json")).hosts.find(({ name }) => name === names[number]);
+    const [isEarly, layers] = [entry && !entry.leaving, host.layers];
+    expect(await this.heal()).toBe(true);
+    expect(this.site.objects.nodes().filter(({ spec }) => spec.unschedulable)).toEqual([]);
+    if (!isEarly) return;
+    // A reset would have emptied it.
+    expect(host.layers).toBe(layers);
+    this.seen.add("a removal taken back");
+  }
+
   async live(first, firstKills, episodes) {
     this.edit(first);
     for (const point of firstKills) await this.run("apply", point);
     expect(await this.heal()).toBe(true);
-    for (const { faults, layout: next, upgrades, verb, kills: points, isAbandoned } of episodes) {
+    for (const { faults, layout: next, upgrades, verb, kills: points, isAbandoned, ...after } of episodes) {
+      const earlier = new Map(this.site.documents);
       for (const one of faults) this.break(one);
       if (next) this.edit(next);
       this.version = Math.min(this.version + upgrades, VERSIONS.length - 1);
@@ -164,7 +230,10 @@ class Operator {
         this.seen.add(`${verb} ${outcome}`);
         if (outcome === "done" && verb !== "rotate") await this.expectConverged();
       }
-      if (!isAbandoned && !(await this.heal())) return;
+      if (isAbandoned) continue;
+      if (!(await this.heal())) return;
+      await this.useWrongStates(earlier, after.staleVerb, after.damage);
+      if (after.regret) await this.takeRemovalBack(after.regret);
     }
     await this.heal();
   }
@@ -185,5 +254,14 @@ test("through random files, faults and kills, a cluster converges, keeps its maj
     },
   );
   await fc.assert(property, { seed: Number(process.env.GARBOARD_MODEL_SEED ?? 1), numRuns: RUNS, endOnFailure: true });
-  expect([...seen]).toEqual(expect.arrayContaining(["apply done", "apply killed", "apply refused"]));
+  expect([...seen]).toEqual(
+    expect.arrayContaining([
+      "apply done",
+      "apply killed",
+      "apply refused",
+      "a stale state",
+      "a damaged state",
+      "a removal taken back",
+    ]),
+  );
 });

@@ -7,11 +7,15 @@ import { FolderStore } from "../../src/state/folder-store.ts";
 import { noteHistory, readHistory } from "../../src/state/history.ts";
 import { Ledger, newRecord } from "../../src/state/ledger.ts";
 import { scratch } from "../support/files.js";
+import { copyOldState, oldDocument } from "../support/state.js";
+
+const { cluster, hosts } = oldDocument("cluster.json");
+const { format: _, ...keys } = oldDocument("keys.json");
 
 async function filled() {
   const store = new FolderStore(join(scratch(), "state"));
   const ledger = new Ledger(store, "prod");
-  await ledger.create(newRecord({}, "1.34.3", "3.5.16-0"), { secret: "s" });
+  await ledger.create(newRecord(cluster, "1.34.3", "3.5.16-0"), keys);
   return { store, ledger, folder: join(store.location, "prod") };
 }
 
@@ -31,19 +35,75 @@ test("changes made at once all arrive", async () => {
   const { ledger } = await filled();
   const names = ["a", "b", "c", "d"];
   await Promise.all(
-    names.map((name) => ledger.update((record) => ({ ...record, hosts: [...record.hosts, { name }] }))),
+    names.map((name) => ledger.update((record) => ({ ...record, hosts: [...record.hosts, { ...hosts[0], name }] }))),
   );
   expect((await ledger.record()).hosts.map(({ name }) => name)).toEqual(names);
 });
 
 test.each([
-  ['{"format": 2}', /has format 2/],
+  ['{"format": 3}', /has format 3/],
+  ['{"format": 2}', /cluster.json in .* is damaged: it does not match its checksum/],
+  ['{"format": 1}', /cluster.json in .* is damaged: id is missing/],
   ['{"format": 1, "ho', /is damaged/],
   ["null", /is damaged/],
 ])("a record %s is refused rather than taken for none", async (content, expected) => {
   const { ledger, folder } = await filled();
   writeFileSync(join(folder, "cluster.json"), content);
   await expect(ledger.record()).rejects.toThrow(expected);
+});
+
+test("a state of format 1 opens whole, and is whole once it has been written again", async () => {
+  const store = new FolderStore(copyOldState(scratch()));
+  const ledger = new Ledger(store, "prod");
+  const { format: _, ...record } = oldDocument("cluster.json");
+  const { revisions } = oldDocument("history.json");
+  const read = async () => [await ledger.record(), await ledger.keys(), await readHistory(store, "prod", record.id)];
+  expect(await read()).toEqual([record, keys, revisions]);
+  await ledger.advance();
+  await noteHistory(store, record.id, cluster, "other contents");
+  expect(await read()).toMatchObject([record, keys, [...revisions, { revision: 2 }]]);
+  for (const key of await store.keys("prod")) expect(JSON.parse(await store.read("prod", key)).format).toBe(2);
+});
+
+test("no changed character in a document goes unnoticed, and no error quotes it", async () => {
+  const { store, ledger, folder } = await filled();
+  await noteHistory(store, "id", cluster);
+  const readers = {
+    "cluster.json": () => ledger.record(),
+    "keys.json": () => ledger.keys(),
+    "history.json": () => readHistory(store, "prod", "id"),
+  };
+  for (const [key, read] of Object.entries(readers)) {
+    const text = readFileSync(join(folder, key), "utf8");
+    for (let at = 0; at < text.length; at += 23) {
+      writeFileSync(join(folder, key), `${text.slice(0, at)}${text[at] === "x" ? "y" : "x"}${text.slice(at + 1)}`);
+      const message = expect.stringMatching(new RegExp(`^prod/${key} in .* is damaged: [a-zA-Z ]+$`));
+      await expect(read()).rejects.toMatchObject({ code: "bad-state", message });
+    }
+    writeFileSync(join(folder, key), text);
+  }
+});
+
+test("a document that an editor has only laid out anew still opens", async () => {
+  const { ledger, folder } = await filled();
+  const [path, record] = [join(folder, "cluster.json"), await ledger.record()];
+  writeFileSync(
+    path,
+    `${JSON.stringify(JSON.parse(readFileSync(path, "utf8")), null, 4).replaceAll("\n", "\r\n")}\r\n`,
+  );
+  expect(await ledger.record()).toEqual(record);
+});
+
+test("keys of format 1 must belong together, and keys from before the record's last change are refused", async () => {
+  const { ledger, folder } = await filled();
+  const path = join(folder, "keys.json");
+  const earlier = readFileSync(path);
+  await ledger.writeKeys({ ...keys, ca: keys.etcdCa });
+  await ledger.advance();
+  writeFileSync(path, earlier);
+  await expect(ledger.keys()).rejects.toThrow("is an older copy than cluster.json");
+  writeFileSync(path, JSON.stringify({ format: 1, ...keys, ca: { ...keys.ca, key: keys.etcdCa.key } }));
+  await expect(ledger.keys()).rejects.toThrow("ca is not a certificate with its key");
 });
 
 test("of many contenders, one holds the lock at a time", async () => {
@@ -87,7 +147,7 @@ test.each([
 
 test("history keeps the last hundred files under their first numbers, and none of an earlier cluster", async () => {
   const store = new FolderStore(scratch());
-  const file = (n) => ({ metadata: { name: "prod" }, n });
+  const file = (n) => ({ ...cluster, n });
   for (let n = 1; n <= 102; n++) await noteHistory(store, "old", file(n));
   const kept = await readHistory(store, "prod", "old");
   expect([kept.length, kept[0].revision, kept.at(-1).cluster.n]).toEqual([100, 3, 102]);

@@ -1,0 +1,12 @@
+import { cpSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+
+/** The state of a cluster prod with the nodes h1 and h6, as a release of format 1 wrote it. Its keys open nothing. */
+const FORMAT_1 = join(import.meta.dirname, "../fixtures/format-1");
+
+export const oldDocument = (key) => JSON.parse(readFileSync(join(FORMAT_1, "prod", key), "utf8"));
+
+export function copyOldState(folder) {
+  cpSync(FORMAT_1, folder, { recursive: true });
+  return folder;
+}
