@@ -2,7 +2,7 @@
 # The kubelet's start condition. It fails only if the cluster says that this host was removed: admission keeps such a
 # host from registering, but it could still read and run the pods of a new host that has its name.
 # An API that does not answer is no objection, since a cluster must come back from a power cut.
-[ -e /var/lib/garboard/done/verified ] || exit 0
+[ -e /var/lib/garboard/done/joined ] || exit 0
 read -r _ _ node _ </var/lib/garboard/owner
 read -r machine </etc/machine-id
 answer=$(

@@ -12,6 +12,7 @@ import { planRound } from "./plan-round.ts";
 import { preflight } from "./preflight.ts";
 import { guardStopping, planStopping } from "./restore.ts";
 import { guardKeys } from "./state-guards.ts";
+import { afterCopies, guardRestoredNodes } from "./take-over/restore.ts";
 import { isReachable, label, type World } from "./world.ts";
 
 /** Pure. Throws one error with every reason why the cluster cannot be made to match. */
@@ -53,13 +54,14 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
     ],
   };
   if (restore?.stopped === false) {
+    refuse(guardRestoredNodes(intent, roster, world.found));
     const next = {
       ...record,
       cluster,
       hosts: [...roster.nodes.map((node) => ({ ...recordOf(node), leaving: node.known?.leaving })), ...roster.leaving],
     };
     const { changes, steps } = planStopping(next, restore, everyone, world);
-    return { ...common, changes, steps: saving(next, steps), servers: [], hasNextRound: true };
+    return { ...common, changes, steps: saving(next, afterCopies(roster, steps)), servers: [], hasNextRound: true };
   }
 
   if (!roster.nodes.some(isControlPlane)) {

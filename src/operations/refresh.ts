@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { keysOf, parseSurvey, type Surveyed } from "../adopt/survey.ts";
+import { keysOf, parseSurvey } from "../adopt/survey.ts";
 import { enrolledNodes } from "../cluster/enrolled.ts";
 import { sight } from "../cluster/observe.ts";
 import { generationsOn, guardGeneration } from "../cluster/state-guards.ts";
@@ -50,7 +50,7 @@ async function sharedKeys(
 ): Promise<Shared> {
   const read = async (host: SeenHost): Promise<Shared> => {
     const files = parseSurvey(await quietly(session, host, { script: "survey", args: ["keys"] }));
-    const found = await keysOf({ files } as Surveyed, stored.encryption !== "");
+    const found = await keysOf({ files } as Parameters<typeof keysOf>[0], stored.encryption !== "");
     const { ca, frontProxyCa, serviceAccount, encryptionConfig } = found;
     const etcdCa = isStacked(record.cluster) ? found.etcdCa : stored.etcdCa;
     // A file that has gone from the hosts is no reason to forget its key.

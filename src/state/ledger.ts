@@ -93,6 +93,8 @@ export class Ledger<Keys extends object> {
   private readonly store: Store;
   private readonly name: string;
   private readonly waiting: ((record: ClusterRecord) => ClusterRecord)[] = [];
+  /** Checking a document takes longer than reading it, and most reads find the same text. */
+  private readonly parsed = new Map<string, { text: string; value: unknown }>();
   private writing: Promise<void> = Promise.resolve();
 
   constructor(store: Store, name: string) {
@@ -199,6 +201,10 @@ export class Ledger<Keys extends object> {
 
   private async read<T>(key: string, schema: z.ZodType): Promise<T | undefined> {
     const text = await this.store.read(this.name, key);
-    return text === undefined ? undefined : parseDocument<T>(this.store, this.name, key, text, schema);
+    if (text === undefined) return undefined;
+    const last = this.parsed.get(key);
+    const value = last?.text === text ? (last.value as T) : parseDocument<T>(this.store, this.name, key, text, schema);
+    this.parsed.set(key, { text, value });
+    return value;
   }
 }

@@ -29,7 +29,7 @@ function* ofMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evide
     yield { cause: "address", message: `it no longer has its node's address ${host.nodeAddress}`, hint };
   }
   if (host.leaving) yield { cause: "unfinished", message: "its removal was interrupted", hint: APPLY };
-  for (const problem of diskProblems(facts, parts)) yield { ...problem, cause: "disk" };
+  for (const problem of diskProblems(facts)) yield { ...problem, cause: "disk" };
   if (Math.abs(facts.clockSkew) > MOST_SKEW && sharedSkew(evidence) === undefined) {
     const message = `its clock is ${offset(facts.clockSkew)}`;
     yield { cause: "clock", message, hint: "turn NTP on: certificates and leases depend on the time." };
@@ -45,6 +45,10 @@ function* ofMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evide
   if (edited.length + drift.length > 0) {
     const message = `changed by hand: ${formatList([...edited, ...drift])}`;
     yield { cause: "edited", level: "warning", message, hint: `\`garboard plan\` shows how, and ${APPLY}` };
+  }
+  if (!markers.includes("done/verified") && host.asFound === undefined && !host.leaving) {
+    const hint = "`garboard apply` tries again, and says what fails.";
+    yield { cause: "unfinished", message: "it has not been seen to work since its last change", hint };
   }
   if (markers.some((marker) => marker.startsWith("dirty/"))) {
     yield { cause: "unfinished", level: "warning", message: "a change to it was interrupted", hint: APPLY };

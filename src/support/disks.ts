@@ -26,19 +26,16 @@ function parseDf(output = "", unit = 1): Disk[] {
 }
 
 /** Of the disks that hold a node's data, those that are full or take no writes. */
-export function* diskProblems(
-  { mounts: { lib }, container }: Facts,
-  parts: Record<string, string>,
-): Generator<Problem> {
+export function* diskProblems({ mounts: { lib }, container, ...facts }: Facts): Generator<Problem> {
   const isBelowData = ({ mountedOn }: Disk): boolean => BELOW_DATA.includes(mountedOn);
-  const disks = [...(lib ? [{ ...lib, mountedOn: DATA }] : []), ...parseDf(parts.disks, 1024).filter(isBelowData)];
+  const disks = [...(lib ? [{ ...lib, mountedOn: DATA }] : []), ...parseDf(facts.disks, 1024).filter(isBelowData)];
   for (const { mountedOn, size, free } of disks) {
     if (free >= (container ? LEAST.bytesInContainer : size * LEAST.shareOfBytes)) continue;
     const message = `the disk of ${mountedOn} has only ${formatBytes(free)} of ${formatBytes(size)} free`;
     yield { message, hint: MAKE_ROOM };
   }
 
-  const inodes = parseDf(parts.inodes);
+  const inodes = parseDf(facts.inodes);
   const nearest = [DATA, "/var", "/"].flatMap((path) => inodes.filter(({ mountedOn }) => mountedOn === path));
   for (const { mountedOn, size, free } of [...nearest.slice(0, 1), ...inodes.filter(isBelowData)]) {
     if (free >= size * LEAST.shareOfInodes) continue;

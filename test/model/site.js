@@ -248,7 +248,8 @@ export class Site {
       },
       turn: (what) => (what === "begin" ? host.dirty("turn") : host.clean("turn")),
       cluster: (part, _, how) => how === "print" || this.objects.install(part, host.trusts["super-admin.conf"]),
-      verify: (what) => what === "done" && host.markers.add("done/verified"),
+      verify: (what) => host.markers[{ begin: "delete", done: "add" }[what] ?? "has"]("done/verified"),
+      "keep-found"() {},
     };
   }
 }

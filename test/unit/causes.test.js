@@ -21,6 +21,7 @@ function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, line
     `mount lib ${lib}`,
     ...(isIdle ? [] : ["active kubelet"]),
     "address eth0 192.0.2.1/24",
+    "marker done/verified",
     "trace /var/lib/etcd/member/wal",
     `owner id prod ${name} control-plane`,
     ...lines,
@@ -30,10 +31,11 @@ function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, line
     `=== ${part}`,
     ...[HEADINGS[part] ?? [], text].flat().map((line) => `|${line}`),
   ]);
+  const shown = parseParts(`${output.join("\n")}\n`);
   return {
     host: { name, role: "control-plane", nodeAddress: "192.0.2.1", target: { address: "192.0.2.1", ssh: {} } },
-    facts: parseFacts(`${facts.join("\n")}\n`, NOW, NOW),
-    parts: parseParts(`${output.join("\n")}\n`),
+    facts: { ...parseFacts(`${facts.join("\n")}\n`, NOW, NOW), disks: shown.disks, inodes: shown.inodes },
+    parts: shown,
   };
 }
 

@@ -58,7 +58,7 @@ const pinned = volume({
 
 test("a stranded volume must be named, also if it is bound only after the plan", async () => {
   const operator = (await running([1], [6, 7])).edit([1], [6]);
-  const ask = async () => (operator.site.objects.all[DISK] = pinned) && true;
+  const ask = async () => !!Object.assign(operator.site.objects.all, { [DISK]: pinned });
   expect(await refusals(operator.run(apply, { yes: false, ask }))).toEqual([
     expect.stringContaining("would strand bound volumes: disk"),
   ]);
