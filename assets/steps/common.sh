@@ -19,9 +19,9 @@ WANTS=/etc/systemd/system/multi-user.target.wants
 MANIFESTS=/etc/kubernetes/manifests
 RENDERED="/var/lib/kubelet/config.yaml $MANIFESTS/etcd.yaml $MANIFESTS/kube-apiserver.yaml
   $MANIFESTS/kube-controller-manager.yaml $MANIFESTS/kube-scheduler.yaml"
-# Folders that Kubernetes fills. What they held beforehand is noted, and all else in them goes when the node does.
-FILLED="/etc/kubernetes /etc/cni /var/lib/kubelet /var/lib/etcd /var/lib/cni /var/lib/containerd /var/log/pods
-  /var/log/containers /opt/garboard /opt/containerd /usr/libexec/kubernetes $REGISTRY"
+# What etcd keeps in a member's folder. The log comes last, because a folder that has one counts as a member's.
+ETCD_FILES='snap/db snap/db.tmp* snap/tmp[0-9]* snap/[0-9]*.snap snap/[0-9]*.snap.db snap/[0-9]*.snap.broken
+  wal/[0-9].tmp wal/[0-9]*.wal.broken wal/[0-9]*.wal'
 
 waiting() { echo "garboard-waiting: $*" >&2; }
 

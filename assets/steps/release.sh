@@ -11,7 +11,7 @@ unseed() {
   find "$REGISTRY/seeds" -type f ! -name "$1" -exec cat {} + |
     awk 'FILENAME == "-" { kept[$0]; next } FNR > 1 && !($0 in kept)' - "$REGISTRY/seeds/$1" |
     (cd "$REGISTRY" && xargs -r rm -f)
-  find "$REGISTRY/docker" -depth -type d -empty -delete
+  (cd "$REGISTRY" && sed '1d; s|/[^/]*$||' "seeds/$1" | sort -ru | xargs -r rmdir -p 2>/dev/null) || true
   rm "$REGISTRY/seeds/$1"
 }
 

@@ -1,12 +1,15 @@
 # shellcheck shell=sh
-# Leaves a host as it was found, from any half-made state. Argument: the cluster's id.
+# uses: owned
+# uses: clear-network
+# Takes from a host what garboard and its cluster made, from any half-made state. Argument: the cluster's id.
 exec 8>>/run/garboard.lock
 flock -n 8 || { waiting "an earlier run's work on this host"; flock 8; }
 trap '' PIPE
 
 finish() {
-  rm -rf "$STATE" /run/garboard /run/garboard-*
-  rm -f /run/garboard.lock
+  remove_state
+  remove_tree /run/garboard /run/garboard-*.lock /run/garboard-discovery.conf /run/garboard-fetch.* /run/garboard-peer.* \
+    /run/garboard-ctr.* /run/garboard-helm-* /run/garboard-before-* /run/garboard-since-* /run/garboard-*.pid /run/garboard.lock
   exit 0
 }
 [ -f "$STATE/owner" ] || finish
@@ -32,77 +35,80 @@ stop_everything() {
   systemctl stop containerd 2>/dev/null || true
 }
 
-node_mounts() {
-  awk '$2 ~ "^/(var/lib/kubelet/|run/containerd/|var/lib/containerd/|run/netns/cni-)" { print $2 }' /proc/mounts | sort -r
+# Prints a path list of what the host had under the cluster's names before it was claimed.
+found_before() {
+  [ ! -f "$STATE/found/owned" ] || { cat "$STATE/found/owned" && return; }
+  # An adopted host has an empty list of lines: all of it is the cluster's. Earlier releases wrote such a list on every
+  # host, without what lay deep, behind a link or on another disk, so there the time of the last change counts too.
+  [ -s "$STATE/found/paths" ] || return 0
+  sed -n 's|^/|/./|p' "$STATE/found/paths" | tr -d '\n'
+  list_owned ! -cnewer "$STATE/found/hostname"
 }
+
+# each_volume COMMAND: runs it for each mount that the kubelet or containerd made.
+each_volume() {
+  unseen=$(mount_points)
+  unseen=${unseen#/./}
+  while [ -n "$unseen" ]; do
+    point=/${unseen%%/./*} unseen=${unseen#*/./}
+    case $point in
+      "$pods"/*/volume*/* | "$drivers"/?* | "$unpacking"/?* | /run/containerd/io.containerd.*/?*) "$1" "$point" ;;
+    esac
+  done
+}
+pods=$(realpath -m /var/lib/kubelet/pods)
+drivers=$(realpath -m /var/lib/kubelet/plugins/kubernetes.io)
+unpacking=$(realpath -m /var/lib/containerd/tmpmounts)
+
+# A volume may be a view of a folder with mounts in it. Unmounting those here would unmount them there too.
+make_private() { timeout 20 mount --no-canonicalize --make-rprivate "$1" 2>/dev/null || true; }
+unmount() { timeout 20 umount --no-canonicalize "$1" 2>/dev/null || timeout 20 umount --no-canonicalize --lazy "$1" 2>/dev/null || true; }
+print_line() { printf '%s\n' "$1"; }
 
 # A volume that is still mounted holds somebody's data, and nothing is deleted around it.
-unmount_everything() {
-  # The kernel would remove a pod's link with its namespace, but some time later.
-  for pod in /run/netns/cni-*; do nsenter --net="$pod" ip link delete eth0 2>/dev/null || true; done
-  node_mounts | while read -r escaped; do
-    point=$(printf '%b' "$(printf '%s' "$escaped" | sed 's/\\/\\0/g')")
-    timeout 20 umount "$point" || umount --lazy "$point" || true
-  done
-  [ -z "$(node_mounts)" ] || fail "$(node_mounts | head -n 1) is still mounted" "unmount it and try again."
-  rm -rf /run/containerd /run/netns/cni-*
-}
-
-clear_network() {
-  for link in garboard0 cni0 kube-ipvs0; do ip link delete $link 2>/dev/null || true; done
-  for family in -4 -6; do ip $family route flush proto 77 2>/dev/null || true; done
-  for tool in iptables ip6tables; do
-    for table in filter nat mangle; do
-      # Only our rules and chains are named, so the rest of the firewall is never rewritten.
-      $tool-save -t $table 2>/dev/null | awk -v table=$table '
-        function ours(chain) { return chain ~ /^(KUBE|CNI|GARBOARD)-/ }
-        /^:/ && ours(substr($1, 2)) { flush = flush "-F " substr($1, 2) "\n"; drop = drop "-X " substr($1, 2) "\n" }
-        /^-A/ && !ours($2) && ours($NF) { sub(/^-A/, "-D"); rules = rules $0 "\n" }
-        END { if (drop) printf "*%s\n%s%s%sCOMMIT\n", table, rules, flush, drop }
-      ' | $tool-restore --noflush || true
-    done
-    nft delete table "${tool%tables}" kube-proxy 2>/dev/null || true
+unmount_volumes() {
+  before=
+  # One mount may lie on another.
+  while volumes=$(each_volume print_line | sort) && [ -n "$volumes" ]; do
+    [ "$volumes" != "$before" ] || fail "$(print_line "$volumes" | head -n 1) is still mounted" "unmount it and try again."
+    before=$volumes
+    each_volume make_private
+    each_volume unmount
   done
 }
 
-# prune PATH: removes all of it that was not there before.
-prune() {
-  if ! grep -qxF -- "$1" "$STATE/found/paths"; then
-    rm -rf --one-file-system -- "$1"
-  elif [ -d "$1" ]; then
-    for child in "$1"/* "$1"/.[!.]*; do
-      [ "${child##*/}" = .before-garboard ] || [ "${child##*/}" = lost+found ] || prune "$child"
-    done
-  fi
-}
-
-# pruned PATH: whether it went with the node. What garboard replaced there was the cluster's too, and must not come back.
-pruned() {
-  for folder in $FILLED; do
-    case $1 in "$folder"/*) grep -qxF -- "$1" "$STATE/found/paths" || return 0 ;; esac
-  done
-  return 1
-}
-
+SPARED=$(found_before)
 if has claimed && ! has emptied; then
   stop_everything
-  unmount_everything
+  unmount_volumes
   clear_network
   [ ! -f "$SCRIPTS/system.sh" ] || sh "$SCRIPTS/system.sh" undo
-  for folder in $FILLED; do prune "$folder"; done
+  # shellcheck disable=SC2086
+  remove_owned $OWNED
   achieved emptied
 fi
 
-if [ -d /var/lib/containerd/.before-garboard ]; then
-  find /var/lib/containerd/.before-garboard -mindepth 1 -maxdepth 1 -exec mv -t /var/lib/containerd/ {} +
-  rmdir /var/lib/containerd/.before-garboard
-fi
+for earlier in /var/lib/containerd/.before-garboard/* /var/lib/containerd/.before-garboard/.[!.]* /var/lib/containerd/.before-garboard/..?*; do
+  ! exists "$earlier" || mv -T "$earlier" "/var/lib/containerd/${earlier##*/}" || echo "left $earlier: its place is taken" >&2
+done
+rmdir /var/lib/containerd/.before-garboard 2>/dev/null || true
+
 touch "$STATE/touched" "$STATE/folders"
-while read -r path; do
-  rm -f -- "${path%/*}"/.garboard-draft.*
-  pruned "$path" || restore "$path"
+while IFS= read -r path; do
+  remove_tree "${path%/*}"/.garboard-draft.*
+  # What garboard replaced on an adopted host may have been the cluster's too, and must not come back.
+  if is_listed "$path" "$SPARED" || ! is_owned "$path"; then restore "$path"; fi
 done <"$STATE/touched"
-sort -r "$STATE/folders" | while read -r folder; do rmdir -- "$folder" 2>/dev/null || true; done
+
+drop_if_empty() { [ ! -d "$1" ] || is_listed "$1" "$SPARED" || rmdir -- "$1" 2>/dev/null || true; }
+drop_made_folders() { sort -r "$STATE/folders" | while IFS= read -r folder; do drop_if_empty "$folder"; done; }
+for folder in $SHARED; do remove_tree "$folder"/.garboard-draft.*; done
+# Either kind of folder may lie in the other.
+drop_made_folders
+if has claimed; then
+  for folder in $SHARED; do drop_if_empty "$folder"; done
+  drop_made_folders
+fi
 
 hostname "$(cat "$STATE/found/hostname")"
 if [ -s "$STATE/found/swaps" ]; then

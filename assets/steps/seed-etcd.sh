@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: etcdctl
+# uses: etcd-data
 # Gives a member a data folder that already holds the member list. etcd then runs with initial-cluster-state=existing
 # and a list of itself alone from its first start, so no manifest can ever found or join a cluster.
 # Arguments: where the data comes from, the member's name, the member list, the cluster's token, and for "snapshot" the
@@ -12,7 +13,9 @@ lock etcd
 work=/var/lib/etcd/.seed
 install -d -m 700 /var/lib/etcd
 remove_tree "$work"
-mkdir "$work"
+mkdir -p "$work"
+etcd=
+trap '[ -z "$etcd" ] || { kill -KILL "$etcd" && wait "$etcd"; } 2>/dev/null || true; remove_tree "$work"' EXIT
 cd "$work"
 identity="--name $2 --initial-advertise-peer-urls $(own_url 2380)"
 
@@ -22,13 +25,13 @@ until_ready() {
   shift
   /opt/garboard/bin/etcd --listen-client-urls unix://client:0 "$@" >log 2>&1 7>&- 8>&- 9>&- &
   etcd=$!
-  trap 'kill $etcd 2>/dev/null' EXIT
   trap 'exit 1' PIPE
   within "$seconds" ready_or_gone || true
   grep -qs 'ready to serve client requests' log || return 1
-  trap - EXIT PIPE
-  kill $etcd
-  wait $etcd || true
+  trap - PIPE
+  kill "$etcd"
+  wait "$etcd" || true
+  etcd=
 }
 ready_or_gone() { grep -qs 'ready to serve client requests' log || ! kill -0 "$etcd" 2>/dev/null; }
 
@@ -62,8 +65,10 @@ esac
 
 find data -exec sync {} +
 # What lies here is from an attempt that was cut off before its member had started.
-remove_tree /var/lib/etcd/member
-mv data/member /var/lib/etcd/member
-cd /
-remove_tree "$work"
+remove_etcd_data /var/lib/etcd/member
+if exists /var/lib/etcd/member; then
+  move_etcd_data "$work/data/member" /var/lib/etcd/member
+else
+  mv data/member /var/lib/etcd/member
+fi
 sync /var/lib/etcd

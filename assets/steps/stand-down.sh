@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: components
+# uses: etcd-data
 # Stops a control plane's static pods, and leaves its other pods running. Argument: "api" for all but etcd, or "all",
 # after which it is no longer a member and has to join again. Its etcd data is set aside.
 lock kubeadm
@@ -14,9 +15,15 @@ stop_components kube-apiserver kube-controller-manager kube-scheduler
 
 stop_components etcd
 rm -f "$STATE"/rendered/etcd.yaml "$STATE"/rendered/kube-*.yaml
-if [ -d /var/lib/etcd/member/wal ]; then
-  remove_tree /var/lib/etcd/former-member
-  mv /var/lib/etcd/member /var/lib/etcd/former-member
+former=/var/lib/etcd/former-member
+# The mark keeps a second attempt from deleting what the first has moved.
+if has_etcd_data /var/lib/etcd/member && [ ! -e $former/.incomplete ]; then
+  remove_etcd_data $former
+  (umask 077 && mkdir -p $former)
+  : >$former/.incomplete
+  sync $former
 fi
-remove_tree /var/lib/etcd/member
+[ ! -e $former/.incomplete ] || move_etcd_data /var/lib/etcd/member $former
+rm -f $former/.incomplete
+remove_etcd_data /var/lib/etcd/member
 sync
