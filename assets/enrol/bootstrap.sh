@@ -14,7 +14,8 @@
   export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/garboard/bin
   BUNDLE=$(cd "$(dirname "$0")" && pwd)
   cd "$BUNDLE"
-  if ! { echo "@SUMS@  SHA256SUMS" | sha256sum --check --quiet && sha256sum --check --quiet SHA256SUMS; } >&2; then
+  if [ "# sha256 $(sed '$d' "${0##*/}" | sha256sum)" != "$(tail -n 1 "${0##*/}")  -" ] ||
+    ! { echo "@SUMS@  SHA256SUMS" | sha256sum --check --quiet && sha256sum --check --quiet SHA256SUMS; } >&2; then
     echo "error: this bundle is cut off or damaged; nothing was changed" >&2
     echo "  hint: copy and unpack it again." >&2
     exit 1

@@ -12,6 +12,7 @@ import type { TarEntry } from "../os/tar.ts";
 import { trustBundle } from "../pki/keys.ts";
 import { masked } from "../spec/secrets.ts";
 import { type About, BUNDLE_FORMAT, formatMode } from "./about.ts";
+import { seal } from "./damage.ts";
 import { type SettingsInput, scriptsFor, settingsOf } from "./scripts.ts";
 
 // docs/bundles.md describes the archive.
@@ -123,7 +124,7 @@ export function makeArchive(input: ArchiveInput): Archive {
   return { about, entries: entriesOf(small, url ? [] : [...layers.values()]), withheld };
 }
 
-/** bootstrap.sh pins SHA256SUMS, which pins the rest. */
+/** bootstrap.sh holds its own digest and pins SHA256SUMS, which pins the rest. */
 function entriesOf(small: Files, layers: Layer[]): TarEntry[] {
   const blobs = layers.map(({ digest, content }) => ({ hex: digest.slice("sha256:".length), slice: content }));
   const sums = lines(
@@ -132,7 +133,7 @@ function entriesOf(small: Files, layers: Layer[]): TarEntry[] {
   );
   const files = [...small].map(([name, file]) => ({ name, ...file }));
   return [
-    { name: "bootstrap.sh", content: asset("enrol/bootstrap.sh").replace("@SUMS@", sha256(sums)), mode: 0o755 },
+    { name: "bootstrap.sh", content: seal(asset("enrol/bootstrap.sh").replace("@SUMS@", sha256(sums))), mode: 0o755 },
     ...files.filter(({ name }) => name === "bundle.json"),
     { name: "SHA256SUMS", content: sums },
     ...files.filter(({ name }) => name !== "bundle.json"),

@@ -13,6 +13,7 @@ import { packTar, type TarEntry } from "../os/tar.ts";
 import { dig, parseDocuments, readSource } from "../spec/yaml.ts";
 import { ageEncrypter, readIdentity } from "../state/age.ts";
 import { type About, aboutSchema, BUNDLE_FORMAT, formatMode } from "./about.ts";
+import { checkFraming, isWholeScript, isWholeUserData, seal } from "./damage.ts";
 
 // A bundle on disk: a tar, that tar encrypted, or cloud-init user data around it.
 
@@ -32,7 +33,7 @@ function cloudConfig(tar: Buffer): string {
   };
   const cleanUp = `rm -f ${file.path}; . ${FOLDER}/steps/common.sh; remove_tree ${FOLDER}`;
   const script = `chmod 700 ${FOLDER}; trap '${cleanUp}' EXIT; tar -xf ${file.path} -C ${FOLDER}; sh ${FOLDER}/bootstrap.sh`;
-  return `#cloud-config\n${toYaml({ write_files: [file], runcmd: [["sh", "-ec", script]] })}`;
+  return seal(`#cloud-config\n${toYaml({ write_files: [file], runcmd: [["sh", "-ec", script]] })}`);
 }
 
 /** Writes it whole or not at all, for its owner alone. `beforeItAppears` runs once nothing else can fail. */
@@ -61,13 +62,19 @@ export interface BundleContents extends About {
   entries: { name: string; mode: string; bytes: number }[];
 }
 
+function damageOf(path: string): GarboardError {
+  return new GarboardError("invalid-file", `${path} is cut off, damaged, or no bundle`, { hint: "copy it again." });
+}
+
 async function tarOf(path: string, identity: string | undefined): Promise<Readable> {
   if (!(await ifExists(stat(path)))?.isFile())
     throw new GarboardError("not-found", `${path} is not a file`, { hint: "name a bundle." });
   const start = String(await readSlice({ path, start: 0, size: 21 }));
   if (start.startsWith("#cloud-config")) {
-    const content = dig(parseDocuments(await readSource(path), path, [])[0]?.value, "write_files", 0, "content");
-    return Readable.from([gunzipSync(Buffer.from(String(content), "base64"), { maxOutputLength: 1 << 28 })]);
+    const text = await readSource(path);
+    const content = String(dig(parseDocuments(text, path, [])[0]?.value, "write_files", 0, "content"));
+    if (!isWholeUserData(text, content)) throw damageOf(path);
+    return Readable.from([gunzipSync(Buffer.from(content, "base64"), { maxOutputLength: 1 << 28 })]);
   }
   if (start !== "age-encryption.org/v1") return createReadStream(path);
   if (!identity)
@@ -84,11 +91,9 @@ async function tarOf(path: string, identity: string | undefined): Promise<Readab
   return Readable.from(plain);
 }
 
-/** Reads a bundle of any form to its end, and checks every file in it. */
+/** Reads a bundle of any form to its end, and checks every byte of it. */
 export async function readBundle(path: string, identity: string | undefined): Promise<BundleContents> {
-  const damaged = new GarboardError("invalid-file", `${path} is cut off, damaged, or no bundle`, {
-    hint: "copy it again.",
-  });
+  const damaged = damageOf(path);
   const extract = (await import("tar-stream")).extract();
   const entries: BundleContents["entries"] = [];
   const [sums, texts] = [new Set<string>(), new Map<string, string>()];
@@ -96,7 +101,8 @@ export async function readBundle(path: string, identity: string | undefined): Pr
     for await (const entry of extract) {
       const { name, size = 0, mode = 0 } = entry.header;
       const hash = createHash("sha256");
-      if (["bundle.json", "SHA256SUMS"].includes(name) && size < 1 << 24) texts.set(name, String(await buffer(entry)));
+      if (["bootstrap.sh", "bundle.json", "SHA256SUMS"].includes(name) && size < 1 << 24)
+        texts.set(name, String(await buffer(entry)));
       else for await (const chunk of entry as AsyncIterable<Buffer>) hash.update(chunk);
       sums.add(`${hash.update(texts.get(name) ?? "").digest("hex")}  ${name}`);
       entries.push({ name, mode: formatMode(mode), bytes: size });
@@ -104,18 +110,20 @@ export async function readBundle(path: string, identity: string | undefined): Pr
   };
   let about: unknown;
   try {
-    await Promise.all([pipeline(await tarOf(path, identity), extract), read()]);
+    await Promise.all([pipeline(await tarOf(path, identity), checkFraming, extract), read()]);
     about = JSON.parse(texts.get("bundle.json") ?? "");
   } catch (error) {
     throw error instanceof GarboardError ? error : damaged;
   }
+  const listing = texts.get("SHA256SUMS") ?? "";
+  const listed = listing.trim().split("\n");
+  if (!listed.every((line) => sums.has(line))) throw damaged;
   if (dig(about, "format") !== BUNDLE_FORMAT) {
     throw new GarboardError("invalid-file", `${path} has the format ${dig(about, "format")}`, {
       hint: "upgrade garboard.",
     });
   }
   const parsed = aboutSchema.safeParse(about).data;
-  const listed = texts.get("SHA256SUMS")?.trim().split("\n");
-  if (!parsed || !listed?.every((line) => sums.has(line))) throw damaged;
+  if (!parsed || !isWholeScript(texts.get("bootstrap.sh") ?? "", listing)) throw damaged;
   return { ...parsed, entries };
 }

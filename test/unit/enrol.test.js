@@ -1,7 +1,9 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, test } from "vitest";
+import { gunzipSync, gzipSync } from "node:zlib";
+import { describe, expect, test } from "vitest";
 import { makeArchive } from "../../src/enrol/archive.ts";
+import { readBundle, writeBundle } from "../../src/enrol/forms.ts";
 import { scratch } from "../support/files.js";
 import { start, succeeded } from "../support/run.js";
 import { bundleFor, fileOf, imageOf, keys } from "../support/world.js";
@@ -9,8 +11,9 @@ import { bundleFor, fileOf, imageOf, keys } from "../support/world.js";
 const PROXY = "http://user:hunter2@proxy.test:3128";
 const content = { files: new Map(), httpProxy: PROXY };
 
-function archiveOf({ cluster }, group) {
+function archiveOf({ cluster }, group, isTerse = false) {
   return makeArchive({
+    isTerse,
     cluster,
     keys,
     content,
@@ -75,4 +78,57 @@ test.each([
   const used = steps.flatMap(({ content }) => content.match(/(?<=^# uses: ).*/gm) ?? []);
   expect(used).toContain("kubeadm");
   expect(used.filter((library) => !steps.some(({ name }) => name === `steps/${library}.sh`))).toEqual([]);
+});
+
+async function written(entries, form) {
+  const out = join(scratch(), "bundle");
+  await writeBundle(entries, out, form, new AbortController().signal, async () => {});
+  return readFileSync(out);
+}
+
+test("a worker's user data fits into the 65,535 characters of base64 that OpenStack takes", async () => {
+  const userData = await written(archiveOf(await fileOf([1], [2]), 1, true).entries, { cloudInit: true });
+  expect(gzipSync(userData).length).toBeLessThan(48_000);
+});
+
+describe("reading a bundle", () => {
+  const unsealed = readFileSync(new URL("golden/unsealed-user-data.yaml", import.meta.url));
+  const made = async (form) => written(archiveOf(await fileOf([1], [2]), 1, true).entries, form);
+  const range = (from, to, step) => Array.from({ length: Math.ceil((to - from) / step) }, (_, i) => from + i * step);
+  const forms = {
+    "a tar": () => made({}),
+    "user data": () => made({ cloudInit: true }),
+    "a tar from before seals": () => gunzipSync(Buffer.from(/content: (.*)/.exec(unsealed)[1], "base64")),
+    "user data from before seals": () => unsealed,
+  };
+
+  test.each(Object.keys(forms))("takes %s, and notices a flipped bit in any part of it", async (form) => {
+    const [bytes, path] = [await forms[form](), join(scratch(), "bundle")];
+    const read = (content) => {
+      writeFileSync(path, content);
+      return readBundle(path);
+    };
+    expect(await read(bytes)).toMatchObject({ cluster: "prod", role: "worker" });
+
+    // A tar begins with a header, whose checksum is at 148, and with bootstrap.sh, its padding and bundle.json.
+    const start = form.includes("tar") ? [...range(148, 156, 1), ...range(0, 4096, 97)] : range(0, 110, 7);
+    const places = [...start, ...range(4096, bytes.length, 9973), ...range(bytes.length - 400, bytes.length, 21)];
+    const unnoticed = [];
+    for (const place of places) {
+      const flipped = Buffer.from(bytes);
+      flipped[place] ^= 1 << (place % 8);
+      const outcome = await read(flipped).catch((error) => error);
+      if (outcome.code !== "invalid-file") unnoticed.push(place);
+    }
+    expect(unnoticed).toEqual([]);
+  });
+
+  test("bootstrap.sh refuses to run once a bit of its own has flipped", async () => {
+    const folder = scratch();
+    succeeded(await start(["tar", "-xf", "-", "-C", folder], { input: await made({}) }).done);
+    const script = join(folder, "bootstrap.sh");
+    expect(succeeded(await start(["sh", script, "--help"]).done)).toContain("Makes this machine a node");
+    writeFileSync(script, readFileSync(script, "utf8").replace("umask 077", "umask 076"));
+    expect((await start(["sh", script, "--help"]).done).stderr).toContain("this bundle is cut off or damaged");
+  });
 });
