@@ -76,6 +76,12 @@ install_host() {
   copy container
 }
 
+# An expelled machine may not register until it is enrolled afresh. For any other there is no block, nor the right to ask.
+lift_block() {
+  block=garboard-removed-$(printf '%s %s' "$NAME" "$(fact machine-id)" | sha256sum | cut -c 1-16)
+  as_guest delete --raw "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/$block" >/dev/null 2>&1 || true
+}
+
 hook() { [ ! -f "/opt/garboard/scripts/$1" ] || step script "$1" "$CLUSTER_NAME" "$NAME" "$ADDRESS" "$ROLE"; }
 
 uncordon() {

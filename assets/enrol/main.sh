@@ -68,6 +68,7 @@ main() {
     "update_$role"
     ! is_dirty backends || step backends
   else
+    lift_block
     install_host
     "join_$role"
   fi

@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import { APPROVER } from "../bundle/network.ts";
 import { seedsOf } from "../bundle/registry.ts";
 import { enrolledNodes, needBundles, planesBehind } from "../cluster/enrolled.ts";
+import { describeHostPaths, describeStranded, guardStranding, strandedVolumes } from "../cluster/losses.ts";
 import { type OwnWorld, observeOwn } from "../cluster/observe.ts";
 import { guardUnfinished } from "../cluster/plan-certificates.ts";
 import { describeDrain } from "../cluster/plan-running.ts";
@@ -13,9 +14,10 @@ import { issueTicket, listTickets, revokeTicket, type Ticket } from "../cluster/
 import { inOrder } from "../engine/step.ts";
 import type { About } from "../enrol/about.ts";
 import { makeArchive } from "../enrol/archive.ts";
+import { blockUntilEnrolled } from "../enrol/expelled.ts";
 import { type BundleContents, type Form, readBundle, writeBundle } from "../enrol/forms.ts";
 import { GarboardError, refuse } from "../errors.ts";
-import { isReady } from "../kube/objects.ts";
+import { isReady, type PersistentVolume } from "../kube/objects.ts";
 import { checkOutput } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
 import { isControlPlane, isStacked, ownRegistry } from "../spec/cluster.ts";
@@ -176,7 +178,12 @@ export function revokeBundle(options: Options & { name: string; id: string }): P
 
 /** Drains an enrolled node, removes its etcd member, and deletes its Node. The machine itself is not touched. */
 export function expelNode(
-  options: Options & { name: string; node: string; yes?: boolean | undefined },
+  options: Options & {
+    name: string;
+    node: string;
+    yes?: boolean | undefined;
+    strandVolumes?: readonly string[] | undefined;
+  },
 ): Promise<{ node: string }> {
   const { name } = options;
   return Session.open(name, { name: "expel", changes: true, logged: true }, options, async (session) => {
@@ -192,10 +199,19 @@ export function expelNode(
     const [drained, expelled] = [drain(node, isReady(node.live)), isMember ? [expel(node, hosts, false)] : []];
     const steps = inOrder(
       ...(isReady(node.live) ? [drained, ...expelled] : [...expelled, drained]),
+      blockUntilEnrolled(node),
       deleteNodeObject(node),
     );
     const pods = (await podsOn(client, node.name)).filter(isMovable);
-    const reasons = [...describeDrain("drain and remove", pods), ...(isMember ? ["remove its etcd member"] : [])];
+    const volumes = await client.list<PersistentVolume>("/api/v1/persistentvolumes");
+    const stranded = strandedVolumes(node.name, [node.name], { volumes, nodes: api.nodes, pods });
+    refuse(guardStranding(stranded, options.strandVolumes ?? [], !!record.cluster.spec.deletionProtection));
+    const reasons = [
+      ...describeDrain("drain and remove", pods),
+      ...describeHostPaths(pods),
+      ...describeStranded(stranded),
+      ...(isMember ? ["remove its etcd member"] : []),
+    ];
     session.announce({
       changes: [{ action: "remove", subject: node.name, reasons }],
       warnings: [],
