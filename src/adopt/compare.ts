@@ -6,7 +6,6 @@ import { type Cluster, familiesOf, isStacked, rangesOf, stableEndpoint } from ".
 import { type KubeadmSettings, mergeSettings } from "../spec/kubeadm-documents.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import { dig, isRecord } from "../spec/yaml.ts";
-import type { Match } from "./match.ts";
 import type { Running } from "./settings.ts";
 import { componentOf, readYaml, type Surveyed } from "./survey.ts";
 
@@ -89,49 +88,5 @@ export function compareSettings(cluster: Cluster, has: KubeadmSettings, plane: S
       .filter((name) => !names.includes(name))
       .map((name) => `the certificate name ${name}`),
     ...Object.entries(features).flatMap(([name, value]) => (value ? name : [])),
-  ];
-}
-
-/** The flags that kubeadm gives to the three components by itself. */
-const KUBEADM_FLAGS = `advertise-address allow-privileged authorization-mode client-ca-file enable-admission-plugins
-  enable-bootstrap-token-auth etcd-(cafile|certfile|keyfile|servers) kubelet-(client-.*|preferred-address-types)
-  proxy-client-.* requestheader-.* secure-port service-account-(issuer|.*key-file) service-cluster-ip-range
-  tls-(cert|private-key)-file allocate-node-cidrs (authentication-|authorization-)?kubeconfig bind-address
-  cluster-(cidr|name|signing-(cert|key)-file) controllers leader-elect root-ca-file node-cidr-mask-size.*
-  use-service-account-credentials`;
-const KUBEADM_FLAG = new RegExp(`^(${KUBEADM_FLAGS.split(/\s+/).join("|")})$`);
-
-const USUAL_KUBELET_FLAGS = [
-  "container-runtime-endpoint",
-  "pod-infra-container-image",
-  "hostname-override",
-  "node-ip",
-  "register-with-taints",
-];
-
-/** What a node has of its own, and would lose once garboard manages its files. */
-export function ownSettingsOf({ seen }: Match, has: KubeadmSettings): string[] {
-  const flags = [...(seen.files.flags ?? "").matchAll(/--([\w-]+)/g)].map(([, name = ""]) => name);
-  const kubelet = readYaml(seen.files.kubelet);
-  const differing = differingPaths(kubelet, has.kubelet, "kubelet").filter((path) => !path.endsWith("resolvConf"));
-  const components = {
-    apiServer: "kube-apiserver",
-    controllerManager: "kube-controller-manager",
-    scheduler: "kube-scheduler",
-  };
-  const edited = Object.entries(components).flatMap(([key, name]) => {
-    const listed = new Map(
-      [dig(has.cluster, key, "extraArgs") ?? []].flat().map((flag) => [dig(flag, "name"), dig(flag, "value")]),
-    );
-    const isChosen = ([flag, value]: [string, string]): boolean =>
-      listed.has(flag) ? listed.get(flag) !== value : !KUBEADM_FLAG.test(flag);
-    return Object.entries(componentOf(seen, name)?.flags ?? {})
-      .filter(isChosen)
-      .map(([flag]) => `${name} --${flag}`);
-  });
-  return [
-    ...edited,
-    ...flags.filter((name) => !USUAL_KUBELET_FLAGS.includes(name)).map((name) => `kubelet --${name}`),
-    ...differing,
   ];
 }

@@ -1,3 +1,6 @@
+import type { UserContent } from "../bundle/input.ts";
+import type { Found } from "../cluster/take-over/found.ts";
+import { guardTakeOver } from "../cluster/take-over/guard.ts";
 import { etcdVersion } from "../bundle/kubeadm.ts";
 import { askedStamp } from "../cluster/adopted.ts";
 import { enrolledNodes } from "../cluster/enrolled.ts";
@@ -19,13 +22,13 @@ import type { ClusterFile } from "../spec/load.ts";
 import { compareVersions } from "../spec/versions.ts";
 import { dig } from "../spec/yaml.ts";
 import { type ClusterRecord, newRecord } from "../state/ledger.ts";
-import { compareFixed, compareSettings, ownSettingsOf } from "./compare.ts";
+import { compareFixed, compareSettings } from "./compare.ts";
 import { compareNodes, type Match, matchHosts } from "./match.ts";
 import type { Running } from "./settings.ts";
 import { clusterSteps, markSteps } from "./steps.ts";
 import { componentOf, type Surveyed } from "./survey.ts";
 
-export interface Found {
+export interface Findings {
   hosts: Surveyed[];
   /** The control plane whose keys were read. */
   plane: Surveyed;
@@ -34,6 +37,9 @@ export interface Found {
   running: Running;
   /** garboard made it, and only its state is lost. */
   isOwn: boolean;
+  /** What each host has of its own, by machine id. */
+  own: Record<string, Found>;
+  content: UserContent;
 }
 
 export interface Adoption {
@@ -45,7 +51,7 @@ export interface Adoption {
 
 const LATER = "the next `apply` brings that about, one node at a time. To keep the cluster as it is, change the file.";
 
-function adoptedCluster({ cluster }: ClusterFile, { running, plane, isOwn }: Found, matches: Match[]): Cluster {
+function adoptedCluster({ cluster }: ClusterFile, { running, plane, isOwn }: Findings, matches: Match[]): Cluster {
   if (isOwn) return cluster;
   // A name that was added to the certificate alone must survive the next one.
   const own = new Set(matches.flatMap(({ host }) => [host.name, host.nodeAddress]));
@@ -58,7 +64,7 @@ function adoptedCluster({ cluster }: ClusterFile, { running, plane, isOwn }: Fou
 }
 
 /** Pure. `id` is that of an adoption that was interrupted. Throws one error with all that speaks against it. */
-export function planAdoption(file: ClusterFile, image: ClusterImage, found: Found, id: string | undefined): Adoption {
+export function planAdoption(file: ClusterFile, image: ClusterImage, found: Findings, id: string | undefined): Adoption {
   const { plane, keys, nodes, running, isOwn } = found;
   const problems: Problem[] = [];
   const matches = matchHosts(found.hosts, nodes, keys.ca.cert, problems);
@@ -105,32 +111,16 @@ export function planAdoption(file: ClusterFile, image: ClusterImage, found: Foun
   const hosts = matches.map((match) => {
     const { host, seen } = match;
     if (!foreign.includes(match)) return host;
-    const { hugePages, sysctls, files } = seen.host;
-    const own = Object.entries({ hugePages, sysctls, files }).flatMap(([key, value]) =>
+    const { hugePages, sysctls, files, overrides = {} } = seen.host;
+    const own = Object.entries({ hugePages, sysctls, files, overrides }).flatMap(([key, value]) =>
       Object.keys(value).length > 0 ? key : [],
     );
     if (own.length > 0)
       warnings.push({ message: `${label(host)}: the file asks for ${own.join(" and ")}`, hint: LATER });
-    const lost = ownSettingsOf(match, cluster.adopted?.kubeadm ?? {});
-    if (lost.length > 0) {
-      const hint = "put them into the file's kubeadm documents, or they go when garboard first changes this node.";
-      warnings.push({
-        message: `${label(host)}: it has settings that kubeadm's ConfigMaps lack: ${formatList(lost, 20)}`,
-        hint,
-      });
-    }
     const variant = variantFor(image, seen.facts.architecture);
     const stamp = askedStamp({ cluster, variant, controlPlanes, node: host, settings: seen.host });
     return { ...host, asFound: asked.length + own.length > 0 ? "differs" : stamp };
   });
-  if (foreign.length > 0) {
-    const hint =
-      "put mirrors and logins into `registries`. What you have changed in CoreDNS's and kube-proxy's objects goes at an upgrade.";
-    warnings.push({
-      message: "when garboard first changes a node, it replaces its containerd and that one's settings",
-      hint,
-    });
-  }
 
   const record: ClusterRecord = {
     ...blank,
@@ -140,6 +130,15 @@ export function planAdoption(file: ClusterFile, image: ClusterImage, found: Foun
     enrols: enrolled.length > 0 ? [...new Set(enrolled.map(({ role }) => role))] : undefined,
     adopting: true,
   };
+  const shared = { cluster, clusterId: record.id, keys, controlPlanes, content: found.content };
+  const takeOvers = foreign.map(({ host, seen: { facts, host: settings } }) => ({
+    node: { ...host, facts },
+    input: { ...shared, variant: variantFor(image, facts.architecture), node: host, settings, quirks: facts },
+    found: found.own[facts.machineId],
+  }));
+  // Adopting replaces nothing. The plan that does will look again, and refuse.
+  warnings.push(...guardTakeOver({ ...file, cluster }, takeOvers, versions));
+
   const work = [
     ...foreign.flatMap((match) => markSteps(match, record, image, running)),
     ...(foreign.length > 0 ? clusterSteps(record, image, keys, asked) : []),
@@ -148,7 +147,7 @@ export function planAdoption(file: ClusterFile, image: ClusterImage, found: Foun
   return { record, changes: changesOf(record, found), warnings, steps: [...work, after(done, ...work)] };
 }
 
-function changesOf({ hosts, kubernetes }: ClusterRecord, { isOwn, running }: Found): Change[] {
+function changesOf({ hosts, kubernetes }: ClusterRecord, { isOwn, running }: Findings): Change[] {
   return [
     ...hosts.map(
       ({ name, role, nodeAddress }): Change => ({

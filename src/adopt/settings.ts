@@ -7,7 +7,7 @@ import {
   KUBELET_CONFIG,
 } from "../cluster/steps/cluster.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { type KubeadmSettings, type Settings, withoutReserved } from "../spec/kubeadm-documents.ts";
+import { type KubeadmSettings, mergeSettings, type Settings, withoutReserved } from "../spec/kubeadm-documents.ts";
 import { dig, isRecord } from "../spec/yaml.ts";
 import { readYaml } from "./survey.ts";
 
@@ -62,8 +62,12 @@ export async function readRunning(api: KubeClient): Promise<Running | undefined>
     JSON.stringify(configuration, (key, value) => (/^image(Repository|Tag)$/.test(key) ? undefined : value)),
   ) as Settings;
   const off = { ...(!hasKubeProxy && { proxy: { disabled: true } }), ...(!dns && { dns: { disabled: true } }) };
+  // The file's name for the cluster would replace this one, by which a cloud's resources may be named.
+  const { clusterName = "kubernetes" } = configuration;
+  const named = { controllerManager: { extraArgs: [{ name: "cluster-name", value: clusterName }] } };
+  const chosen = withoutReserved("ClusterConfiguration", withoutZeros(cluster, CHOSEN_ZEROS.cluster));
   const kubeadm = {
-    cluster: { ...withoutReserved("ClusterConfiguration", withoutZeros(cluster, CHOSEN_ZEROS.cluster)), ...off },
+    cluster: { ...mergeSettings(clusterName === "kubernetes" ? {} : named, chosen), ...off },
     kubelet: withoutReserved("KubeletConfiguration", withoutZeros(kubelet, CHOSEN_ZEROS.kubelet)),
     kubeProxy: withoutReserved("KubeProxyConfiguration", withoutZeros(proxy, CHOSEN_ZEROS.kubeProxy)),
   };

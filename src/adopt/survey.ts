@@ -1,5 +1,6 @@
-import { createPrivateKey, X509Certificate } from "node:crypto";
+import { createPrivateKey, randomBytes, X509Certificate } from "node:crypto";
 import { parse } from "yaml";
+import { encryptionConfigFor } from "../bundle/key-files.ts";
 import type { SeenMember } from "../cluster/world.ts";
 import { GarboardError } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
@@ -59,8 +60,37 @@ function isPair(cert: string, key: string): boolean {
   }
 }
 
+/** The keys of an EncryptionConfiguration, of any provider and for any resource. */
+function secretsIn(text: string | undefined): string[] {
+  const visit = (value: unknown): string[] =>
+    Object.entries(typeof value === "object" && value !== null ? value : {}).flatMap(([key, inner]) =>
+      key === "secret" ? [String(inner)] : visit(inner),
+    );
+  return visit(readYaml(text));
+}
+
+function encryptionOf(text: string | undefined): Pick<ClusterKeys, "encryption" | "encryptionConfig"> {
+  if (!text) return { encryption: "" };
+  // With a KMS alone there is no such key, and the file is kept all the same.
+  const encryption =
+    secretsIn(text).find((secret) => Buffer.from(secret, "base64").length === 32) ?? randomBytes(32).toString("base64");
+  return text === encryptionConfigFor(encryption) ? { encryption } : { encryption, encryptionConfig: text };
+}
+
+/** The control plane whose encryption.yaml has every key that any has. During a key rotation they may differ. */
+export function withAllKeys<Plane extends Pick<Surveyed, "files">>(planes: Plane[]): Plane {
+  const keysOn = ({ files }: Plane): string[] => secretsIn(files["encryption.yaml"]);
+  const all = new Set(planes.flatMap(keysOn));
+  const plane = planes.find((one) => new Set(keysOn(one)).size === all.size);
+  if (plane) return plane;
+  throw refused(
+    "no control plane's encryption.yaml has all the keys that the others have",
+    "put every key into /etc/kubernetes/pki/encryption.yaml on one of them: each may have encrypted something.",
+  );
+}
+
 /** `isOwn`: garboard made the cluster, and so its key for Secrets. */
-export async function keysOf({ files }: Surveyed, isOwn: boolean): Promise<ClusterKeys> {
+export async function keysOf({ files }: Pick<Surveyed, "files">, isOwn: boolean): Promise<ClusterKeys> {
   const authority = (name: string): KeyPair => {
     const [cert = "", key] = [files[`${name}.crt`], files[`${name}.key`]];
     if (!key)
@@ -81,8 +111,6 @@ export async function keysOf({ files }: Surveyed, isOwn: boolean): Promise<Clust
   const [publicKey, privateKey] = [files["sa.pub"], files["sa.key"]];
   if (!publicKey || !privateKey)
     throw refused("the control plane has no sa.key and sa.pub", "put them in /etc/kubernetes/pki.");
-  const secret =
-    isOwn && dig(readYaml(files["encryption.yaml"]), "resources", 0, "providers", 0, "secretbox", "keys", 0, "secret");
   const [ca, cert, key, login] = ["ca.crt", "server.crt", "server.key", "htpasswd"].map(
     (name) => files[`registry/${name}`],
   );
@@ -93,7 +121,7 @@ export async function keysOf({ files }: Surveyed, isOwn: boolean): Promise<Clust
     // With an external etcd it signs nothing.
     etcdCa: files["etcd.yaml"] || files["etcd/ca.key"] ? authority("etcd/ca") : await createCa("etcd-ca"),
     serviceAccount: { publicKey, privateKey },
-    encryption: typeof secret === "string" ? secret : "",
+    ...encryptionOf(isOwn ? files["encryption.yaml"] : undefined),
     registry:
       ca && cert && key && login && password
         ? { ca, server: { cert, key }, password, hash: login.trim().split(":")[1] ?? "" }

@@ -8,7 +8,7 @@ import { controlPlaneDocuments } from "./kubeadm.ts";
 // Turns a host's `overrides` into kubeadm settings and kubeadm patches.
 
 export function overridesOf({ settings }: Pick<BundleInput, "settings">): Overrides | undefined {
-  return dig(settings, "overrides") as Overrides | undefined;
+  return settings.overrides;
 }
 
 function flagsOf(overrides: Overrides, component: keyof Overrides): [string, string[]][] {

@@ -19,16 +19,15 @@ export type Asked = Pick<BundleInput, "cluster" | "settings" | "variant" | "cont
 /** Of what the file asks, not of the files that would come of it, so that a new release of garboard changes no node. */
 export function askedStamp({ cluster, settings, variant, controlPlanes, node, usesHelm }: Asked): string {
   const { api, registry, registries, proxy, etcd } = cluster.spec;
-  const { hugePages, sysctls, files } = settings;
+  const { hugePages, sysctls, files, overrides } = settings;
   const { cluster: planes, init, kubeProxy, ...everywhere } = cluster.kubeadm;
   const own =
     node.role === "worker"
       ? []
       : [planes, init, kubeProxy, api, etcd, !!usesHelm, controlPlanes.map(({ name }) => name).sort()];
   const layers = variant.layers.filter(({ isAddon }) => !isAddon).map(({ digest }) => digest);
-  return sha256(
-    JSON.stringify([everywhere, registry, registries, proxy, hugePages, sysctls, files, layers, own]),
-  ).slice(0, 16);
+  const asked = [everywhere, registry, registries, proxy, hugePages, sysctls, files, layers, own];
+  return sha256(JSON.stringify(overrides ? [...asked, overrides] : asked)).slice(0, 16);
 }
 
 /** Whether it is still as it was adopted, with none of garboard's files. */

@@ -1,6 +1,8 @@
 import { makeBundle } from "../bundle/bundle.ts";
 import type { BundleInput } from "../bundle/input.ts";
+import { withOverrides } from "../bundle/overrides.ts";
 import { seedsOf } from "../bundle/registry.ts";
+import { refuse } from "../errors.ts";
 import { ownRegistry } from "../spec/cluster.ts";
 import type { HostRecord } from "../state/ledger.ts";
 import { isAsFound, mayStay, planAsFound } from "./adopted.ts";
@@ -11,6 +13,7 @@ import type { NodeContext, NodePlan } from "./node-plan.ts";
 import { planJoining } from "./plan-joining.ts";
 import { planRunning } from "./plan-running.ts";
 import type { Found } from "./take-over/found.ts";
+import { afterCopy, guardTakeOver, type TakeOver } from "./take-over/guard.ts";
 import { type ApiFacts, hasJoined, type ReachableNode, startsAfresh } from "./world.ts";
 
 interface Surroundings extends Pick<NodeContext, "record" | "has" | "peers"> {
@@ -24,14 +27,15 @@ interface Surroundings extends Pick<NodeContext, "record" | "has" | "peers"> {
 
 /** Each node joins, changes or is left as it was found. `surplus` is what nodes hold and the image has dropped. */
 export function planNodes(
-  { image, takeOver, now }: Intent,
+  { file, image, takeOver, now }: Intent,
   due: ReachableNode[],
-  { shared, membership, api, record, has, peers }: Surroundings,
+  { shared, membership, api, record, has, peers, found }: Surroundings,
 ): { nodes: NodePlan[]; surplus: Map<HostRecord, string[]> } {
   const { cluster, keys } = shared;
   const liveNodes = new Map(api?.nodes.map((node) => [node.metadata.name, node]));
   const seeds = ownRegistry(cluster) ? seedsOf(image) : [];
   const surplus = new Map<HostRecord, string[]>();
+  const takeOvers: TakeOver[] = [];
   const nodes = due.map((seen): NodePlan => {
     const isReset = startsAfresh(seen);
     const node = isReset ? { ...seen, facts: { ...seen.facts, installation: undefined } } : seen;
@@ -42,14 +46,19 @@ export function planNodes(
     const isLeftAlone =
       !takeOver && !record.restore && path !== "admit" && mayStay(node, input, { cluster, keys, now });
     if (isLeftAlone) return planAsFound(node, live);
-    const difference = Difference.ofBundle(input, makeBundle(input), facts, now, seeds);
+    const difference = Difference.ofBundle(withOverrides(input), makeBundle(input), facts, now, seeds);
     if (difference.surplus.length > 0) surplus.set(node, difference.surplus);
     if (isAsFound(node)) difference.takeOver();
     const pods = api?.podsOn[name] ?? [];
     const context = { cluster, keys, record, has, peers, live, pods, version: image.kubernetes };
-    return hasJoined(node) && path !== "admit"
-      ? planRunning(node, settings, difference, context)
-      : planJoining({ node, input, difference, path, isReset }, context);
+    const plan =
+      hasJoined(node) && path !== "admit"
+        ? planRunning(node, settings, difference, context)
+        : planJoining({ node, input, difference, path, isReset }, context);
+    if (!isAsFound(node)) return plan;
+    takeOvers.push({ node, input, found: found?.[node.machineId] });
+    return { ...plan, steps: afterCopy(node, plan.steps) };
   });
+  refuse(guardTakeOver(file, takeOvers, record));
   return { nodes, surplus };
 }

@@ -1,6 +1,8 @@
 import { planAdoption } from "../adopt/plan.ts";
 import { readRunning } from "../adopt/settings.ts";
-import { componentOf, keysOf, parseSurvey, type Surveyed } from "../adopt/survey.ts";
+import { componentOf, keysOf, parseSurvey, type Surveyed, withAllKeys } from "../adopt/survey.ts";
+import { readUserContent } from "../bundle/bundle.ts";
+import { readFound } from "../cluster/take-over/found.ts";
 import { guardCa } from "../cluster/guards.ts";
 import { sight } from "../cluster/observe.ts";
 import { label } from "../cluster/world.ts";
@@ -61,15 +63,15 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     session.emit({ type: "stage", message: `looking at ${count(members.length, "host")}` });
     const hosts = await survey(session, members);
     const planes = hosts.filter((host) => host.role === "control-plane" && componentOf(host, "kube-apiserver"));
-    const [plane] = planes;
-    if (!plane)
+    const [first] = planes;
+    if (!first)
       throw refused(
         "no control plane of the file runs an API server",
         "list the cluster's. For a new cluster, use `garboard apply`.",
       );
 
     const flagsOf = (host: Surveyed): Record<string, string> => componentOf(host, "kube-apiserver")?.flags ?? {};
-    const port = Number(flagsOf(plane)["secure-port"]);
+    const port = Number(flagsOf(first)["secure-port"]);
     const servers = planes.map((host) => ({
       ...{ name: label(host), role: host.role, group: host.group, machineId: "", target: host.target },
       ...{
@@ -81,20 +83,27 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
       ...cluster,
       spec: { ...cluster.spec, api: { ...cluster.spec.api, port } },
     });
-    const api = await session.client(routes, await keysOf(plane, false));
+    const api = await session.client(routes, await keysOf(first, false));
     const [nodes, running] = await Promise.all([api.list<NodeObject>("/api/v1/nodes"), readRunning(api)]);
     if (!running)
       throw refused("the cluster has no kubeadm-config ConfigMap", "only a cluster that kubeadm made can be adopted.");
-    const isOwn = running.endpoint.startsWith("127.0.0.1:") && !!plane.facts.installation?.files.length;
+    const isOwn = running.endpoint.startsWith("127.0.0.1:") && !!first.facts.installation?.files.length;
+    const plane = isOwn ? withAllKeys(planes) : first;
     const keys = await keysOf(plane, isOwn);
     refuse(guardCa(file, keys, cluster.spec.ca && (await readCa(cluster.spec.ca))));
 
     const kubernetes = componentOf(plane, "kube-apiserver")?.tag ?? "";
     const image = await imageFor(session, file, { kubernetes }, true);
+    const reads = hosts.map(async ({ facts, target }) => [
+      facts.machineId,
+      facts.installation?.files.length ? {} : await readFound(session.pool.to(target), session.signal),
+    ]);
+    const own = Object.fromEntries(await Promise.all(reads));
+    const content = await readUserContent(cluster, session.secrets);
     const { record, changes, warnings, steps } = planAdoption(
       file,
       image,
-      { hosts, plane, keys, nodes, running, isOwn },
+      { hosts, plane, keys, nodes, running, isOwn, own, content },
       stored?.id,
     );
     session.announce({ changes, warnings, steps, unreachable: [] });

@@ -2,7 +2,8 @@ import { expect, test } from "vitest";
 import { stringify } from "yaml";
 import { planAdoption } from "../../src/adopt/plan.ts";
 import { readRunning } from "../../src/adopt/settings.ts";
-import { keysOf } from "../../src/adopt/survey.ts";
+import { keysOf, withAllKeys } from "../../src/adopt/survey.ts";
+import { keyFiles } from "../../src/bundle/key-files.ts";
 import { listedMembers } from "../../src/providers/ssh/provider.ts";
 import { blankFacts, fileOf, ids, imageOf, keys, refusals } from "../support/world.js";
 
@@ -44,7 +45,8 @@ async function adoptionOf(spec = { network }, changes = {}) {
       nodeInfo: { machineID: `id-10.0.0.${n}`, containerRuntimeVersion: "containerd://1.7.24" },
     },
   }));
-  return planAdoption(file, imageOf(), { hosts, plane: hosts[0], keys, nodes, running, isOwn: false }, undefined);
+  const own = Object.fromEntries(hosts.map(({ facts }, i) => [facts.machineId, changes[i + 1]?.own ?? {}]));
+  return planAdoption(file, imageOf(), { hosts, plane: hosts[0], keys, nodes, running, isOwn: false, own, content: { files: new Map() } }, undefined);
 }
 
 test("a cluster's settings are read without the zeros that stand for defaults", () => {
@@ -67,14 +69,38 @@ test("a cluster that is as the file says is marked, and a worker that the file l
   expect(plan.steps.at(-1).needs).toEqual(ids(plan).slice(0, -1));
   expect(plan.warnings.map(({ message }) => message)).toEqual([
     "the file lacks the workers h3",
-    expect.stringContaining("replaces its containerd"),
   ]);
 });
 
-test("a flag that was added by hand is named, and kubeadm's own are not", async () => {
-  const files = { "kube-apiserver.yaml": apiServer("--requestheader-allowed-names=a", "--audit-log-maxage=3") };
-  const { warnings } = await adoptionOf(undefined, { 1: { files } });
-  expect(warnings[1].message).toMatch(/ConfigMaps lack: kube-apiserver --audit-log-maxage$/);
+test("a setting that a take-over would lose is named, and does not stop the adoption", async () => {
+  const own = { "/var/lib/kubelet/config.yaml": "maxPods: 50" };
+  const { warnings } = await adoptionOf(undefined, { 2: { own } });
+  expect(warnings[1].message).toMatch(/^h2: .*\n(.*\n)*    kubelet maxPods: is 50, would be not set/);
+});
+
+const secret = (n) => Buffer.alloc(32, n).toString("base64");
+const encrypting = (...providers) => ({
+  files: {
+    ...{ "ca.crt": keys.ca.cert, "ca.key": keys.ca.key, "sa.pub": "public", "sa.key": "private" },
+    ...{ "front-proxy-ca.crt": keys.frontProxyCa.cert, "front-proxy-ca.key": keys.frontProxyCa.key },
+    "encryption.yaml": stringify({ resources: [{ resources: ["secrets"], providers }] }),
+  },
+});
+const provider = (name, ...numbers) => ({ [name]: { keys: numbers.map((n) => ({ name: `k${n}`, secret: secret(n) })) } });
+
+test.each([
+  ["a second key", [provider("secretbox", 2, 1)]],
+  ["another provider first", [{ identity: {} }, provider("aescbc", 2), provider("secretbox", 1)]],
+  ["a KMS alone", [{ kms: { name: "vault" } }]],
+])("a state that is rebuilt keeps an encryption.yaml with %s", async (_, providers) => {
+  const plane = encrypting(...providers);
+  expect(keyFiles(await keysOf(plane, true)).at(-1).content).toBe(plane.files["encryption.yaml"]);
+});
+
+test("a state is rebuilt from the control plane that has every key, or not at all", () => {
+  const [old, both, other] = [[1], [2, 1], [3, 1]].map((numbers) => encrypting(provider("secretbox", ...numbers)));
+  expect(withAllKeys([old, both])).toBe(both);
+  expect(() => withAllKeys([both, other])).toThrow("no control plane's encryption.yaml has all the keys");
 });
 
 test.each([
