@@ -1,11 +1,11 @@
 import type { UserContent } from "../bundle/input.ts";
-import type { Found } from "../cluster/take-over/found.ts";
-import { guardTakeOver } from "../cluster/take-over/guard.ts";
 import { etcdVersion } from "../bundle/kubeadm.ts";
 import { askedStamp } from "../cluster/adopted.ts";
 import { enrolledNodes } from "../cluster/enrolled.ts";
 import { variantFor } from "../cluster/intent.ts";
 import { type ClusterStep, recordStep } from "../cluster/steps/runtime.ts";
+import type { Found } from "../cluster/take-over/found.ts";
+import { guardTakeOver } from "../cluster/take-over/guard.ts";
 import { guardVersions } from "../cluster/upgrade.ts";
 import { label } from "../cluster/world.ts";
 import type { Change } from "../engine/change.ts";
@@ -64,7 +64,12 @@ function adoptedCluster({ cluster }: ClusterFile, { running, plane, isOwn }: Fin
 }
 
 /** Pure. `id` is that of an adoption that was interrupted. Throws one error with all that speaks against it. */
-export function planAdoption(file: ClusterFile, image: ClusterImage, found: Findings, id: string | undefined): Adoption {
+export function planAdoption(
+  file: ClusterFile,
+  image: ClusterImage,
+  found: Findings,
+  id: string | undefined,
+): Adoption {
   const { plane, keys, nodes, running, isOwn } = found;
   const problems: Problem[] = [];
   const matches = matchHosts(found.hosts, nodes, keys.ca.cert, problems);

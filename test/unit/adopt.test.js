@@ -46,7 +46,12 @@ async function adoptionOf(spec = { network }, changes = {}) {
     },
   }));
   const own = Object.fromEntries(hosts.map(({ facts }, i) => [facts.machineId, changes[i + 1]?.own ?? {}]));
-  return planAdoption(file, imageOf(), { hosts, plane: hosts[0], keys, nodes, running, isOwn: false, own, content: { files: new Map() } }, undefined);
+  return planAdoption(
+    file,
+    imageOf(),
+    { hosts, plane: hosts[0], keys, nodes, running, isOwn: false, own, content: { files: new Map() } },
+    undefined,
+  );
 }
 
 test("a cluster's settings are read without the zeros that stand for defaults", () => {
@@ -67,15 +72,13 @@ test("a cluster that is as the file says is marked, and a worker that the file l
   ]);
   expect(ids(plan).filter((id) => id.startsWith("h2/"))).toEqual(["h2/adopt"]);
   expect(plan.steps.at(-1).needs).toEqual(ids(plan).slice(0, -1));
-  expect(plan.warnings.map(({ message }) => message)).toEqual([
-    "the file lacks the workers h3",
-  ]);
+  expect(plan.warnings.map(({ message }) => message)).toEqual(["the file lacks the workers h3"]);
 });
 
 test("a setting that a take-over would lose is named, and does not stop the adoption", async () => {
   const own = { "/var/lib/kubelet/config.yaml": "maxPods: 50" };
   const { warnings } = await adoptionOf(undefined, { 2: { own } });
-  expect(warnings[1].message).toMatch(/^h2: .*\n(.*\n)*    kubelet maxPods: is 50, would be not set/);
+  expect(warnings[1].message).toMatch(/^h2: .*\n(.*\n)* {4}kubelet maxPods: is 50, would be not set/);
 });
 
 const secret = (n) => Buffer.alloc(32, n).toString("base64");
@@ -86,7 +89,9 @@ const encrypting = (...providers) => ({
     "encryption.yaml": stringify({ resources: [{ resources: ["secrets"], providers }] }),
   },
 });
-const provider = (name, ...numbers) => ({ [name]: { keys: numbers.map((n) => ({ name: `k${n}`, secret: secret(n) })) } });
+const provider = (name, ...numbers) => ({
+  [name]: { keys: numbers.map((n) => ({ name: `k${n}`, secret: secret(n) })) },
+});
 
 test.each([
   ["a second key", [provider("secretbox", 2, 1)]],
