@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# uses: owned
 # Marks a running node as ours, and touches nothing that runs. Arguments: cluster id, cluster name, node name, role,
 # the node's address, its API server's URL, and with an external etcd, its endpoints and its CA, certificate and key on this host.
 exec 8>>/run/garboard.lock
@@ -8,9 +9,9 @@ if [ -f "$STATE/owner" ]; then
   [ "$id" = "$1" ] || fail "it has just been taken by the cluster $name" "take it out of one of the two files."
   ! has verified || exit 0
 else
-  rm -rf "$STATE"
+  remove_state
   install -d -m 700 "$STATE"
-  mkdir "$STATE/done" "$STATE/dirty" "$STATE/layers" "$STATE/containers" "$STATE/rendered" "$STATE/found"
+  mkdir -p "$STATE/done" "$STATE/dirty" "$STATE/layers" "$STATE/containers" "$STATE/rendered" "$STATE/found"
   hostname >"$STATE/found/hostname"
   # All that Kubernetes has put here is the cluster's, and goes when the node does.
   touch "$STATE/found/swaps" "$STATE/found/active" "$STATE/found/paths"

@@ -143,7 +143,7 @@ describe.each([KUBERNETES, PREVIOUS_KUBERNETES])("a node of %s", (version) => {
     const gogc = edits.find(({ name }) => name.endsWith("env[GOGC]"));
     follow(refusal.replaceAll('"********"', `"${gogc?.read(node.documents[gogc.target]).value}"`), file);
     ({ refusal } = await planTakeOver(node, file, KUBERNETES));
-    const drop = [...refusal.matchAll(/^ {4}(\S.*?): is .*(The file cannot keep this|To keep it,)/gm)].map(
+    const drop = [...refusal.matchAll(/^ {4}(\S.*?): is .*(The file cannot keep this|Cure:)/gm)].map(
       ([, name]) => name,
     );
     file.spec.takeOver = { drop };

@@ -56,7 +56,8 @@ function item(target, root, key, value) {
 }
 
 export const variable = (target, name, value) => item(target, main, "env", { name, value });
-export const sidecar = (target, image) => item(target, (pod) => pod.spec, "containers", { name: "helper", image });
+export const sidecar = (target, image) =>
+  item(target, (pod) => pod.spec, "containers", { name: "helper", image, resources: {} });
 
 export function volume(target, name, path) {
   const [source, mount] = [

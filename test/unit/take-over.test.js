@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { stringify } from "yaml";
 import { planCluster } from "../../src/cluster/plan.ts";
 import { sha256 } from "../../src/os/files.ts";
+import { issue } from "../../src/pki/certificates.ts";
 import { listedMembers } from "../../src/providers/ssh/provider.ts";
 import { problemsOf } from "../support/files.js";
 import { blocksOf, follow } from "../support/hand-edits.js";
@@ -95,7 +96,7 @@ test.each([
   ["containerd.service NO_PROXY", { [RUNTIME]: `${PACKAGED[RUNTIME]}\nEnvironment="NO_PROXY=a, b"` }],
   ["containerd max_concurrent_downloads", { [TOML]: `${CRI}]\nmax_concurrent_downloads = 9` }],
   ["containerd disable_tcp_service", { [TOML]: `${CRI}]\ndisable_tcp_service = false` }],
-  ["containerd cni.bin_dir", { "containerd defaults": `${CRI}.cni]\nbin_dir = "/usr/lib/cni"` }],
+  ["containerd cni.bin_dir", { [TOML]: "", "containerd defaults": `${CRI}.cni]\nbin_dir = "/usr/lib/cni"` }],
   [
     "containerd imports",
     { [TOML]: 'imports = ["/etc/containerd/conf.d/*.toml"]', "/etc/containerd/conf.d/gpu.toml": "" },
@@ -144,6 +145,30 @@ test("a drop-in that stays is no loss", async () => {
     [path]: "[Service]\nNice=1\nEnvironment=KUBELET_EXTRA_ARGS=--v=2",
   };
   expect(ids(await plan(newFile(), { 4: own }))).toContain("h4/files");
+});
+
+test("a drop-in that would go on starting the node's own kubelet is refused", async () => {
+  const path = "/etc/systemd/system/kubelet.service.d/30-own.conf";
+  const own = {
+    "kubelet units": `${UNIT}\n${DROP_IN}\n${path}`,
+    [path]: "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet",
+  };
+  expect(await refusal(newFile(), { 4: own })).toContain(`take ExecStart out of ${path}`);
+});
+
+test("names that were added to a certificate stay", async () => {
+  const names = ["api.example.test", "kubernetes", "h2"];
+  const { cert } = await issue(keys.ca, { commonName: "x", usage: "server", names, lifetime: 1e10 });
+  const installation = {
+    ...(await founded()).hosts[2].installation,
+    certificates: { apiserver: cert, "etcd/server": cert },
+  };
+  const world = [{}, { facts: { 2: { installation } } }];
+  const [file, text] = [newFile(), await refusal(newFile(), ...world)];
+  expect(namesIn(text)).toEqual(["kube-apiserver certSANs", "etcd serverCertSANs"]);
+  follow(text, file);
+  expect(file.spec.api.names).toEqual(["api.example.test"]);
+  expect(ids(await plan(file, ...world))).toContain("h2/files");
 });
 
 test("a value in the file does not excuse the loss of another that was set by hand", async () => {

@@ -4,8 +4,10 @@ import { clusterConfiguration } from "../../bundle/kubeadm.ts";
 import { sha256 } from "../../os/files.ts";
 import { inspect } from "../../pki/certificates.ts";
 import { canonical } from "../../spec/addresses.ts";
+import { isStacked } from "../../spec/cluster.ts";
 import { dig } from "../../spec/yaml.ts";
-import type { Candidate, Loss } from "./loss.ts";
+import type { Candidate, Cure, Loss } from "./loss.ts";
+import { nested } from "./tree.ts";
 
 // What a node would lose of its name, its keys and its certificates.
 
@@ -19,9 +21,9 @@ function lostKeys({ found, files, input }: Candidate): Loss[] {
   });
 }
 
-function lostCertificates({ facts, input }: Candidate): Loss[] {
+function lostSigners({ facts, input }: Candidate): Loss[] {
   const { apiserver, kubelet } = facts.installation?.certificates ?? {};
-  const foreign = Object.entries({ "kube-apiserver": apiserver, kubelet }).flatMap(([component, pem]): Loss[] => {
+  return Object.entries({ "kube-apiserver": apiserver, kubelet }).flatMap(([component, pem]): Loss[] => {
     if (inspect(pem)?.signedBy(input.keys.ca.cert) !== false) return [];
     const { issuer = "" } = new X509Certificate(pem ?? "");
     // A kubelet that is given no certificate makes a CA of its own for one.
@@ -31,19 +33,33 @@ function lostCertificates({ facts, input }: Candidate): Loss[] {
       { name: `${component} certificate`, now: `signed by ${issuer.split("\n")}`, next: "the cluster CA's", advice },
     ];
   });
-  if (input.node.role === "worker") return foreign;
+}
 
-  const { api, network } = input.cluster.spec;
-  const listed = [dig(clusterConfiguration(input), "apiServer", "certSANs")]
-    .flat()
-    .map((name) => canonical(String(name)));
-  const builtIn = ["", ".default", ".default.svc", `.default.svc.${network.dnsDomain}`].map(
+function lostNames({ facts, input }: Candidate): Loss[] {
+  const { cluster, node } = input;
+  if (node.role === "worker") return [];
+  const configuration = clusterConfiguration(input);
+  const lacking = (certificate: string, builtIn: string[], ...path: string[]): string[] => {
+    const kept = [builtIn, dig(configuration, ...path) ?? []].flat().map((name) => canonical(String(name)));
+    return inspect(facts.installation?.certificates[certificate])?.names.filter((name) => !kept.includes(name)) ?? [];
+  };
+  const loss = (name: string, now: string[], cure: Cure): Loss[] =>
+    now.length > 0 ? [{ name, now, next: undefined, cure }] : [];
+
+  const { api, network } = cluster.spec;
+  const service = ["", ".default", ".default.svc", `.default.svc.${network.dnsDomain}`].map(
     (end) => `kubernetes${end}`,
   );
-  const lost = inspect(apiserver)?.names.filter((name) => !listed.includes(name) && !builtIn.includes(name)) ?? [];
-  const spec = { api: { names: [...api.names, ...lost] } };
-  const names: Loss = { name: "kube-apiserver certSANs", now: lost, next: undefined, cure: { kind: "spec", spec } };
-  return lost.length > 0 ? [...foreign, names] : foreign;
+  const names = lacking("apiserver", service, "apiServer", "certSANs");
+  const ofEtcd = ["server", "peer"].flatMap((kind) => {
+    const path = ["etcd", "local", `${kind}CertSANs`];
+    const lost = lacking(`etcd/${kind}`, [node.name, node.nodeAddress, "localhost", "127.0.0.1", "::1"], ...path);
+    return loss(`etcd ${kind}CertSANs`, lost, { kind: "ClusterConfiguration", settings: nested(path, lost) });
+  });
+  return [
+    ...loss("kube-apiserver certSANs", names, { kind: "spec", spec: { api: { names: [...api.names, ...names] } } }),
+    ...(isStacked(cluster) ? ofEtcd : []),
+  ];
 }
 
 export function lostIdentity(candidate: Candidate): Loss[] {
@@ -51,6 +67,7 @@ export function lostIdentity(candidate: Candidate): Loss[] {
   return [
     ...(now.toLowerCase() === next ? [] : [{ name: "host name", now, next }]),
     ...lostKeys(candidate),
-    ...lostCertificates(candidate),
+    ...lostSigners(candidate),
+    ...lostNames(candidate),
   ];
 }

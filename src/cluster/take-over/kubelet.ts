@@ -44,8 +44,8 @@ function withoutDefaults(settings: Settings, isLogging = false): Settings {
   return Object.fromEntries(entries);
 }
 
-export function lostInKubelet(candidate: Candidate): Loss[] {
-  const { input, found, facts } = candidate;
+function lostSettings(candidate: Candidate): Loss[] {
+  const { input, found } = candidate;
   if (!(KUBELET_SETTINGS in found)) return [];
   const live = readMap(found[KUBELET_SETTINGS]);
   if (!live)
@@ -61,7 +61,7 @@ export function lostInKubelet(candidate: Candidate): Loss[] {
     stocks.map((one) => withoutDefaults(one)),
     withoutDefaults(next),
   );
-  const losses = edits.map(
+  return edits.map(
     ({ path, now, next: after, patch }): Loss => ({
       name: `kubelet ${nameOf(path)}`,
       now: shown(path, now),
@@ -69,6 +69,11 @@ export function lostInKubelet(candidate: Candidate): Loss[] {
       cure: { kind: "patch", component: "kubelet", patch },
     }),
   );
+}
+
+export function lostInKubelet(candidate: Candidate): Loss[] {
+  const { facts, input } = candidate;
+  const losses = lostSettings(candidate);
   const swap: Loss = {
     name: "host swap",
     now: "on",

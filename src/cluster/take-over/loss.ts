@@ -22,7 +22,8 @@ export type Cure =
   /** `patch` is in the form that tree.ts compares. */
   | { kind: "patch"; component: keyof Overrides; patch: Settings }
   | { kind: "drop-in"; unit: string; section: string; line: string }
-  | { kind: "spec"; spec: Settings };
+  | { kind: "spec"; spec: Settings }
+  | { kind: "ClusterConfiguration"; settings: Settings };
 
 /** A setting that a take-over would change, although the cluster file does not ask for that. */
 export interface Loss {
@@ -34,6 +35,6 @@ export interface Loss {
   cure?: Cure | undefined;
   /** What to do where no lines can be given. */
   advice?: string | undefined;
-  /** Without it data or logins are lost for good, so it cannot be dropped. */
+  /** It cannot be dropped: data or logins would be lost for good, or the node would not work. */
   isVital?: boolean | undefined;
 }

@@ -79,6 +79,7 @@ function documentLines(losses: Loss[]): Settings {
   const sections = curesOf(losses, "flag").map(({ component, name, values: [value] }) =>
     nested(POD_SECTIONS[component as StaticPod], { extraArgs: [{ name, value: maskedValue(name, value) }] }),
   );
+  sections.push(...curesOf(losses, "ClusterConfiguration").map(({ settings }) => settings));
   const header = { apiVersion: "kubeadm.k8s.io/v1beta4", kind: "ClusterConfiguration" };
   return sections.length > 0 ? mergeSettings(header, ...sections) : {};
 }
@@ -99,7 +100,7 @@ function describe({ name, now, next, cure, advice }: Loss): string {
     const text = typeof value === "string" && value !== "" ? value : (JSON.stringify(value) ?? "not set");
     return text.length > 120 ? `${text.slice(0, 117)}...` : text;
   };
-  const way = cure ? "" : `. ${advice ? `To keep it, ${advice}` : "The file cannot keep this."}`;
+  const way = cure ? "" : `. ${advice ? `Cure: ${advice}` : "The file cannot keep this."}`;
   return `    ${name}: is ${show(now)}, would be ${show(next)}${way}`;
 }
 
@@ -115,6 +116,7 @@ export function reportLosses({ cluster, locate }: ClusterFile, all: NodeLosses[]
   const planes = groups.filter(({ role }) => role === "control-plane").flatMap(({ hosts }) => hosts).length;
   // A flag that every control plane has belongs in the ClusterConfiguration, where new control planes get it too.
   const isEverywhere = ({ cure }: Loss, { node, settings }: NodeLosses): boolean => {
+    if (cure?.kind === "ClusterConfiguration") return true;
     if (cure?.kind !== "flag" || cure.component === "kubelet" || cure.values.length > 1) return false;
     if (namesHost(cure, node) || settings.overrides?.[cure.component]?.flags?.[cure.name] !== undefined) return false;
     const has = ({ losses }: NodeLosses): boolean =>

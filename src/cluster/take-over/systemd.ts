@@ -6,6 +6,8 @@ export interface Directive {
   section: string;
   key: string;
   value: string;
+  /** The file that it stands in. */
+  path: string;
 }
 
 export interface Service {
@@ -13,6 +15,7 @@ export interface Service {
   directives: Directive[];
   /** Those that are not part of the command. */
   variables: Map<string, string>;
+  start: Directive | undefined;
   /** The command, without the program. */
   words: string[];
 }
@@ -59,7 +62,7 @@ export function readService([unit = "", ...dropIns]: string[], read: (path: stri
     for (const line of linesOf(read(path))) {
       section = /^\[(\w+)\]$/.exec(line)?.[1] ?? section;
       for (const [key, value] of assignment(line)) {
-        all = value === "" ? all.filter((earlier) => earlier.key !== key) : [...all, { section, key, value }];
+        all = value === "" ? all.filter((earlier) => earlier.key !== key) : [...all, { section, key, value, path }];
       }
     }
   }
@@ -68,7 +71,8 @@ export function readService([unit = "", ...dropIns]: string[], read: (path: stri
     ...values("Environment").flatMap(wordsOf).flatMap(assignment),
     ...values("EnvironmentFile").flatMap((path) => variablesIn(read(path.replace(/^-/, "")))),
   ]);
-  const command = wordsOf(values("ExecStart").at(-1)).slice(1);
+  const start = all.findLast(({ key }) => key === "ExecStart");
+  const command = wordsOf(start?.value).slice(1);
   const words = command.flatMap((word) =>
     /^\$\w+$/.test(word)
       ? wordsOf(variables.get(word.slice(1)))
@@ -76,5 +80,5 @@ export function readService([unit = "", ...dropIns]: string[], read: (path: stri
   );
   for (const [, name = ""] of command.join(" ").matchAll(/\$\{?(\w+)/g)) variables.delete(name);
   const directives = all.filter(({ key }) => !/^(ExecStart|Environment|EnvironmentFile)$/.test(key));
-  return { directives, variables, words };
+  return { directives, variables, start, words };
 }

@@ -64,6 +64,14 @@ function lostDirectives(unit: string, live: Service, next: Service): Loss[] {
   ];
 }
 
+/** A drop-in that stays could go on starting the node's own program, which no upgrade would then reach. */
+function strayProgram(unit: string, { start }: Service): Loss[] {
+  const [program, ours] = [start?.value.split(/\s/)[0], `/usr/local/bin/${unit}`];
+  if (!start || program === ours) return [];
+  const advice = `take ExecStart out of ${start.path}, and give its flags in the cluster file.`;
+  return [{ name: `${unit}.service ExecStart`, now: program, next: ours, advice, isVital: true }];
+}
+
 export function lostInUnits(candidate: Candidate): Loss[] {
   const { found, files } = candidate;
   const [kubelet, containerd] = [servicesOf("kubelet", candidate), servicesOf("containerd", candidate)];
@@ -83,6 +91,8 @@ export function lostInUnits(candidate: Candidate): Loss[] {
   const advice = "move them into /etc/containerd/config.toml.";
   return [
     ...lostFlags("kubelet", parseFlags(kubelet.live.words), parseFlags(kubelet.next.words), isStock),
+    ...strayProgram("kubelet", kubelet.next),
+    ...strayProgram("containerd", containerd.next),
     ...lostDirectives("kubelet", kubelet.live, kubelet.next),
     ...(now && now !== next ? [{ name: "containerd arguments", now: maskText(now), next: undefined, advice }] : []),
     ...lostDirectives("containerd", containerd.live, containerd.next),
