@@ -18,6 +18,8 @@ export const POD_SECTIONS = {
 export type StaticPod = keyof typeof POD_SECTIONS;
 export const STATIC_PODS = Object.keys(POD_SECTIONS) as StaticPod[];
 
+const LARGEST_PATCH = 64 * 1024;
+
 /** What to do instead, if garboard sets this flag itself. */
 export function reservedFlag(component: StaticPod | "kubelet", name: string): string | undefined {
   if (component === "kubelet") return KINDS.InitConfiguration?.reserved[`nodeRegistration.kubeletExtraArgs.${name}`];
@@ -26,6 +28,7 @@ export function reservedFlag(component: StaticPod | "kubelet", name: string): st
 
 /** Undefined unless the text is a map: TOML for containerd, and YAML for the rest. */
 export function readPatch(component: string, text = ""): Settings | undefined {
+  if (text.length > LARGEST_PATCH) return undefined;
   try {
     const patch: unknown =
       component === "containerd" ? parseToml(text) : parseYaml(text, { version: "1.1", logLevel: "error" });
@@ -66,7 +69,7 @@ export interface Override {
 }
 
 function pod(component: StaticPod): z.ZodOptional<z.ZodType<Override>> {
-  const cure = `write a Pod's metadata or spec as YAML text, after "|". Name each container, and leave out the image, command and args of ${component}.`;
+  const cure = `write a Pod's metadata or spec as YAML text of at most 64 KiB, after "|". Name each container, and leave out the image, command and args of ${component}.`;
   const patch = field.text((text) => isPodPatch(component, text), cure).optional();
   return z
     .strictObject({ flags: flags(component), patch: patch.describe("A strategic merge patch, as YAML text.") })
@@ -86,7 +89,7 @@ export const overrides = z
         patch: field
           .text(
             (text) => !!readPatch("kubelet", text),
-            'write fields of a KubeletConfiguration as YAML text, after "|".',
+            'write fields of a KubeletConfiguration as YAML text of at most 64 KiB, after "|".',
           )
           .optional()
           .describe("A merge patch for its KubeletConfiguration, as YAML text."),
@@ -96,7 +99,7 @@ export const overrides = z
     containerd: z
       .strictObject({
         patch: field
-          .text((text) => !!readPatch("containerd", text), 'write TOML text, after "|".')
+          .text((text) => !!readPatch("containerd", text), 'write TOML text of at most 64 KiB, after "|".')
           .optional()
           .describe("TOML to merge into its config.toml, which has `version = 2`."),
       })

@@ -50,10 +50,11 @@ const newFile = (spec) => ({
 });
 
 /** Five adopted nodes, of which the file asks something new. `own` and `facts` are by host. */
-async function plan({ spec, documents }, own = {}, { facts = {}, ...inRecord } = {}) {
+async function plan({ spec, documents }, own = {}, { facts = {}, certificates = {}, ...inRecord } = {}) {
   const { record, hosts, api } = await founded();
   const file = await fileOf([], [], spec, ...documents);
   file.cluster.adopted = { endpoint: "10.0.0.1:6443", hasPodRange: true, kubeadm: {} };
+  hosts[2].installation.certificates = certificates;
   for (const one of record.hosts) one.asFound = "differs";
   const members = listedMembers(file.cluster).map((member, i) => ({
     ...member,
@@ -159,11 +160,7 @@ test("a drop-in that would go on starting the node's own kubelet is refused", as
 test("names that were added to a certificate stay", async () => {
   const names = ["api.example.test", "kubernetes", "h2"];
   const { cert } = await issue(keys.ca, { commonName: "x", usage: "server", names, lifetime: 1e10 });
-  const installation = {
-    ...(await founded()).hosts[2].installation,
-    certificates: { apiserver: cert, "etcd/server": cert },
-  };
-  const world = [{}, { facts: { 2: { installation } } }];
+  const world = [{}, { certificates: { apiserver: cert, "etcd/server": cert } }];
   const [file, text] = [newFile(), await refusal(newFile(), ...world)];
   expect(namesIn(text)).toEqual(["kube-apiserver certSANs", "etcd serverCertSANs"]);
   follow(text, file);
