@@ -89,7 +89,7 @@ export function count(n: number, noun: string): string {
   return `${n} ${noun}${n === 1 ? "" : "s"}`;
 }
 
-export function refuse(problems: Problem[]): void {
+export function refuse(problems: Problem[], code: ErrorCode = "preflight"): void {
   if (problems.length === 0) return;
-  throw new GarboardError("preflight", `${count(problems.length, "problem")}; nothing was changed`, { problems });
+  throw new GarboardError(code, `${count(problems.length, "problem")}; nothing was changed`, { problems });
 }

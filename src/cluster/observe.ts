@@ -105,6 +105,7 @@ export async function observe(
       record,
       seen.map(({ facts }) => facts),
     ),
+    "bad-state",
   );
 
   const { nodes, leaving } = identify(cluster, record, seen);
@@ -148,6 +149,7 @@ export async function sightOwn(
       record,
       Object.values(others).map(({ facts }) => facts),
     ),
+    "bad-state",
   );
   const withFacts = (host: HostRecord): SeenHost[] => {
     const facts = factsOfOwn(host, record, { others });

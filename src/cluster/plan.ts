@@ -28,6 +28,7 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
       intent.keys,
       everyone.nodes.filter((node) => (node.known ?? restore) && !node.known?.leaving),
     ),
+    "bad-state",
   );
   const isRunning = record.founders.length > 0;
   const findings = everyone.nodes.filter(isReachable).map((node) => preflight({ cluster, image, node, isRunning }));

@@ -65,7 +65,8 @@ export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
     const record = await session.existingRecord();
     refuse(guardUnfinished(record));
     const [policy, world] = await look(session, await session.ledger.keys());
-    refuse([...guardKeys(record, policy.keys, world.hosts), ...guardAsFound(record, world.hosts)]);
+    refuse(guardKeys(record, policy.keys, world.hosts), "bad-state");
+    refuse(guardAsFound(record, world.hosts));
     const plan = planCertificates(record, { ...policy, renewAll: true }, world);
     const planes = enrolledNodes(world.api?.nodes, record.hosts).filter(isControlPlane);
     plan.warnings.push(...needBundles(record.cluster, planes, "that renews a control plane's certificates"));
@@ -130,7 +131,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
     const supplied = await newCa(options, record, stored);
     let keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
     let [policy, world] = await look(session, keys);
-    refuse(guardKeys(record, stored, world.hosts));
+    refuse(guardKeys(record, stored, world.hosts), "bad-state");
     refuse(guardRotation(record, world));
     if (!world.api && keys.rotation?.stage === "trust" && !stored.rotation) {
       refuse([

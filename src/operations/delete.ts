@@ -80,6 +80,6 @@ async function unreachable(session: Session, record: ClusterRecord): Promise<Map
       return facts;
     }),
   );
-  refuse(guardGeneration(record, seen));
+  refuse(guardGeneration(record, seen), "bad-state");
   return lost;
 }

@@ -53,7 +53,8 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
     if (hosts.length === 0) refuse(unseen);
     // The backup carries the state's keys, and would be useless with keys that no control plane has.
     const keys = await session.ledger.keys();
-    if (hosts.every((host) => guardKeys(record, keys, [host]).length > 0)) refuse(guardKeys(record, keys, hosts));
+    if (hosts.every((host) => guardKeys(record, keys, [host]).length > 0))
+      refuse(guardKeys(record, keys, hosts), "bad-state");
     const healthy = hosts.filter(({ facts }) => !isStacked(record.cluster) || hasHealthyEtcd(facts));
     const result = { cluster: name, file: out, bytes: 0, sha256: "" };
     const run: ClusterStep["run"] = async (runtime, control) => {

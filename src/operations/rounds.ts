@@ -1,12 +1,13 @@
 import { join } from "node:path";
 import { seedsOf } from "../bundle/registry.ts";
 import type { ClusterPlan } from "../cluster/intent.ts";
-import { observe } from "../cluster/observe.ts";
+import { observe, sightOwn } from "../cluster/observe.ts";
 import { planCluster } from "../cluster/plan.ts";
 import type { World } from "../cluster/world.ts";
 import { mergeChanges } from "../engine/change.ts";
 import { count, GarboardError } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
+import { isControlPlane } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { Finding } from "../support/evidence.ts";
 import type { Course } from "./course.ts";
@@ -33,7 +34,12 @@ export async function firstRound(session: Session, course: Course): Promise<Roun
   const { machines, record, machinesOnly } = course;
   if (!startsWithMachines(course)) return clusterRound(session, course);
   const round = machineRound(course);
-  if (!machines.isObservable || machinesOnly || record.founders.length === 0 || record.restore) return round;
+  if (record.founders.length === 0 || machinesOnly) return round;
+  if (!machines.isObservable || record.restore) {
+    // This refuses an older copy of the state, before the provider acts on it.
+    await sightOwn(record, withCurrentRoutes(record, machines).hosts.filter(isControlPlane), session.observer(0));
+    return round;
+  }
   try {
     const ahead = await clusterRound(session, { ...course, machines: { ...machines, changes: [] } });
     const changes = structuredClone(round.changes);

@@ -1,4 +1,6 @@
 import { addonFaults } from "../cluster/addons/health.ts";
+import { enrolledNodes } from "../cluster/enrolled.ts";
+import { OWN_LABELS } from "../cluster/steps/node.ts";
 import { CORDONED } from "../cluster/steps/remove.ts";
 import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
 import { dig } from "../spec/yaml.ts";
@@ -18,7 +20,12 @@ function* ofNodes(api: Api, { hosts }: Evidence, explained: Set<string | undefin
     if (explained.has(host.name)) continue;
     if (!live.has(host.name)) yield { cause: "node", node: host.name, message: "it has no Node", hint: APPLY };
   }
+  const listed = new Set([...hosts.map(({ host }) => host), ...enrolledNodes(api.nodes, [])].map(({ name }) => name));
   for (const [node, object] of live) {
+    if (!listed.has(node) && object.metadata.annotations?.[OWN_LABELS] !== undefined) {
+      const hint = "list it in the file and apply, to keep it or to remove it properly.";
+      yield { cause: "node", node, message: "garboard made this node, and the state does not list it", hint };
+    }
     if (!isReady(object) && !explained.has(node)) {
       const log = quote(hosts.find(({ host }) => host.name === node)?.parts["journal/kubelet"]);
       const message = `it is not Ready: ${readyCondition(object)?.message ?? "its kubelet has not reported"}`;

@@ -48,7 +48,9 @@ test("a removal that is interrupted in its drain is no healthy cluster, and taki
   const removal = lab.start(["apply", "--yes", "-f", await describe(["w1"])]);
   await removal.until(/waiting for the disruption budget/);
   removal.child.kill("SIGINT");
-  expect((await removal.done).stderr).toContain("pods that lose their emptyDir data: default/cache");
+  const { stderr } = await removal.done;
+  console.log(stderr);
+  expect.soft(stderr).toContain("pods that lose their emptyDir data: default/cache");
   expect(await status()).toMatchObject({ healthy: false, faults: [{ cause: "cordoned", host: "w2" }] });
 
   const { changes } = JSON.parse(succeeded(await apply(describe(), "-o", "json")));

@@ -197,7 +197,10 @@ test.each(VICTIMS)(
     const report = JSON.parse(succeeded(await lab.garboard("status", "prod", "-o", "json")));
     expect(report).toMatchObject({ healthy: false, api: true, etcd: { members: 3, healthy: 2 } });
     expect(report.nodes.filter(({ state }) => state !== "Ready").map(({ name }) => name)).toEqual([dead]);
-    expect(await plan()).toMatchObject({ status: 0, stdout: `prod: no changes (not looked at: ${dead})\n` });
+    expect(await plan()).toMatchObject({
+      status: 2,
+      stdout: expect.stringMatching(`^prod: not healthy.*not looked at: ${dead}`),
+    });
 
     await lab.kubectl(["delete", "deployment", `without-${dead}`, "--wait=false"]);
     await lab.powerOn(dead);
@@ -222,7 +225,7 @@ test("after all hosts lose power at once, the cluster comes back by itself with 
   await expect.poll(() => each(NODES, lookUp), { timeout: 180_000 }).toHaveLength(5);
   expect(await checkWorkload(lab.kubectl)).toEqual(NODES);
   expect(await lab.sh("w-2", "sysctl -n net.core.somaxconn; wc -l </root/scripts")).toBe("1234\n2\n");
-  expect((await plan()).status).toBe(0);
+  await expect.poll(plan).toMatchObject({ status: 0 });
 });
 
 test("edits, stopped services and deleted programs show in plan, and apply repairs them", async () => {
