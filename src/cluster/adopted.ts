@@ -1,15 +1,20 @@
+import { basename } from "node:path";
+import type { Bundle } from "../bundle/bundle.ts";
 import type { BundleInput } from "../bundle/input.ts";
+import { clusterConfiguration } from "../bundle/kubeadm.ts";
 import type { Problem } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import { sha256 } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
 import { parseEndpoint } from "../spec/addresses.ts";
 import type { Cluster } from "../spec/cluster.ts";
+import { dig } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
 import { type CredentialPolicy, dueCertificates } from "./credentials.ts";
 import type { Roster } from "./identify.ts";
 import type { NodePlan } from "./node-plan.ts";
 import { labelNode, nodeUpdate } from "./steps/node.ts";
+import { extraWords, parseFlags } from "./take-over/flags.ts";
 import { label, type ReachableNode } from "./world.ts";
 
 // An adopted node keeps its own programs and files until the cluster file asks for something new of it.
@@ -67,6 +72,23 @@ export function guardEndpoint({ adopted }: Cluster, { leaving, nodes }: Roster):
     message: `${label(host)}: it cannot be removed, since every node reaches the API at ${adopted?.endpoint}`,
     hint: "keep it, or give its address to a new control plane in the same edit.",
   }));
+}
+
+/** An adopted cluster's own key for Secrets is not in the state, and an API server does not start without it. */
+export function guardEncryption(input: BundleInput, { files }: Bundle): Problem[] {
+  const { cluster, node } = input;
+  if (!cluster.adopted || node.role === "worker") return [];
+  const flags = parseFlags(extraWords(dig(clusterConfiguration(input), "apiServer", "extraArgs")));
+  const path = flags.get("encryption-provider-config")?.at(-1);
+  if (path === undefined) return [];
+  // The flag has the path inside the pod, which need not be the host's.
+  if (files.some((file) => basename(file.path) === basename(path))) return [];
+  return [
+    {
+      message: `${node.name}: a new control plane needs ${path}, which has the cluster's key for Secrets`,
+      hint: `copy it from a control plane, and add it to their \`files\`: {path: ${path}, from: YOUR-COPY, mode: "0600"}.`,
+    },
+  ];
 }
 
 /** For commands that need garboard's files on every node. */

@@ -2,10 +2,10 @@ import { makeBundle } from "../bundle/bundle.ts";
 import type { BundleInput } from "../bundle/input.ts";
 import { withOverrides } from "../bundle/overrides.ts";
 import { seedsOf } from "../bundle/registry.ts";
-import { refuse } from "../errors.ts";
+import { type Problem, refuse } from "../errors.ts";
 import { ownRegistry } from "../spec/cluster.ts";
 import type { HostRecord } from "../state/ledger.ts";
-import { isAsFound, mayStay, planAsFound } from "./adopted.ts";
+import { guardEncryption, isAsFound, mayStay, planAsFound } from "./adopted.ts";
 import { Difference } from "./compare.ts";
 import { type Intent, variantFor } from "./intent.ts";
 import type { Membership } from "./membership.ts";
@@ -35,6 +35,7 @@ export function planNodes(
   const liveNodes = new Map(api?.nodes.map((node) => [node.metadata.name, node]));
   const seeds = ownRegistry(cluster) ? seedsOf(image) : [];
   const surplus = new Map<HostRecord, string[]>();
+  const problems: Problem[] = [];
   const takeOvers: TakeOver[] = [];
   const nodes = due.map((seen): NodePlan => {
     const isReset = startsAfresh(seen);
@@ -46,7 +47,9 @@ export function planNodes(
     const isLeftAlone =
       !takeOver && !record.restore && path !== "admit" && mayStay(node, input, { cluster, keys, now });
     if (isLeftAlone) return planAsFound(node, live);
-    const difference = Difference.ofBundle(withOverrides(input), makeBundle(input), facts, now, seeds);
+    const [own, bundle] = [withOverrides(input), makeBundle(input)];
+    if (!facts.installation) problems.push(...guardEncryption(own, bundle));
+    const difference = Difference.ofBundle(own, bundle, facts, now, seeds);
     if (difference.surplus.length > 0) surplus.set(node, difference.surplus);
     if (isAsFound(node)) difference.takeOver();
     const pods = api?.podsOn[name] ?? [];
@@ -59,6 +62,6 @@ export function planNodes(
     takeOvers.push({ node, input, found: found?.[node.machineId] });
     return { ...plan, steps: afterCopy(node, plan.steps) };
   });
-  refuse(guardTakeOver(file, takeOvers, record));
+  refuse([...problems, ...guardTakeOver(file, takeOvers, record)]);
   return { nodes, surplus };
 }

@@ -1,6 +1,7 @@
 import { parse as parseToml } from "smol-toml";
 import { parse as parseYaml } from "yaml";
 import { z } from "zod";
+import { memoize } from "../os/memoize.ts";
 import * as field from "./fields.ts";
 import { KINDS, type Settings } from "./kubeadm-kinds.ts";
 import { dig, isRecord } from "./yaml.ts";
@@ -26,16 +27,23 @@ export function reservedFlag(component: StaticPod | "kubelet", name: string): st
   return KINDS.ClusterConfiguration?.reserved[`${POD_SECTIONS[component].join(".")}.extraArgs.${name}`];
 }
 
-/** Undefined unless the text is a map: TOML for containerd, and YAML for the rest. */
+function reader(parse: (text: string) => unknown): (text: string) => Settings | undefined {
+  return memoize((text: string) => {
+    try {
+      const patch = text.length > LARGEST_PATCH ? undefined : parse(text);
+      return isRecord(patch) ? patch : undefined;
+    } catch {
+      return undefined;
+    }
+  });
+}
+
+const readToml = reader(parseToml);
+const readYaml = reader((text) => parseYaml(text, { version: "1.1", logLevel: "error" }));
+
+/** Undefined unless the text is a map: TOML for containerd, and YAML for the rest. Hosts share the result. */
 export function readPatch(component: string, text = ""): Settings | undefined {
-  if (text.length > LARGEST_PATCH) return undefined;
-  try {
-    const patch: unknown =
-      component === "containerd" ? parseToml(text) : parseYaml(text, { version: "1.1", logLevel: "error" });
-    return isRecord(patch) ? patch : undefined;
-  } catch {
-    return undefined;
-  }
+  return component === "containerd" ? readToml(text) : readYaml(text);
 }
 
 function flags(component: StaticPod | "kubelet"): z.ZodOptional<z.ZodType<Record<string, string | string[]>>> {

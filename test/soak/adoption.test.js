@@ -55,7 +55,7 @@ test("a cluster of plain kubeadm's is adopted, and gains a worker, with no conta
   const file = await describeCluster();
   const { stderr, ...adopted } = await lab.garboard("adopt", "-f", file, "--yes");
   expect(succeeded({ stderr, ...adopted })).toBe(`found is adopted: 3 nodes, Kubernetes ${PREVIOUS_KUBERNETES}\n`);
-  expect(stderr).not.toMatch(/the file asks|ConfigMaps lack/);
+  expect(stderr).not.toMatch(/the file asks|would change/);
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("found: no changes\n");
   expect(succeeded(await lab.garboard("status", "found"))).toContain("found: healthy");
   succeeded(await lab.garboard("etcd", "backup", "found", "--out", join(lab.folder, "backup.tar")));

@@ -204,6 +204,18 @@ test("a key that the state lacks, and the encryption of Secrets, cannot be dropp
   expect(names).not.toContain("file /etc/kubernetes/pki/sa.key");
 });
 
+test("the cluster's own encryption configuration reaches a new control plane, and no other replaces it", async () => {
+  const [file, path] = [newFile(), "/etc/kubernetes/pki/own.yaml"];
+  const [control] = file.spec.groups;
+  control.overrides = { "kube-apiserver": { flags: { "encryption-provider-config": path } } };
+  file.spec.groups.push({ ...control, name: "more", hosts: [host(6)] });
+  expect(await refusal(file)).toContain(`h6: a new control plane needs ${path}`);
+  for (const group of [control, file.spec.groups[2]]) group.files = [{ path, content: "keys: [a]", mode: "0600" }];
+  const holding = (text) => ({ 1: { "encryption path": path, "encryption digest": sha256(text) } });
+  expect(namesIn(await refusal(file, holding("keys:[b,a]")))).toEqual([`file ${path}`]);
+  expect(ids(await plan(file, holding("keys:[a]")))).toContain("h6/files");
+});
+
 test("no secret is in a refusal", async () => {
   const own = {
     ...apiServer({

@@ -11,12 +11,17 @@ import { nested } from "./tree.ts";
 
 // What a node would lose of its name, its keys and its certificates.
 
+/** White space does not count. */
+function hasDigest(text: string, digest: string): boolean {
+  return digest.startsWith(sha256(text.replace(/\s/g, "")));
+}
+
 function lostKeys({ found, files, input }: Candidate): Loss[] {
   const advice = `run \`garboard state refresh ${input.cluster.metadata.name}\`, which reads the keys from the control planes.`;
   const wanted = new Map([[`${PKI}/ca.crt`, input.keys.ca.cert], ...files]);
   return [...wanted].flatMap(([path, text]) => {
     const digest = found[`digest ${path}`];
-    if (digest === undefined || digest.startsWith(sha256(text.replace(/\s/g, "")))) return [];
+    if (digest === undefined || hasDigest(text, digest)) return [];
     return { name: `file ${path}`, now: "its own", next: "the state's, which differs", advice, isVital: true };
   });
 }
@@ -62,11 +67,21 @@ function lostNames({ facts, input }: Candidate): Loss[] {
   ];
 }
 
+/** A copy in `files` may be older than the host's, which has gained a key since. */
+function lostEncryption({ found, files }: Candidate): Loss[] {
+  const path = found["encryption path"]?.trim() ?? "";
+  const [digest, text] = [found["encryption digest"], files.get(path)];
+  if (digest === undefined || text === undefined || hasDigest(text, digest)) return [];
+  const advice = "make the copy in `files` the same as the host's. It can be changed once the node is taken over.";
+  return [{ name: `file ${path}`, now: "its own", next: "another", advice, isVital: true }];
+}
+
 export function lostIdentity(candidate: Candidate): Loss[] {
   const [now, next] = [candidate.facts.hostname, candidate.input.node.name];
   return [
     ...(now.toLowerCase() === next ? [] : [{ name: "host name", now, next }]),
     ...lostKeys(candidate),
+    ...lostEncryption(candidate),
     ...lostSigners(candidate),
     ...lostNames(candidate),
   ];
