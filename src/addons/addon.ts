@@ -38,7 +38,16 @@ const addonSchema = z.object({
 });
 
 /** All of an add-on, with nothing left to fetch. As JSON, it is an image's layer. */
-export type Addon = z.output<typeof addonSchema>;
+export type Addon = z.output<typeof addonSchema> & {
+  /** The cluster file's `secretValues`, once they are read. No layer has them. */
+  secrets?: Record<string, unknown> | undefined;
+  /** The cluster file's `overwrite`. */
+  overwrite?: string[] | undefined;
+};
+
+function valueLayers({ values, secrets }: Addon): Addon["values"] {
+  return secrets ? [...values, secrets] : values;
+}
 
 export async function readAddonLayer({ name, digest, content }: Layer): Promise<Addon> {
   const bytes = content.size <= 2 * LARGEST_ADDON ? await readSlice(content) : undefined;
@@ -59,19 +68,20 @@ export function addonBytes(addon: Addon): Buffer {
 }
 
 /** Changes when the add-on must be applied again. */
-export function addonDigest({ version, namespace, needs, objects, chart, values }: Addon): string {
+export function addonDigest(addon: Addon): string {
+  const { version, namespace, needs, objects, chart } = addon;
   const keysInOrder = (_: string, value: unknown): unknown =>
     value?.constructor === Object
       ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
       : value;
-  return sha256(JSON.stringify([version, namespace, needs, objects, chart, values], keysInOrder));
+  return sha256(JSON.stringify([version, namespace, needs, objects, chart, valueLayers(addon)], keysInOrder));
 }
 
 /** What Helm reads: the chart, and `values/*.json` in order. */
-export function helmFiles({ chart = {}, values }: Addon): { name: string; content: Buffer }[] {
+export function helmFiles(addon: Addon): { name: string; content: Buffer }[] {
   return [
-    ...Object.entries(chart).map(([name, base64]) => ({ name, content: Buffer.from(base64, "base64") })),
-    ...values.map((one, i) => ({
+    ...Object.entries(addon.chart ?? {}).map(([name, base64]) => ({ name, content: Buffer.from(base64, "base64") })),
+    ...valueLayers(addon).map((one, i) => ({
       name: `values/${String(i).padStart(4, "0")}.json`,
       content: Buffer.from(JSON.stringify(one)),
     })),

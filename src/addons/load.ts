@@ -37,7 +37,7 @@ export async function adjust(depot: Depot, addon: Addon, entry: AddonEntry): Pro
   const { wait = addon.wait, timeout = addon.timeout, enabled = addon.enabled } = entry;
   const fromFiles = await Promise.all(valuesFiles.map((place) => readValues(depot, place)));
   const values = [...addon.values, ...fromFiles.flat(), ...(entry.values ? [entry.values] : [])];
-  if (values.length > 0 && !addon.chart) {
+  if ((values.length > 0 || entry.secretValues) && !addon.chart) {
     throw new GarboardError("invalid-file", `the add-on ${addon.name} is no chart, and takes no values`, {
       hint: "take them out.",
     });
@@ -70,8 +70,9 @@ async function readObjects(depot: Depot, { name, manifests = [], namespace }: Ad
   const objects: KubeObject[] = [];
   for (const listed of manifests) {
     const found: Located[] = [];
-    for (const place of await expand(listed))
-      found.push(...parseManifests(await readText(depot, place), showPlace(place), problems));
+    for (const place of await expand(listed)) {
+      for (const one of parseManifests(await readText(depot, place), showPlace(place), problems)) found.push(one);
+    }
     // An emptied folder or a failed export must not be taken for a wish to delete its objects.
     if (found.length + problems.length === 0) {
       problems.push({

@@ -1,7 +1,7 @@
 import type { Location, Problem } from "../errors.ts";
 import type { KubeObject } from "../kube/objects.ts";
 import { typedValue } from "../spec/plain-values.ts";
-import { dig, isRecord, type Path, parseDocuments } from "../spec/yaml.ts";
+import { dig, eachDocument, isRecord, type Path } from "../spec/yaml.ts";
 
 /** Bundles of CRDs are far larger than any cluster file. */
 const MOST_VALUES = 5_000_000;
@@ -37,7 +37,7 @@ export interface Located {
 
 /** The objects in YAML or JSON, with lists taken apart. What is wrong is added to `problems`. */
 export function parseManifests(text: string, file: string, problems: Problem[]): Located[] {
-  return parseDocuments(text, file, problems, MOST_VALUES).flatMap((document) => {
+  return Array.from(eachDocument(text, file, problems, MOST_VALUES), (document) => {
     const take = (value: unknown, path: Path): Located[] => {
       const items = dig(value, "items");
       if (String(dig(value, "kind")).endsWith("List") && (Array.isArray(items) || items === null)) {
@@ -54,12 +54,25 @@ export function parseManifests(text: string, file: string, problems: Problem[]):
       return [];
     };
     return take(typedValue(document), []);
-  });
+  }).flat();
 }
 
 /** For what Helm has rendered, and so has already accepted. */
 export function renderedObjects(text: string): KubeObject[] {
   return parseManifests(text, "a chart's output", []).map(({ object }) => object);
+}
+
+/** The same for those documents that match, since parsing all of a large chart takes seconds. */
+export function renderedObjectsWith(text: string, pattern: RegExp): KubeObject[] {
+  return text
+    .split(/^---.*$/m)
+    .filter((document) => pattern.test(document))
+    .flatMap(renderedObjects);
+}
+
+/** Objects without their `spec`, which is nearly all of a CRD. */
+export function renderedHeads(text: string): KubeObject[] {
+  return renderedObjects(`${text}\n#`.replace(/^spec:\r?\n[\s\S]*?(?=^[^\s#]|#$(?![\s\S]))/gm, ""));
 }
 
 /** The images of every pod template, wherever it stands, and so also inside custom resources. */

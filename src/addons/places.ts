@@ -26,7 +26,9 @@ export async function readPlace(depot: Depot, place: string): Promise<Buffer> {
     return readFile(place).catch(unreadable);
   }
   if (place.startsWith("oci:")) {
-    throw new GarboardError("invalid-file", `${place} is in a registry`, { hint: "only a chart can come from one." });
+    throw new GarboardError("invalid-file", `${showPlace(place)} is in a registry`, {
+      hint: "only a chart can come from one.",
+    });
   }
   const { cache, options } = depot;
   const [url = "", pin] = place.split("#sha256=");

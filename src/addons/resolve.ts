@@ -2,12 +2,16 @@ import { GarboardError, type Location } from "../errors.ts";
 import type { Depot } from "../image/depot.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { formatList } from "../os/format.ts";
+import { lookAlike, sourcesIn } from "../spec/addon-values.ts";
 import { hasContent } from "../spec/addons.ts";
 import { readChannel, suits } from "../spec/channel.ts";
 import type { ClusterFile } from "../spec/load.ts";
+import { dig } from "../spec/yaml.ts";
 import { type Addon, isSameVersion, readAddonLayer } from "./addon.ts";
+import { chartFiles, mapIn } from "./chart-tree.ts";
 import { adjust, loadAddon, readText } from "./load.ts";
 import { sortByNeeds } from "./order.ts";
+import { readSecretValues } from "./secret-values.ts";
 
 export interface WantedAddon extends Addon {
   /** Such as "the image". */
@@ -21,8 +25,13 @@ export function nothingToAdjust(name: string, known: string[], at: Location): Ga
   });
 }
 
-/** The add-ons that a cluster should have. The file's replace the channels', which replace the image's. */
-export async function resolveAddons(depot: Depot, file: ClusterFile, image: ClusterImage): Promise<WantedAddon[]> {
+/** The add-ons that a cluster should have. The file's replace the channels', which replace the image's. `remember` is told of each secret value. */
+export async function resolveAddons(
+  depot: Depot,
+  file: ClusterFile,
+  image: ClusterImage,
+  remember: (secret: string) => unknown = () => {},
+): Promise<WantedAddon[]> {
   const { addons: entries = [], channels = [] } = file.cluster.spec;
   const offers = new Map<string, { origin: string; load(): Promise<Addon> }>();
   for (const layer of image.variants[0]?.layers.filter(({ isAddon }) => isAddon) ?? []) {
@@ -63,5 +72,22 @@ export async function resolveAddons(depot: Depot, file: ClusterFile, image: Clus
   }
   const all = await Promise.all([...offers.values()].map(async ({ origin, load }) => ({ ...(await load()), origin })));
   const enabled = all.filter((addon) => addon.enabled);
+  for (const [i, { name, overwrite, secretValues }] of entries.entries()) {
+    const addon = enabled.find((one) => one.name === name);
+    if (!addon) continue;
+    await refuseLookAlikes(file, i, addon);
+    Object.assign(addon, { overwrite, secrets: secretValues && (await readSecretValues(file, i, remember)) });
+  }
   return sortByNeeds(enabled, file.locate("addons"), true);
+}
+
+/** Whatever a variable is called, `{env: NAME}` is a mistake where the chart expects text. */
+async function refuseLookAlikes(file: ClusterFile, index: number, addon: Addon): Promise<void> {
+  const sources = sourcesIn(file.cluster.spec.addons?.[index]?.values);
+  const defaults = sources.length > 0 ? mapIn(await chartFiles(addon), "values.yaml") : {};
+  for (const [path, source] of sources) {
+    if (typeof dig(defaults, ...path) !== "string") continue;
+    const { message, hint } = lookAlike(path, source);
+    throw new GarboardError("invalid-file", message, { hint, at: file.locate("addons", index, "values", ...path) });
+  }
 }

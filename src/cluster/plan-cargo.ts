@@ -2,13 +2,15 @@ import type { Addon } from "../addons/addon.ts";
 import type { WantedAddon } from "../addons/resolve.ts";
 import type { Change } from "../engine/change.ts";
 import { after } from "../engine/step.ts";
-import { count, type Problem } from "../errors.ts";
+import { count, type Problem, refuse } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { formatList } from "../os/format.ts";
 import { type Cluster, isControlPlane, ownRegistry } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import type { HostRecord } from "../state/ledger.ts";
 import { planAddons } from "./addons/plan.ts";
+import type { AddonFacts } from "./addons/survey.ts";
+import { guardTakeOver } from "./addons/take-over.ts";
 import type { NodePlan } from "./node-plan.ts";
 import { release } from "./steps/cargo.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
@@ -47,6 +49,14 @@ export function guardLayers({ file, image, addons }: Cargo): Problem[] {
     }));
 }
 
+function guardForeign(file: ClusterFile, addon: Addon, foreign: AddonFacts["foreign"]): Problem[] {
+  const taken = foreign?.find(({ name }) => name === addon.name);
+  if (!taken) return [];
+  const index = file.cluster.spec.addons?.findIndex(({ name }) => name === addon.name) ?? -1;
+  const at = index < 0 ? file.locate("addons") : file.locate("addons", index);
+  return guardTakeOver(addon, taken).map((problem) => ({ ...problem, at }));
+}
+
 interface Round {
   nodes: NodePlan[];
   surplus: Map<HostRecord, string[]>;
@@ -60,7 +70,9 @@ export function planCargo({ file, addons }: Cargo, round: Round): { changes: Cha
   const { nodes, surplus, api, isNew, isLast } = round;
   const hosts = nodes.map(({ node }) => node).filter(isControlPlane);
   const allowed = file.cluster.spec.prune ?? [];
-  const { changes, steps } = planAddons({ wanted: addons, installed: api?.addons, isNew, allowed, hosts });
+  const { addons: installed, foreign }: AddonFacts = api ?? {};
+  refuse(addons.flatMap((addon) => guardForeign(file, addon, foreign)));
+  const { changes, steps } = planAddons({ wanted: addons, installed, foreign, isNew, allowed, hosts });
   if (!isLast) return { changes, steps: [] };
   // Until the add-ons are current, their old pods may need the old images.
   const releases = [...surplus].map(([host, names]) => after(release(host, names), ...steps));

@@ -70,6 +70,24 @@ export function crashOf(pod: Pod): Crash | undefined {
   return undefined;
 }
 
+/** The containers of a pod's spec that count as ready whenever they run. */
+export function unprobedIn(spec: unknown): string[] {
+  const containers = (dig(spec, "containers") ?? []) as { name: string; readinessProbe?: unknown }[];
+  return containers.filter(({ readinessProbe }) => !readinessProbe).map(({ name }) => name);
+}
+
+/** A container that is between two crashes: it has had several, and has only just started again. */
+export function relapseOf(pod: Pod, now = Date.now()): Crash | undefined {
+  for (const container of containersOf(pod)) {
+    const ending = container.lastState?.terminated;
+    const isYoung = now - Date.parse(container.state?.running?.startedAt ?? "") < 10_000;
+    // A reboot ends every container, for a reason that the runtime does not know.
+    if (ending && ending.reason !== "Unknown" && isYoung && container.restartCount > 1)
+      return { pod, container, ending };
+  }
+  return undefined;
+}
+
 export function describeCrash({ pod, container, ending }: Crash): string {
   const how =
     ending.reason === "OOMKilled"

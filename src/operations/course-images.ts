@@ -68,5 +68,5 @@ export async function imagesOnTheWay(
 }
 
 export function addonsFor(session: Session, file: ClusterFile, image: ClusterImage): Promise<WantedAddon[]> {
-  return fetching(session, file, (depot) => resolveAddons(depot, file, image));
+  return fetching(session, file, (depot) => resolveAddons(depot, file, image, (secret) => session.secrets.add(secret)));
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Problem } from "../errors.ts";
+import { checkValues, withAbsoluteFiles } from "./addon-values.ts";
 import * as field from "./fields.ts";
 import { resolvePlace } from "./places.ts";
 import { typedValue } from "./plain-values.ts";
@@ -35,7 +36,19 @@ export const addonFields = {
   enabled: field.flag.optional().describe("`false` leaves it out, and removes it if it is installed."),
 };
 
-export const addon = z.strictObject(addonFields).meta({
+/** A channel or an image must not read secrets from this machine, nor speak for one cluster's objects. */
+const clusterOnlyFields = {
+  secretValues: z
+    .record(z.string(), z.unknown())
+    .optional()
+    .describe("Values that are each `{env: NAME}` or `{file: PATH}`, and win over `values`. Only in a cluster file."),
+  overwrite: z
+    .array(field.text(/^(release|[A-Z]\w* \S.*)$/, "write `release`, or an object as the plan names it."))
+    .optional()
+    .describe("What somebody else made, and may be replaced although it differs. Only in a cluster file."),
+};
+
+export const addon = z.strictObject({ ...addonFields, ...clusterOnlyFields }).meta({
   id: "Addon",
   description:
     "Manifests or a Helm chart. With neither, the entry adjusts the add-on of that name from an image or a channel.",
@@ -57,6 +70,8 @@ export function completeAddons<T extends AddonEntry>(entries: T[], document: Sou
     chart: entry.chart && !entry.repo ? resolvePlace(base, entry.chart) : entry.chart,
     valuesFiles: all(entry.valuesFiles),
     values: typedValue(document, ["spec", "addons", i, "values"]),
+    secretValues:
+      entry.secretValues && withAbsoluteFiles(typedValue(document, ["spec", "addons", i, "secretValues"]), base),
   }));
 }
 
@@ -78,11 +93,21 @@ export function checkAddons(document: SourceDocument, isChannel = false): Proble
         "an add-on has manifests or a chart",
         "make it two, and order them with `needs`.",
       ],
-      [has("manifests") && (has("values") || has("valuesFiles")), "only a chart takes values", "take them out."],
+      [
+        has("manifests") && ["values", "valuesFiles", "secretValues"].some(has),
+        "only a chart takes values",
+        "take them out.",
+      ],
+      [
+        dig(document.value, "kind") === "Image" && Object.keys(clusterOnlyFields).some(has),
+        "an image cannot hold `secretValues` or `overwrite`",
+        "give them in the cluster file, in an add-on of this name.",
+      ],
       [has("repo") && !has("chart"), "this add-on names no chart in its repo", "add `chart: NAME`."],
       [isRemote && !has("version"), "a chart from a repository needs a version", "add `version`."],
       [isChannel && !has("manifests") && !has("chart"), "this add-on is empty", "add `manifests` or `chart`."],
     ];
-    return rules.filter(([isBroken]) => isBroken).map(([, message, hint]) => ({ message, hint, at }));
+    const broken = rules.filter(([isBroken]) => isBroken).map(([, message, hint]) => ({ message, hint, at }));
+    return [...broken, ...checkValues(document, ["spec", "addons", i])];
   });
 }

@@ -20,6 +20,7 @@ const FILES_OR_FOLDERS = ["image", "from", "manifests", "chart", "packages"];
 function* namedFiles(value: unknown, path: Path, key: string): Generator<[Path, string, string]> {
   if (typeof value === "string") {
     const isInCloud = key === "image" && path.includes("openstack");
+    if (path.includes("secretValues") && key !== "file") return;
     if ([...SMALL_FILES, ...FILES_OR_FOLDERS].includes(key) && !isUrl(value) && !isInCloud) yield [path, key, value];
   } else if (Array.isArray(value)) {
     for (const [index, item] of value.entries()) yield* namedFiles(item, [...path, index], key);

@@ -1,13 +1,16 @@
 import { join, resolve } from "node:path";
 import { describe, expect, test } from "vitest";
 import { addonDigest } from "../../src/addons/addon.ts";
-import { parseManifests } from "../../src/addons/manifests.ts";
+import { parseManifests, renderedHeads } from "../../src/addons/manifests.ts";
 import { resolveAddons } from "../../src/addons/resolve.ts";
-import { objectDigest } from "../../src/cluster/addons/apply.ts";
+import { objectDigest } from "../../src/cluster/addons/digests.ts";
 import { planAddons } from "../../src/cluster/addons/plan.ts";
+import { PodWatch } from "../../src/cluster/addons/ready.ts";
 import { pendingOf } from "../../src/kube/readiness.ts";
 import { withDepot } from "../../src/operations/depot.ts";
+import { withoutValues } from "../../src/spec/addon-values.ts";
 import { resolvePlace } from "../../src/spec/places.ts";
+import { loadRecipe } from "../../src/spec/recipe.ts";
 import { problemsOf, scratch, write } from "../support/files.js";
 import { writeTree } from "../support/images.js";
 import { behind, fileOf, ids, imageOf, planFor } from "../support/world.js";
@@ -57,6 +60,81 @@ describe("manifests", () => {
     ["apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n", "2: this object has no usable kind"],
     [`${HEAD}spec: {{ .Values.x }}\n`, "4: this cannot be a key"],
   ])("%j is refused", (text, problem) => expect(read(text)).toEqual([problem]));
+});
+
+test("a CRD's name is found without reading its schema", () => {
+  const crd = (name) => `apiVersion: v1\nkind: X\nspec:\n  a: [\n# not YAML\n\n  b\nmetadata:\n  name: ${name}\n`;
+  const last = "apiVersion: v1\nkind: X\nmetadata: {name: c}\nspec:\n  a: [";
+  expect(renderedHeads(`${crd("a")}---\n${crd("b")}---\n${last}`).map(({ metadata }) => metadata.name)).toEqual([
+    "a",
+    "b",
+    "c",
+  ]);
+});
+
+describe("values", () => {
+  const fileWith = (more) => fileOf([1], [], { addons: [{ name: "a", chart: "a", ...more }] });
+
+  test.each([
+    [{ values: { message: { env: "MSG" } } }, "the value message looks like a secret's source"],
+    [{ values: { a: [{ key: { file: "key.pem" } }] } }, "the value a.0.key looks like a secret's source"],
+    [{ secretValues: { password: "hush" } }, "the secret value password has no source"],
+    [{ secretValues: { password: { env: "A", file: "hush" } } }, "the secret value password.env has no source"],
+    [{ secretValues: { password: { env: "$hush" } } }, "the secret value password names no variable or file"],
+  ])("%j is refused, with its line", async (more, message) => {
+    const problems = await problemsOf(fileWith(more));
+    expect(problems[0]).toMatchObject({ message: expect.stringContaining(message), at: { line: expect.any(Number) } });
+    expect(JSON.stringify(problems)).not.toContain("hush");
+  });
+
+  test("what cannot be mistaken is taken as it is written, and none of it is for the state", async () => {
+    const values = { env: "PROD", labels: { env: "prod" }, log: { file: "a.log", level: "hush" } };
+    const secretValues = { env: { TOKEN: { env: "T" } }, list: [{ image: "x", key: { file: "k" } }] };
+    const file = await fileWith({ values, secretValues });
+    expect(file.cluster.spec.addons[0].values).toEqual(values);
+    expect((await file.missingFiles()).map(({ message }) => message.replace(/.*\//, ""))).toEqual([
+      "a does not exist",
+      "k does not exist",
+    ]);
+    expect(JSON.stringify(withoutValues(file.cluster))).not.toContain("hush");
+  });
+
+  test.each([
+    [{ secretValues: { a: { env: "A" } } }, /^an image cannot hold/],
+    [{ values: { db: { password: "hush-1" } } }, /^the value db.password looks like a secret,/],
+  ])("a recipe with %j is refused", async (more, message) => {
+    const spec = { kubernetes: "1.34", addons: [{ name: "a", chart: "a", ...more }] };
+    const recipe = write(JSON.stringify({ apiVersion: "garboard/v1", kind: "Image", metadata: { name: "a" }, spec }));
+    expect((await problemsOf(loadRecipe(recipe)))[0].message).toMatch(message);
+  });
+});
+
+describe("a crash loop", () => {
+  const pod = (uid, restartCount, state, lastState) => ({
+    pod: {
+      metadata: { uid },
+      spec: { nodeName: "a" },
+      status: { containerStatuses: [{ restartCount, state, lastState }] },
+    },
+  });
+  const crashed = (restarts) => pod("app", restarts, { waiting: {} }, { terminated: { exitCode: 1 } });
+  const [pulling, starting] = [pod("db", 0, { waiting: {} }), pod("db", 0, { running: {} })];
+  /** The number of restarts at which the watch gives up. */
+  const verdict = (from, others) => {
+    const watch = new PodWatch();
+    const counts = Array.from({ length: 10 }, (_, i) => from + i);
+    return counts.find(
+      (n) => watch.crashLoop([crashed(n), ...others(n)]) ?? watch.crashLoop([crashed(n), ...others(n + 0.5)]),
+    );
+  };
+
+  test.each([
+    ["alone", 3, 0, () => []],
+    ["that was there before", 8, 7, () => []],
+    ["beside a pod that never gets ready", 5, 0, () => [starting]],
+    ["beside a pod that pulls its image", undefined, 0, () => [pulling]],
+    ["beside a pod that is ready just after the third restart", 4, 0, (n) => (n <= 3 ? [starting] : [])],
+  ])("%s is called at %s restarts", (_, expected, from, others) => expect(verdict(from, others)).toBe(expected));
 });
 
 describe("choosing add-ons", () => {

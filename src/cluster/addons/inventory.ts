@@ -1,4 +1,3 @@
-import pLimit from "p-limit";
 import { type KubeClient, parse } from "../../kube/client.ts";
 import { type Address, groupOf } from "../../kube/kinds.ts";
 import type { Metadata } from "../../kube/objects.ts";
@@ -9,7 +8,8 @@ import type { Prunable } from "../../spec/schema.ts";
 // What each add-on has put into the cluster is listed in a ConfigMap there, so the list is backed up and restored with it.
 
 const CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps";
-const LABEL = "garboard/addon";
+export const LABEL = "garboard/addon";
+export const FORMAT = 2;
 export const REQUESTS_AT_ONCE = 4;
 
 export interface Item extends Address {
@@ -22,6 +22,19 @@ export interface Item extends Address {
   fields?: string | undefined;
   /** The add-on no longer has it, and it is yet to be pruned. */
   isStale?: true | undefined;
+  /** Somebody else made it, so it is never pruned. */
+  isFound?: true | undefined;
+  /** The keys of its data that people had set when it was last applied. */
+  extras?: string[] | undefined;
+}
+
+export interface Release {
+  namespace: string;
+  revision: number;
+  /** Somebody else installed it, so it is never uninstalled. */
+  isFound?: true | undefined;
+  /** Its `post-install` hooks have yet to pass, whatever Helm says. */
+  isInstalling?: true | undefined;
 }
 
 export interface Inventory {
@@ -31,7 +44,13 @@ export interface Inventory {
   digest: string;
   needs: string[];
   /** For a chart. */
-  release?: { namespace: string; revision: number } | undefined;
+  release?: Release | undefined;
+  /** The names of the CRDs in a chart's `crds/` folders. */
+  crds?: string[] | undefined;
+  /** Without it, nothing is known of who made its objects, and its release has no label. */
+  format?: typeof FORMAT | undefined;
+  /** When the add-on was first listed, which is before it made anything. */
+  created?: string | undefined;
   items: Item[];
   /** Whether its objects are expected to be ready. Default: true. */
   wait?: boolean | undefined;
@@ -49,6 +68,8 @@ export interface Installed extends Inventory {
   drift: string[];
   /** What does not work now. */
   faults?: Fault[] | undefined;
+  /** Of its digests. Only a plan reads it. */
+  key?: string | undefined;
 }
 
 const GUARDED: Record<string, Prunable> = {
@@ -85,18 +106,33 @@ export function managerOf({ name, release }: Pick<Inventory, "name" | "release">
 
 /** Undefined if the manager has applied none. */
 export function fieldsOf({ managedFields = [] }: Metadata, manager: string): string | undefined {
-  const own = managedFields.find(
-    (entry) => entry.manager === manager && entry.operation === "Apply" && !entry.subresource,
-  );
+  const entries = managedFields.filter((entry) => entry.manager === manager && !entry.subresource);
+  // A release that Helm 3 installed is still applied on the client.
+  const own = entries.find(({ operation }) => operation === "Apply") ?? entries[0];
   return own && sha256(JSON.stringify(own.fieldsV1)).slice(0, 16);
 }
 
-export async function readInventories(api: KubeClient): Promise<Inventory[]> {
-  const maps = await api.list<{ data?: { inventory?: string } }>(CONFIG_MAPS, { labelSelector: LABEL });
-  return maps.flatMap(({ data }) => (data?.inventory ? [JSON.parse(data.inventory) as Inventory] : []));
+/** Whether an object is older than its add-on. API servers' clocks differ a little. */
+export function predates({ creationTimestamp = "" }: Metadata, { created = "" }: Inventory): boolean {
+  return Date.parse(creationTimestamp) < Date.parse(created) - 1000;
 }
 
-export function writeInventory(api: KubeClient, inventory: Inventory): Promise<void> {
+/** Whether somebody else made the object that now stands under an item's name. */
+export function isFound(inventory: Inventory, item: Item, live: Metadata): boolean {
+  const isReplaced = !!item.uid && live.uid !== item.uid && !isOneOff(item);
+  return !!item.isFound || isReplaced || (!inventory.format && predates(live, inventory));
+}
+
+export async function readInventories(api: KubeClient): Promise<Inventory[]> {
+  const maps = await api.list<{ metadata: Metadata; data?: { inventory?: string } }>(CONFIG_MAPS, {
+    labelSelector: LABEL,
+  });
+  return maps.flatMap(({ metadata, data }) =>
+    data?.inventory ? [{ ...(JSON.parse(data.inventory) as Inventory), created: metadata.creationTimestamp }] : [],
+  );
+}
+
+export function writeInventory(api: KubeClient, { created: _, ...inventory }: Inventory): Promise<void> {
   const metadata = {
     name: `garboard-addon-${inventory.name}`,
     namespace: "kube-system",
@@ -119,29 +155,4 @@ export async function metadataAt(api: KubeClient, path: string): Promise<Metadat
 /** They end, and may then be cleaned away. */
 export function isOneOff(item: { apiVersion: string; kind: string }): boolean {
   return `${groupOf(item)}/${item.kind}` === "batch/Job";
-}
-
-export async function observeAddons(api: KubeClient): Promise<Installed[]> {
-  const limit = pLimit(REQUESTS_AT_ONCE);
-  // An aggregated API that is down says nothing of its objects, and must not stop the plan.
-  const look = (path: string): Promise<Metadata | null | undefined> =>
-    limit(() => metadataAt(api, path)).catch(() => undefined);
-  const observe = async (inventory: Inventory): Promise<Installed> => {
-    const { name, release, digest } = inventory;
-    const items = digest ? inventory.items.filter((item) => !item.isStale && !isOneOff(item)) : [];
-    const drift = await Promise.all(
-      items.map(async (item) => {
-        const live = await look(item.path);
-        if (live === null) return `${labelOf(item)} was deleted`;
-        return live && fieldsOf(live, managerOf(inventory)) !== item.fields ? `${labelOf(item)} was edited` : [];
-      }),
-    );
-    const secret =
-      release && digest
-        ? await look(`/api/v1/namespaces/${release.namespace}/secrets/sh.helm.release.v1.${name}.v${release.revision}`)
-        : undefined;
-    if (secret !== undefined && secret?.labels?.status !== "deployed") drift.unshift("its release was changed by hand");
-    return { ...inventory, drift: drift.flat() };
-  };
-  return Promise.all((await readInventories(api)).map(observe));
 }

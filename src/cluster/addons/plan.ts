@@ -1,4 +1,4 @@
-import { type Addon, addonDigest } from "../../addons/addon.ts";
+import type { Addon } from "../../addons/addon.ts";
 import type { WantedAddon } from "../../addons/resolve.ts";
 import type { Change } from "../../engine/change.ts";
 import { after } from "../../engine/step.ts";
@@ -7,15 +7,20 @@ import { formatList } from "../../os/format.ts";
 import type { Prunable } from "../../spec/schema.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
-import { applyAddon, losesRelease, objectDigest } from "./apply.ts";
+import { applyAddon, losesRelease, noteWait } from "./apply.ts";
+import { inventoryDigest, objectDigest } from "./digests.ts";
+import type { Foreign } from "./foreign.ts";
 import { guardOf, type Installed, type Item, labelOf, matches } from "./inventory.ts";
 import { pruneAddon, whyKept } from "./prune.ts";
+import { describeTakeOver } from "./take-over.ts";
 
 export interface AddonIntent {
   /** Each after those that it needs. */
   wanted: WantedAddon[];
   /** Undefined if no API server answers. */
   installed: Installed[] | undefined;
+  /** What they would take over. Undefined if that is not known. */
+  foreign?: Foreign[] | undefined;
   isNew: boolean;
   allowed: readonly Prunable[];
   hosts: HostRecord[];
@@ -24,7 +29,7 @@ export interface AddonIntent {
 type Wanted = Omit<Item, "path">;
 
 /** Only the API knows which kinds have no namespace, so each is given one here. */
-function objectsOf({ objects = [], namespace }: Addon): Wanted[] {
+function objectsOf({ objects = [], namespace }: Addon, key: string | undefined): Wanted[] {
   return objects.map((object) => {
     const { apiVersion, kind, metadata } = object;
     return {
@@ -32,7 +37,7 @@ function objectsOf({ objects = [], namespace }: Addon): Wanted[] {
       kind,
       name: metadata.name,
       namespace: metadata.namespace || namespace,
-      digest: objectDigest(object),
+      digest: objectDigest(object, key),
     };
   });
 }
@@ -42,12 +47,12 @@ function listed(verb: string, labels: string[]): string[] {
 }
 
 /** Pure. Nothing is pruned before every add-on is applied, so an object can move from one to another. */
-export function planAddons({ wanted, installed, isNew, allowed, hosts }: AddonIntent): {
+export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }: AddonIntent): {
   changes: Change[];
   steps: ClusterStep[];
 } {
   const find = (name: string): Installed | undefined => installed?.find((one) => one.name === name);
-  const contents = new Map(wanted.map((addon) => [addon, objectsOf(addon)]));
+  const contents = new Map(wanted.map((addon) => [addon, objectsOf(addon, find(addon.name)?.key)]));
   const staying = wanted.flatMap((addon) =>
     addon.chart ? (find(addon.name)?.items.filter(({ isStale }) => !isStale) ?? []) : (contents.get(addon) ?? []),
   );
@@ -59,10 +64,15 @@ export function planAddons({ wanted, installed, isNew, allowed, hosts }: AddonIn
   const behind = new Map<string, ClusterStep[]>();
   for (const addon of wanted) {
     const old = find(addon.name);
-    const isSame = old?.digest === addonDigest(addon);
+    const isSame = old?.digest === inventoryDigest(addon, old?.key);
     const isDue = !old || !isSame || old.drift.length > 0;
     const needs = [...new Set(addon.needs.flatMap((name) => behind.get(name) ?? []))];
-    const step = isDue ? after(applyAddon(addon, hosts), ...needs) : undefined;
+    // Where an inventory does not say, it matters only once something is not ready.
+    const waits = old?.wait ?? (old?.faults?.length ? true : addon.wait);
+    const work = isDue
+      ? applyAddon(addon, hosts, { isNew, isCompared: !!foreign })
+      : waits !== addon.wait && noteWait(addon);
+    const step = work ? after(work, ...needs) : undefined;
     // One that has nothing to do passes on what it would have waited for.
     behind.set(addon.name, step ? [step] : needs);
     if (step) applies.set(addon.name, step);
@@ -71,11 +81,16 @@ export function planAddons({ wanted, installed, isNew, allowed, hosts }: AddonIn
       old?.items.filter((item) =>
         addon.chart ? item.isStale || item.digest : !objects.some((one) => matches(item, one)),
       ) ?? [];
-    if (!isDue && dropped.length === 0) continue;
-    if (old || (!installed && !isNew)) pruned.push(addon.name);
+    if (!step && dropped.length === 0) continue;
+    const taken = foreign?.find(({ name }) => name === addon.name);
+    if (old || taken?.release || (!installed && !isNew)) pruned.push(addon.name);
     const reasons = old
       ? [...(isSame ? [] : describeUpdate(addon, objects, old, allowed)), ...describeDrift(old)]
-      : [describeNew(addon, installed !== undefined || isNew)];
+      : taken?.release
+        ? []
+        : [describeNew(addon, installed !== undefined || isNew)];
+    if (step && !isDue) reasons.push(`note \`wait: ${addon.wait}\``);
+    if (taken) reasons.push(...describeTakeOver(addon, taken));
     changes.push({
       action: old ? "change" : "add",
       subject: `addon/${addon.name}`,
@@ -86,7 +101,12 @@ export function planAddons({ wanted, installed, isNew, allowed, hosts }: AddonIn
   const leaving = installed?.filter(({ name }) => !wanted.some((addon) => addon.name === name)) ?? [];
   const names = leaving.map(({ name }) => name);
   for (const { name, release, items } of leaving) {
-    const reasons = [release ? "uninstall its Helm release" : "remove it", ...fates(items)];
+    const reasons = release?.isFound
+      ? [
+          "stop managing its Helm release, which stays: garboard did not install it",
+          ...fates(items.filter(({ isStale }) => isStale)),
+        ]
+      : [release ? "uninstall its Helm release" : "remove it", ...fates(items)];
     changes.push({ action: "remove", subject: `addon/${name}`, reasons });
   }
   const order = [...pruned.toReversed(), ...removalOrder(leaving)];
@@ -129,7 +149,9 @@ function describeDrift({ drift }: Installed): string[] {
 
 function describeUpdate(addon: WantedAddon, objects: Wanted[], old: Installed, allowed: readonly Prunable[]): string[] {
   const headline = !old.digest
-    ? "finish an interrupted change"
+    ? old.failure
+      ? `try again: ${old.failure.message}`
+      : "finish an interrupted change"
     : old.version !== addon.version
       ? `${old.version ?? "no version"} to ${addon.version ?? "no version"}, from ${addon.origin}`
       : `update from ${addon.origin}`;
@@ -139,7 +161,9 @@ function describeUpdate(addon: WantedAddon, objects: Wanted[], old: Installed, a
   const also = allowed.length > 0 ? `, also ${allowed.join(" and ")}` : "";
   return [
     headline,
-    ...(losesRelease(addon, old) ? [`first uninstall its Helm release in ${old.release?.namespace}`] : []),
+    ...(losesRelease(addon, old)
+      ? [`${old.release?.isFound ? "leave" : "first uninstall"} its Helm release in ${old.release?.namespace}`]
+      : []),
     ...(addon.chart ? [`Helm upgrades it, and what the chart drops is deleted${also}`] : []),
     ...listed("add", added),
     ...listed("update", updated),

@@ -1,7 +1,8 @@
-import { waitUntil } from "../../engine/retry.ts";
 import type { Prunable } from "../../spec/schema.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
+import { dropKey } from "./digests.ts";
+import { notingFailure } from "./failure.ts";
 import { uninstallRelease, type Work } from "./helm.ts";
 import {
   dropInventory,
@@ -9,13 +10,15 @@ import {
   guardOf,
   type Inventory,
   type Item,
-  labelOf,
+  isFound,
   managerOf,
   matches,
   metadataAt,
   readInventories,
   writeInventory,
 } from "./inventory.ts";
+import { erase } from "./objects.ts";
+import { listMetadata, wasInstalledByOthers } from "./releases.ts";
 import { STAGES, stageOf } from "./stages.ts";
 
 const SYSTEM_NAMESPACES = ["default", "kube-system", "kube-public", "kube-node-lease"];
@@ -25,25 +28,13 @@ export function whyKept(item: Item, allowed: readonly Prunable[], others: Omit<I
   const guard = guardOf(item);
   if (others.some((other) => matches(item, other))) return "another add-on has it";
   if (item.isKept) return "its chart says so";
+  if (item.isFound) return "this add-on did not make it";
   if (guard && !allowed.includes(guard)) return `\`prune\` does not list ${guard}`;
   if (guard !== "namespaces") return undefined;
   if (!allowed.includes("volumes")) return "it may hold volumes, which `prune` does not list";
   return SYSTEM_NAMESPACES.includes(item.name) || others.some(({ namespace }) => namespace === item.name)
     ? "it is in use"
     : undefined;
-}
-
-/** Deletes objects, and waits until they are gone. */
-export async function erase({ api, control }: Work, items: Item[]): Promise<void> {
-  for (const { path } of items) await api.delete(`${path}?propagationPolicy=Background`);
-  for (const item of items) {
-    await waitUntil(control, async () => {
-      const live = await metadataAt(api, item.path);
-      return (
-        live?.deletionTimestamp && `${labelOf(item)} to go${live.finalizers ? ` (${live.finalizers.join(", ")})` : ""}`
-      );
-    });
-  }
 }
 
 async function prune(
@@ -57,7 +48,8 @@ async function prune(
   for (const item of items.filter((one) => !whyKept(one, allowed, others))) {
     const live = await metadataAt(work.api, item.path);
     // Somebody else may have made an object of the same name since.
-    if (live && (item.uid ? live.uid === item.uid : fieldsOf(live, managerOf(inventory)))) due.push(item);
+    if (!live || isFound(inventory, item, live)) continue;
+    if (item.uid ? live.uid === item.uid : fieldsOf(live, managerOf(inventory))) due.push(item);
   }
   for (const stage of STAGES.toReversed()) {
     const ofStage = due.filter((item) => stageOf(item) === stage);
@@ -84,18 +76,20 @@ export function pruneAddon(
     const { release, items } = inventory;
     if (isRemoved) {
       await writeInventory(api, { ...inventory, digest: "" });
-      if (release) await uninstallRelease(work, name, release.namespace);
+      if (release) await uninstallRelease(work, inventory, others);
     }
-    const dropped = items.filter(({ isStale }) => isStale || isRemoved);
+    const stays = release && wasInstalledByOthers(await listMetadata(api, name, release.namespace), inventory);
+    const dropped = items.filter(({ isStale }) => isStale || (isRemoved && !stays));
     await prune(work, inventory, dropped, allowed, others);
-    if (isRemoved) await dropInventory(api, name);
-    else await writeInventory(api, { ...inventory, items: items.filter(({ isStale }) => !isStale) });
+    if (!isRemoved) return writeInventory(api, { ...inventory, items: items.filter(({ isStale }) => !isStale) });
+    await dropKey(api, name);
+    await dropInventory(api, name);
   };
   return {
     id: `cluster/prune-addon/${name}`,
     title: `${isRemoved ? "remove" : "prune"} ${name}`,
     needs: [],
     deadline: 10 * 60_000,
-    run,
+    run: notingFailure(name, run),
   };
 }

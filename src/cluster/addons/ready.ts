@@ -1,11 +1,10 @@
 import { waitUntil } from "../../engine/retry.ts";
 import { GarboardError } from "../../errors.ts";
-import { type Crash, containersOf, crashOf, describeCrash, logOf, podsOf } from "../../kube/crashes.ts";
+import { type Crash, containersOf, crashOf, describeCrash, logOf, podsOf, unprobedIn } from "../../kube/crashes.ts";
 import { type Address, groupOf } from "../../kube/kinds.ts";
 import { isFinished, isReady, type KubeObject, type Metadata, type Pod } from "../../kube/objects.ts";
 import { countSilentNodes, hasFailed, pendingOf, troubleAmong } from "../../kube/readiness.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
-import { dig } from "../../spec/yaml.ts";
 import type { Work } from "./helm.ts";
 import { isOneOff, labelOf, REQUESTS_AT_ONCE } from "./inventory.ts";
 
@@ -14,7 +13,7 @@ const MOST_RESTARTS = 3;
 /** While another pod of the add-on, such as its database, runs and is not ready yet. */
 const MOST_RESTARTS_WHILE_OTHERS_START = 5;
 /** Without a readiness probe, a container is ready for as long as it takes to crash. Milliseconds. */
-const SETTLING = { first: 2000, restarted: 10_000 };
+const SETTLING = { first: 4000, restarted: 10_000 };
 
 /** Of the core kinds, only a pod is awaited: a claim may wait for its first user, and a Service for a load balancer. */
 export function isAwaited(item: Address): boolean {
@@ -59,6 +58,19 @@ export async function awaitReady(work: Work, items: Address[]): Promise<void> {
   await waitUntil(control, round, 500);
 }
 
+/** The kubelet lets up to five minutes pass before it tries a crashed container again. A new pod starts at once. */
+export async function restartCrashed({ api }: Work, items: Address[]): Promise<void> {
+  for (const item of items.filter((one) => groupOf(one) === "apps")) {
+    const live = await api.get<KubeObject>(item.path);
+    for (const pod of live ? await podsOf(api, live) : []) {
+      // These volumes go with their pod.
+      const holdsData = pod.spec.volumes?.some((volume) => "emptyDir" in volume || "ephemeral" in volume);
+      if (!crashOf(pod) || holdsData) continue;
+      await api.delete(`/api/v1/namespaces/${item.namespace}/pods/${pod.metadata.name}`);
+    }
+  }
+}
+
 /** Judges pods by what they do while it looks. Restarts from before may have had a cause that is now cured. */
 export class PodWatch {
   private readonly excused = new Map<string | undefined, number>();
@@ -66,10 +78,9 @@ export class PodWatch {
 
   /** Whether a container that no probe vouches for has only just started. */
   isUnproven(pod: Pod, now = Date.now()): boolean {
-    const specs = (dig(pod, "spec", "containers") ?? []) as { name: string; readinessProbe?: unknown }[];
+    const unprobed = unprobedIn(pod.spec);
     const unproven = containersOf(pod).filter(({ name, state, restartCount }) => {
-      const spec = specs.find((one) => one.name === name);
-      if (!spec || spec.readinessProbe || !isReady(pod) || !state?.running) return false;
+      if (!unprobed.includes(name) || !state?.running) return false;
       const key = [pod.metadata.uid, name, restartCount].join();
       // The node's clock may be ahead of ours.
       const since = this.firstSeen.get(key) ?? Math.min(now, Date.parse(state.running.startedAt) + 1000);
@@ -77,7 +88,8 @@ export class PodWatch {
       return now - since < (restartCount > 0 ? SETTLING.restarted : SETTLING.first);
     });
     // The workload's own status lags behind its pods'.
-    return unproven.length > 0 || (!isFinished(pod) && crashOf(pod) !== undefined);
+    const isBack = containersOf(pod).some(({ ready, restartCount }) => !ready && restartCount > 0);
+    return unproven.length > 0 || (!isFinished(pod) && (isBack || crashOf(pod) !== undefined));
   }
 
   /** A container that keeps crashing, although nothing that it might be waiting for is still on its way. */

@@ -1,9 +1,39 @@
+import { gunzipSync, gzipSync } from "node:zlib";
 import { type KubeClient, parse } from "../../kube/client.ts";
 import type { Metadata } from "../../kube/objects.ts";
+import { type Inventory, LABEL, predates } from "./inventory.ts";
 
 // Helm keeps each revision of a release in a Secret, as gzipped JSON in base64.
 
 const METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+export interface Hook {
+  kind: string;
+  name: string;
+  manifest: string;
+  events?: string[];
+  last_run?: { phase?: string };
+}
+
+export interface Stored {
+  info: { status: string };
+  chart?: {
+    metadata?: { name?: string; version?: string };
+    templates?: { name: string; data?: string }[] | null;
+    values?: Record<string, unknown> | null;
+  };
+  /** The values that it was given. */
+  config?: Record<string, unknown>;
+  manifest?: string;
+  hooks?: Hook[];
+}
+
+export interface Revision {
+  number: number;
+  metadata: Metadata;
+  path: string;
+  stored: Stored;
+}
 
 function secretsIn(namespace: string): string {
   return `/api/v1/namespaces/${namespace}/secrets`;
@@ -15,4 +45,41 @@ export async function listMetadata(api: KubeClient, name: string, namespace: str
   const reply = await api.send({ method: "GET", path, accept: METADATA_LIST });
   const all = (parse<{ items: { metadata: Metadata }[] | null }>(reply, path).items ?? []).map((one) => one.metadata);
   return all.sort((a, b) => Number(a.labels?.version) - Number(b.labels?.version));
+}
+
+/** Those that no later one has replaced, oldest first. */
+export async function revisionsOf(api: KubeClient, name: string, namespace: string): Promise<Revision[]> {
+  const labelSelector = `owner=helm,name=${name},status notin (superseded,uninstalled)`;
+  type Secret = { metadata: Metadata; data: { release: string } };
+  const revisions = (await api.list<Secret>(secretsIn(namespace), { labelSelector })).map(({ metadata, data }) => ({
+    number: Number(metadata.labels?.version),
+    metadata,
+    path: `${secretsIn(namespace)}/${metadata.name}`,
+    stored: JSON.parse(gunzipSync(Buffer.from(atob(data.release), "base64")).toString()) as Stored,
+  }));
+  return revisions.sort((a, b) => a.number - b.number);
+}
+
+export function rewrite(api: KubeClient, { path }: Revision, stored: Stored): Promise<void> {
+  const release = btoa(gzipSync(JSON.stringify(stored)).toString("base64"));
+  return api.patch(path, { metadata: { labels: { status: stored.info.status } }, data: { release } });
+}
+
+/** Whether garboard has installed these revisions, or taken them over. Helm hands a label on from each to the next. */
+export function isManaged(revisions: Metadata[], inventory: Inventory | undefined): boolean {
+  const namespace = revisions[0]?.namespace;
+  if (!inventory?.release || inventory.release.namespace !== namespace) return false;
+  return !inventory.format || revisions.some(({ labels }) => labels?.[LABEL]);
+}
+
+export function wasInstalledByOthers(revisions: Metadata[], inventory: Inventory): boolean {
+  if (revisions.length === 0) return false;
+  const isOlder = !inventory.format && revisions.some((one) => predates(one, inventory));
+  return !!inventory.release?.isFound || isOlder || !isManaged(revisions, inventory);
+}
+
+export async function markManaged(api: KubeClient, name: string, revisions: Metadata[]): Promise<void> {
+  for (const { namespace = "", name: secret } of revisions.filter(({ labels }) => !labels?.[LABEL])) {
+    await api.patch(`${secretsIn(namespace)}/${secret}`, { metadata: { labels: { [LABEL]: name } } });
+  }
 }

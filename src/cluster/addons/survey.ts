@@ -1,13 +1,73 @@
 import type { Addon } from "../../addons/addon.ts";
+import { givenValues } from "../../addons/chart-tree.ts";
+import { renderedObjectsWith } from "../../addons/manifests.ts";
+import { isTransient } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import type { Installed } from "./inventory.ts";
-import { observeAddons } from "./observe.ts";
+import type { KubeObject } from "../../kube/objects.ts";
+import { formatList } from "../../os/format.ts";
+import { mapAtOnce } from "../../os/parallel.ts";
+import { crdDrift, crdNames } from "./crds.ts";
+import { alteredKeys } from "./data-keys.ts";
+import { inventoryDigest, readKey } from "./digests.ts";
+import { type Foreign, findForeign, lostValues } from "./foreign.ts";
+import { type Installed, labelOf, matches, REQUESTS_AT_ONCE } from "./inventory.ts";
+import { observeAddons, RELEASE_CHANGED } from "./observe.ts";
+import { revisionsOf } from "./releases.ts";
+import { namesOf } from "./take-over.ts";
 
 export interface AddonFacts {
   addons?: Installed[] | undefined;
+  /** What the add-ons would take over. Undefined if that could not be seen. */
+  foreign?: Foreign[] | undefined;
 }
 
 /** What a plan needs to know of the cluster, for the add-ons that it should have. */
-export async function surveyAddons(api: KubeClient, _wanted: Addon[]): Promise<AddonFacts> {
-  return { addons: await observeAddons(api) };
+export async function surveyAddons(api: KubeClient, wanted: Addon[]): Promise<AddonFacts> {
+  const addons = await observeAddons(api);
+  await mapAtOnce(REQUESTS_AT_ONCE, addons, async (installed) => {
+    const addon = wanted.find(({ name }) => name === installed.name);
+    if (!addon) return;
+    installed.key = await readKey(api, installed.name);
+    if (installed.digest) installed.drift.push(...(await driftByValue(api, addon, installed)));
+  });
+  const isSettled = (addon: Addon): boolean =>
+    addons.some(
+      ({ name, digest, key, drift }) =>
+        name === addon.name && drift.length === 0 && digest === inventoryDigest(addon, key),
+    );
+  const due = wanted.filter((addon) => !isSettled(addon));
+  // An aggregated API that is down must not hide the rest. The steps then look for themselves.
+  const foreign = await mapAtOnce(2, due, (addon) => findForeign(api, addon, addons)).catch((error: unknown) =>
+    isTransient(error) ? undefined : Promise.reject(error),
+  );
+  return { addons, foreign: foreign?.filter((one) => one !== undefined) };
+}
+
+/** The drift that only a comparison with the add-on itself can show. */
+async function driftByValue(api: KubeClient, addon: Addon, installed: Installed): Promise<string[]> {
+  const { name, release, items, crds, digest, key } = installed;
+  const isSame = digest === inventoryDigest(addon, key);
+  const isChanged = installed.drift.includes(RELEASE_CHANGED);
+  const secrets = items.filter((item) => item.apiVersion === "v1" && item.kind === "Secret" && !item.isStale);
+  const revisions = release && (secrets.length > 0 || isChanged) ? await revisionsOf(api, name, release.namespace) : [];
+  const stored = revisions.at(-1)?.stored;
+  const drift: string[] = [];
+
+  const objects = stored ? renderedObjectsWith(stored.manifest ?? "", /stringData/) : isSame ? addon.objects : [];
+  for (const object of objects?.filter(({ stringData }) => stringData) ?? []) {
+    const { apiVersion, kind, metadata } = object;
+    const namespace = metadata.namespace || (release?.namespace ?? addon.namespace);
+    const item = secrets.find((one) => matches(one, { apiVersion, kind, name: metadata.name, namespace }));
+    if (!item || installed.drift.some((line) => line.startsWith(`${labelOf(item)} `))) continue;
+    const live = await api.get<KubeObject>(item.path);
+    const keys = live ? alteredKeys(object, live) : [];
+    if (keys.length > 0) drift.push(`${labelOf(item)} was edited: ${formatList(keys)} in its data`);
+  }
+
+  const lost = stored && isChanged ? lostValues(stored, givenValues(addon)) : [];
+  if (lost.length > 0) drift.push(`wipe the values ${namesOf(lost)}`);
+  for (const crd of release && isSame && !crds ? await crdNames(addon) : []) {
+    drift.push(...[await crdDrift(api, crd)].filter((line) => line !== undefined));
+  }
+  return drift;
 }

@@ -1,0 +1,51 @@
+import type { KubeClient } from "../../kube/client.ts";
+import type { KubeObject, Metadata } from "../../kube/objects.ts";
+import { dig } from "../../spec/yaml.ts";
+import type { Inventory, Item } from "./inventory.ts";
+
+// The keys of ConfigMaps and Secrets. Server-side apply leaves those that others add, and loses track of `stringData`.
+
+const MAPS = ["data", "stringData", "binaryData"];
+
+/** Controllers fill in keys too, such as a webhook's certificate, and those must stay. */
+const PEOPLE = /^(kubectl|k9s|oc$)/;
+
+export function holdsData({ apiVersion, kind }: Pick<Item, "apiVersion" | "kind">): boolean {
+  return apiVersion === "v1" && /^(ConfigMap|Secret)$/.test(kind);
+}
+
+export function keysIn(object: KubeObject): string[] {
+  return MAPS.flatMap((map) => Object.keys(object[map] ?? {}));
+}
+
+/** The keys that certain field managers have set. */
+export function keysSetBy({ managedFields = [] }: Metadata, isMeant: (manager: string) => boolean): string[] {
+  const fields = managedFields
+    .filter(({ manager = "" }) => isMeant(manager))
+    .flatMap(({ fieldsV1 }) => MAPS.flatMap((map) => Object.keys(dig(fieldsV1, `f:${map}`) ?? {})));
+  return [...new Set(fields.filter((field) => field.startsWith("f:")).map((field) => field.slice(2)))];
+}
+
+export function keysSetByHand(live: Metadata): string[] {
+  return keysSetBy(live, (manager) => PEOPLE.test(manager));
+}
+
+/** Those that people have set since the add-on was last applied. */
+export function addedKeys({ format }: Inventory, item: Item, live: Metadata): string[] {
+  const isKnown = format && holdsData(item) && item.uid === live.uid;
+  return isKnown ? keysSetByHand(live).filter((key) => !item.extras?.includes(key)) : [];
+}
+
+export async function removeKeys(api: KubeClient, { kind, path }: Item, keys: string[]): Promise<void> {
+  const gone = Object.fromEntries(keys.map((key) => [key, null]));
+  if (keys.length > 0) await api.patch(path, { data: gone, ...(kind === "ConfigMap" && { binaryData: gone }) });
+}
+
+/** The keys of a Secret's `stringData` whose values are not in the live one. */
+export function alteredKeys(wanted: KubeObject, live: KubeObject): string[] {
+  return Object.entries(wanted.stringData ?? {})
+    .filter(
+      ([key, text]) => typeof text === "string" && dig(live, "data", key) !== Buffer.from(text).toString("base64"),
+    )
+    .map(([key]) => key);
+}

@@ -1,0 +1,42 @@
+import { createHmac, randomBytes } from "node:crypto";
+import { type Addon, addonDigest } from "../../addons/addon.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import type { KubeObject } from "../../kube/objects.ts";
+import { sha256 } from "../../os/files.ts";
+
+// A plain digest would let whoever reads an inventory try passwords against it. So each add-on has a key, in a Secret.
+// An inventory without one has plain digests.
+
+function pathOfKey(name: string): string {
+  return `/api/v1/namespaces/kube-system/secrets/garboard-addon-${name}`;
+}
+
+export async function readKey(api: KubeClient, name: string): Promise<string | undefined> {
+  return (await api.get<{ data?: { key?: string } }>(pathOfKey(name)))?.data?.key;
+}
+
+export async function ensureKey(api: KubeClient, name: string): Promise<string> {
+  const known = await readKey(api, name);
+  if (known) return known;
+  const key = randomBytes(32).toString("base64");
+  const metadata = { name: `garboard-addon-${name}`, namespace: "kube-system" };
+  await api.apply({ apiVersion: "v1", kind: "Secret", metadata, data: { key } });
+  return key;
+}
+
+export function dropKey(api: KubeClient, name: string): Promise<void> {
+  return api.delete(pathOfKey(name));
+}
+
+function keyed(digest: string, key: string | undefined): string {
+  return key ? createHmac("sha256", key).update(digest).digest("hex") : digest;
+}
+
+export function inventoryDigest(addon: Addon, key: string | undefined): string {
+  return keyed(addonDigest(addon), key);
+}
+
+/** A Job's digest decides whether it runs again, so it must outlast the key. */
+export function objectDigest(object: KubeObject, key?: string): string {
+  return keyed(sha256(JSON.stringify(object)), object.kind === "Job" ? undefined : key).slice(0, 16);
+}

@@ -1,0 +1,122 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdir, readFile, symlink } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
+import { resolveAddons } from "../../src/addons/resolve.ts";
+import { addonFaults } from "../../src/cluster/addons/health.ts";
+import { observeAddons } from "../../src/cluster/addons/observe.ts";
+import { surveyAddons } from "../../src/cluster/addons/survey.ts";
+import { planCargo } from "../../src/cluster/plan-cargo.ts";
+import { runSteps } from "../../src/engine/run.ts";
+import { perform } from "../../src/host/actions.ts";
+import { KubeClient, routeTo } from "../../src/kube/client.ts";
+import { withDepot } from "../../src/operations/depot.ts";
+import { ensureFolder } from "../../src/os/files.ts";
+import { Secrets } from "../../src/spec/secrets.ts";
+import { startApiServer } from "./api-server.js";
+import { writeTree } from "./images.js";
+import { run, start, succeeded } from "./run.js";
+import { HOME } from "./setup.js";
+import { fileOf, imageOf } from "./world.js";
+
+/** The step's script sees a root of its own, and this machine's programs read-only. */
+const IN_ROOT = `root=$1 tools=$2; shift 2
+  mount -o bind,ro /usr "$root/usr"; mount -o bind,ro "$tools" "$root/opt/garboard"
+  mount --bind /dev/null "$root/dev/null"; mount -t proc proc "$root/proc"
+  exec chroot "$root" sh -c "$@"`;
+
+const CONTROLLERS = "job,ttl-after-finished,garbagecollector,namespace,serviceaccount,pvc-protection";
+
+/** A real API server, controller manager and Helm, with no node: all that add-ons need, but for pods that run. */
+export async function startAddonSite(folder) {
+  const tools = join(HOME, "helm-4");
+  const install = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"];
+  await ensureFolder(tools, (draft) => run([...install, "--prefix", draft, "kubernetes-helm=4"]));
+  const server = await startApiServer(folder);
+  const ca = await readFile(server.caFile, "utf8");
+  const root = join(folder, "root");
+  const kubeconfig = join(root, "etc/kubernetes/super-admin.conf");
+  const cluster = { server: `https://127.0.0.1:${server.port}`, "certificate-authority-data": btoa(ca) };
+  await writeTree(root, {
+    "etc/kubernetes/super-admin.conf": {
+      clusters: [{ name: "a", cluster }],
+      users: [{ name: "a", user: { token: server.token } }],
+      contexts: [{ name: "a", context: { cluster: "a", user: "a" } }],
+      "current-context": "a",
+    },
+    "var/lib/garboard/owner": "",
+    "dev/null": "",
+  });
+  for (const name of ["usr", "run", "tmp", "proc", "opt/garboard", "etc/alternatives"])
+    await mkdir(join(root, name), { recursive: true });
+  for (const name of ["bin", "sbin", "lib", "lib64"]) await symlink(`usr/${name}`, join(root, name));
+  await run(["cp", "-a", "/etc/alternatives", dirname(join(root, "etc/alternatives"))]);
+  const flags = { kubeconfig, controllers: CONTROLLERS, "leader-elect": false, "secure-port": 0 };
+  const controllers = start(server.program("kube-controller-manager", flags));
+
+  const credentials = { ca, token: () => server.token, serverName: "127.0.0.1" };
+  const api = new KubeClient([routeTo(`127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
+  const scripts = [];
+  const connection = {
+    async run({ source, args, input = [], onLine, signal }) {
+      const command = ["--mount", "sh", "-ec", IN_ROOT, "sh", root, tools, source, "sh", ...args];
+      const child = spawn("unshare", command, { detached: true });
+      scripts.push(args);
+      signal.addEventListener("abort", () => child.exitCode === null && process.kill(-child.pid, "SIGKILL"));
+      Readable.from(input).pipe(child.stdin.on("error", () => {}));
+      createInterface({ input: child.stderr }).on("line", onLine);
+      const [stdout, [status]] = await Promise.all([text(child.stdout), once(child, "close")]);
+      signal.throwIfAborted();
+      return { status, stdout };
+    },
+  };
+
+  async function plan(entries, spec, secrets = new Secrets()) {
+    const file = await fileOf([1], [], { addons: entries, ...spec });
+    const resolve = (depot) => resolveAddons(depot, file, imageOf(), (secret) => secrets.add(secret));
+    const addons = await withDepot({ home: folder }, {}, resolve);
+    const nodes = [{ node: { name: "h1", role: "control-plane" } }];
+    const round = { nodes, surplus: new Map(), api: await surveyAddons(api, addons), isNew: false, isLast: true };
+    const { changes, steps } = planCargo({ file, addons }, round);
+    return { steps, reasons: changes.flatMap(({ reasons }) => reasons) };
+  }
+
+  /** Resolves to the plan's reasons, the problems of the steps that failed, and every event. */
+  async function apply(entries, { signal = new AbortController().signal, deadlines = {}, ...spec } = {}) {
+    const secrets = new Secrets();
+    const { steps, reasons } = await plan(entries, spec, secrets);
+    const runtime = {
+      secrets,
+      api: async () => api,
+      perform: (_, action, control) => perform(connection, action, control, { secrets, verbose: true }),
+    };
+    for (const step of steps) step.deadline = deadlines[step.id.split("/").at(-1)] ?? step.deadline;
+    const events = [];
+    const error = await runSteps(steps, runtime, { signal, emit: (event) => events.push(event) }).catch(
+      (thrown) => thrown,
+    );
+    const problems = events.flatMap(({ problem }) => problem ?? []);
+    if (error instanceof Error && problems.length === 0 && !signal.aborted) throw error;
+    return { reasons, problems, events };
+  }
+
+  const kubectl = async (args, input) => succeeded(await server.kubectl(args, input && JSON.stringify(input)));
+  return {
+    api,
+    root,
+    scripts,
+    apply,
+    kubectl,
+    plan: async (entries, spec) => (await plan(entries, spec)).reasons,
+    faults: async () => addonFaults(await observeAddons(api)),
+    helm: (...args) => run([join(tools, "bin/helm"), "--kubeconfig", kubeconfig, ...args], { env: { HOME: folder } }),
+    async stop() {
+      api.close();
+      controllers.child.kill("SIGKILL");
+      await server.stop();
+    },
+  };
+}
