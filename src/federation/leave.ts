@@ -10,7 +10,7 @@ import { surplus } from "./compare.ts";
 import { PLACEMENT_CRD } from "./crds.ts";
 import { LABEL, PATH } from "./names.ts";
 import { nameOf, type Sight } from "./observe.ts";
-import { deleteSeen, isInhabited, isPlaced, placeableKinds, release } from "./owned.ts";
+import { deleteSeen, holdsData, isInhabited, isPlaced, placeableKinds, release } from "./owned.ts";
 import { IMAGE_LAYER, siteStep } from "./steps.ts";
 
 export interface Terms {
@@ -50,7 +50,9 @@ export function departure(sight: Sight, terms: Terms, part?: Extent): { change: 
       ? [`remove ${formatList(part.objects.map(nameOf), 3) || "what is left"}`]
       : ["revoke the controllers' accounts, and remove the federation's objects"]),
     ...(extent.controller ? ["stop its controller"] : []),
-    ...(extent.member ? [terms.onLeave === "keep" ? "keep its workloads" : "delete all that was placed in it"] : []),
+    ...(extent.member
+      ? [terms.onLeave === "keep" ? "keep its workloads" : "delete all that was placed in it, but for volumes"]
+      : []),
   ];
   const isRight = ({ kind }: KubeObject): boolean => /Binding$|^ServiceAccount$/.test(kind);
   const step = siteStep(
@@ -82,7 +84,8 @@ async function vacate(api: KubeClient, { id, resources, onLeave }: Terms, contro
   for (const kind of kinds.toSorted((a, b) => Number(isNamespace(a)) - Number(isNamespace(b)))) {
     const clear = async (): Promise<unknown> =>
       mapAtOnce(4, await placed(kind), async ({ metadata }) => {
-        const isKept = onLeave === "keep" || (isNamespace(kind) && (await isInhabited(api, metadata.name)));
+        const isKept =
+          onLeave === "keep" || holdsData(kind) || (isNamespace(kind) && (await isInhabited(api, metadata.name)));
         await (isKept ? release : deleteSeen)(api, kind, metadata);
       });
     await retry(clear, { signal: control.signal });

@@ -35,6 +35,17 @@ export async function deleteSeen(api: KubeClient, kind: Collection, metadata: Me
   if (reply.status !== 404) parse(reply, path);
 }
 
+/** Deleting one of these would erase data that no placement can bring back. */
+export function holdsData({ resource }: Collection): boolean {
+  return resource === "persistentvolumeclaims" || resource === "persistentvolumes";
+}
+
+/** Stops managing the object, provided that it is as it was seen. It keeps its identity, so a placement can take it back. */
+export function setAside(api: KubeClient, kind: Collection, metadata: Metadata): Promise<void> {
+  const { resourceVersion } = metadata;
+  return api.patch(pathIn(kind, metadata), { metadata: { resourceVersion, labels: { [LABEL.placed]: null } } });
+}
+
 /** Takes our marks off the object, provided that it is as it was seen. */
 export function release(api: KubeClient, kind: Collection, metadata: Metadata): Promise<void> {
   const annotations = { [ANNOTATION.identity]: null, [ANNOTATION.placement]: null, [ANNOTATION.epoch]: null };

@@ -17,6 +17,7 @@ const lab = useBareClusters(["www.shop A 192.0.2.80", "web.store.svc.us.shop A 1
 const { hub, eu, us, links, site, status } = lab;
 const STORE = "/api/v1/namespaces/store";
 const DEPLOYMENT = "/apis/apps/v1/namespaces/store/deployments/web";
+const CLAIM = `${STORE}/persistentvolumeclaims/data`;
 let folder;
 let bind;
 let spec;
@@ -26,6 +27,10 @@ const options = (changes, name) => lab.options({ ...spec, ...changes }, name);
 const replicas = () => Promise.all([eu, us].map(async ({ api }) => (await api.get(DEPLOYMENT)).spec.replicas));
 const stored = (cluster, name) => cluster.api.get(`${STORE}/configmaps/${name}`);
 const notes = (...maps) => placement("notes", { namespace: "store", manifests: maps });
+const claim = (labels) => ({
+  ...{ apiVersion: "v1", kind: "PersistentVolumeClaim", metadata: { name: "data", labels } },
+  spec: { accessModes: ["ReadWriteOnce"], resources: { requests: { storage: "1Gi" } } },
+});
 const addresses = (...clusters) => clusters.map(({ address }) => address).sort();
 
 /** kubectl with the federation's own credential, at the address that DNS gives. */
@@ -173,6 +178,20 @@ test("drift is repaired, what is dropped is pruned, and others' objects are neit
   await soon(() => stored(us, "theirs")).toBeUndefined();
   expect(await stored(eu, "theirs")).toEqual(theirs);
   await eu.kubectl(["-n", "store", "delete", "configmap", "copy"]);
+});
+
+test("a claim that leaves a placement stays, and is taken back when it returns", async () => {
+  const metadata = async () => (await us.api.get(CLAIM))?.metadata;
+  const place = (...more) => shop(["apply", "-f", "-"], notes(configMap("first", { text: "1" }), ...more));
+  await place(claim({}));
+  await soon(metadata).toBeDefined();
+  const { uid } = await metadata();
+  await place();
+  await soon(async () => (await metadata()).labels).toBeUndefined();
+  await place(claim({ again: "yes" }));
+  await soon(metadata).toMatchObject({ uid, labels: { again: "yes" } });
+  expect(await metadata()).not.toHaveProperty("deletionTimestamp");
+  await place();
 });
 
 test("a delete does not land on an object that has changed since it was read", async () => {
@@ -326,9 +345,12 @@ test("a leaving member keeps its workloads if asked to, and nothing else", async
   expect((await planFederation(await options(smaller))).changes).toEqual([]);
 }, 120_000);
 
-test("delete leaves no object or record of ours, and spares a namespace that others use", async () => {
+test("delete leaves no object or record of ours, and spares volumes and a namespace that others use", async () => {
   await us.kubectl(["-n", "store", "create", "-f", "-"], configMap("theirs", {}));
+  await shop(["apply", "-f", "-"], placement("data", { namespace: "store", manifests: [claim({ last: "yes" })] }));
+  await soon(async () => (await us.api.get(CLAIM))?.metadata.labels?.last).toBe("yes");
   succeeded(await garboard("delete", "shop", "--yes", "--workloads", "remove"));
+  expect((await us.api.get(CLAIM)).metadata).not.toHaveProperty("deletionTimestamp");
   for (const cluster of [hub, us]) expect(await leftovers(cluster.kubectl)).toEqual([]);
   expect(await us.kubectl(["-n", "store", "get", "configmaps,deployments,services", "-o", "name"])).toBe(
     "configmap/theirs\n",

@@ -10,12 +10,14 @@ import { ANNOTATION, LABEL, MANAGER } from "../names.ts";
 import {
   deleteSeen,
   epochOn,
+  holdsData,
   identityOf,
   isInhabited,
   isPlaced,
   type Place,
   placeableKinds,
   release,
+  setAside,
 } from "../owned.ts";
 import type { Duty } from "./duty.ts";
 
@@ -166,11 +168,11 @@ export class Holdings {
     }
   }
 
-  /** A namespace in which others keep things is given up instead. */
+  /** A volume stays, and a namespace in which others keep things is given up. */
   async prune(kind: Collection, { metadata, epoch }: Held): Promise<void> {
     const isKept = kind.resource === "namespaces" && (await isInhabited(this.api, metadata.name));
     this.duty.term.check(epoch);
-    await (isKept ? release : deleteSeen)(this.api, kind, metadata);
+    await (holdsData(kind) ? setAside : isKept ? release : deleteSeen)(this.api, kind, metadata);
     this.watchOf(kind)?.forget(metadata);
     this.written.delete(this.identity(kind, metadata));
     this.duty.counts.pruned++;
