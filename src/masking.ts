@@ -3,7 +3,7 @@
 export const MASK = "********";
 
 const SECRET_WORD =
-  /(passw(or)?ds?|passphrase|passcode|secrets?|tokens?|credentials?|(api|auth|access|secret|private|license)key)$|^((require|master|db|ssh|root|admin|key|store)?pass|pwd?|creds?|psk|bindpw|bearer)$/;
+  /(passw(or)?ds?|passphrase|passcode|secrets?|tokens?|credentials?|(api|auth|access|secret|private|license|ssh|master|signing|encryption)key)$|^((require|master|db|ssh|root|admin|key|store)?pass|pwd?|creds?|psk|bindpw|bearer)$/;
 /** These name a secret only at the end: `auth`, but not `auth-delay`. */
 const SECRET_ENDING = /^(keys?|auth|authorization|cookie|salt|pin|dsn|license|community|signature|sig)$/;
 /** A name that ends so says something about a secret, and does not hold it. */
@@ -55,6 +55,8 @@ const SHAPES = [
   // A password that nobody escaped may hold a space, a slash or an @. After a port's number, a space ends the URL.
   // A URL that was taken for a path has lost a slash.
   /(:\/\/|\b(?:https?|oci|docker):\/(?!\/))([^\s/:@[]{0,200}:(?!\d{1,5}(?!\w))[^\n]{0,500}|[^\s/:@[]{0,200}:\S{0,500}|[^\s/]{1,2000})(?=@(?!sha\d+:))/g,
+  // A comment or a comma has cut the URL off inside its password.
+  /(\bhttps?:\/\/?[\w.-]{1,64}:)(?!\d{1,5}(?!\w)|PORT\b|port\b)(\S{2,}.*)/g,
   /(?<![\w.:@*-])([\w.-]{1,64}:)(?!\/)([^\s"']{1,200})(?=@(?!sha\d+:)[\w[])/g,
   /((?<!\S)(?:-u|--user|--proxy-user)[ =]["']?[\w.@-]{1,64}:)([^\s"']+)/g,
   /(\blogin[ \t]{1,20}\S{1,200}\s{1,20}password[ \t]{1,20})(\S+)/g,
@@ -109,6 +111,8 @@ function maskLine(line: string, found?: Found): string {
     const end = endOfValue(line, from, isFirst && !isFlag);
     const value = line.slice(from, end);
     if (REFERENCE.test(value) || /^([|>][-+\d]{0,2}|[[{])$/.test(value)) continue;
+    // In a script, a command may follow the value.
+    found?.(value.replace(/\s.*/s, ""));
     shown += line.slice(done, from) + hide(value.replace(/^\\?(["'])(.*?)\\?\1$/, "$2"), found);
     done = end;
   }
@@ -151,6 +155,11 @@ export function maskText(text: string, found?: Found): string {
     return isData || (called !== name && isSecretSetting(called, value)) ? masksValue() : maskLine(line, found);
   });
   return shown.join("\n");
+}
+
+/** Whether there is anything to mask in this setting's value. */
+export function holdsSecret(name: string, value: string): boolean {
+  return isSecretSetting(name, value) || maskText(value) !== value;
 }
 
 /** Whether all that a file holds is secret: not everyone on the host may read it, or its name says so. */

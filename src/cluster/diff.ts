@@ -34,7 +34,7 @@ function changedLines([before, after]: [string, string], shown: string[]): strin
 
 /** What YAML says, since other tools may write kubeadm's files anew. Undefined if it cannot be read. */
 export function meaning(yaml: string): unknown[] | undefined {
-  const documents = [...parseAllDocuments(yaml)];
+  const documents = [...parseAllDocuments(yaml, { logLevel: "error" })];
   try {
     return documents.some(({ errors }) => errors.length > 0) ? undefined : documents.map((document) => document.toJS());
   } catch {

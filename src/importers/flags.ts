@@ -1,3 +1,4 @@
+import { holdsSecret } from "../masking.ts";
 import { KINDS } from "../spec/kubeadm-documents.ts";
 import { append, type Draft } from "./draft.ts";
 import type { Field, Taken } from "./field.ts";
@@ -66,7 +67,7 @@ function isKept(draft: Draft, [kind, ...path]: Component, { field, value: { name
   else if (cure !== undefined || PLUMBING.test(name)) field.drop(SET_BY_GARBOARD);
   else if (name === "feature-gates" && hasOldGates(draft)) field.drop(...OLD_GATES);
   else if (/(file|config|-key|-certificate|-authority)$/.test(name) && value.startsWith("/")) field.drop(...HOST_FILE);
-  else if (/(password|secret|token)$/.test(name)) field.drop(...MAYBE_SECRET);
+  else if (holdsSecret(name, value)) field.drop(...MAYBE_SECRET);
   else return true;
   return false;
 }

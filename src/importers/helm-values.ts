@@ -1,9 +1,9 @@
+import { holdsSecret } from "../masking.ts";
 import type { Path } from "../spec/yaml.ts";
 import { type Draft, put, type Tree } from "./draft.ts";
 import type { Field } from "./field.ts";
 
 const LONGEST_PATH = 32;
-const SECRET_NAME = /pass(word|wd|phrase)?$|pwd$|secret$|token$|key$|credentials?$/i;
 
 /** Turns a list of arguments for `helm --set` into values. */
 export function readHelmValues(draft: Draft, list: Field): Tree {
@@ -13,8 +13,7 @@ export function readHelmValues(draft: Draft, list: Field): Tree {
     for (const setting of item.need().match(/(?:\\.|\{[^{}]*\}|[^,])+/gs) ?? []) {
       const [, key = "", text = ""] = /^([^=]+)=(.*)$/s.exec(setting) ?? [];
       const path = pathOf(key);
-      const isSecret = SECRET_NAME.test(String(path?.findLast((part) => typeof part === "string")));
-      if (path && !isSecret && !/:\/\/[^/]*@/.test(text)) put(values, path, item.as(typed(text)));
+      if (path && !holdsSecret(key, text)) put(values, path, item.as(typed(text)));
       else {
         const why = path ? `${key} may be a secret, and none is printed` : "a part of it is not of the form a.b[0]=c";
         draft.notes.push(item.problem(`is not carried over in full: ${why}`, "put it in a file under `valuesFiles`."));

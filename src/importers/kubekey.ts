@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { holdsSecret } from "../masking.ts";
 import { shellQuote } from "../os/process.ts";
 import { hostPort } from "../spec/addresses.ts";
 import { readAddons } from "./addons.ts";
@@ -6,7 +7,15 @@ import { type Draft, isPrintable, put, type Tree } from "./draft.ts";
 import { type Field, Taken } from "./field.ts";
 import { readEtcd, readKubernetes } from "./kubekey-components.ts";
 import { readPlugin } from "./network.ts";
-import { INLINE_KEY, OTHER_ARCHITECTURE, OTHER_NETWORK, OWN_ADDON, OWN_IMAGES, OWN_RUNTIME } from "./reasons.ts";
+import {
+  INLINE_KEY,
+  MAYBE_SECRET,
+  OTHER_ARCHITECTURE,
+  OTHER_NETWORK,
+  OWN_ADDON,
+  OWN_IMAGES,
+  OWN_RUNTIME,
+} from "./reasons.ts";
 import { readRoleGroups } from "./role-groups.ts";
 
 export const KUBEKEY_RANGES = { pods: "10.233.64.0/18", services: "10.233.0.0/18" };
@@ -132,6 +141,10 @@ function readScripts(list: Field): Taken | undefined {
     const bash = script.get("bash");
     if (script.get("materials").isSet || script.get("role").isSet || !bash.isSet) {
       script.drop("it needs other files, or runs on some hosts only", "use a group's `files` and `scripts`.");
+      return [];
+    }
+    if (holdsSecret("", bash.need())) {
+      script.drop(MAYBE_SECRET[0], "put it in a file, and name that in the group's `scripts`.");
       return [];
     }
     script.get("name").use();

@@ -2,9 +2,9 @@ import { mkdir, open, realpath, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { type Document, isMap, isScalar, isSeq, parseAllDocuments, parseDocument, stringify } from "yaml";
-import { GarboardError, hasCode } from "../errors.ts";
+import { GarboardError, hasCode, type Problem } from "../errors.ts";
 import { ifExists, writePrivate } from "../os/files.ts";
-import { dig, readSource } from "../spec/yaml.ts";
+import { dig, parseDocuments, readSource } from "../spec/yaml.ts";
 
 export interface Kubeconfig {
   apiVersion: "v1";
@@ -77,7 +77,7 @@ export async function mergeKubeconfig(file: string, config: Kubeconfig): Promise
 async function readKubeconfig(path: string): Promise<Document> {
   const source = (await ifExists(realpath(path))) ? await readSource(path) : "";
   // The failsafe schema leaves every scalar as it was written.
-  const options = { schema: "failsafe", merge: true } as const;
+  const options = { schema: "failsafe", merge: true, logLevel: "error" } as const;
   const text = source.replace(/\r(?!\n)/g, "\n");
   const [written, second] = [...parseAllDocuments(text, options)].filter(
     ({ contents, errors }) => errors.length > 0 || (contents && !(isScalar(contents) && contents.source === "")),
@@ -86,6 +86,7 @@ async function readKubeconfig(path: string): Promise<Document> {
   const whole = (): Document => parseDocument(written ? text : `${text}\napiVersion: v1\nkind: Config\n`, options);
   const document: Document = written && !second ? written : whole();
   const [error] = document.errors;
+  if (!error) refuseUnusable(document, text, path);
   const isSection = (value: unknown): boolean => isSeq(value) || /^(|null|~)$/.test(String(value ?? ""));
   if (!error && isMap(document.contents) && SECTIONS.every(([key]) => isSection(document.get(key)))) return document;
   const { line = 1, col: column = 1 } = error?.linePos?.[0] ?? {};
@@ -93,6 +94,25 @@ async function readKubeconfig(path: string): Promise<Document> {
     at: { file: path, line, column },
     hint: "repair it, or point KUBECONFIG at another file. It was not changed.",
   });
+}
+
+/** The library finds these faults only later, and its error may quote a password that starts with a star. */
+function refuseUnusable(document: Document, text: string, file: string): void {
+  try {
+    document.toJS();
+    document.toString();
+  } catch {
+    const problems: Problem[] = [];
+    parseDocuments(text, file, problems);
+    throw new GarboardError(
+      "invalid-file",
+      "this is not a valid kubeconfig: it has a stray alias, or a key without a colon",
+      {
+        at: problems[0]?.at ?? { file, line: 1, column: 1 },
+        hint: 'put quotes around a value that starts with "*" or "?". The file was not changed.',
+      },
+    );
+  }
 }
 
 function addEntries(document: Document, config: Kubeconfig): string {

@@ -83,10 +83,17 @@ export function* eachDocument(
   }
 }
 
-/** Whether a comma may have cut this entry's value short, and what follows would then be a secret. */
-function isOpenSecret(name: string, value: ParsedNode | null): boolean {
-  if (!isScalar(value) || value.type !== "PLAIN") return false;
-  return name === "value" || /^\w+:\/\/[^/@]*$/.test(value.source) || isSecretName(name);
+/** The end of an entry between braces, where a comma may have cut a secret in two. */
+interface Cut {
+  end: number;
+  /** Otherwise it only might be one, such as a login in the wrong field. */
+  isSecret: boolean;
+}
+
+function cutAt(name: string, last: ParsedNode, mayBeSecret: boolean): Cut | undefined {
+  if (!isScalar(last) || last.type !== "PLAIN") return undefined;
+  const isSecret = name === "value" || /^\w+:\/\/[^/@]*$/.test(last.source) || isSecretName(name);
+  return isSecret || mayBeSecret || /[:= ]/.test(name + last.source) ? { end: last.range[1], isSecret } : undefined;
 }
 
 function convert(
@@ -153,22 +160,17 @@ function convert(
     }
     const values = new Map<string, unknown>();
     const merged: unknown[] = [];
-    // Where the last value that may be a secret ends, inside braces.
-    let secretEnd: number | undefined;
+    let before: Cut | undefined;
     for (const { key, value } of node.items) {
       const name = visit(key, depth + 1);
       const content = visit(value, depth + 1);
-      const mayBeSecret = secretEnd !== undefined && key.range[0] === secretEnd + 1;
-      if (secretEnd !== undefined && !value) {
+      const mayBeSecret = !!before && (!value || key.range[0] === before.end + 1);
+      if (before?.isSecret && !value) {
         const hint = "put quotes around a value that has a comma in it, or a space after this key's colon.";
         report(key, "this has no value, and may be the rest of the value before it", hint);
-        secretEnd = key.range[1];
         continue;
       }
-      secretEnd =
-        node.flow && (mayBeSecret || (typeof name === "string" && isOpenSecret(name, value)))
-          ? value?.range[1]
-          : undefined;
+      before = node.flow && typeof name === "string" ? cutAt(name, value ?? key, mayBeSecret) : undefined;
       if (typeof name !== "string" || name === "__proto__") {
         report(key ?? node, "this cannot be a key", "write a plain word; templates such as {{ x }} are not expanded.");
       } else if (name === "<<") {

@@ -306,7 +306,7 @@ describe("KubeKey", () => {
     registryMirrors: ["https://mirror.example.com", "https://me:url-word@other.example.com"]
     auths: {"hub.example.com:5000": {username: me, password: hub-word, plainHTTP: true}}
   system:
-    preInstall: [{name: a, bash: "echo 'hi'"}, {bash: sh x.sh, materials: [x.sh]}]
+    preInstall: [{name: a, bash: "echo 'hi'"}, {bash: sh x.sh, materials: [x.sh]}, {bash: TOKEN=script-word ./enrol}]
 `);
     expect(flags(kubeadm.cluster.apiServer.extraArgs)).toEqual({ "feature-gates": "SomeGate=true", "event-ttl": "3h" });
     expect(flags(kubeadm.cluster.etcd.local.extraArgs)).toEqual({ "election-timeout": "4000" });
@@ -319,7 +319,7 @@ describe("KubeKey", () => {
       "hub.example.com:5000": { username: "me", password: { env: "REGISTRY_PASSWORD" }, plainHttp: true },
     });
     expect(hosts[2].scripts.beforeJoin).toBe("bash -c 'echo '\\''hi'\\'''\n");
-    for (const name of ["proxyMode", "registryMirrors[1]", "preInstall[1]"]) expect(report).toContain(`${name} is not`);
+    for (const name of ["proxyMode", "registryMirrors[1]", "preInstall[1]", "preInstall[2]"]) expect(report).toContain(`${name} is not`);
     expect(all).not.toMatch(/-word/);
   });
 
