@@ -8,12 +8,13 @@ const SECRET_WORD =
 const SECRET_ENDING = /^(keys?|auth|authorization|cookie|salt|pin|dsn|license|community|signature|sig)$/;
 /** A name that ends so says something about a secret, and does not hold it. */
 const ABOUT_A_SECRET =
-  /^((file|path|dir|name|ref|id|url|mode|type|method|provider|plugin|audience)s?|namespace|issuer|config|policy|ttl|timeout|period|expiration|algorithm|prefix|header|endpoint|env|command|helper|store|authentication)$/;
+  /^((file|path|dir|name|ref|id|url|mode|type|method|provider|plugin|audience)s?|namespace|issuer|config|policy|strategy|version|ttl|timeout|period|expiration|algorithm|prefix|header|endpoint|env|command|helper|store|authentication)$/;
 const PUBLIC_KEY = /^(public|pub|topology|label|host|authorized|gpg|cache|sort)$/;
 
 const BOOLEAN = /^(true|false|yes|no|on|off|null|none|~|""|''|\{\}|\[\]|)$/i;
 /** Not any text that starts with a slash: one in 64 base64 keys does. */
-const PATH = /^(~|\.\.?|\/(etc|var|run|usr|opt|home|root|srv|mnt|tmp|dev|data|proc|sys))\/[\w./@-]*$/;
+const PATH =
+  /^(~|\.\.?|\/(etc|var|run|usr|opt|home|root|srv|mnt|tmp|dev|data|proc|sys))\/[\w./@,:-]*$|^[\w./-]+\.(pem|key|crt|json|ya?ml|conf)$/;
 const REFERENCE = /^(\$[A-Z_]+|\$\{\w+\}|\{ ?(env|file): [^{}]*\})$/;
 
 function wordsOf(name: string): string[] {
@@ -56,8 +57,8 @@ const SHAPES = [
   // A URL that was taken for a path has lost a slash.
   /(:\/\/|\b(?:https?|oci|docker):\/(?!\/))([^\s/:@[]{0,200}:(?!\d{1,5}(?!\w))[^\n]{0,500}|[^\s/:@[]{0,200}:\S{0,500}|[^\s/]{1,2000})(?=@(?!sha\d+:))/g,
   // A comment or a comma has cut the URL off inside its password.
-  /(\bhttps?:\/\/?[\w.-]{1,64}:)(?!\d{1,5}(?!\w)|PORT\b|port\b)(\S{2,}.*)/g,
-  /(?<![\w.:@*-])([\w.-]{1,64}:)(?!\/)([^\s"']{1,200})(?=@(?!sha\d+:)[\w[])/g,
+  /(\bhttps?:\/\/?[\w.-]{1,64}:)(?!\d{1,5}(?!\w)|PORT\b|port\b|\$[A-Z_]+\b|[${]\{)(\S{2,}.*)/g,
+  /(?<![\w.:@*-])([\w.-]{1,64}:)(?!\/|\d{1,5},)([^\s"']{1,200})(?=@(?!sha\d+:)[\w[])/g,
   /((?<!\S)(?:-u|--user|--proxy-user)[ =]["']?[\w.@-]{1,64}:)([^\s"']+)/g,
   /(\blogin[ \t]{1,20}\S{1,200}\s{1,20}password[ \t]{1,20})(\S+)/g,
   /(<(?:\w{0,30}(?:[Pp]assword|[Ss]ecret|[Tt]oken|[Aa]pi[Kk]ey))>)([^<\n]+)(?=<\/)/g,
@@ -103,7 +104,7 @@ function maskLine(line: string, found?: Found): string {
     const isFlag = name.startsWith("-");
     const isPair = isFirst && /^(\S+|".*");?\s*$/.test(line.slice(from));
     if (!isAssigned && !(isFlag ? line[from] !== "-" : isPair)) continue;
-    const word = line.slice(from, from + 300).replace(/\s.*/s, "");
+    const word = line.slice(from, from + 300).replace(/\s.*|(?<=^true|^false),.*/s, "");
     if (!isSecretSetting(name, word.replace(/^\\?["']|\\?["']?[,;}\]]*$/g, "")) && /^\S*$|^[^\s"']/.test(word)) {
       // `password: no way` is a password, and `anonymous-auth=false --v=2` is not.
       if (!isFirst || isFlag || !/^\S+\s+[^\s#-]/.test(line.slice(from)) || !/pass/i.test(name)) continue;

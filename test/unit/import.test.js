@@ -319,7 +319,8 @@ describe("KubeKey", () => {
       "hub.example.com:5000": { username: "me", password: { env: "REGISTRY_PASSWORD" }, plainHttp: true },
     });
     expect(hosts[2].scripts.beforeJoin).toBe("bash -c 'echo '\\''hi'\\'''\n");
-    for (const name of ["proxyMode", "registryMirrors[1]", "preInstall[1]", "preInstall[2]"]) expect(report).toContain(`${name} is not`);
+    for (const name of ["proxyMode", "registryMirrors[1]", "preInstall[1]", "preInstall[2]"])
+      expect(report).toContain(`${name} is not`);
     expect(all).not.toMatch(/-word/);
   });
 

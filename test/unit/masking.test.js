@@ -62,6 +62,12 @@ const SHOWN = [
   "registry.test:5000/app:1.2@sha256:0123",
   "oci://registry.test:5000/app@sha256:0123",
   "ops@db-1:2222",
+  "jump: bastion:2222,ops@inner",
+  "- --feature-gates=LegacyServiceAccountTokenCleanUp=true,Other=false",
+  "- --authentication-token-webhook-version=v1",
+  "- --kubelet-client-key=/certs/client.key",
+  "configMapAndSecretChangeDetectionStrategy: Watch",
+  "curl http://localhost:$PORT/healthz",
   "the token is expired, and Basic authentication is off",
 ];
 
