@@ -77,6 +77,8 @@ unmount_volumes() {
   done
 }
 
+drop_if_empty() { [ ! -d "$1" ] || is_listed "$1" "$SPARED" || rmdir -- "$1" 2>/dev/null || true; }
+
 SPARED=$(found_before)
 if has claimed && ! has emptied; then
   stop_everything
@@ -85,6 +87,11 @@ if has claimed && ! has emptied; then
   [ ! -f "$SCRIPTS/system.sh" ] || sh "$SCRIPTS/system.sh" undo
   # shellcheck disable=SC2086
   remove_owned $OWNED
+  # A recipe may add to garboard's own folder, where nothing is remembered.
+  grep -hs '^/opt/garboard/' "$STATE"/layers/files-*.list | while IFS= read -r path; do
+    remove_tree "$path"
+    while path=${path%/*} && [ "$path" != /opt/garboard ]; do drop_if_empty "$path"; done
+  done
   achieved emptied
 fi
 
@@ -100,7 +107,6 @@ while IFS= read -r path; do
   if is_listed "$path" "$SPARED" || ! is_owned "$path"; then restore "$path"; fi
 done <"$STATE/touched"
 
-drop_if_empty() { [ ! -d "$1" ] || is_listed "$1" "$SPARED" || rmdir -- "$1" 2>/dev/null || true; }
 drop_made_folders() { sort -r "$STATE/folders" | while IFS= read -r folder; do drop_if_empty "$folder"; done; }
 for folder in $SHARED; do remove_tree "$folder"/.garboard-draft.*; done
 # Either kind of folder may lie in the other.

@@ -28,6 +28,7 @@ test("a host that had nothing has nothing afterwards, and a second reset changes
     shared 'for path in /etc/kubernetes/bootstrap/patches/a /etc/kubernetes/pki/etcd/ca.key /opt/garboard/scripts/a; do
       remember $path; put /tmp/before $path 600; done'
     for path in ${POD}/etc-hosts /var/lib/etcd/member/wal/0.wal /opt/garboard/bin/a /var/lib/garboard/backups/2Z.tar; do write $path a; done
+    write /opt/garboard/recipe/a/b a; echo /opt/garboard/recipe/a/b >/var/lib/garboard/layers/files-a.list
     mkdir -p /usr/libexec/kubernetes/kubelet-plugins/volume/exec /opt/containerd/bin /var/lib/kubelet/plugins/driver
     step reset id
     step reset id
@@ -171,6 +172,25 @@ test.each([
   expect(await lines(script)).toEqual(["/etc/small/a:whole"]);
 });
 
+test("a rollback puts files back, sweeps up drafts, and leaves what has since become a mount or a folder", async () => {
+  const script = `
+    ${CLAIM}
+    write /opt/garboard/scripts/backends.sh true; write /data/new new; write /data/mine mine
+    for name in changed mounted; do write /etc/site/$name earlier; done
+    step turn begin 10.0.0.1 6443
+    shared 'for name in changed mounted added folder; do put /data/new /etc/site/$name 600; done'
+    write /etc/site/.garboard-draft.1 half
+    mount --bind /data/mine /etc/site/mounted
+    rm /etc/site/folder; write /etc/site/folder/a mine
+    step turn undo 10.0.0.1 6443
+    grep -r '' /etc/site | sort`;
+  expect(await lines(script)).toEqual([
+    "/etc/site/changed:earlier",
+    "/etc/site/folder/a:mine",
+    "/etc/site/mounted:mine",
+  ]);
+});
+
 test("destroying a local machine and its network enters no mount and follows no link", async () => {
   const script = `
     ln -s /bin/true /usr/local/bin/runc
@@ -183,6 +203,7 @@ test("destroying a local machine and its network enters no mount and follows no 
       import { LocalNetwork } from "/garboard/dist/providers/local/network.js";
       const network = new LocalNetwork("a", "/tmp/home/net", "10.0.0.0/24");
       await new LocalMachine(network, "a").destroy();
+      for (const name of await network.machineNames()) console.log(name);
       await network.destroy();'
     find /data ! -type d | sort`;
   expect(await lines(script)).toEqual([

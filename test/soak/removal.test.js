@@ -89,8 +89,12 @@ test("an expelled machine cannot register until it has been reset and enrolled a
 
 test("delete ends, and takes only what the cluster made", async () => {
   await lab.kubectl(["apply", "-f", "-"], writer());
-  await lab.kubectl(["wait", "pod/writer", "--for=condition=Ready", "--timeout=90s"]);
-  expect(await lab.sh("w", "iptables-save -t nat")).toContain("CNI-DN-");
+  const trouble = await lab.kubectl(["wait", "pod/writer", "--for=condition=Ready", "--timeout=45s"]).then(
+    () => "",
+    () => lab.kubectl(["describe", "pod/writer", "pvc/writer"]),
+  );
+  expect.soft(trouble).toBe("");
+  expect.soft(await lab.sh("w", "/opt/garboard/bin/iptables-save -t nat")).toContain("CNI-DN-");
   await lab.sh(
     "cp",
     `cp -a /var/lib/etcd /data/etcd; mount --bind /data/etcd /var/lib/etcd

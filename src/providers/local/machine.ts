@@ -6,7 +6,7 @@ import { ifExists, readJson, writePrivate } from "../../os/files.ts";
 import { attempt, type Command, exec, lastLines } from "../../os/process.ts";
 import { nthAddress, range } from "../../spec/addresses.ts";
 import { containerConfig } from "./container.ts";
-import { ipBatch, type LocalNetwork, makeKey } from "./network.ts";
+import { DESTROYED, ipBatch, type LocalNetwork, makeKey } from "./network.ts";
 import { removeTree } from "./remove-tree.ts";
 
 /** The disk is mounted where only the machine sees it, so it goes when the machine stops. */
@@ -111,6 +111,8 @@ export class LocalMachine {
     await this.powerOff();
     await rm(join(this.folder, "machine.json"), { force: true });
     await removeTree(this.folder);
+    // A mount in the folder keeps it there, and it must not pass for a half-made machine.
+    await ifExists(writeFile(join(this.folder, DESTROYED), ""));
   }
 
   private runc(...args: string[]): Command {

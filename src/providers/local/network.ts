@@ -10,6 +10,9 @@ import { FIRST_MACHINE, type SshSettings } from "../../spec/schema.ts";
 import { Daemon } from "./daemon.ts";
 import { removeTree } from "./remove-tree.ts";
 
+/** Marks what is left of a machine's folder. */
+export const DESTROYED = ".garboard-destroyed";
+
 /** A bridge in a network namespace of its own, with no way in or out, and the folder of the machines on it. */
 export class LocalNetwork {
   readonly name: string;
@@ -72,7 +75,8 @@ export class LocalNetwork {
   }
 
   async machineNames(): Promise<string[]> {
-    return ((await ifExists(readdir(join(this.folder, "hosts")))) ?? []).sort();
+    const names = (await ifExists(readdir(join(this.folder, "hosts")))) ?? [];
+    return names.filter((name) => !existsSync(join(this.folder, "hosts", name, DESTROYED))).sort();
   }
 
   /** The places in the subnet for new machines, lowest first. Throws when there is none left. */
