@@ -65,6 +65,7 @@ set_up_device() {
   [ -e /sys/class/net/$DEVICE ] ||
     ip link add $DEVICE address 02:00:00:00:00:01 type vxlan id 1 local "$NODE_ADDRESS" dstport 8472 nolearning
   ip link set $DEVICE mtu "$MTU" up
+  [ ! -e /sys/class/net/cni0 ] || ip link set cni0 mtu "$MTU"
   set_up_firewall "${POD_RANGES% *}" "${SERVICE_RANGES% *}"
   [ "$POD_RANGES" = "$POD_RANGE" ] || set_up_firewall "${POD_RANGES#* }" "${SERVICE_RANGES#* }"
 }

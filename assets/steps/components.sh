@@ -127,6 +127,14 @@ restart_kubelet() {
 install_kubelet_settings() {
   install_rendered "$1/config.yaml" /var/lib/kubelet/config.yaml
   for file in kubeadm-flags.env instance-config.yaml; do
-    [ ! -f "$1/$file" ] || put "$1/$file" "/var/lib/kubelet/$file" 644
+    [ ! -f "$1/$file" ] || put "$1/$file" "/var/lib/kubelet/$file" 600
   done
+  # The kubelet does not start on a checkpoint that was written under other CPU or memory manager settings.
+  [ -e "$STATE/dirty/checkpoints" ] || return 0
+  systemctl stop kubelet
+  for file in cpu_manager_state memory_manager_state; do
+    keep "/var/lib/kubelet/$file"
+    rm -f "/var/lib/kubelet/$file"
+  done
+  clean checkpoints
 }

@@ -42,6 +42,6 @@ case $1 in
     done
     for part in kubelet control-plane etcd components; do clean $part; done
     achieved joined
-    rm -rf "$STAGE"
+    remove_tree "$STAGE"
     ;;
 esac

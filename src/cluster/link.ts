@@ -65,6 +65,8 @@ export function link({ cluster, nodes, own, removals, last = [], api }: Pieces):
   graph.hold([...graph.of(planes, "controllers"), ...graph.of(workers, "kubelet")], ...graph.own("prune"));
   // Until the others know of it, a new keepalived would hear nobody, and take the address too.
   graph.hold(graph.of(admitted, "virtual-ip"), ...graph.of(running, "virtual-ip"));
+  // Once the control planes have the new settings, no plan could tell that kube-proxy or CoreDNS was garboard's to remove.
+  graph.hold(graph.of(running, "files"), ...graph.own("remove-kube-proxy", "remove-coredns"));
   graph.hold(graph.of(nodes, "watcher"), ...graph.own("access"));
   graph.hold(graph.of(nodes, "services"), ...graph.own("kube-proxy", "restart-addons"));
   graph.hold(graph.of(nodes, "dns"), ...graph.own("coredns-ready"));
