@@ -1,0 +1,21 @@
+import { symlink } from "node:fs/promises";
+import { join } from "node:path";
+import { ensureFolder } from "../../dist/os/files.js";
+import { run } from "./run.js";
+import { HOME } from "./setup.js";
+
+/** The last release. What users stored or built with it must go on working. */
+const RELEASED = "aef15d7";
+const CHECKOUT = join(import.meta.dirname, "../..");
+
+/** Builds it from this checkout's history, once, and resolves to its command. */
+export async function releasedCli() {
+  const folder = join(HOME, `release-${RELEASED}`);
+  await ensureFolder(folder, async (draft) => {
+    await run(["git", "archive", "--output", join(draft, "source.tar"), RELEASED], { cwd: CHECKOUT });
+    await run(["tar", "-xf", "source.tar"], { cwd: draft });
+    await symlink(join(CHECKOUT, "node_modules"), join(draft, "node_modules"));
+    await run(["npm", "run", "build"], { cwd: draft });
+  });
+  return join(folder, "dist/bin/garboard.cjs");
+}
