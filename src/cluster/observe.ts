@@ -13,6 +13,7 @@ import type { Cluster } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { surveyAddons } from "./addons/survey.ts";
+import { mayNeedDrain } from "./compare-settings.ts";
 import { identify, recordFinder } from "./identify.ts";
 import { hasHealthyEtcd } from "./membership.ts";
 import { formerNode } from "./plan-returning.ts";
@@ -114,8 +115,12 @@ export async function observe(
   const isStopping = record.restore?.stopped === false;
   const leaves = new Set(leaving.map(({ name }) => name));
   const afresh = nodes.filter(startsAfresh);
+  const resettled = new Set(
+    nodes.filter(isReachable).flatMap((node) => (mayNeedDrain(cluster, node) ? node.name : [])),
+  );
   const mayDrain = (live: NodeObject): boolean =>
     leaves.has(live.metadata.name) ||
+    resettled.has(live.metadata.name) ||
     minorOf(live.status.nodeInfo?.kubeletVersion ?? version) !== minorOf(version) ||
     afresh.some((node) => formerNode(node, [live]));
   const client = servers.length > 0 && !isStopping ? await connect(servers) : undefined;

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { count, GarboardError, type Problem, refuse, toProblem } from "../errors.ts";
+import { guardDnsLogin } from "../federation/dns-login.ts";
 import { type FederationFile, parseFederation } from "../federation/file.ts";
 import { guard } from "../federation/guards.ts";
 import { buildImage, ownImage } from "../federation/image.ts";
@@ -165,11 +166,11 @@ async function checkDns(reach: Reach, world: World): Promise<Problem[]> {
         (error: unknown) =>
           error instanceof GarboardError && !reach.session.signal.aborted ? toProblem(error) : Promise.reject(error),
       );
+  const warnings = guardDnsLogin(dns?.access, record?.settings.dns?.access, file.locate("dns"));
   const problem =
     dns && !isDeepStrictEqual(JSON.parse(JSON.stringify(dns)), record?.settings.dns) && (await trouble(dns));
   if (problem) refuse([{ ...problem, at: file.locate("dns") }]);
 
-  const warnings: Problem[] = [];
   const earlier = [...(record?.formerDns ?? []), record?.settings.dns].filter((one) => one !== undefined);
   for (const former of earlier.filter((one) => !dns || placeOf(one) !== placeOf(dns))) {
     const failure = await trouble(former);

@@ -68,7 +68,11 @@ test("the user's own CA signs, and kubeconfigs name the virtual IP or the user's
 
 test("a node that fails its upgrade goes back to its old version, and the next is not touched", async () => {
   const before = await running(lab, "w");
-  const bad = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", cpuManagerPolicy: "statik" };
+  const bad = {
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    evictionHard: { statik: "1" },
+  };
   const { stderr } = await lab.garboard("apply", "--yes", "-f", await describe({ image: imageFile() }, bad));
   expect(stderr).toMatch(/error: cp: the kubelet did not start.*statik.*it is back on its earlier settings/s);
   expect(await versions()).toEqual([`v${PREVIOUS_KUBERNETES}`]);
