@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # uses: kubeadm
-# Has kubeadm write its objects into the cluster. Arguments: what to do, and the URL at which nodes reach the API.
+# Has kubeadm write its objects into the cluster. Arguments: what to do, the URL at which nodes reach the API, and for
+# an add-on maybe "print", to print its manifests instead.
 lock "cluster-$1"
 host=$(echo "${2%:*}" | sed 's|^https://||; s|[][]||g')
 listens "$host" "${2##*:}" || fail "its control plane is not up" "" 75
@@ -16,6 +17,11 @@ phase() {
     fail "kubeadm init phase $* failed" "" 75
 }
 
+if [ "${3:-}" = print ]; then
+  kubeadm init phase addon "$1" --config "$config" --kubeconfig "$kubeconfig" --print-manifest ||
+    fail "kubeadm could not make the manifests of $1"
+  exit 0
+fi
 case $1 in
   config) phase upload-config all ;;
   joining) phase bootstrap-token --skip-token-print ;;

@@ -1,5 +1,6 @@
 import type { Problem } from "../errors.ts";
 import { canonical, hostPort, isAddress } from "../spec/addresses.ts";
+import { quoted } from "../spec/explain.ts";
 import { type KubeadmSettings, mergeSettings, placeOf, valuesAt } from "../spec/kubeadm-documents.ts";
 import { settingName, unusableSettings } from "../spec/kubeadm-rules.ts";
 import { releaseOf } from "../spec/releases.ts";
@@ -40,7 +41,7 @@ function unseenFiles(pod: PodSettings, files: UserFiles): Finding[] {
       : name === "wal-dir"
         ? "use a folder under /var/lib/etcd, and mount the disk there."
         : "list it in the control planes' `files`. If the hosts have it already, mount it with `extraVolumes`.";
-    return [{ path, harm: `names ${JSON.stringify(value)}, which ${pod.component} cannot see`, hint }];
+    return [{ path, harm: `names ${quoted(value)}, which ${pod.component} cannot see`, hint }];
   });
 }
 
@@ -123,6 +124,14 @@ function tooNew({ variant }: BundleInput, chosen: KubeadmSettings, pods: PodSett
   }));
 }
 
+/** The kube-proxy that is built from packages has iptables and nft, and no ipset. */
+function lacksIpvs({ variant, node }: BundleInput, chosen: KubeadmSettings): Finding[] {
+  if (chosen.kubeProxy?.mode !== "ipvs" || node.role === "worker") return [];
+  if (!variant.components.some(({ name }) => name === "nftables")) return [];
+  const hint = "write nftables, or use an image from `source: upstream`.";
+  return [{ path: "kubeProxy.mode", harm: "is ipvs, which this image's kube-proxy cannot run", hint }];
+}
+
 function kernelProblems({ cluster, node, settings }: BundleInput): Problem[] {
   return Object.entries(requiredSysctls(cluster))
     .filter(([key, value]) => (settings.sysctls[key]?.trim() ?? value) !== value)
@@ -153,6 +162,7 @@ export function refusalsOf(input: BundleInput, { pods, files, hasDropIns, writte
   const findings = [
     ...pods.flatMap((pod) => [...unseenFiles(pod, files), ...wrongAddresses(input, pod), ...lostAuditLog(pod)]),
     ...kubeletFindings(input, hasDropIns),
+    ...lacksIpvs(input, chosen),
     ...tooNew(input, chosen, pods),
   ];
   return [

@@ -25,9 +25,24 @@ const FIXED: [path: string, harm: string, usual: string][] = [
 
 const ISSUER = "cluster.apiServer.extraArgs.service-account-issuer";
 
+/** kube-proxy clears the rules of its earlier mode, except between these two, which share their chains. */
+function guardProxyMode(was: Cluster, now: Cluster): Problem[] {
+  const [before, after] = [was, now].map(
+    ({ kubeadm, adopted }) => (kubeadm.kubeProxy?.mode ?? adopted?.kubeadm.kubeProxy?.mode) || "iptables",
+  );
+  if (before === after || [before, after].includes("nftables")) return [];
+  return [
+    {
+      message: `kube-proxy cannot go straight from ${before} to ${after}, since the old rules would stay in force`,
+      hint: `apply \`mode: nftables\` first, which clears them, and then \`mode: ${after}\`.`,
+      at: placeOf(now.kubeadm, "kubeProxy.mode"),
+    },
+  ];
+}
+
 export function guardSettings(was: Cluster, now: Cluster): Problem[] {
   // There the file may be catching up with what the nodes have, and the take-over compares with that.
-  if (now.adopted) return [];
+  if (now.adopted) return guardProxyMode(was, now);
   const both = (path: string): string[][] => [valuesAt(was.kubeadm, path), valuesAt(now.kubeadm, path)];
   const problem = (path: string, message: string, hint: string): Problem => ({
     message: `${settingName(path)} ${message}`,
@@ -52,5 +67,5 @@ export function guardSettings(was: Cluster, now: Cluster): Problem[] {
     const hint = `list the flag twice, for the new issuer and for ${before[0]}. Take the old one out once its tokens are renewed.`;
     problems.push(problem(ISSUER, "would change at once, and every pod's token would be refused", hint));
   }
-  return problems;
+  return [...problems, ...guardProxyMode(was, now)];
 }

@@ -1,17 +1,66 @@
-import type { ClusterInput } from "../bundle/kubeadm.ts";
+import { CONFIG } from "../bundle/input.ts";
+import { type ClusterInput, clusterConfiguration, kubeProxyConfiguration } from "../bundle/kubeadm.ts";
 import type { Change } from "../engine/change.ts";
 import { readyNames } from "../kube/objects.ts";
 import { sameCertificates } from "../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import { rangesOf } from "../spec/cluster.ts";
+import { mergeSettings } from "../spec/kubeadm-documents.ts";
+import { releaseOf } from "../spec/releases.ts";
+import { dig, isRecord } from "../spec/yaml.ts";
+import { meaning } from "./diff.ts";
 import type { NodePlan } from "./node-plan.ts";
-import { awaitCoreDns, installPart, prepareCoreDns, TITLES } from "./steps/cluster.ts";
+import {
+  awaitCoreDns,
+  installPart,
+  prepareCoreDns,
+  REMOVALS,
+  removePart,
+  type SystemAddon,
+  TITLES,
+} from "./steps/cluster.ts";
 import { rollKubeProxy } from "./steps/pods.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
+import type { ProxySettings } from "./steps/system-addons.ts";
 import type { ApiFacts, ClusterPart, SeenHost } from "./world.ts";
 
 export function tellsJoinersRight(api: ApiFacts | undefined, keys: ClusterKeys): boolean {
   return sameCertificates(api?.joiningTrust ?? "", trustBundle(keys));
+}
+
+/** kubeadm's documents as each running control plane has them. One that is as it was adopted has those it was found with. */
+function installedDocuments({ cluster }: ClusterInput, planes: NodePlan[]): Record<"config" | "proxy", unknown>[] {
+  return planes
+    .filter(({ isJoining }) => !isJoining)
+    .flatMap(({ node }) => {
+      const [, config, , proxy] = meaning(node.facts.installation?.texts[`${CONFIG}/kubeadm.yaml`] ?? "") ?? [];
+      if (config) return { config, proxy };
+      return cluster.adopted ? { config: cluster.adopted.kubeadm.cluster, proxy: undefined } : [];
+    });
+}
+
+function proxySettings(input: ClusterInput, planes: NodePlan[]): ProxySettings {
+  const installed = installedDocuments(input, planes).map(({ proxy }) => proxy);
+  return {
+    wanted: kubeProxyConfiguration(input),
+    former: mergeSettings(...installed.filter(isRecord)),
+    chosen: mergeSettings(input.variant.kubeadm.kubeProxy, input.cluster.kubeadm.kubeProxy),
+  };
+}
+
+/** Only when the file turns one off: objects of these names that come later are somebody else's. */
+function turnedOff(input: ClusterInput, planes: NodePlan[], api: ApiFacts | undefined): SystemAddon[] {
+  const config = clusterConfiguration(input);
+  return (["kube-proxy", "coredns"] as const).filter((part) => {
+    const key = part === "coredns" ? "dns" : "proxy";
+    if (!api || !dig(config, key, "disabled")) return false;
+    const installed = installedDocuments(input, planes);
+    // Before Kubernetes 1.31 the documents cannot say so, and only the add-on's stamp tells that it was on.
+    if (releaseOf(input.variant.kubernetes).kubeadmApi === "v1beta3") return api.parts[part] !== undefined;
+    const isUpgraded = installed.some((one) => String(dig(one.config, "apiVersion")).endsWith("v1beta3"));
+    if (isUpgraded && api.parts[part] === undefined) return false;
+    return installed.length > 0 && installed.every((one) => !dig(one.config, key, "disabled"));
+  });
 }
 
 /** The steps for the objects that garboard keeps in the cluster. `wanted` comes from `wantedParts`. */
@@ -33,7 +82,12 @@ export function planParts(
       wanted[part] !== undefined &&
       (api?.parts[part] !== wanted[part] || (part === "joining" && !tellsJoinersRight(api, keys))),
   );
-  const steps = due.map((part) => installPart(part, { cluster, digest: wanted[part], hosts, isPrepared: isNew }));
+  const proxy = due.includes("kube-proxy") ? proxySettings(input, planes) : undefined;
+  const steps = due.map((part) =>
+    installPart(part, { cluster, digest: wanted[part], hosts, isPrepared: isNew, proxy }),
+  );
+  const removed = turnedOff(input, planes, api);
+  steps.push(...removed.map((part) => removePart(part, { cluster, digest: undefined, hosts })));
   if (isNew && due.includes("coredns")) steps.push(prepareCoreDns({ cluster, digest: undefined, hosts }));
   if (due.includes("kube-proxy") && api?.parts["kube-proxy"]) {
     const ready = readyNames(api.nodes);
@@ -44,7 +98,8 @@ export function planParts(
     );
   }
   const awaitsDns = nodes.some(({ node, steps }) => steps.some(({ id }) => id === `${node.name}/dns`));
-  if (awaitsDns) steps.push(awaitCoreDns(due.includes("coredns")));
+  if (awaitsDns)
+    steps.push(awaitCoreDns(due.includes("coredns") ? (api?.parts.coredns ? "updated" : "new") : undefined));
 
   const { network } = cluster.spec;
   const reasons = isNew
@@ -57,5 +112,9 @@ export function planParts(
     : api
       ? due.map((part) => (api.parts[part] ? `update ${part}` : TITLES[part]))
       : ["no API server answers: wait for one, then check the cluster's objects"];
-  return { steps, action: isNew ? "add" : "change", reasons: due.length > 0 ? reasons : [] };
+  return {
+    steps,
+    action: isNew ? "add" : "change",
+    reasons: [...(due.length > 0 ? reasons : []), ...removed.map((part) => REMOVALS[part])],
+  };
 }

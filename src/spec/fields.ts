@@ -124,8 +124,8 @@ export function itemsOf(value: unknown): string[] {
     typeof item === "object"
       ? []
       : String(item)
-          .trim()
-          .split(/\s*,\s*/),
+          .split(",")
+          .map((one) => one.trim()),
   );
 }
 

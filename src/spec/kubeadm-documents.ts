@@ -1,5 +1,5 @@
 import type { Location, Problem } from "../errors.ts";
-import { formatPath, nearest, unknownKey } from "./explain.ts";
+import { formatPath, nearest, quoted, unknownKey } from "./explain.ts";
 import { KINDS, type Kind, type KubeadmSettings, type Settings } from "./kubeadm-kinds.ts";
 import { dig, isRecord, type Path, parseBoolean, type SourceDocument } from "./yaml.ts";
 
@@ -50,11 +50,7 @@ export function readKubeadmDocument(document: SourceDocument, settings: KubeadmS
     const known = ["Cluster", ...Object.keys(KINDS)];
     const guess = nearest(String(name), known);
     const hint = guess ? `did you mean "${guess}"?` : `set \`kind\` to one of ${known.join(", ")}.`;
-    report(
-      ["kind"],
-      typeof name === "string" ? `unknown kind ${JSON.stringify(name)}` : "this document has no kind",
-      hint,
-    );
+    report(["kind"], typeof name === "string" ? `unknown kind ${quoted(name)}` : "this document has no kind", hint);
     return;
   }
   if (!kind.versions.includes(String(apiVersion))) {

@@ -1,5 +1,5 @@
 import type { Problem } from "../errors.ts";
-import { nearest } from "./explain.ts";
+import { nearest, quoted } from "./explain.ts";
 import { placeOf, valuesAt } from "./kubeadm-documents.ts";
 import { fieldsAt } from "./kubeadm-fields.ts";
 import { KINDS, type KubeadmSettings } from "./kubeadm-kinds.ts";
@@ -75,6 +75,14 @@ const RULES: Rule[] = [
   ...["config", "kubeconfig", "bootstrap-kubeconfig", "cert-dir", "pod-manifest-path"].flatMap((flag) =>
     kubelet(undefined, flag, NEVER, OWN_FLAG),
   ),
+  ...["ipv4", "ipv6"].map(
+    (family): Rule => [
+      `cluster.controllerManager.extraArgs.node-cidr-mask-size-${family}`,
+      NEVER,
+      OWN_FLAG,
+      "set spec.network.nodePrefix or secondNodePrefix.",
+    ],
+  ),
   ["kubeProxy.mode", /^(iptables|nftables|ipvs|)$/, "Linux has no such mode", "write iptables or nftables."],
   ["kubeProxy.hostnameOverride", /^$/, "each node's own name is used"],
   ["kubeProxy.clientConnection.kubeconfig", /^(\/var\/lib\/kube-proxy\/kubeconfig\.conf)?$/, "kubeadm sets it"],
@@ -115,7 +123,7 @@ function unknownFields(slot: keyof KubeadmSettings, path: string[], map: unknown
     const guess = nearest(key, known);
     const owner = settingName([slot, ...path].join(".")).replace(/'s $/, "");
     return {
-      message: `${owner} has no field ${JSON.stringify(key)}`,
+      message: `${owner} has no field ${quoted(key)}`,
       hint: guess ? `did you mean "${guess}"?` : "take it out.",
       at,
     };

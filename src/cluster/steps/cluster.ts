@@ -16,6 +16,7 @@ import { dig } from "../../spec/yaml.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { ClusterPart } from "../world.ts";
 import { type ClusterStep, onAny, type Runtime } from "./runtime.ts";
+import { clearProxyRules, deleteObjects, type ProxySettings, parseManifests, updateObjects } from "./system-addons.ts";
 
 // Steps that keep garboard's and kubeadm's objects in the cluster.
 
@@ -32,6 +33,9 @@ const COREFILE = `/api/v1/${SYSTEM}/configmaps/coredns`;
 /** Holds, for each part, the digest of the settings that it was last made from. */
 export const STAMPS = `/api/v1/${SYSTEM}/configmaps/garboard`;
 
+/** The key there of the settings that kube-proxy was last given, by which one that leaves the file is known. */
+const PROXY_SETTINGS = "kube-proxy-settings";
+
 /** A part is there if these objects are. */
 export const OBJECTS: Record<ClusterPart, string[]> = {
   access: [`${BINDINGS}/garboard:node-watcher`, `${BINDINGS}/kubeadm:cluster-admins`],
@@ -47,6 +51,27 @@ export const TITLES: Record<ClusterPart, string> = {
   config: "upload kubeadm's settings",
   "kube-proxy": "install kube-proxy",
   coredns: "install CoreDNS",
+};
+
+export type SystemAddon = "kube-proxy" | "coredns";
+
+export const REMOVALS: Record<SystemAddon, string> = {
+  "kube-proxy": "remove kube-proxy and its rules",
+  coredns: "remove CoreDNS, its Service and its Corefile",
+};
+
+const RBAC = "/apis/rbac.authorization.k8s.io/v1";
+const RIGHTS: Record<SystemAddon, string[]> = {
+  "kube-proxy": [
+    `${BINDINGS}/kubeadm:node-proxier`,
+    ...["roles", "rolebindings"].map((kind) => `${RBAC}/${SYSTEM}/${kind}/kube-proxy`),
+    `/api/v1/${SYSTEM}/serviceaccounts/kube-proxy`,
+  ],
+  coredns: [
+    `${BINDINGS}/system:coredns`,
+    `${RBAC}/clusterroles/system:coredns`,
+    `/api/v1/${SYSTEM}/serviceaccounts/coredns`,
+  ],
 };
 
 function accessObjects(): KubeObject[] {
@@ -90,6 +115,7 @@ export interface PartOptions {
   hosts: HostRecord[];
   /** Whether `prepareCoreDns` goes before it. */
   isPrepared?: boolean;
+  proxy?: ProxySettings | undefined;
 }
 
 /** Resolves once it can take objects. */
@@ -99,34 +125,81 @@ async function readyApi(runtime: Runtime, control: StepControl): Promise<KubeCli
   return api;
 }
 
+/** With "print", it changes nothing and resolves to the manifests. */
 function runKubeadm(
   part: ClusterPart,
   { cluster, hosts }: PartOptions,
   runtime: Runtime,
   control: StepControl,
+  ...mode: "print"[]
 ): Promise<string> {
-  return onAny(hosts, (host) => runtime.perform(host, { script: "cluster", args: [part, proxyUrl(cluster)] }, control));
+  const args = [part, proxyUrl(cluster), ...mode];
+  return onAny(hosts, (host) => runtime.perform(host, { script: "cluster", args }, control));
+}
+
+/** Whether an add-on has run in this cluster, so that its objects may hold an operator's edits. */
+async function hasRun(api: KubeClient, part: SystemAddon, stamps: unknown): Promise<boolean> {
+  if (dig(stamps, "data", part) !== undefined) return true;
+  const workload = await api.get<Workload>(part === "coredns" ? COREDNS : KUBE_PROXY);
+  return workload !== undefined && workload.spec.replicas !== 0;
+}
+
+async function installAddon(
+  part: SystemAddon,
+  options: PartOptions,
+  runtime: Runtime,
+  control: StepControl,
+): Promise<void> {
+  const api = await runtime.api();
+  const stamps = await api.get(STAMPS);
+  if (await hasRun(api, part, stamps)) {
+    const objects = parseManifests(await runKubeadm(part, options, runtime, control, "print"));
+    const stored = dig(stamps, "data", PROXY_SETTINGS);
+    const proxy = options.proxy && {
+      ...options.proxy,
+      ...(typeof stored === "string" && { former: JSON.parse(stored) }),
+    };
+    await updateObjects(api, objects, options.digest ?? "", part === "kube-proxy" ? proxy : undefined);
+    if (part === "coredns") await suitOldCoreDns(api);
+  } else if (part === "coredns") {
+    if (!options.isPrepared) await writeCoreDns(options, runtime, control);
+    await startCoreDns(api);
+  } else await runKubeadm(part, options, runtime, control);
 }
 
 export function installPart(part: ClusterPart, options: PartOptions): ClusterStep {
-  const { digest } = options;
+  const { digest, proxy } = options;
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await readyApi(runtime, control);
-    const isUpdate = part === "kube-proxy" && (await api.get(KUBE_PROXY)) !== undefined;
-    if (part === "coredns" && !options.isPrepared) await writeCoreDns(options, runtime, control);
     if (part === "access") for (const object of accessObjects()) await api.apply(object);
-    else if (part === "coredns") await startCoreDns(api);
+    else if (part === "coredns" || part === "kube-proxy") await installAddon(part, options, runtime, control);
     else await runKubeadm(part, options, runtime, control);
-    if (isUpdate) {
-      // kube-proxy reads its settings only when it starts.
-      await api.patch(KUBE_PROXY, {
-        spec: { template: { metadata: { annotations: { "garboard/settings": digest } } } },
-      });
-    }
     await api.apply({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "garboard", namespace: "kube-system" } });
-    await api.patch(STAMPS, { data: { [part]: digest } });
+    const settings = part === "kube-proxy" && { [PROXY_SETTINGS]: JSON.stringify(proxy?.wanted) };
+    await api.patch(STAMPS, { data: { [part]: digest, ...settings } });
   };
   return { id: `cluster/${part}`, title: TITLES[part], needs: [], run };
+}
+
+/** For an add-on that the file has turned off. */
+export function removePart(part: SystemAddon, options: PartOptions): ClusterStep {
+  const run: ClusterStep["run"] = async (runtime, control) => {
+    const api = await readyApi(runtime, control);
+    if (part === "kube-proxy") {
+      const printed = async (): Promise<unknown> =>
+        parseManifests(await runKubeadm(part, options, runtime, control, "print")).find(
+          ({ kind }) => kind === "DaemonSet",
+        );
+      const live = await api.get(KUBE_PROXY);
+      await deleteObjects(api, [KUBE_PROXY]);
+      // The pods that clear the rules mount its ConfigMap, so that goes last.
+      const hasRules = !(await api.get(KUBE_PROXY)) && (await api.get(KUBE_PROXY_CONFIG));
+      if (hasRules) await clearProxyRules(api, live ?? (await printed()), control);
+    }
+    await deleteObjects(api, [...OBJECTS[part], ...RIGHTS[part]]);
+    await api.patch(STAMPS, { data: { [part]: null, ...(part === "kube-proxy" && { [PROXY_SETTINGS]: null }) } });
+  };
+  return { id: `cluster/remove-${part}`, title: REMOVALS[part], needs: [], run };
 }
 
 /** In a new cluster, its objects are written while the nodes that are to run its pods are still joining. */
@@ -149,7 +222,10 @@ async function writeCoreDns(options: PartOptions, runtime: Runtime, control: Ste
     });
   }
   await runKubeadm("coredns", options, runtime, control);
+  await suitOldCoreDns(api);
+}
 
+async function suitOldCoreDns(api: KubeClient): Promise<void> {
   const image = dig(await api.get(COREDNS), "spec", "template", "spec", "containers", 0, "image");
   if (/:v?1\.\d\./.test(String(image))) {
     // Before 1.10, the cache plugin may not know `disable`.
@@ -166,15 +242,22 @@ async function startCoreDns(api: KubeClient): Promise<void> {
   await api.patch(COREDNS, { spec }, "strategic-merge");
 }
 
-/** Unless it is `fresh`, one pod will do: another may be on a host that is down. */
-export function awaitCoreDns(fresh: boolean): ClusterStep {
+/** Unless it is new, one pod will do: another may be on a host that is down. After an update, that must be a new one. */
+export function awaitCoreDns(change: "new" | "updated" | undefined): ClusterStep {
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await runtime.api();
     await waitUntil(control, async () => {
       const deployment = await api.get<Workload>(COREDNS);
-      const [ready, wanted] = [deployment?.status.availableReplicas ?? 0, deployment?.spec.replicas ?? 1];
-      if (ready >= (fresh ? wanted : 1)) return undefined;
-      if (!fresh) return "a pod of CoreDNS";
+      const number = (...path: string[]): number => Number(dig(deployment, ...path) ?? 0);
+      if (number("status", "observedGeneration") < number("metadata", "generation"))
+        return "CoreDNS's rollout to begin";
+      const old = change ? number("status", "replicas") - number("status", "updatedReplicas") : 0;
+      const [ready, wanted] = [
+        Math.max(0, number("status", "availableReplicas") - old),
+        deployment?.spec.replicas ?? 1,
+      ];
+      if (ready >= (change === "new" ? wanted : Math.min(wanted, 1))) return undefined;
+      if (!change) return "a pod of CoreDNS";
       const pods = await api.list<Pod>(`/api/v1/${SYSTEM}/pods`, { labelSelector: "k8s-app=kube-dns" });
       const crashing = pods.find(({ status }) =>
         status.containerStatuses?.some((c) => c.restartCount >= 3 && !c.ready),
