@@ -33,6 +33,7 @@ const RESTARTS: Partial<Record<Part, string>> = {
   proxy: "the API proxy",
   kubelet: "the kubelet",
   "virtual-ip": "keepalived",
+  registry: "the registry",
   "control-plane": "control-plane components whose settings differ",
 };
 

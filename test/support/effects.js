@@ -3,11 +3,12 @@
 // nothing: at most the state changes. live: hosts, objects or cloud resources change, and nothing restarts.
 // restart: a component restarts or goes, and pods stay. drain: a node's pods are evicted. refusal: no plan is made.
 //
-// Each entry has the new value, and maybe other fields that the file has both before and after.
+// Each entry has the new value, and maybe other fields that the file has both before and after, and others that
+// must change along with it.
 
 const effect =
   (name) =>
-  (value, given = {}) => ({ effect: name, value, given });
+  (value, given = {}, along = {}) => ({ effect: name, value, given, along });
 const [nothing, live, restart, drain, refusal] = ["nothing", "live", "restart", "drain", "refusal"].map(effect);
 
 /** Which project a login leads to is known only by logging in. test/soak tries that against a cloud. */
@@ -135,7 +136,12 @@ const EXTERNAL = {
   "etcd.external": { endpoints: ["https://10.0.0.31:2379"], caFile: "ca.crt", certFile: "ca.crt", keyFile: "ca.key" },
 };
 const OWN_CA = { ca: { certFile: "cluster.crt", keyFile: "cluster.key" } };
-const DUAL = { "network.pods": "10.244.0.0/16,fd01::/56", "network.services": "10.96.0.0/12,fd02::/112" };
+const DUAL = {
+  "network.pods": "10.244.0.0/16,fd01::/56",
+  "network.services": "10.96.0.0/12,fd02::/112",
+  "groups.hosts.secondAddress": "fd00::1",
+  "groups.1.hosts.secondAddress": "fd00::11",
+};
 const FROM_IMAGE = { kubernetes: undefined, image: "1.34.3" };
 
 export const SPEC = {
@@ -161,7 +167,8 @@ export const SPEC = {
     plainHttp: live(true),
   }),
   "registry.enabled": restart(true),
-  ...each("registry.port registry.proxyPort", restart(5000, { registry: {} })),
+  "registry.port": restart(5000, { registry: {} }),
+  "registry.proxyPort": live(5000, { registry: {} }),
   ...under("addons", {
     name: live("other", MANIFESTS),
     version: live("2", MANIFESTS),
@@ -173,6 +180,8 @@ export const SPEC = {
     enabled: live(false, MANIFESTS),
     chart: live("other-chart", CHART),
     values: live({ a: 1 }, CHART),
+    secretValues: live({ token: { file: "one.txt" } }, CHART),
+    overwrite: live(["release"], CHART),
     valuesFiles: live(["one.yaml"], CHART),
     repo: nothing("https://b.invalid", REMOTE),
   }),
@@ -196,8 +205,8 @@ export const SPEC = {
     "snapshots.keep": live(3, { "etcd.snapshots.every": "6h" }),
     "external.endpoints": restart(["https://10.0.0.32:2379"], EXTERNAL),
     "external.caFile": restart("cluster.crt", EXTERNAL),
-    "external.certFile": restart("same-key.crt", EXTERNAL),
-    "external.keyFile": restart("same.key", EXTERNAL),
+    "external.certFile": restart("chain.crt", EXTERNAL),
+    "external.keyFile": restart("cluster.key", EXTERNAL, { "etcd.external.certFile": "cluster.crt" }),
   }),
   "upgrade.maxUnavailable": nothing("2"),
   "upgrade.via": nothing(["1.33.4"], FROM_IMAGE),

@@ -49,7 +49,11 @@ function imageFor({ image, kubernetes, source, versions = {} }) {
 /** A provider's machines get addresses here, as the listed hosts have. */
 function membersOf({ spec }) {
   return spec.groups.flatMap((group, i) => {
-    const made = Array.from({ length: group.size ?? 0 }, (_, n) => ({ ...group, address: `10.0.0.${10 * i + n + 1}` }));
+    const made = Array.from({ length: group.size ?? 0 }, (_, n) => ({
+      ...group,
+      name: undefined,
+      address: `10.0.0.${10 * i + n + 1}`,
+    }));
     return [...group.hosts, ...made].map((host) => ({
       group: group.name,
       role: group.role,

@@ -19,13 +19,13 @@ afterAll(() => rmSync(folder, { recursive: true, force: true }));
 
 const configMap = (name) => stringify({ apiVersion: "v1", kind: "ConfigMap", metadata: { name } });
 const chart = (version) => stringify({ apiVersion: "v2", name: "app", version });
-const offered = [{ name: "offered", version: "1", manifests: ["one.yaml"] }];
+const offered = [{ name: "offered", version: "1.0.0", manifests: ["one.yaml"] }];
 for (const [name, content] of Object.entries({
   ...{ "one.txt": "one", "two.txt": "two" },
   ...{ "one.yaml": configMap("one"), "two.yaml": configMap("two"), "three.yaml": configMap("three") },
   ...{ "chart/Chart.yaml": chart("1.0.0"), "other-chart/Chart.yaml": chart("2.0.0") },
   ...{ "cluster.crt": keys.ca.cert, "cluster.key": keys.ca.key, "ca.crt": keys.etcdCa.cert, "ca.key": keys.etcdCa.key },
-  ...{ "same-key.crt": keys.etcdCa.cert + keys.ca.cert, "same.key": `${keys.etcdCa.key}\n` },
+  "chain.crt": keys.etcdCa.cert + keys.ca.cert,
   "channel.yaml": stringify({
     apiVersion: "garboard/v1",
     kind: "Channel",
@@ -154,9 +154,9 @@ const planned = Object.entries({ ...SPEC, ...DOCUMENTS }).filter(([, { needsClou
 
 test.each(planned.map(([path, entry]) => [path, entry.effect, entry]))(
   "%s: %s",
-  async (path, effect, { value, given }) => {
+  async (path, effect, { value, given, along }) => {
     const before = documentsWith(Object.entries(given));
-    const after = documentsWith([...Object.entries(given), [path, value]]);
+    const after = documentsWith([...Object.entries(given), [path, value], ...Object.entries(along)]);
     expect(after).not.toEqual(before);
     const { cluster, plan } = await running(before);
     const answer = await plan(after).catch((error) => (error.name === "GarboardError" ? error : Promise.reject(error)));
