@@ -15,6 +15,8 @@ import { meaning } from "./diff.ts";
 
 // What a change of settings asks of a running node, beyond new files and restarts.
 
+const HUGE_PAGES = `${CONFIG}/huge-pages`;
+
 /** The files that are about to be written or removed. */
 export interface FileChanges {
   files: BundleFile[];
@@ -49,7 +51,7 @@ export function changesManagers(
   return (
     (touches(changes, `${CONFIG}/kubelet.yaml`) &&
       !isDeepStrictEqual(installedManagers(found, input.cluster), wanted)) ||
-    (wanted.memory !== undefined && touches(changes, `${CONFIG}/huge-pages`)) ||
+    (wanted.memory !== undefined && touches(changes, HUGE_PAGES)) ||
     (hasList ? [MANAGER_FILES] : bundle.managerPaths).some((path) => touches(changes, path)) ||
     (edited?.after !== undefined && !isDeepStrictEqual(managersOf(edited.before), managersOf(edited.after)))
   );
@@ -61,6 +63,17 @@ export function changesMtu({ spec: { network } }: Cluster, facts: Facts, nodeAdd
   const uplink = facts.addresses.find(({ address }) => address === nodeAddress)?.mtu;
   const wanted = network.mtu ?? (uplink && uplink - (range(network.pods).bits === 32 ? 50 : 70));
   return network.plugin === "vxlan" && !!running && !!wanted && running !== wanted;
+}
+
+/** The kernel cannot take back huge pages that a pod holds, and the kubelet would kill the pods that no longer fit. */
+export function shrinksHugePages({ hugePages }: NodeSettings, live: unknown, changes: FileChanges): boolean {
+  const mebibytes = (quantity: unknown): number => {
+    const [, number = 0, unit = "M"] = /^(\d+)([MGT])i$/.exec(String(quantity)) ?? [];
+    return Number(number) * 1024 ** "MGT".indexOf(unit);
+  };
+  const shrinks = (size: keyof typeof hugePages): boolean =>
+    mebibytes(dig(live, "status", "capacity", `hugepages-${size}`)) > (hugePages[size] ?? 0) * mebibytes(size);
+  return touches(changes, HUGE_PAGES) && (shrinks("2Mi") || shrinks("1Gi"));
 }
 
 /** Errs towards yes, and needs no bundle: it decides whose pods are listed before a plan is made. */
@@ -77,11 +90,10 @@ export function mayNeedDrain(
     found.markers.includes("dirty/checkpoints") ||
     changesMtu(cluster, facts, nodeAddress) ||
     !isDeepStrictEqual(installedManagers(found, cluster), wanted) ||
-    wanted.memory !== undefined ||
+    (wanted.memory !== undefined && Object.keys(settings.hugePages).length > 0) ||
+    found.files.some(({ path }) => path === MANAGER_FILES || path === HUGE_PAGES) ||
     dig(settings, "overrides", "kubelet") !== undefined ||
-    [...settings.files, ...found.files.filter(({ path }) => path === MANAGER_FILES), ...found.edits].some(({ path }) =>
-      /kubelet|resource-managers/.test(path),
-    )
+    [...settings.files, ...found.edits].some(({ path }) => path.includes("kubelet"))
   );
 }
 

@@ -6,6 +6,7 @@ import { formatList } from "../os/format.ts";
 import { isStacked, type NodeSettings } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { Difference } from "./compare.ts";
+import { shrinksHugePages } from "./compare-settings.ts";
 import { describeEmptyDirs } from "./losses.ts";
 import {
   COPIES_PER_HOST,
@@ -65,7 +66,8 @@ export function planRunning(
   const isUpgrade = runs !== version && difference.layers.some(({ name }) => name === "kubelet");
   // With no other node, its pods would have nowhere to go.
   const leavesMinor = isUpgrade && minorOf(runs) !== minorOf(version) && record.hosts.length > 1;
-  const isDrained = (leavesMinor || difference.needsDrain) && canWait;
+  const losesPages = settings !== undefined && shrinksHugePages(settings, live, difference);
+  const isDrained = (leavesMinor || losesPages || difference.needsDrain) && canWait;
   if (isUpgrade) {
     const rest = reasons.splice(0).filter((reason) => !difference.routine.has(reason));
     reasons.push(

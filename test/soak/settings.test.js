@@ -103,7 +103,7 @@ test("a file that a flag names is mounted, read again when it changes, and a new
 test("a static CPU policy and a new MTU drain the only node, and its pods come back with them", async () => {
   const before = await inApp("hostname");
   const file = await describe(STATIC, { mtu: 1400 });
-  expect(await plan(file)).toMatch(/drain \([1-9] pods to evict\).*checkpoints.*new MTU/s);
+  expect.soft(await plan(file)).toMatch(/drain \([1-9] pods to evict\).*checkpoints.*new MTU/s);
   await lab.apply(file);
   expect(await cpuPolicy()).toBe("static");
   expect(await inApp("hostname")).not.toBe(before);
@@ -118,4 +118,13 @@ test("a failed change of the policy goes back to the earlier checkpoint", async 
   expect(await cpuPolicy()).toBe("static");
   expect((await lab.get("node", "cp")).spec.unschedulable).toBeUndefined();
   expect(await plan(await describe(STATIC, { mtu: 1400 }))).not.toMatch(/drain|restarts/);
+});
+
+test("the memory manager is turned on as the CPU manager is turned off", async () => {
+  // As much as the kubelet of a container host holds back for evictions.
+  const reservedMemory = [{ numaNode: 0, limits: { memory: "100Mi" } }];
+  await lab.apply(await describe({ memoryManagerPolicy: "Static", reservedMemory }, { mtu: 1400 }));
+  expect(JSON.parse(await lab.sh("cp", "cat /var/lib/kubelet/memory_manager_state")).policyName).toBe("Static");
+  expect(await cpuPolicy()).toBe("none");
+  expect(await inApp("echo runs")).toBe("runs");
 });

@@ -238,7 +238,7 @@ export const SPEC = {
   "groups.1.hosts.address": drain("10.0.0.19"),
   "groups.1.hosts.name": refusal("other"),
   "groups.1.hosts.nodeAddress": refusal("10.0.1.11"),
-  "groups.1.hosts.secondAddress": refusal("fd00::1:11", DUAL),
+  "groups.1.hosts.secondAddress": restart("fd00::1:11", DUAL),
   ...nodeSettings("groups.hosts"),
   ...OPENSTACK,
 };

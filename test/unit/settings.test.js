@@ -232,6 +232,18 @@ describe("the kubelet's resource managers", () => {
   });
 });
 
+test("fewer huge pages drain the node, and more do not", async () => {
+  const withPages = (count) => {
+    const all = documents();
+    if (count) all[0].spec.groups[0].hugePages = { "2Mi": count };
+    return all;
+  };
+  const cluster = await settle(scratch(), withPages(512));
+  cluster.api.nodes[0].status.capacity = { "hugepages-2Mi": "1Gi", "hugepages-1Gi": "0" };
+  const drains = async (count) => ids(await cluster.plan(withPages(count))).includes("h1/drain");
+  expect([await drains(0), await drains(511), await drains(513)]).toEqual([true, true, false]);
+});
+
 test("a name that leaves etcd's settings leaves its certificate, and a new algorithm reaches every certificate", async () => {
   const named = documents({}, kubeadm({ etcd: { local: { serverCertSANs: ["etcd.example.com"] } } }));
   expect((await change(named, documents())).changes[0].reasons).toContain(
