@@ -5,12 +5,13 @@ import { imageFile, KUBERNETES, PREVIOUS_KUBERNETES } from "../support/setup.js"
 
 // One host, whose CoreDNS and kube-proxy an operator edits. The tests run in order.
 
+const METRICS = { metricsBindAddress: "0.0.0.0:10249" };
 const lab = new Lab();
 const system = (...args) => lab.kubectl(["--namespace", "kube-system", ...args]);
 const get = (...args) => lab.get("--namespace", "kube-system", ...args);
 const patch = (kind, name, body) => system("patch", kind, name, "--patch", JSON.stringify(body));
 const proxyConfig = async () => parse((await get("configmap", "kube-proxy")).data["config.conf"]);
-const rules = () => lab.sh("cp", "PATH=$PATH:/opt/garboard/bin iptables-save | grep -c KUBE-SVC- || true");
+const rules = () => lab.sh("cp", "PATH=$PATH:/opt/garboard/bin iptables-save -t nat | grep -c KUBE-SVC- || true");
 
 function describe(version, proxy, cluster = {}) {
   return lab.file(
@@ -23,9 +24,23 @@ function describe(version, proxy, cluster = {}) {
 
 beforeAll(async () => {
   await lab.up(["cp"]);
-  await lab.apply(await describe(PREVIOUS_KUBERNETES, { metricsBindAddress: "0.0.0.0:10249" }));
+  await lab.apply(await describe(PREVIOUS_KUBERNETES, METRICS));
 });
 afterAll(() => lab.down());
+
+test("turned off, kube-proxy goes with its rules and CoreDNS with its Service; turned on, they come back", async () => {
+  expect(await rules()).not.toBe("0\n");
+  const off = await describe(PREVIOUS_KUBERNETES, {}, { dns: { disabled: true }, proxy: { disabled: true } });
+  expect((await lab.garboard("plan", "-f", off)).stdout).toMatch(/remove kube-proxy.*remove CoreDNS/s);
+  await lab.apply(off);
+  expect(await system("get", "daemonsets,deployments,services", "-o", "name")).toBe("");
+  expect(await rules()).toBe("0\n");
+  expect((await lab.garboard("plan", "-f", off)).stdout).toBe("one: no changes\n");
+
+  await lab.apply(await describe(PREVIOUS_KUBERNETES, METRICS));
+  expect(await rules()).not.toBe("0\n");
+  expect((await get("deployment", "coredns")).status.availableReplicas).toBe(2);
+});
 
 test("an upgrade keeps what the operator changed, and a setting that leaves the file goes", async () => {
   await system("set", "resources", "deployment/coredns", "--limits=memory=300Mi");
@@ -54,18 +69,4 @@ test("an upgrade keeps what the operator changed, and a setting that leaves the 
     iptables: { syncPeriod: "45s", minSyncPeriod: "2s" },
   });
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("one: no changes\n");
-});
-
-test("turned off, kube-proxy goes with its rules and CoreDNS with its Service; turned on, they come back", async () => {
-  expect(await rules()).not.toBe("0\n");
-  const off = await describe(KUBERNETES, {}, { dns: { disabled: true }, proxy: { disabled: true } });
-  expect((await lab.garboard("plan", "-f", off)).stdout).toMatch(/remove kube-proxy.*remove CoreDNS/s);
-  await lab.apply(off);
-  expect(await system("get", "daemonsets,deployments,services", "-o", "name")).toBe("");
-  expect(await rules()).toBe("0\n");
-  expect((await lab.garboard("plan", "-f", off)).stdout).toBe("one: no changes\n");
-
-  await lab.apply(await describe(KUBERNETES, {}));
-  expect(await rules()).not.toBe("0\n");
-  expect((await get("deployment", "coredns")).status.availableReplicas).toBe(2);
 });
