@@ -261,6 +261,14 @@ describe("a hook or a Job that fails", () => {
     expect([await seeded(), await dataOf("password")]).toEqual([true, password]);
   });
 
+  test("a hook that never ends is named at the deadline", async () => {
+    const entry = await chart({
+      "templates/seed.yaml": job("seed", 1, hook("post-install"), { activeDeadlineSeconds: 600 }),
+    });
+    await site.apply([entry], { deadlines: { app: 15_000 } });
+    expect((await site.faults())[0].message).toContain(`still waiting: the hook Job ${ns}/seed`);
+  });
+
   test("an install that fails before its hook runs it later, and leaves nothing over", async () => {
     const files = { "templates/data.yaml": claim("data"), "templates/seed.yaml": job("seed", 0, hook("post-install")) };
     const broken = {

@@ -2,23 +2,13 @@ import type { Addon } from "../../addons/addon.ts";
 import { renderedObjects } from "../../addons/manifests.ts";
 import { Kinds } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";
-import { mapAtOnce } from "../../os/parallel.ts";
 import { hasInstallToResume, installChart, prepareObjects, recoverRelease, resumeInstall } from "./chart.ts";
 import { takeOverChartObjects } from "./chart-objects.ts";
 import { keepCopy } from "./copies.ts";
 import { crdNames, installCrds } from "./crds.ts";
 import type { Foreign } from "./foreign.ts";
 import { POLICY, type Work } from "./helm.ts";
-import {
-  type Item,
-  keyOf,
-  labelOf,
-  metadataAt,
-  predates,
-  REQUESTS_AT_ONCE,
-  type Release,
-  readInventories,
-} from "./inventory.ts";
+import { labelOf, type Release } from "./inventory.ts";
 import { listMetadata, markManaged, type Revision, revisionsOf, wasInstalledByOthers } from "./releases.ts";
 import type { Applied, Tally } from "./tally.ts";
 
@@ -76,15 +66,7 @@ export async function applyChart(
   const latest = (await revisionsOf(api, name, namespace)).slice(-1);
   const current = await objectsOf(work, latest);
   inventory.release = { ...release, revision: latest[0]?.number ?? 0 };
-  // Helm takes over whatever is marked as its release's, such as a volume that an earlier one has left.
-  const listed = (await readInventories(api)).find((one) => one.name === name) ?? inventory;
-  const fresh = current.map(({ item }) => item).filter((item) => !tally.items.has(keyOf(item)));
-  await tally.save(
-    await mapAtOnce(REQUESTS_AT_ONCE, fresh, async (item): Promise<Item> => {
-      const live = await metadataAt(api, item.path);
-      return { ...item, isFound: (live && predates(live, listed)) || undefined };
-    }),
-  );
+  await tally.save(current.map(({ item }) => item));
   return current;
 }
 

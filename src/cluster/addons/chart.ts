@@ -6,7 +6,7 @@ import type { KubeObject } from "../../kube/objects.ts";
 import { secondsOf } from "../../spec/fields.ts";
 import { marksOf } from "./foreign.ts";
 import { helm, helmWithChart, POLICY, type Work } from "./helm.ts";
-import { hookFailure, isHookFor, runHooks, unfinishedHooks } from "./hooks.ts";
+import { hookFailure, isHookFor, runHooks, unfinishedHooks, watchHooks } from "./hooks.ts";
 import { guardOf, type Item, LABEL, matches, metadataAt } from "./inventory.ts";
 import { erase, eraseIfFailed } from "./objects.ts";
 import { listMetadata, type Revision, revisionsOf, rewrite, type Stored } from "./releases.ts";
@@ -90,8 +90,10 @@ export async function prepareObjects(
 export async function installChart(work: Work, addon: Addon, ...flags: string[]): Promise<void> {
   const { name, namespace, timeout } = addon;
   const common = ["--create-namespace", "--skip-crds", `--timeout=${secondsOf(timeout)}s`, `--labels=${LABEL}=${name}`];
+  const over = new AbortController();
+  void watchHooks(work, addon, over.signal);
   try {
-    await helmWithChart(work, "install", addon, [...common, ...flags]);
+    await helmWithChart(work, "install", addon, [...common, ...flags]).finally(() => over.abort());
   } catch (error) {
     if (!hasCode(error, "command-failed") || isTransient(error)) throw error;
     const latest = (await revisionsOf(work.api, name, namespace)).at(-1);

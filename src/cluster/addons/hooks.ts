@@ -1,15 +1,16 @@
+import type { Addon } from "../../addons/addon.ts";
 import { renderedObjects } from "../../addons/manifests.ts";
-import { waitUntil } from "../../engine/retry.ts";
+import { pause, waitUntil } from "../../engine/retry.ts";
 import type { GarboardError } from "../../errors.ts";
 import { type Address, Kinds } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";
-import { hasFailed } from "../../kube/readiness.ts";
+import { hasFailed, troubleOf } from "../../kube/readiness.ts";
 import { dig } from "../../spec/yaml.ts";
 import type { Work } from "./helm.ts";
 import { guardOf, isOneOff, labelOf } from "./inventory.ts";
 import { applyObject, erase, locate } from "./objects.ts";
 import { awaitReady, failureOf } from "./ready.ts";
-import type { Revision } from "./releases.ts";
+import { type Revision, revisionsOf } from "./releases.ts";
 
 // A chart's hooks. Helm runs those of an install once: its only way to run them again is to uninstall first.
 
@@ -63,6 +64,23 @@ export async function unfinishedHooks({ api }: Work, { stored, metadata }: Revis
   const objects = hooks.flatMap(({ manifest }) => renderedObjects(manifest));
   const addresses = await Promise.all(objects.map((object) => kinds.locate(object, metadata.namespace ?? "")));
   return addresses.filter((address) => address !== undefined);
+}
+
+/** Until `signal` aborts, says why a hook that Helm waits for does not end, so that a timeout can name the cause. */
+export async function watchHooks(work: Work, { name, namespace }: Addon, signal: AbortSignal): Promise<void> {
+  const { api, control, runtime } = work;
+  const look = async (): Promise<void> => {
+    const latest = (await revisionsOf(api, name, namespace)).at(-1);
+    for (const address of latest ? await unfinishedHooks(work, latest) : []) {
+      const live = await api.get<KubeObject>(address.path);
+      const reason = live && ((await troubleOf(api, live)) ?? "it has not ended");
+      if (reason && !signal.aborted) control.waiting(runtime.secrets.redact(`the hook ${labelOf(address)}: ${reason}`));
+    }
+  };
+  while (!signal.aborted)
+    await pause(3000, signal)
+      .then(look)
+      .catch(() => undefined);
 }
 
 /** Helm says only that a hook has failed. Its pod may say why. */
