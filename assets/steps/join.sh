@@ -17,14 +17,23 @@ within 60 kubectl --kubeconfig $discovery --cache-dir "$STATE/kubectl" --request
 }
 
 systemctl stop kubelet
+systemctl reset-failed kubelet 2>/dev/null || true
+kubelet_restarts=$(restarts_of kubelet)
 rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /var/lib/kubelet/pki/kubelet-client-*
 enable_unit kubelet
 waiting "kubeadm join"
 # garboard's own preflight ran before anything changed; kubeadm's would trip over what has been installed since.
-if ! kubeadm join --config "$CONFIG/join.yaml" --skip-phases preflight >&2; then
-  healthy kubelet || quote_unit kubelet
+GOGC=400 env kubeadm --v="$VERBOSITY" join --config "$CONFIG/join.yaml" --skip-phases preflight >&2 &
+joining=$! looks=0
+# kubeadm would wait four minutes for a kubelet that crashes.
+is_crashing() { [ "$(restarts_of kubelet)" -ge $((kubelet_restarts + CRASH_LOOP)) ]; }
+is_over() { are_gone $joining || { [ $(((looks += 1) % 20)) = 0 ] && is_crashing; }; }
+PAUSE=0.1 within 420 is_over || true
+kill $joining 2>/dev/null || true
+if ! wait $joining; then
   rm -f /etc/kubernetes/bootstrap-kubelet.conf
-  fail "kubeadm could not join it" "check the kubelet's settings in the cluster file."
+  ! is_crashing || fail_unit kubelet "the kubelet did not start"
+  fail "kubeadm could not join it" "\`journalctl -u kubelet\` on the host has the kubelet's log."
 fi
 put /var/lib/kubelet/config.yaml "$STATE/rendered/config.yaml" 600
 clean kubelet

@@ -9,20 +9,21 @@ ADDRESS=$2 API_PORT=$3
 # A component that is down must be brought back, one way or the other, even if the connection is lost.
 trap '' PIPE
 
+# give_up MESSAGE HINT
 give_up() {
   go_back || true
-  fail "$1" "Correct the cluster file and apply again."
+  fail "$1" "$2"
 }
 
 NEW=$STAGE/kubernetes/manifests
 
 # The member list counts only at a member's first start.
 essence() { sed '/--initial-cluster=/d; /^    garboard\/restarted: /d' "$1" 2>/dev/null; }
-image_of() { sed -n 's/^ *image: //p' "$1"; }
+image_of() { sed -n '/^ *image: /{s///p;q;}' "$1"; }
 
 # A kubelet of another version takes every static pod for a new one, and would restart them all at once.
 has_new_kubelet() {
-  case $(readlink "/proc/$(systemctl show --property MainPID --value kubelet)/exe") in '' | /usr/local/bin/kubelet) return 1 ;; esac
+  case $(readlink "/proc/$(kubelet_process)/exe") in '' | /usr/local/bin/kubelet) return 1 ;; esac
 }
 
 is_due() {
@@ -40,7 +41,7 @@ can_spare_member() {
 
 switch_kubelet() {
   install_kubelet_settings "$STAGE/kubelet"
-  restart_kubelet || { quote_unit kubelet; give_up "the kubelet did not start"; }
+  restart_kubelet || { diagnose_unit kubelet; give_up "the kubelet did not start" "$cure"; }
 }
 
 # A newer etcd may have changed its data, so one that works stays, whatever fails later.
@@ -61,7 +62,8 @@ switch_control_plane() {
   done
   if [ -n "$etcd" ] && within 4 healthy etcd; then
     waiting "etcd to have a member to spare"
-    PAUSE=1 within 120 can_spare_member || give_up "restarting its etcd would leave too few healthy members"
+    PAUSE=1 within 120 can_spare_member || give_up "restarting its etcd would leave too few healthy members" \
+      "\`garboard status\` shows which member to repair first."
   fi
   for name in $etcd $others; do
     # The label makes it a new pod, which starts at once even if the old one was backing off.
@@ -71,15 +73,15 @@ switch_control_plane() {
   stop_components $others
   stop_components $etcd
   ! has_new_kubelet || switch_kubelet
-  start_components "$NEW" $etcd || give_up "$trouble"
+  start_components "$NEW" $etcd || give_up "$trouble" "$cure"
   keep_new_etcd
-  start_components "$NEW" $others || give_up "$trouble"
+  start_components "$NEW" $others || give_up "$trouble" "$cure"
   for name in $COMPONENTS; do
     [ -f "$MANIFESTS/$name.yaml" ] || continue
     put "$MANIFESTS/$name.yaml" "$STATE/rendered/$name.yaml" 600
     case " $etcd $others " in *" $name "*) continue ;; esac
     note_starts $name
-    await $name 0 || give_up "$trouble"
+    await $name 0 || give_up "$trouble" "$cure"
   done
   clean etcd
   clean components

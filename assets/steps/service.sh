@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# uses: components
 # Starts or restarts one part of a node, and has it start at boot. One whose unit has left the bundle stops.
 # Arguments: the part, its unit.
 lock "$1"
@@ -18,9 +19,6 @@ if [ "$1" = virtual-ip ]; then
   remember /etc/iproute2/rt_addrprotos.d/keepalived.conf
 fi
 enable_unit "$2"
-if ! restart_unit "$2"; then
-  quote_unit "$2"
-  fail "$2 did not start" "\`journalctl -u $2\` on the host has its whole log."
-fi
+restart_unit "$2" || fail_unit "$2" "$2 did not start"
 achieved "$1"
 clean "$1"

@@ -6,7 +6,6 @@
 # early sits out a long back-off. Arguments: the stage, the node's address, the API port, the API proxy's URL.
 lock kubeadm
 ADDRESS=$2 API_PORT=$3
-hint="check the kubeadm documents in the cluster file, and that ports 2379 and 2380 are open between control planes."
 
 place() {
   cmp -s "$STAGE/kubernetes/manifests/$1.yaml" "$MANIFESTS/$1.yaml" ||
@@ -19,26 +18,26 @@ case $1 in
     [ "$1" = kubelet ] || place etcd
     install_kubelet_settings "$STAGE/kubelet"
     enable_unit kubelet
-    systemctl restart kubelet
-    [ "$1" = kubelet ] || await etcd 0 "$1" || fail "$trouble" "$hint"
+    restart_unit kubelet || fail_unit kubelet "the kubelet did not start"
+    [ "$1" = kubelet ] || await etcd 0 "$1" || fail "$trouble" "$cure"
     ;;
   kube-apiserver)
     note_starts kube-apiserver
     place kube-apiserver
-    await kube-apiserver 0 || fail "$trouble" "check apiServer in the cluster file's ClusterConfiguration."
+    await kube-apiserver 0 || fail "$trouble" "$cure"
     ;;
   controllers)
     # By now the kubelet tries the API only every half minute or so. It restarts before it has new pods to start,
     # because one that is cut off while starting waits ten seconds for another try.
     within 20 admin --server "$4" --request-timeout 2s get --raw /readyz >/dev/null 2>&1 ||
       { quote_unit garboard-proxy; fail "the API proxy reaches no API server"; }
-    restart_kubelet || { quote_unit kubelet; fail "the kubelet did not start"; }
+    restart_kubelet || fail_unit kubelet "the kubelet did not start"
     for name in kube-controller-manager kube-scheduler; do
       note_starts $name
       place $name
     done
     for name in kube-controller-manager kube-scheduler; do
-      await $name 0 || fail "$trouble" "check its section in the cluster file's ClusterConfiguration."
+      await $name 0 || fail "$trouble" "$cure"
     done
     for part in kubelet control-plane etcd components; do clean $part; done
     achieved joined
