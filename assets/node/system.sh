@@ -5,13 +5,52 @@ set -eu
 export LC_ALL=C
 CONFIG=/etc/kubernetes/bootstrap
 SYSCTLS=/etc/sysctl.d/99-zz-garboard.conf
+ADVERTISED=/etc/sysctl.d/99-zy-garboard-accept-ra.conf
 FOUND=/var/lib/garboard/found/kernel
+IPV6=/proc/sys/net/ipv6/conf
 BEGIN='# BEGIN garboard'
 END='# END garboard'
 
-# Prints "file value" for each kernel setting.
+# A slash in a name stands for a dot in the file's, as in the interface eth0.100.
+listed() {
+  awk -F' = ' '/^[a-z]/ {
+    key = $1; gsub(/\//, " ", key); gsub(/\./, "/", key); gsub(/ /, ".", key)
+    print "/proc/sys/" key, substr($0, length(key) + 4)
+  }' $SYSCTLS
+}
+
+# Once a host forwards IPv6, the kernel drops the routes that routers have advertised and hears no more from them, except
+# where accept_ra is 2. So that is set first, on each interface that heard them, and for those that come later. Where it
+# is 0, networkd or NetworkManager listens by itself, and a host that was a router already never did.
+advertised() {
+  listed | grep -qx "$IPV6/all/forwarding 1" || return 0
+  [ "$(value_of $IPV6/all/forwarding)" = 0 ] || grep -qsx "$IPV6/all/forwarding 0" $FOUND || return 0
+  # No pod may pose as the host's router.
+  { grep -lx 1 $IPV6/*/accept_ra || true; grep -so "^$IPV6/[^/]*/accept_ra" $FOUND || true; } | sort -u |
+    grep -vE '/(all|lo|cni0|garboard0|(veth|cali|lxc|cilium_|flannel|vxlan)[^/]*)/accept_ra$' |
+    while read -r file; do
+      [ ! -e "$file" ] || listed | grep -qF "$file " || echo "$file 2"
+    done
+}
+
+# At boot, forwarding is turned on before this script runs.
+persist_advertised() {
+  wanted=$(advertised | sed 's|^/proc/sys/|-|; s/ / = /')
+  if [ -z "$wanted" ]; then rm -f $ADVERTISED; elif [ "$wanted" != "$(cat $ADVERTISED 2>/dev/null)" ]; then echo "$wanted" >$ADVERTISED; fi
+}
+
+# Where the route is lost already, the next advertisement may be half an hour away. Setting the token asks for one.
+solicit_routers() {
+  [ -z "$(ip -6 route show default)" ] || return 0
+  for device in $(advertised | cut -d/ -f7); do
+    ! ip token get dev "$device" 2>/dev/null | grep -q '^token :: ' || ip token set :: dev "$device" 2>/dev/null || true
+  done
+}
+
+# Prints "file value" for each kernel setting, in the order in which they are set.
 settings() {
-  awk -F' = ' '/^[a-z]/ { key = $1; gsub(/\./, "/", key); print "/proc/sys/" key, substr($0, length(key) + 4) }' $SYSCTLS
+  advertised
+  listed
   [ ! -f $CONFIG/huge-pages ] || sed 's|^\([^ ]*\)|/sys/kernel/mm/hugepages/hugepages-\1/nr_hugepages|' $CONFIG/huge-pages
 }
 
@@ -22,16 +61,25 @@ users_hosts() {
   if grep -qx "$END" /etc/hosts; then sed "/^$BEGIN\$/,/^$END\$/d" /etc/hosts; else sed "/^$BEGIN\$/d" /etc/hosts; fi
 }
 
+# The first name on a line is the canonical one, which `hostname -f` prints. It stays what the user's lines made it.
+own_hosts() {
+  users_hosts | awk '
+    FILENAME == "-" { sub(/#.*/, ""); for (i = 2; i <= NF; i++) if (!(tolower($i) in first)) first[tolower($i)] = $2; next }
+    index(tolower(first[$2]), $2 ".") == 1 { $2 = first[$2] " " $2 }
+    { print }' - $CONFIG/hosts
+}
+
 # The block comes first: it then wins over a 127.0.1.1 line, and the user's last line need not end in a newline.
 wanted_hosts() {
   echo "$BEGIN"
-  cat $CONFIG/hosts
+  own_hosts
   echo "$END"
   users_hosts
 }
 
 write_hosts() {
   target=$(readlink -f /etc/hosts)
+  trap 'rm -f "$target.garboard"' EXIT
   cp -p "$target" "$target.garboard"
   "$1" >"$target.garboard"
   sync "$target.garboard"
@@ -46,7 +94,7 @@ put_back() {
   while read -r file value; do
     if echo "$1" | grep -qxF "$file"; then
       echo "$file $value"
-    else
+    elif [ -e "$file" ]; then
       echo "$value" >"$file" || true
     fi
   done <$FOUND >$FOUND.new
@@ -61,7 +109,9 @@ case $1 in
     # A module that is built in fails to load and is there all the same.
     grep '^[a-z]' /etc/modules-load.d/garboard.conf | xargs modprobe -qa 2>/dev/null || true
     put_back "$(settings | cut -d' ' -f1)"
-    settings | while read -r file value; do
+    persist_advertised
+    wanted=$(settings)
+    printf '%s\n' "$wanted" | while read -r file value; do
       [ "$(value_of "$file")" != "$value" ] || continue
       grep -qs "^$file " $FOUND || echo "$file $(value_of "$file")" >>$FOUND
       printf '%s\n' "$value" >"$file" || { echo "the kernel does not take $value for $file" >&2; exit 1; }
@@ -69,10 +119,11 @@ case $1 in
         [ "$(value_of "$file")" = "$value" ] || { echo "memory allows only $(value_of "$file") for $file" >&2; exit 1; } ;;
       esac
     done
+    solicit_routers
     ;;
   check)
     [ "$(hostname)" = "$(cat $CONFIG/hostname)" ] || echo "the hostname is $(hostname)"
-    [ "$(sed -n "/^$BEGIN\$/,/^$END\$/p" /etc/hosts | sed '1d;$d')" = "$(cat $CONFIG/hosts)" ] ||
+    [ "$(sed -n "/^$BEGIN\$/,/^$END\$/p" /etc/hosts | sed '1d;$d')" = "$(own_hosts)" ] ||
       echo "garboard's block in /etc/hosts was edited"
     settings | while read -r file value; do
       [ "$(value_of "$file")" = "$value" ] || echo "$file is $(value_of "$file") instead of $value"
@@ -80,6 +131,7 @@ case $1 in
     ;;
   undo)
     [ ! -e /etc/hosts ] || write_hosts users_hosts
+    rm -f $ADVERTISED
     put_back ""
     ;;
 esac

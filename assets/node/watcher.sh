@@ -51,10 +51,47 @@ COMMIT
 -A GARBOARD-MASQUERADE -s $1 ! -d $1 -j MASQUERADE --random-fully
 COMMIT
 END
-  for jump in "filter FORWARD GARBOARD-FORWARD" "nat POSTROUTING GARBOARD-MASQUERADE"; do
-    # shellcheck disable=SC2086
-    set -- $jump
-    $IPTABLES --wait -t "$1" -C "$2" -j "$3" 2>/dev/null || $IPTABLES --wait -t "$1" -A "$2" -j "$3"
+  $IPTABLES --wait -t nat -C POSTROUTING -j GARBOARD-MASQUERADE 2>/dev/null ||
+    $IPTABLES --wait -t nat -A POSTROUTING -j GARBOARD-MASQUERADE
+  place=$(place_in_forward)
+  [ -n "$place" ] || return 0
+  # A jump that is there already comes after that place, so deleting it moves no rule before it.
+  $IPTABLES --wait -D FORWARD -j GARBOARD-FORWARD 2>/dev/null || true
+  if [ "$place" = end ]; then $IPTABLES --wait -A FORWARD -j GARBOARD-FORWARD; else $IPTABLES --wait -I FORWARD "$place" -j GARBOARD-FORWARD; fi
+}
+
+# Prints where FORWARD needs a jump to our chain, if it has none that packets reach. That is before the first rule that
+# refuses everything, and else at the end, so that the host's more specific rules keep applying to pods.
+place_in_forward() {
+  $IPTABLES --wait -S 2>/dev/null | awk '
+    function refuses(target, depth,    i) {
+      if (target == "REJECT" || target == "DROP") return 1
+      for (i = 1; depth < 9 && i <= count[target] && always[target, i] !~ /^(RETURN|ACCEPT)$/; i++)
+        if (refuses(always[target, i], depth + 1)) return 1
+      return 0
+    }
+    $1 == "-A" { sub(/ -m comment --comment ("[^"]*"|[^ ]*)/, ""); at = ++count[$2]; if ($3 == "-j" || $3 == "-g") always[$2, at] = $4 }
+    END {
+      for (n = 1; n <= count["FORWARD"]; n++) {
+        if (always["FORWARD", n] == "GARBOARD-FORWARD") exit
+        if (refuses(always["FORWARD", n], 0)) { print n; exit }
+      }
+      print "end"
+    }'
+}
+
+set_up_firewalls() {
+  set_up_firewall "${POD_RANGES% *}" "${SERVICE_RANGES% *}"
+  [ "$POD_RANGES" = "$POD_RANGE" ] || set_up_firewall "${POD_RANGES#* }" "${SERVICE_RANGES#* }"
+}
+
+# A firewall that is reloaded or added to would otherwise cut the pods off until the next listing.
+guard_firewalls() {
+  while sleep 10; do
+    for range in $POD_RANGES; do
+      family "$range"
+      [ -z "$(place_in_forward)" ] || set_up_firewalls || true
+    done
   done
 }
 
@@ -64,10 +101,11 @@ set_up_device() {
   MTU=${POD_MTU:-$(($(cat "/sys/class/net/$uplink/mtu") - OVERHEAD))}
   [ -e /sys/class/net/$DEVICE ] ||
     ip link add $DEVICE address 02:00:00:00:00:01 type vxlan id 1 local "$NODE_ADDRESS" dstport 8472 nolearning
+  # Nothing that comes through the tunnel may pose as the host's router.
+  [ ! -w /proc/sys/net/ipv6/conf/$DEVICE/accept_ra ] || echo 0 >/proc/sys/net/ipv6/conf/$DEVICE/accept_ra
   ip link set $DEVICE mtu "$MTU" up
   [ ! -e /sys/class/net/cni0 ] || ip link set cni0 mtu "$MTU"
-  set_up_firewall "${POD_RANGES% *}" "${SERVICE_RANGES% *}"
-  [ "$POD_RANGES" = "$POD_RANGE" ] || set_up_firewall "${POD_RANGES#* }" "${SERVICE_RANGES#* }"
+  set_up_firewalls
 }
 
 # A host with no default route would refuse to send to a service address, before kube-proxy could translate it.
@@ -190,6 +228,8 @@ follow() {
 mkdir -p $KNOWN
 rm -f $APPROVER
 for file in "$KNOWN"/*; do [ ! -f "$file" ] || sed -i 's/|[a-z-]*$/|stale/' "$file"; done
+trap 'rm -f $CNI_CONFIG.new $SEEN.new' EXIT
+[ "$NETWORK_PLUGIN" != vxlan ] || guard_firewalls &
 
 while :; do
   [ "$NETWORK_PLUGIN" != vxlan ] || set_up_device
