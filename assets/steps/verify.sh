@@ -1,30 +1,100 @@
 # shellcheck shell=sh
-# Tries the cluster from this node, as a pod would. Arguments: "services" and the API's service address; "dns", the DNS
-# service's address and a name that it must know; "virtual-ip" or "registry", and its address and port; or "done".
-lock "verify-$1"
+# uses: components
+# uses: pod-network
+# Proves that a node works. The first argument says what to do:
+#   begin                         forgets the last proof, and prints the control plane's static pods
+#   crashes [COUNTS]              prints how often each unit has restarted, and fails on a crash loop since COUNTS
+#   component NAME MESSAGE        fails with that component's log
+#   sandbox-image                 prints the pause image, if the node has a pod network
+#   services ADDRESS [POD]        reaches the API's Service
+#   pods POD ADDRESSES...         reaches any one of these DNS pods, at all its addresses, which have commas between them
+#   dns SERVER NAME ADDRESS TYPE [POD]
+#   virtual-ip or registry ADDRESS PORT
+#   done                          notes the proof
+# POD is the uid of the pod to send from. It is empty with the built-in network.
+case $1 in services | pods | dns) lock probe ;; *) lock "verify-$1" ;; esac
+TUNNEL="that every node lets in the pod network's traffic; for the built-in one, UDP port 8472."
 
 # Several times, because the Service may still lead to a pod that is gone.
 resolves() {
-  for _ in 1 2 3 4 5 6; do
-    timeout 2 /opt/garboard/bin/busybox nslookup -type="$4" "$2" "$1" 2>/dev/null | grep -q "^Address: $3\$" || return 1
+  for _ in 1 2 3 4 5 6; do from_pod nslookup -type="$4" "$2" "$1" | grep -q "^Address: $3\$" || return 1; done
+}
+
+reaches_any() {
+  for addresses; do
+    for target in $(echo "$addresses" | tr , ' '); do pod_reaches "$target" 53 || continue 2; done
+    return 0
   done
+  return 1
+}
+
+has_no_proxy() { ! grep -qsx kube-proxy /proc/[0-9]*/comm; }
+
+is_served_or_crashing() {
+  ! listens "$1" 443 || return 0
+  [ $((looks += 1)) != 1 ] || note_starts kube-proxy
+  [ $((looks % 8)) = 0 ] && [ "$(new_starts kube-proxy)" -ge 2 ] && has_no_proxy
 }
 
 holds_or_defers() { [ -s /run/garboard-vrrp.pid ] && listens "$1" "$2"; }
 
 case $1 in
+  begin)
+    keep "$STATE/done/verified"
+    rm -f "$STATE/done/verified"
+    for name in $COMPONENTS; do [ ! -f "$MANIFESTS/$name.yaml" ] || echo "$name"; done
+    ;;
+  crashes)
+    shift
+    # In the order in which they need each other, so that the cause is named and not what follows from it.
+    for unit in containerd garboard-proxy kubelet garboard-watcher; do
+      count=$(restarts_of $unit)
+      [ "$count" -lt $((${1:-$count} + CRASH_LOOP)) ] || fail_unit $unit "$unit keeps stopping"
+      echo "$count"
+      [ $# = 0 ] || shift
+    done
+    ;;
+  component)
+    diagnose_component "$2"
+    fail "$3" "$cure"
+    ;;
+  sandbox-image)
+    [ -z "$(cni_config)" ] || sed -n 's/^ *sandbox_image = "\(.*\)"$/\1/p' /etc/containerd/config.toml
+    ;;
   services)
-    waiting "kube-proxy's rules"
-    within 180 listens "$2" 443 || {
-      cat /var/log/pods/kube-system_kube-proxy-*/kube-proxy/*.log 2>/dev/null | cut -d' ' -f4- | quote
-      fail "the API's service address $2 does not answer here" "check kube-proxy's settings in the cluster file."
+    if [ -z "${3:-}" ]; then
+      waiting "kube-proxy's rules"
+      looks=0
+      within 180 is_served_or_crashing "$2" || true
+      if [ $looks != 0 ] && ! listens "$2" 443; then
+        diagnose_component kube-proxy
+        ! has_no_proxy || fail "kube-proxy does not run here" "$cure"
+        blame_host "kube-proxy's log is in /var/log/pods on the host." listens "$2" 443
+        fail "the API's service address $2 does not answer here" "$cure"
+      fi
+      has_own_network || exit 0
+    fi
+    enter_pod "${3:-}"
+    waiting "a pod to reach a Service"
+    within 20 pod_reaches "$2" 443 || {
+      blame_host "check what filters or routes traffic from the pod range on this host." pod_reaches "$2" 443
+      fail "its pods cannot reach the API's service address $2" "$cure"
+    }
+    ;;
+  pods)
+    enter_pod "$2"
+    shift 2
+    within 5 reaches_any "$@" || {
+      blame_host "check $TUNNEL" reaches_any "$@"
+      fail "its pods cannot reach a pod on another node" "$cure" 75
     }
     ;;
   dns)
+    enter_pod "${6:-}"
     waiting "an answer from the cluster's DNS"
     within 120 resolves "$2" "$3" "$4" "$5" || {
-      quote_unit garboard-watcher
-      fail "the cluster's DNS does not answer here" "open UDP port 8472 between all nodes: pod traffic goes through it."
+      blame_host "check CoreDNS's log, and $TUNNEL" resolves "$2" "$3" "$4" "$5"
+      fail "the cluster's DNS does not answer its pods" "$cure"
     }
     ;;
   virtual-ip)

@@ -1,6 +1,7 @@
 import type { Cluster } from "../spec/cluster.ts";
 import { Graph } from "./graph.ts";
 import type { NodePlan } from "./node-plan.ts";
+import { lateProof, withClusterProof } from "./plan-proof.ts";
 import type { RemovalPlan } from "./plan-removal.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
 import { goesBeforeWorkers, lineUp } from "./turns.ts";
@@ -18,11 +19,15 @@ export interface Pieces {
 }
 
 /** Adds the needs that cross from one node to another, or to the cluster's own steps. */
-export function link({ cluster, nodes, own, removals, last = [], api }: Pieces): ClusterStep[] {
+export function link({ cluster, nodes: planned, own, removals, last = [], api }: Pieces): ClusterStep[] {
+  const nodes = withClusterProof(cluster, planned, own, api);
+  const tried = lateProof(cluster, nodes, last.length > 0, api);
   const planes = nodes.filter(({ node }) => node.role === "control-plane");
   const workers = nodes.filter(({ node }) => node.role === "worker");
   const graph = new Graph(
-    [...planes, ...workers, { steps: own }, ...removals, { steps: last }].flatMap(({ steps }) => steps),
+    [...planes, ...workers, { steps: own }, ...removals, { steps: last }, { steps: tried }].flatMap(
+      ({ steps }) => steps,
+    ),
   );
   const running = planes.filter(({ isJoining }) => !isJoining);
   const admitted = planes.filter((plan) => graph.of([plan], "admit").length > 0);
@@ -68,8 +73,10 @@ export function link({ cluster, nodes, own, removals, last = [], api }: Pieces):
   // Once the control planes have the new settings, no plan could tell that kube-proxy or CoreDNS was garboard's to remove.
   graph.hold(graph.of(running, "files"), ...graph.own("remove-kube-proxy", "remove-coredns"));
   graph.hold(graph.of(nodes, "watcher"), ...graph.own("access"));
-  graph.hold(graph.of(nodes, "services"), ...graph.own("kube-proxy", "restart-addons"));
-  graph.hold(graph.of(nodes, "dns"), ...graph.own("coredns-ready"));
+  graph.hold(graph.of(nodes, "services"), ...graph.own("kube-proxy", "kube-proxy-ready", "restart-addons"));
+  graph.hold(graph.of(nodes, "dns"), ...graph.own("coredns", "coredns-ready"));
+  // The API server's own right to call kubelets comes with the admins'.
+  graph.hold(graph.of(nodes, "probes"), ...graph.own("access"));
 
   const early = removals.filter((removal) => goesBeforeWorkers(graph, removal)).map(({ steps }) => steps.at(-1));
   graph.hold([...graph.of(workers, "join"), ...graph.own("upgraded")], ...early);
@@ -84,10 +91,11 @@ export function link({ cluster, nodes, own, removals, last = [], api }: Pieces):
   graph.hold(graph.of(removals, "drain"), ...apiIsUp, ...graph.own("prune"));
   const [restored] = graph.own("restored");
   // An add-on's pods may land on any node.
-  const after = new Set([restored, ...last].map((step) => step?.id));
+  const after = new Set([restored, ...last, ...tried].map((step) => step?.id));
   const rest = graph.all().filter(({ id }) => !after.has(id));
-  const ready = last.length > 0 ? graph.gate("nodes", "wait for the nodes", rest) : undefined;
+  const ready = last.length + tried.length > 0 ? graph.gate("nodes", "wait for the nodes", rest) : undefined;
   graph.hold(last, ready);
+  graph.hold(tried, ready, ...last);
   if (restored) graph.putLast(restored);
   return graph.all();
 }

@@ -8,7 +8,8 @@ import type { Difference } from "./compare.ts";
 import { KUBELET_CLIENT, KUBELET_SERVING } from "./credentials.ts";
 import { verifyRegistry } from "./steps/cargo.ts";
 import * as install from "./steps/install.ts";
-import { finish, verifyDns, verifyServices, verifyVirtualIP } from "./steps/node.ts";
+import { finish, verifyServices, verifyVirtualIP } from "./steps/node.ts";
+import { verifyDns } from "./steps/pod-network.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
 import { hasMarker, type SeenHost } from "./world.ts";
 

@@ -113,10 +113,10 @@ export function withStageSteps(plan: ClusterPlan, { keys }: CredentialPolicy, ke
       : stage === "drop"
         ? [forgetClientCas(), ...(keys.rotation?.isAbrupt ? [restart] : [])]
         : [];
-  const earlier = plan.steps.filter(
-    ({ id }) => !id.endsWith("/dns") && !id.endsWith("/services") && !id.endsWith("/finish"),
-  );
-  return { ...plan, steps: [...plan.steps, ...extra.map((step) => after(step, ...earlier))] };
+  const earlier = plan.steps.filter(({ id }) => !/\/(dns|services|finish|pod-network)$|^cluster\/nodes$/.test(id));
+  // Another pod network's agent may work only once it has been restarted.
+  const steps = plan.steps.map((step) => (step.id.endsWith("/pod-network") ? after(step, ...extra) : step));
+  return { ...plan, steps: [...steps, ...extra.map((step) => after(step, ...earlier))] };
 }
 
 /** What is left of a rotation, for a person. `clients` are the pods that have the CA mounted. */

@@ -24,6 +24,7 @@ import * as etcd from "./steps/etcd.ts";
 import * as install from "./steps/install.ts";
 import * as kubeadm from "./steps/kubeadm.ts";
 import { awaitReady, labelNode } from "./steps/node.ts";
+import { awaitProbes } from "./steps/probes.ts";
 import { deleteNodeObject } from "./steps/remove.ts";
 import type { ClusterStep } from "./steps/runtime.ts";
 import { hasJoined, hasMarker, type ReachableNode } from "./world.ts";
@@ -86,6 +87,7 @@ export function planJoining(joining: Joining, context: NodeContext): NodePlan {
   for (const step of extras(node, context, difference)) steps.last(step);
   const isStale = node.role === "control-plane" && (mayHaveNode || record.restore !== undefined);
   steps.last(cluster.spec.network.plugin !== "none" && awaitReady(node, isStale));
+  steps.last(awaitProbes(node));
   for (const step of proof(node, node.settings, context)) steps.last(step);
   return {
     node,

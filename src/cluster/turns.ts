@@ -81,11 +81,18 @@ function lineUpWorkers(line: Line, { cluster, workers, api }: Lineup): void {
   // While a node's kube-proxy is away, its Services still lead to pods that a drain has evicted.
   line.alsoWaitFor(...graph.own("kube-proxy-ready"));
 
+  // A change that cuts pods off stops at the first wave. Other nodes' pods are not asked for: a later wave may mend them.
+  // After a restore, Services wait for every kubelet.
+  const gated = graph.own("restart-addons").length > 0 ? [] : workers;
+  const served = new Map(gated.map((plan) => [plan.turn, graph.of([plan], "services")]));
   const size = waveSize(cluster, workers.length);
   const waiting = turnsOf(workers.filter(isUp));
   for (let i = 0; i < waiting.length; i += size) {
     const wave = waiting.slice(i, i + size);
-    const [starts, ends] = [wave.map(({ first }) => first), wave.map(({ last }) => last)];
+    const [starts, ends] = [
+      wave.map(({ first }) => first),
+      wave.flatMap((turn) => [turn.last, ...(served.get(turn) ?? [])]),
+    ];
     line.add(starts, size > 1 ? [graph.gate(`wave-${i / size + 1}`, "wait for a wave of workers", ends)] : ends);
   }
 }

@@ -9,6 +9,7 @@ import { releaseOf } from "../../spec/releases.ts";
 import type { Role, Taint } from "../../spec/schema.ts";
 import type { HostRecord } from "../../state/ledger.ts";
 import type { Node } from "../world.ts";
+import { watchForCrashes } from "./probes.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
 // Steps that set up a Node object, and prove that the node works.
@@ -91,10 +92,14 @@ export function nodeUpdate(node: Labelled, live: NodeObject): NodeUpdate {
 
 export function labelNode(node: Labelled): ClusterStep {
   return hostStep(node, "label", "set labels and taints", async (runtime, control) => {
+    const checkUnits = watchForCrashes(node, runtime, control);
     await waitUntil(control, async () => {
       const api = await runtime.api();
       const live = await api.get<NodeObject>(nodePath(node.name));
-      if (!live) return "the kubelet to register";
+      if (!live) {
+        await checkUnits();
+        return "the kubelet to register";
+      }
       await api.patch(nodePath(node.name), nodeUpdate(node, live).patch);
       return undefined;
     });
@@ -108,7 +113,9 @@ export function awaitReady(host: HostRecord, stale: boolean): ClusterStep {
   return hostStep(host, "ready", "become Ready", async (runtime, control) => {
     const started = stale ? Number(await runtime.perform(host, { script: "started" }, control)) * 1000 : 0;
     const end = performance.now() + READY_WITHIN;
+    const checkUnits = watchForCrashes(host, runtime, control);
     await waitUntil(control, async () => {
+      await checkUnits();
       const live = await (await runtime.api()).get<NodeObject>(nodePath(host.name));
       const isFresh = !stale || Date.parse(readyCondition(live)?.lastHeartbeatTime ?? "") >= started;
       if (isFresh && isReady(live)) return undefined;
@@ -137,10 +144,6 @@ export function dnsCheck({ spec: { network } }: Cluster): string[] {
     api,
     isIPv6(api) ? "aaaa" : "a",
   ];
-}
-
-export function verifyDns(host: HostRecord, cluster: Cluster): ClusterStep {
-  return scriptStep(host, "dns", "resolve a Service's name", { script: "verify", args: ["dns", ...dnsCheck(cluster)] });
 }
 
 export function verifyVirtualIP(host: HostRecord, { spec: { api } }: Cluster): ClusterStep {
