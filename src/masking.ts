@@ -172,7 +172,7 @@ export function isSecretFile(path: string, mode: number): boolean {
 
 /** A name, a number, a path, an address or a range. Anything else may be a login, or two values run together. */
 const PLAIN_WORD =
-  /^([a-z]+:\/\/)?([\w.*/~-]*(:\d{1,5})?|\[?[\da-f]{0,4}(:[\da-f]{0,4}){2,7}(\](:\d{1,5})?)?)(\/[\w./-]*)?%?$/i;
+  /^([a-z]+:\/\/)?([\p{L}\w.*/~-]*(:\d{1,5})?|\[?[\da-f]{0,4}(:[\da-f]{0,4}){2,7}(\](:\d{1,5})?)?)(\/[\w./-]*)?%?$/iu;
 
 /** Whether an error may repeat this text, which the user typed where it does not belong. */
 export function isQuotable(text: string): boolean {

@@ -67,7 +67,9 @@ export class YamlSource {
     Object.assign(composer, { onError });
     for (const token of this.tokens(mostValues)) {
       if (errors >= MOST_ERRORS) return;
-      if (token.type === "error") report(token.offset, "UNEXPECTED_TOKEN");
+      // Once the parser has lost its place, every word that follows is such an error.
+      if (token.type === "error" && errors > 0) errors++;
+      else if (token.type === "error") report(token.offset, "UNEXPECTED_TOKEN");
       if (!["document", "directive", "doc-end"].includes(token.type)) continue;
       const before = errors;
       if (token.type === "doc-end" && token.end?.some(({ type }) => !/^(space|comment|newline)$/.test(type)))
