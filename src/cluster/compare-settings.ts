@@ -57,11 +57,17 @@ export function changesManagers(
   );
 }
 
+/** The largest that fits through VXLAN on a link with this MTU. */
+export function podMtu({ spec }: Cluster, link: number): number {
+  return link - (range(spec.network.pods).bits === 32 ? 50 : 70);
+}
+
 /** A pod keeps the MTU that it started with. */
-export function changesMtu({ spec: { network } }: Cluster, facts: Facts, nodeAddress: string): boolean {
+export function changesMtu(cluster: Cluster, facts: Facts, nodeAddress: string): boolean {
+  const { network } = cluster.spec;
   const running = facts.addresses.find(({ device }) => device === "garboard0")?.mtu;
   const uplink = facts.addresses.find(({ address }) => address === nodeAddress)?.mtu;
-  const wanted = network.mtu ?? (uplink && uplink - (range(network.pods).bits === 32 ? 50 : 70));
+  const wanted = network.mtu ?? (uplink && podMtu(cluster, uplink));
   return network.plugin === "vxlan" && !!running && !!wanted && running !== wanted;
 }
 

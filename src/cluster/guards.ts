@@ -9,10 +9,11 @@ import type { ClusterFile } from "../spec/load.ts";
 import { isSupported, MINORS } from "../spec/releases.ts";
 import { dig } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/ledger.ts";
+import { podMtu } from "./compare-settings.ts";
 import { guardSettings } from "./guard-settings.ts";
 import type { Roster } from "./identify.ts";
 import { placeOfVersion } from "./upgrade.ts";
-import { type ApiFacts, hasMarker, isReachable, label, type World } from "./world.ts";
+import { type ApiFacts, hasJoined, hasMarker, isReachable, label, type World } from "./world.ts";
 
 // Pure checks of the whole cluster. Each refuses a plan that would harm it.
 
@@ -86,8 +87,10 @@ export function refusedLogins({ leaving }: Roster, { others }: World): Problem[]
   });
 }
 
-export function guardRoster({ cluster }: ClusterFile, roster: Roster, api: ApiFacts | undefined): Problem[] {
+export function guardRoster(file: ClusterFile, roster: Roster, api: ApiFacts | undefined): Problem[] {
+  const { cluster } = file;
   const problems = duplicates(roster, api);
+  if (hasNewcomer(roster.nodes)) problems.push(...differingMtus(file, roster.nodes));
   for (const { pods, nodePrefix } of familiesOf(cluster)) {
     const room = 2 ** (nodePrefix - range(pods).prefix);
     if (roster.nodes.length > room || roster.nodes.length + roster.leaving.length <= room) continue;
@@ -141,7 +144,8 @@ function duplicates({ nodes, leaving }: Roster, api: ApiFacts | undefined): Prob
 }
 
 /** Things worth knowing about a cluster whose hosts change. */
-export function advise({ cluster }: ClusterFile, record: ClusterRecord, { nodes }: Roster): Problem[] {
+export function advise(file: ClusterFile, record: ClusterRecord, { nodes }: Roster): Problem[] {
+  const { cluster } = file;
   const warnings: Problem[] = [];
   const planes = nodes.filter(isControlPlane).length;
   const before = record.hosts.filter(isControlPlane).length;
@@ -149,10 +153,18 @@ export function advise({ cluster }: ClusterFile, record: ClusterRecord, { nodes 
     const message = `${planes} control planes survive no more failures than ${planes - 1}`;
     warnings.push({ message, hint: "etcd needs a majority, so use an odd number." });
   }
+  return [...warnings, ...(hasNewcomer(nodes) ? [] : differingMtus(file, nodes))];
+}
+
+function hasNewcomer(nodes: Roster["nodes"]): boolean {
+  return nodes.some((node) => isReachable(node) && !hasJoined(node));
+}
+
+/** Each node sizes its pods' packets by its own link, and a smaller link drops the largest of them. */
+function differingMtus({ cluster, locate }: ClusterFile, nodes: Roster["nodes"]): Problem[] {
+  const { plugin, mtu } = cluster.spec.network;
   const mtus = new Set(nodes.flatMap((n) => n.facts?.addresses.find((a) => a.address === n.nodeAddress)?.mtu ?? []));
-  if (mtus.size > 1 && cluster.spec.network.plugin === "vxlan" && cluster.spec.network.mtu === undefined) {
-    const hint = `set network.mtu to ${Math.min(...mtus) - 70}, or large UDP packets between pods may be lost.`;
-    warnings.push({ message: `the hosts' MTUs differ: ${formatList([...mtus].map(String))}`, hint });
-  }
-  return warnings;
+  if (mtus.size < 2 || plugin !== "vxlan" || mtu !== undefined) return [];
+  const hint = `set network.mtu to ${podMtu(cluster, Math.min(...mtus))}, or large UDP packets between pods would be lost.`;
+  return [{ message: `the hosts' MTUs differ: ${formatList([...mtus].map(String))}`, hint, at: locate("network") }];
 }

@@ -4,7 +4,7 @@ import { parse } from "yaml";
 import { mergeProxyConfig } from "../../src/cluster/steps/system-addons.ts";
 import { problemsOf, scratch } from "../support/files.js";
 import { keys, settle } from "../support/settled.js";
-import { behind, bundleFor, fileOf, ids, imageOf } from "../support/world.js";
+import { behind, bundleFor, fileOf, founded, ids, imageOf, planFor } from "../support/world.js";
 
 const PATCHES = "/etc/kubernetes/bootstrap/patches";
 const POLICY = "/etc/audit/policy.yaml";
@@ -230,6 +230,20 @@ describe("the kubelet's resource managers", () => {
     cluster.facts["10.0.0.1"].installation.markers.push("dirty/checkpoints");
     expect(ids(await cluster.plan(documents({}, STATIC)))).toEqual(expect.arrayContaining(["h1/drain", "h1/kubelet"]));
   });
+});
+
+test("a host cannot join with another MTU unless the file sets the pods', and among nodes it is a warning", async () => {
+  const small = (address) => ({ addresses: [{ address, device: "eth0", mtu: 1400, onDefaultRoute: true }] });
+  const hosts = { 2: small("10.0.0.2") };
+  const differ = {
+    message: "the hosts' MTUs differ: 1500, 1400",
+    hint: expect.stringContaining("network.mtu to 1350"),
+  };
+  expect(await problemsOf(planFor(await fileOf([1], [2]), { hosts }))).toMatchObject([differ]);
+  expect((await planFor(await fileOf([1], [2], { network: { mtu: 1350 } }), { hosts })).warnings).toEqual([]);
+  const world = await founded();
+  Object.assign(world.hosts[4], small("10.0.0.4"));
+  expect((await planFor(await fileOf([1, 2, 3], [4, 5]), world)).warnings).toMatchObject([differ]);
 });
 
 test("fewer huge pages drain the node, and more do not", async () => {
