@@ -39,11 +39,13 @@ persist_advertised() {
   if [ -z "$wanted" ]; then rm -f $ADVERTISED; elif [ "$wanted" != "$(cat $ADVERTISED 2>/dev/null)" ]; then echo "$wanted" >$ADVERTISED; fi
 }
 
-# Where the route is lost already, the next advertisement may be half an hour away. Setting the token asks for one.
+# Where the route is lost already, the next advertisement may be half an hour away. The kernel asks for one
+# when an interface gets a token, which is taken away again before a router can answer.
 solicit_routers() {
   [ -z "$(ip -6 route show default)" ] || return 0
   for device in $(advertised | cut -d/ -f7); do
-    ! ip token get dev "$device" 2>/dev/null | grep -q '^token :: ' || ip token set :: dev "$device" 2>/dev/null || true
+    ip token get dev "$device" 2>/dev/null | grep -q '^token :: ' || continue
+    printf 'token set %s dev %s\n' ::7a3c:91e5 "$device" :: "$device" | ip -force -batch - 2>/dev/null || true
   done
 }
 
