@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import type { Problem } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
+import type { NodeObject } from "../kube/objects.ts";
 import type { Member } from "../providers/provider.ts";
 import { canonical, isDnsName, range } from "../spec/addresses.ts";
 import type { Cluster } from "../spec/cluster.ts";
@@ -50,7 +51,8 @@ export function recordFinder(record: ClusterRecord): (member: Member, facts?: Fa
 }
 
 /** Works out which node each member of the file is, and what speaks against it. */
-export function identify(cluster: Cluster, record: ClusterRecord, members: SeenMember[]): Roster {
+export function identify(cluster: Cluster, record: ClusterRecord, members: SeenMember[], live?: NodeObject[]): Roster {
+  const registered = live && new Map(live.map(({ metadata, status }) => [metadata.name, status.nodeInfo?.machineID]));
   const find = recordFinder(record);
   const roster: Roster = { nodes: [], leaving: [], problems: [], warnings: [] };
   const listed = new Set<HostRecord>();
@@ -135,6 +137,7 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
       settings: host,
       facts,
       known,
+      isUnregistered: registered && owner && registered.get(owner.node) !== facts?.machineId,
     });
   }
   roster.leaving = record.hosts.filter((host) => !listed.has(host));

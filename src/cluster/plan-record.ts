@@ -22,7 +22,8 @@ export function asStored(record: ClusterRecord): unknown {
   return JSON.parse(JSON.stringify({ ...record, cluster: pack(withoutValues(record.cluster)) }));
 }
 
-export function recordOf({ settings: _, facts: __, known: ___, ...host }: Node): HostRecord {
+export function recordOf(node: Node): HostRecord {
+  const { settings: _settings, facts: _facts, known: _known, isUnregistered: _isUnregistered, ...host } = node;
   return host;
 }
 

@@ -20,7 +20,9 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
   const { file, image, record } = intent;
   const { cluster } = file;
   const { restore } = record;
-  const everyone = identify(cluster, record, world.members);
+  // A restored API lists the Nodes of another day.
+  const api = restore ? undefined : world.api;
+  const everyone = identify(cluster, record, world.members, api?.nodes);
   // A host that the state does not list was removed while it was off, and may have missed a rotation.
   refuse(
     guardKeys(
@@ -35,8 +37,7 @@ export function planCluster(intent: Intent, world: World): ClusterPlan {
   refuse([
     ...everyone.problems,
     ...guardEndpoint(cluster, everyone),
-    // A restored API lists the Nodes of another day.
-    ...guardRoster(file, everyone, restore ? undefined : world.api),
+    ...guardRoster(file, everyone, api),
     ...findings.flatMap(({ problems }) => problems),
     ...refusedLogins(everyone, world),
     ...(restore?.stopped === false ? guardStopping(record, restore, everyone, world) : []),

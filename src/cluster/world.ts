@@ -62,6 +62,8 @@ export interface Node extends HostRecord {
   facts: Facts | undefined;
   /** Its entry in the state, if we own it already. */
   known: HostRecord | undefined;
+  /** The API answers, and has no Node for what this host runs as. */
+  isUnregistered?: boolean | undefined;
 }
 
 export type ReachableNode = Node & { facts: Facts };
@@ -82,8 +84,10 @@ export function hasJoined(node: SeenHost): boolean {
 }
 
 /** Its removal went too far to be taken back, or it was dropped while it was down and cannot go on as the node that it was. */
-export function startsAfresh({ known, name, role, facts }: Node): boolean {
+export function startsAfresh({ known, name, role, facts, isUnregistered }: Node): boolean {
   const was = facts?.installation;
+  // A new Node would get another pod range than the one that the host's pods and bridge have.
+  if (was && isUnregistered && (!known || known.leaving)) return true;
   // A worker is whole until its reset begins.
   const isWhole = role === "worker" && !!facts && hasMarker(facts, "done/joined");
   return (

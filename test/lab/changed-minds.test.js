@@ -48,9 +48,7 @@ test("a removal that is interrupted in its drain is no healthy cluster, and taki
   const removal = lab.start(["apply", "--yes", "-f", await describe(["w1"])]);
   await removal.until(/waiting for the disruption budget/);
   removal.child.kill("SIGINT");
-  const { stderr } = await removal.done;
-  console.log(stderr);
-  expect.soft(stderr).toContain("pods that lose their emptyDir data: default/cache");
+  expect((await removal.done).stderr).toContain("pods that lose their emptyDir data: default/cache");
   expect(await status()).toMatchObject({ healthy: false, faults: [{ cause: "cordoned", host: "w2" }] });
 
   const { changes } = JSON.parse(succeeded(await apply(describe(), "-o", "json")));
@@ -103,7 +101,7 @@ test("a worker that was removed while it was off cannot come back, until the fil
   expect(await readyNodes(lab)).toEqual(["cp", "w1"]);
   expect(await plan(describe(["w1"]))).toMatchObject({ status: 0 });
 
-  expect((await apply(describe())).stderr).toContain("let it register again");
+  expect((await apply(describe())).stderr).toMatch(/reset it first.*let it register again/s);
   expect(await readyNodes(lab)).toEqual(["cp", "w1", "w2"]);
   expect((await lab.get("validatingwebhookconfigurations")).items).toEqual([]);
 });
@@ -166,6 +164,7 @@ test("a worker whose address has changed is a fault and a refusal, and the refus
   const moved = "10.77.0.99";
   await lab.trustPort("w2", 22, moved);
   await lab.sh("w2", 'ip address del "$1/16" dev eth0; ip address add "$2/16" dev eth0', lab.address("w2"), moved);
+  await lab.sh("w2", "ip route add default via 10.77.0.1");
   const there = () => describe(["w1", { address: moved }]);
   expect(await apply(there(), "--wait", "0")).toMatchObject(refusal("w2 .* no longer has its node's address"));
   expect(await status()).toMatchObject({ healthy: false });
