@@ -245,20 +245,26 @@ test("with the first control plane off and its images wiped, a worker still pull
 
 test("an add-on that leaves takes no namespace, CRD or volume with it unasked", async () => {
   const leaveOut = (...list) => list.map((name) => ({ name, enabled: false }));
-  await lab.apply(await describeCluster({ image: at("next.tar"), addons: leaveOut("shop") }));
+  // The first control plane is still off, which is all that may keep the cluster from converging.
+  const apply = async (file) => {
+    const { status, stdout, stderr } = await lab.garboard("apply", "-f", file, "--yes", "-o", "json");
+    const { pending, faults } = JSON.parse(stdout);
+    expect([status, pending], stderr).toEqual(pending?.length ? [2, ["cp-1"]] : [0, []]);
+    expect(JSON.stringify(faults)).not.toContain("the add-on");
+  };
+  await apply(await describeCluster({ image: at("next.tar"), addons: leaveOut("shop") }));
   expect(await names("deployments,services,widgets,secrets", "-n", "shop")).toEqual([]);
   expect(await names("pvc", "-n", "shop")).toEqual(["cache", "data"]);
 
   const file = await describeCluster({ image: imageFile(), prune: ["crds"] });
-  expect((await lab.apply(file)).stderr).toContain(
-    "delete CustomResourceDefinition widgets.shop.test, and all that it holds",
-  );
+  expect(await plan(file)).toContain("delete CustomResourceDefinition widgets.shop.test, and all that it holds");
+  await apply(file);
   expect(await names("crds")).toEqual([]);
   expect(await names("deployments,pvc", "-n", "base")).toEqual(["kept"]);
   expect(await lab.sh("cp-2", "ls /var/lib/garboard-registry/docker/registry/v2/repositories")).toBe(
     "localhost\nregistry.k8s.io\n",
   );
-  expect(await plan(file)).toBe("shop: no changes (not looked at: cp-1)\n");
+  expect(await plan(file)).toMatch(/^shop: not healthy, and apply has nothing to do about it \(not looked at: cp-1\)/);
 });
 
 test("delete leaves a host as it was found, but for the OS package", async () => {
