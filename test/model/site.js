@@ -117,10 +117,13 @@ export class Site {
       return output ? output.write(snapshotBytes()) : "1";
     }
     if (script === "started") return "0";
+    if (script === "found") return "";
     if (script === "start") return this.start(host, args[0]);
     if (script === "reconfigure") return this.reconfigure(host, args[0]);
     if (script === "join") await this.until(() => this.hosts.some((other) => this.serves(other)));
-    await this.change(() => this.effects(host, input?.[0])[script](...args));
+    const effect = this.effects(host, input?.[0])[script];
+    assert.ok(effect, `the model does not know the script ${script}`);
+    await this.change(() => effect(...args));
     return "";
   }
 
