@@ -214,6 +214,8 @@ update() {
 # follow LISTING: acts on lines in the form of FIELDS. A listing is acted on whole, a watch line by line.
 follow() {
   while IFS='|' read -r event name uid range addresses labels; do
+    # When a watch breaks, kubectl prints the error as an event without a Node.
+    [ -n "$name" ] || continue
     if [ "$event" = DELETED ]; then
       forget "$name"
       planes_changed=yes

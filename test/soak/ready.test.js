@@ -47,7 +47,9 @@ test("a kubelet that has not heard from the API since it started still gets its 
 });
 
 test("a component that serves, and fails the kubelet's probes, is rolled back", async () => {
-  const { status, stderr } = await apply({ scheduler: { extraArgs: { "authorization-always-allow-paths": "/none" } } });
+  // With these, it answers 403 to everybody but admins.
+  const extraArgs = { "authorization-always-allow-paths": "/none", "authorization-kubeconfig": "" };
+  const { status, stderr } = await apply({ scheduler: { extraArgs } });
   expect(stderr).toMatch(/error: one: the kubelet does not find kube-scheduler ready: .*statuscode: 403/);
   expect(stderr).toContain("it is back on its earlier settings");
   expect(status).toBe(1);
