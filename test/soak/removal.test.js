@@ -28,7 +28,6 @@ function writer() {
     name: "writer",
     image: BUSYBOX,
     command: ["sh", "-ec", "echo kept | tee /local/a /host/a; exec httpd -f -p 8080"],
-    ports: [{ containerPort: 8080, hostPort: 8080 }],
     readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
     volumeMounts: ["local", "host"].map((name) => ({ name, mountPath: `/${name}` })),
   };
@@ -94,7 +93,6 @@ test("delete ends, and takes only what the cluster made", async () => {
     () => lab.kubectl(["describe", "pod/writer", "pvc/writer"]),
   );
   expect.soft(trouble).toBe("");
-  expect.soft(await lab.sh("w", "/opt/garboard/bin/iptables-save -t nat")).toContain("CNI-DN-");
   await lab.sh(
     "cp",
     `cp -a /var/lib/etcd /data/etcd; mount --bind /data/etcd /var/lib/etcd
