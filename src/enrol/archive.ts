@@ -21,7 +21,7 @@ export interface ArchiveInput extends SettingsInput {
   token: string;
   seeds: Seed[];
   addons: Addon[];
-  /** Leaves the comments out of its scripts, since user data has little room. */
+  /** Leaves comments and empty lines out of its scripts, since user data has little room. */
   isTerse: boolean;
 }
 
@@ -53,6 +53,7 @@ export function makeArchive(input: ArchiveInput): Archive {
   const marks = Object.values(marksOf(cluster));
   const users = new Set([...group.files.map(({ path }) => path), ...HOOKS.map((hook) => `${SCRIPTS}/${hook}`)]);
 
+  const script = (text: string): string => (input.isTerse ? text.replace(/^( *# (?!uses:).*)?\n/gm, "") : text);
   const kindOf = ({ path, content }: BundleFile, isPrivate: boolean): "plain" | "secret" | "template" => {
     if (users.has(path)) return "plain";
     const hasLogin = isPrivate && /^\/etc\/containerd\/|\/proxy\.env$/.test(path);
@@ -60,9 +61,12 @@ export function makeArchive(input: ArchiveInput): Archive {
     return marks.some((mark) => content.includes(mark)) ? "template" : "plain";
   };
   const fileLine = (file: BundleFile): string => {
-    const { path, content, mode, restarts } = file;
-    const [digest, isPrivate] = [sha256(content), (mode & 0o004) === 0];
+    const { path, mode, restarts } = file;
+    const content = path.startsWith(`${SCRIPTS}/`) && !users.has(path) ? script(String(file.content)) : file.content;
+    const isPrivate = (mode & 0o004) === 0;
     const kind = kindOf(file, isPrivate);
+    // SHA256SUMS vouches for the files in the bundle, so the start of a digest will do for their names.
+    const digest = kind === "secret" ? sha256(content) : sha256(content).slice(0, 12);
     if (kind === "secret") withheld.set(digest, Buffer.from(content));
     else {
       add(`files/${digest}`, content, isPrivate ? 0o600 : 0o644);
@@ -117,9 +121,7 @@ export function makeArchive(input: ArchiveInput): Archive {
   add("settings", settingsOf(input), 0o600);
   add("profiles", lines(...profiles));
   for (const addon of addons) add(`addons/${addon.name}.json`, addonBytes(addon), 0o600);
-  for (const name of scriptsFor(group.role)) {
-    add(name, input.isTerse ? asset(name).replace(/^ *# (?!uses:).*\n/gm, "") : asset(name));
-  }
+  for (const name of scriptsFor(group.role)) add(name, script(asset(name)));
 
   return { about, entries: entriesOf(small, url ? [] : [...layers.values()]), withheld };
 }
@@ -127,11 +129,12 @@ export function makeArchive(input: ArchiveInput): Archive {
 /** bootstrap.sh holds its own digest and pins SHA256SUMS, which pins the rest. */
 function entriesOf(small: Files, layers: Layer[]): TarEntry[] {
   const blobs = layers.map(({ digest, content }) => ({ hex: digest.slice("sha256:".length), slice: content }));
+  // By name, files that are alike lie together and compress better, and SHA256SUMS can be made again from them.
+  const files = [...small].map(([name, file]) => ({ name, ...file })).sort((a, b) => (a.name < b.name ? -1 : 1));
   const sums = lines(
-    ...[...small].map(([name, { content }]) => `${sha256(content)}  ${name}`),
+    ...files.map(({ name, content }) => `${sha256(content)}  ${name}`),
     ...blobs.map(({ hex }) => `${hex}  blobs/${hex}`),
   );
-  const files = [...small].map(([name, file]) => ({ name, ...file }));
   return [
     { name: "bootstrap.sh", content: seal(asset("enrol/bootstrap.sh").replace("@SUMS@", sha256(sums))), mode: 0o755 },
     ...files.filter(({ name }) => name === "bundle.json"),

@@ -6,6 +6,7 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { gunzipSync, gzipSync } from "node:zlib";
+import { lines } from "../bundle/input.ts";
 import { GarboardError } from "../errors.ts";
 import { toYaml } from "../kube/kubeconfig.ts";
 import { ifExists, readSlice, withScratch } from "../os/files.ts";
@@ -24,15 +25,20 @@ export interface Form {
 
 const FOLDER = "/run/garboard-bundle";
 
+/** Digests do not compress, and user data has little room. So the machine makes SHA256SUMS, which bootstrap.sh pins. */
 function cloudConfig(tar: Buffer): string {
   const file = {
     path: `${FOLDER}/bundle.tar`,
     permissions: "0600",
     encoding: "gz+b64",
-    content: gzipSync(tar, { level: 9 }).toString("base64"),
+    content: gzipSync(tar, { level: 9, memLevel: 9 }).toString("base64"),
   };
   const cleanUp = `rm -f ${file.path}; . ${FOLDER}/steps/common.sh; remove_tree ${FOLDER}`;
-  const script = `chmod 700 ${FOLDER}; trap '${cleanUp}' EXIT; tar -xf ${file.path} -C ${FOLDER}; sh ${FOLDER}/bootstrap.sh`;
+  const listed = "find * -type f ! -name bootstrap.sh ! -name bundle.tar ! -name SHA256SUMS";
+  const script = [
+    ...[`cd ${FOLDER}`, "chmod 700 .", `trap '${cleanUp}' EXIT`, `tar -xf ${file.path}`],
+    ...[`${listed} | LC_ALL=C sort | xargs sha256sum >SHA256SUMS`, "sh bootstrap.sh"],
+  ].join("; ");
   return seal(`#cloud-config\n${toYaml({ write_files: [file], runcmd: [["sh", "-ec", script]] })}`);
 }
 
@@ -47,7 +53,7 @@ export async function writeBundle(
   const encrypter = form.recipients?.length ? await ageEncrypter(form.recipients) : undefined;
   return withScratch(dirname(out), async (scratch) => {
     const draft = join(scratch, "bundle");
-    const tar = await packTar(entries);
+    const tar = await packTar(entries.filter(({ name }) => !form.cloudInit || name !== "SHA256SUMS"));
     const source = form.cloudInit
       ? [cloudConfig(await buffer(tar))]
       : ((await encrypter?.encrypt(Readable.toWeb(tar) as ReadableStream<Uint8Array>)) ?? tar);
@@ -115,7 +121,8 @@ export async function readBundle(path: string, identity: string | undefined): Pr
   } catch (error) {
     throw error instanceof GarboardError ? error : damaged;
   }
-  const listing = texts.get("SHA256SUMS") ?? "";
+  const made = [...sums].filter((line) => !line.endsWith("  bootstrap.sh"));
+  const listing = texts.get("SHA256SUMS") ?? lines(...made.sort((a, b) => (a.slice(64) < b.slice(64) ? -1 : 1)));
   const listed = listing.trim().split("\n");
   if (!listed.every((line) => sums.has(line))) throw damaged;
   if (dig(about, "format") !== BUNDLE_FORMAT) {

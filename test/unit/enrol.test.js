@@ -2,32 +2,11 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { makeArchive } from "../../src/enrol/archive.ts";
-import { readBundle, writeBundle } from "../../src/enrol/forms.ts";
+import { readBundle } from "../../src/enrol/forms.ts";
+import { archiveOf, content, written } from "../support/bundle-archive.js";
 import { scratch } from "../support/files.js";
 import { start, succeeded } from "../support/run.js";
-import { bundleFor, fileOf, imageOf, keys } from "../support/world.js";
-
-const PROXY = "http://user:hunter2@proxy.test:3128";
-const content = { files: new Map(), httpProxy: PROXY };
-
-function archiveOf({ cluster }, group, isTerse = false) {
-  return makeArchive({
-    isTerse,
-    cluster,
-    keys,
-    content,
-    clusterId: "00000000-0000-0000-0000-000000000000",
-    variants: imageOf().variants,
-    group: cluster.spec.groups[group],
-    controlPlanes: [{ name: "h1", role: "control-plane", nodeAddress: "10.0.0.1" }],
-    ticket: { id: "abcdef", group: "g", created: "2026-01-01T00:00:00Z", expires: "2026-01-02T00:00:00Z" },
-    token: "abcdef.0123456789abcdef",
-    seeds: [],
-    addons: [],
-    url: "https://files.test/image",
-  });
-}
+import { bundleFor, fileOf } from "../support/world.js";
 
 /** Runs bootstrap.sh's `prepare_files` for h2, with the cluster's answer at hand. `read` gives a file of the node's. */
 async function prepareFiles({ entries, withheld }) {
@@ -80,15 +59,10 @@ test.each([
   expect(used.filter((library) => !steps.some(({ name }) => name === `steps/${library}.sh`))).toEqual([]);
 });
 
-async function written(entries, form) {
-  const out = join(scratch(), "bundle");
-  await writeBundle(entries, out, form, new AbortController().signal, async () => {});
-  return readFileSync(out);
-}
-
 test("a worker's user data fits into the 65,535 characters of base64 that OpenStack takes", async () => {
   const userData = await written(archiveOf(await fileOf([1], [2]), 1, true).entries, { cloudInit: true });
-  expect(gzipSync(userData).length).toBeLessThan(48_000);
+  // That is 49,151 bytes, of which a real image and cluster file need some more than this one.
+  expect(gzipSync(userData).length).toBeLessThan(47_000);
 });
 
 describe("reading a bundle", () => {
