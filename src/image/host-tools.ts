@@ -25,10 +25,6 @@ export const XTABLES = "usr/sbin/xtables-nft-multi";
 export const BUSYBOX = "usr/bin/busybox";
 export const IPTABLES = ["iptables", "ip6tables"].flatMap((name) => [name, `${name}-save`, `${name}-restore`]);
 
-/** The matches and targets that the kubelet, the CNI plugins and the watcher use. */
-const EXTENSIONS =
-  /_(standard|comment|conntrack|addrtype|mark|MARK|multiport|tcp|udp|sctp|[DS]?NAT|MASQUERADE|REJECT)\.so$/;
-
 export interface Workplace {
   architecture: string;
   cache: string;
@@ -58,9 +54,8 @@ export async function toolLayers(debian: DebianTree, others: string[]): Promise<
   const extensions = await debian.iptablesExtensions();
   const base: TarEntry[] = [
     ...(await debian.hostLibraries([...others, HAPROXY, ZSTD, XTABLES, ...extensions])),
-    ...extensions
-      .filter((file) => EXTENSIONS.test(file))
-      .map((file) => ({ name: `opt/garboard/lib/xtables/${basename(file)}`, file: debian.path(file) })),
+    // All of them: iptables cannot list a table in which any rule uses a match that it lacks.
+    ...extensions.map((file) => ({ name: `opt/garboard/lib/xtables/${basename(file)}`, file: debian.path(file) })),
     ...(await debian.forHost([XTABLES], "opt/garboard/lib")),
     ...IPTABLES.map((name) => ({ name: `opt/garboard/bin/${name}`, content: asset("image/iptables.sh"), mode: 0o755 })),
     ...(await debian.forHost([HAPROXY, ZSTD], "opt/garboard/bin")),

@@ -23,7 +23,7 @@ export interface StockOptions extends Pick<SourceSettings, "source" | "architect
 }
 
 /** Raise this when the stock image's content changes. */
-const RECIPE = 3;
+const RECIPE = 4;
 
 /** The stock image for a version: from the cache, or built into it. */
 export async function stockImage(depot: Depot, options: StockOptions): Promise<ClusterImage> {
