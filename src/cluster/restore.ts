@@ -166,6 +166,12 @@ export function planStopping(
   return { changes, steps: [...stops, ...clears, after(stopped, ...stops, ...clears)] };
 }
 
+/** A member that was off and never got the snapshot must later catch up from the others, not start from an empty database. */
+function withoutRestore(record: ClusterRecord): ClusterRecord {
+  const started = new Set(record.hosts.filter(({ etcdStarted }) => etcdStarted).map(({ name }) => name));
+  return { ...record, restore: undefined, founders: record.founders.filter(({ name }) => started.has(name)) };
+}
+
 /** The second round's own steps. */
 export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterStep[] {
   const machines = new Map(nodes.map(({ name, machineId }) => [name, machineId]));
@@ -194,6 +200,6 @@ export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterS
   return [
     { id: "cluster/prune", title: "delete the Nodes of hosts that are gone", needs: [], run },
     ...(stayed.length > 0 ? [restartAddons(new Set(stayed.map(({ name }) => name)))] : []),
-    recordStep("restored", "note that the restore is done", (latest) => ({ ...latest, restore: undefined })),
+    recordStep("restored", "note that the restore is done", withoutRestore),
   ];
 }

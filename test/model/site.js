@@ -30,7 +30,12 @@ export class Site {
       idle: 0,
       stop: new AbortController(),
     });
-    const onEvent = ({ type }) => {
+    // What a failure shows: this run's plans, and what its unfinished steps last waited for.
+    Object.assign(this, { plans: [], waits: {} });
+    const onEvent = ({ type, plan, step, reason }) => {
+      if (plan) this.plans.push(plan.changes.map(({ subject, reasons }) => `${subject}: ${reasons.join("; ")}`));
+      if (type === "step-started" || type === "step-waiting") this.waits[step.id] = reason ?? "";
+      if (type === "step-done") delete this.waits[step.id];
       this.steps += { "step-started": 1, "step-done": -1, "step-failed": -1 }[type] ?? 0;
     };
     return { signal: this.stop.signal, onEvent, wait: 0, yes: true };

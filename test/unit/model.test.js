@@ -56,6 +56,7 @@ class Operator {
   version = 0;
   names = {};
   seen = new Set();
+  log = [];
 
   constructor() {
     current.site = this.site;
@@ -107,6 +108,13 @@ class Operator {
       () => undefined,
       (thrown) => thrown,
     );
+    this.log.push({
+      verb,
+      killAt,
+      error: error?.problems?.[0]?.message ?? error?.message,
+      plans: site.plans,
+      waits: site.waits,
+    });
     expect(site.violations).toEqual([]);
     // A host that is declared dead stays so.
     if (verb === "restore" && site.isRestoring() + !error)
@@ -249,11 +257,20 @@ test("through random files, faults and kills, a cluster converges, keeps its maj
     fc.array(episode, { minLength: 2, maxLength: 3 }),
     async (...story) => {
       const operator = new Operator();
-      await operator.live(...story);
+      await operator.live(...story).catch((error) => {
+        console.log(stringify(operator.log.slice(-4)));
+        throw error;
+      });
       for (const outcome of operator.seen) seen.add(outcome);
     },
   );
-  await fc.assert(property, { seed: Number(process.env.GARBOARD_MODEL_SEED ?? 1), numRuns: RUNS, endOnFailure: true });
+  const path = process.env.GARBOARD_MODEL_PATH;
+  await fc.assert(property, {
+    seed: Number(process.env.GARBOARD_MODEL_SEED ?? 1),
+    path,
+    numRuns: RUNS,
+    endOnFailure: true,
+  });
   expect([...seen]).toEqual(
     expect.arrayContaining([
       "apply done",
