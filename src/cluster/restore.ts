@@ -15,7 +15,7 @@ import { standDown } from "./steps/etcd.ts";
 import { reset } from "./steps/install.ts";
 import { OWN_LABELS } from "./steps/node.ts";
 import { restartAddons } from "./steps/pods.ts";
-import { deleteNode, forget } from "./steps/remove.ts";
+import { CORDONED, deleteNode, forget, liftCordon } from "./steps/remove.ts";
 import { blockHost, blockName, listBlocks, unblockHost } from "./steps/removed-hosts.ts";
 import { type ClusterStep, recordStep } from "./steps/runtime.ts";
 import { placeOfVersion } from "./upgrade.ts";
@@ -187,7 +187,10 @@ export function restoreSteps(record: ClusterRecord, { nodes }: Roster): ClusterS
         const isOurs =
           metadata.annotations?.[OWN_LABELS] !== undefined || record.hosts.some(({ name }) => name === metadata.name);
         const machineId = status.nodeInfo?.machineID ?? "";
-        if (!isOurs || machines.get(metadata.name) === machineId) continue;
+        const isStaying = machines.get(metadata.name) === machineId;
+        // The backup may have been taken during a drain.
+        if (isStaying && metadata.annotations?.[CORDONED] !== undefined) await liftCordon(api, metadata.name);
+        if (!isOurs || isStaying) continue;
         // The backup may be from before its removal.
         if (machineId) await blockHost(api, { name: metadata.name, machineId });
         await deleteNode(api, metadata.name);

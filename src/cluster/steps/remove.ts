@@ -43,15 +43,13 @@ export function drain(host: HostRecord, hasKubelet: boolean): ClusterStep {
   return { ...step, deadline: 10 * 60_000 };
 }
 
+export async function liftCordon(api: KubeClient, name: string): Promise<void> {
+  if ((await api.get<NodeObject>(nodePath(name)))?.metadata.annotations?.[CORDONED] === undefined) return;
+  await api.patch(nodePath(name), { metadata: { annotations: { [CORDONED]: null } }, spec: { unschedulable: null } });
+}
+
 export function uncordon(host: HostRecord): ClusterStep {
-  return hostStep(host, "uncordon", "let pods back on", async (runtime) => {
-    const api = await runtime.api();
-    if ((await api.get<NodeObject>(nodePath(host.name)))?.metadata.annotations?.[CORDONED] === undefined) return;
-    await api.patch(nodePath(host.name), {
-      metadata: { annotations: { [CORDONED]: null } },
-      spec: { unschedulable: null },
-    });
-  });
+  return hostStep(host, "uncordon", "let pods back on", async (runtime) => liftCordon(await runtime.api(), host.name));
 }
 
 /** Kubernetes would delete its pods too, but Services lead to them for a minute until it does. */
