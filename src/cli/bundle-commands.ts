@@ -2,7 +2,7 @@ import type { Command } from "@commander-js/extra-typings";
 import type { BundleContents, Ticket } from "../operations/bundle.ts";
 import { formatBytes } from "../os/format.ts";
 import type { Run } from "./console.ts";
-import { collect, YES } from "./flags.ts";
+import { collect, STRAND, YES } from "./flags.ts";
 import { type Paint, printable, table } from "./text.ts";
 
 const operations = (): Promise<typeof import("../operations/bundle.ts")> => import("../operations/bundle.ts");
@@ -106,6 +106,7 @@ export function addBundleCommands(bundle: Command, run: Run): void {
     .description("remove a node that joined from a bundle")
     .argument("<name>")
     .argument("<node>")
+    .option(...STRAND)
     .option(...YES)
     .action((name, node, flags) =>
       run({

@@ -50,7 +50,7 @@ async function sharedKeys(
 ): Promise<Shared> {
   const read = async (host: SeenHost): Promise<Shared> => {
     const files = parseSurvey(await quietly(session, host, { script: "survey", args: ["keys"] }));
-    const found = await keysOf({ files } as Parameters<typeof keysOf>[0], stored.encryption !== "");
+    const found = await keysOf({ files }, stored.encryption !== "");
     const { ca, frontProxyCa, serviceAccount, encryptionConfig } = found;
     const etcdCa = isStacked(record.cluster) ? found.etcdCa : stored.etcdCa;
     // A file that has gone from the hosts is no reason to forget its key.

@@ -159,5 +159,3 @@ export function findCauses(evidence: Evidence): Finding[] {
   ];
   return [...all.filter(({ level }) => level === "error"), ...all.filter(({ level }) => level === "warning")];
 }
-
-export type { Finding };

@@ -1,4 +1,4 @@
-import { symlink } from "node:fs/promises";
+import { mkdir, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { ensureFolder } from "../../dist/os/files.js";
 import { run } from "./run.js";
@@ -12,6 +12,7 @@ const CHECKOUT = join(import.meta.dirname, "../..");
 export async function releasedCli() {
   const folder = join(HOME, `release-${RELEASED}`);
   await ensureFolder(folder, async (draft) => {
+    await mkdir(draft);
     await run(["git", "archive", "--output", join(draft, "source.tar"), RELEASED], { cwd: CHECKOUT });
     await run(["tar", "-xf", "source.tar"], { cwd: draft });
     await symlink(join(CHECKOUT, "node_modules"), join(draft, "node_modules"));

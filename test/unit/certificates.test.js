@@ -6,10 +6,10 @@ import { expect, test } from "vitest";
 import { trustFiles } from "../../src/bundle/trust.ts";
 import { adviseOnKeys, dueCertificates } from "../../src/cluster/credentials.ts";
 import { guardRotation } from "../../src/cluster/plan-certificates.ts";
-import { ownExpiries } from "../../src/operations/certificates.ts";
 import { DAY, issue } from "../../src/pki/certificates.ts";
 import { advanceRotation, beginRotation, trustBundle } from "../../src/pki/keys.ts";
 import { readCa } from "../../src/pki/supplied.ts";
+import { ownExpiries } from "../../src/support/expiry.ts";
 import { scratch, write } from "../support/files.js";
 import { DOWN, fileOf, founded, keys, refusals } from "../support/world.js";
 
