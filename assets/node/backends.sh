@@ -29,7 +29,7 @@ cat /etc/kubernetes/bootstrap/control-planes /var/lib/garboard/seen-control-plan
       print "  default-server ca-file /etc/kubernetes/bootstrap/registry/ca.crt verifyhost registry"
       servers(registry)
     }
-  ' >$OUT.new
+  ' >$OUT.new || { rm -f $OUT.new && exit 1; }
 if cmp -s $OUT.new $OUT; then
   rm $OUT.new
   exit 0

@@ -99,7 +99,7 @@ put_back() {
     elif [ -e "$file" ]; then
       echo "$value" >"$file" || true
     fi
-  done <$FOUND >$FOUND.new
+  done <$FOUND >$FOUND.new || { rm -f $FOUND.new && return 1; }
   mv $FOUND.new $FOUND
 }
 

@@ -171,11 +171,14 @@ export class Difference {
       if (found?.digest === digest && found.installed === digest && found.mode === mode) continue;
       this.files.push({ ...file, mode });
       if (!found) this.note(`add ${path}`, ...restarts);
-      else if (found.digest === digest) this.note(`set the mode of ${path} to ${mode.toString(8)}`);
+      else if (found.digest === digest && found.installed === digest)
+        this.note(`set the mode of ${path} to ${mode.toString(8)}`);
       else if (found.installed !== digest && KUBEADM_FILES.includes(path))
         this.noteRoutine(`update ${DESCRIPTIONS[path]}`, ...restarts);
       else if (found.installed !== digest) this.note(`update ${DESCRIPTIONS[path] ?? path}`, ...restarts);
       else this.note(`${path} was ${found.digest ? "edited" : "deleted"} on the host`, ...restarts);
+      // It was given this content by hand, which what reads it may not have taken up.
+      if (found?.digest === digest && found.installed !== digest) for (const part of restarts) this.unlisted.add(part);
       if (found && found.digest !== digest) this.compareText(file, found);
     }
     for (const { path, restarts } of installed.values()) {

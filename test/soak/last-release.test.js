@@ -16,7 +16,10 @@ const found = {};
 let file;
 
 const processes = (name) =>
-  lab.sh(name, "pgrep -lx 'etcd|kube-apiserver|kube-controller|kube-scheduler|containerd|sleep'");
+  lab.sh(
+    name,
+    "pgrep -lx 'etcd|kube-apiserver|kube-controller|kube-scheduler|containerd'; pgrep -fx 'sleep 9999' || true",
+  );
 
 beforeAll(async () => {
   const cli = await releasedCli();
@@ -42,7 +45,6 @@ test("it is healthy, its first apply restarts no component and no pod, and the n
   expect(succeeded(await lab.garboard("status", "prod"))).toMatch(/^prod: healthy/);
   const before = await Promise.all(NODES.map(processes));
   const { stderr } = await lab.apply(file);
-  console.log(stderr);
   expect(stderr).not.toMatch(/restarts|drain/);
   expect(await Promise.all(NODES.map(processes))).toEqual(before);
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("prod: no changes\n");

@@ -51,6 +51,13 @@ test("a host that is off stays pending for as long as it lacks a change, even to
   expect(await operator.run(history)).toHaveLength(3);
 });
 
+test("a file that was given its new content by hand still restarts what reads it", async () => {
+  const operator = await running([1], [6]);
+  operator.host(6).list.find(({ path }) => path === "/etc/containerd/config.toml").installed = "earlier";
+  expect((await operator.run(apply)).changes).toMatchObject([{ subject: "h6", effect: "restarts containerd" }]);
+  expect((await operator.run(plan)).changes).toEqual([]);
+});
+
 test("a cluster that cannot be reached from here is not called down", async () => {
   const operator = await running([1], [6]);
   operator.host(1).apiRuns = false;
