@@ -9,7 +9,7 @@ import type { KubeClient } from "../kube/client.ts";
 import type { NodeObject, PersistentVolume, Pod, Workload } from "../kube/objects.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import type { Member } from "../providers/provider.ts";
-import type { Cluster } from "../spec/cluster.ts";
+import { type Cluster, isControlPlane } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { surveyAddons } from "./addons/survey.ts";
@@ -161,6 +161,14 @@ export async function sightOwn(
     return facts ? [{ ...host, facts }] : [];
   };
   return { others, hosts: hosts.flatMap(withFacts) };
+}
+
+/** For before a provider acts. Its machines, and the SSH files that it keeps for them, may be gone, which is no objection. */
+export async function refuseOlderState(record: ClusterRecord, observer: Observer): Promise<void> {
+  const planes = record.hosts.filter(isControlPlane);
+  await sightOwn(record, planes, observer).catch((error: unknown) => {
+    if (!hasCode(error, "invalid-file")) throw error;
+  });
 }
 
 export async function observeOwn(record: ClusterRecord, observer: Observer, connect: Connect): Promise<OwnWorld> {

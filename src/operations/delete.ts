@@ -1,4 +1,4 @@
-import { sight, sightOwn } from "../cluster/observe.ts";
+import { refuseOlderState, sight } from "../cluster/observe.ts";
 import { guardGeneration } from "../cluster/state-guards.ts";
 import { reset } from "../cluster/steps/install.ts";
 import { forget } from "../cluster/steps/remove.ts";
@@ -6,7 +6,7 @@ import { label } from "../cluster/world.ts";
 import { type Change, mergeChanges } from "../engine/change.ts";
 import { inOrder } from "../engine/step.ts";
 import { GarboardError, type Problem, refuse } from "../errors.ts";
-import { isControlPlane, isStacked } from "../spec/cluster.ts";
+import { isStacked } from "../spec/cluster.ts";
 import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
 import { Session } from "./session.ts";
 import type { Options } from "./types.ts";
@@ -39,7 +39,7 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
     const destroy = await provider.destroy?.(await session.situation(record));
     const lost = destroy ? new Map<HostRecord, Problem>() : await unreachable(session, record);
     // A provider needs no login to destroy its machines, but an older state may lack the protection that came since.
-    if (destroy && !record.deleting) await sightOwn(record, record.hosts.filter(isControlPlane), session.observer(0));
+    if (destroy && !record.deleting) await refuseOlderState(record, session.observer(0));
     if (!options.skipUnreachable) refuse([...lost.values()]);
 
     const reason = destroy ? "destroy the machine and its disk" : "stop its pods, erase their data, and reset the host";

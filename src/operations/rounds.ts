@@ -1,13 +1,12 @@
 import { join } from "node:path";
 import { seedsOf } from "../bundle/registry.ts";
 import type { ClusterPlan } from "../cluster/intent.ts";
-import { observe, sightOwn } from "../cluster/observe.ts";
+import { observe, refuseOlderState } from "../cluster/observe.ts";
 import { planCluster } from "../cluster/plan.ts";
 import type { World } from "../cluster/world.ts";
 import { mergeChanges } from "../engine/change.ts";
 import { count, GarboardError } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
-import { isControlPlane } from "../spec/cluster.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { Finding } from "../support/evidence.ts";
 import type { Course } from "./course.ts";
@@ -36,8 +35,7 @@ export async function firstRound(session: Session, course: Course): Promise<Roun
   const round = machineRound(course);
   if (record.founders.length === 0 || machinesOnly) return round;
   if (!machines.isObservable || record.restore) {
-    // This refuses an older copy of the state, before the provider acts on it.
-    await sightOwn(record, withCurrentRoutes(record, machines).hosts.filter(isControlPlane), session.observer(0));
+    await refuseOlderState(withCurrentRoutes(record, machines), session.observer(0));
     return round;
   }
   try {
