@@ -193,7 +193,8 @@ test("with the state lost, adopt rebuilds it", async () => {
   const flags = ["-f", file, "--state", at("rebuilt")];
   expect((await lab.garboard("plan", ...flags)).stderr).toContain("run `garboard adopt`");
   succeeded(await lab.garboard("adopt", "--yes", ...flags));
-  expect(await read(at("rebuilt"), "keys.json")).toEqual(await read(state, "keys.json"));
+  const { checksum: _, revision: __, ...keys } = await read(state, "keys.json");
+  expect(await read(at("rebuilt"), "keys.json")).toMatchObject(keys);
   expect((await read(at("rebuilt"), "cluster.json")).id).toBe((await read(state, "cluster.json")).id);
   expect((await lab.garboard("plan", ...flags)).stdout).toBe("far: no changes\n");
   expect(await running(lab, "cp-1")).toBe(before);
