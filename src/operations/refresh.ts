@@ -125,6 +125,7 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
     const changes: Change[] = [{ action: "change", subject: "cluster", reasons, effect: "changes only the state" }];
     session.announce({ changes, warnings: [], unreachable: [], steps: [] });
     await session.confirm(`Refresh the state of ${name}?`, options.yes);
+    if (differing.length > 0) await session.ledger.keepKeys();
     await session.ledger.writeKeys(keys);
     const times = generationsOn(record, facts).map(({ at }) => at);
     await session.ledger.catchUp(times.reduce((a, b) => Math.max(a, b), latestOf(generationsOf(record))));

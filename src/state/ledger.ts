@@ -134,6 +134,12 @@ export class Ledger<Keys extends object> {
     await this.store.write(this.name, KEYS, formatDocument({ revision: revision + 1, ...keys }, 2));
   }
 
+  /** Keeps the present keys under another name, since older backups may need them once they are replaced. */
+  async keepKeys(): Promise<void> {
+    const keys = await this.revisedKeys();
+    await this.store.write(this.name, `keys-${keys.revision ?? 0}.json`, formatDocument(keys, 2));
+  }
+
   /** Begins a generation, and resolves to the record that has it. */
   async advance(): Promise<ClusterRecord> {
     const { revision, ...keys } = await this.revisedKeys();

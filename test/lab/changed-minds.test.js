@@ -143,7 +143,9 @@ test("a key that the operator added to encryption.yaml is never dropped, and sta
   expect(edited).toContain("key-2");
   await lab.sh("cp", `printf %s "$1" >${ENCRYPTION}`, edited);
   expect(await apply(describe())).toMatchObject(refusal(/encryption\.yaml\): it was changed on the host/));
+  const replaced = await readFile(join(state, "prod/keys.json"), "utf8");
   succeeded(await lab.garboard("state", "refresh", "prod", "--yes"));
+  expect(await readFile(join(state, "prod/keys-1.json"), "utf8")).toBe(replaced);
   succeeded(await apply(describe()));
   expect(await lab.sh("cp", `cat ${ENCRYPTION}`)).toBe(edited);
 });
