@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { planCluster } from "../dist/cluster/plan.js";
+import { planCluster } from "../dist/cluster/plan/cluster.js";
 import { runSteps } from "../dist/engine/run.js";
 import { parseFacts } from "../dist/host/facts.js";
 import { openImage } from "../dist/image/image.js";
 import { createKeys } from "../dist/pki/keys.js";
 import { sshProvider } from "../dist/providers/ssh/provider.js";
 import { loadCluster } from "../dist/spec/load.js";
-import { newRecord } from "../dist/state/ledger.js";
+import { newRecord } from "../dist/state/state.js";
 import { imageFile, PREVIOUS_KUBERNETES } from "../test/support/setup.js";
 import { describeCost, measure } from "./cpu.js";
 import { medianCost, report } from "./measure.js";
@@ -67,7 +67,14 @@ async function plan(path, texts, { image, keys, record, api }) {
     return { ...member, dialled: member.target.address, direct: true, facts: parseFacts(texts[i], time, time) };
   });
   const rest = { content: { files: new Map() }, later: [], addons: [], seededHosts: [], backupFolder: "/", now: time };
-  const intent = { ...rest, file, image, keys, record: record ?? newRecord(file.cluster, image.kubernetes, "") };
+  const intent = {
+    ...rest,
+    status: {},
+    file,
+    image,
+    keys,
+    record: record ?? newRecord(file.cluster, image.kubernetes, ""),
+  };
   const { changes, steps } = planCluster(intent, { members, api, others: {} });
   assert.equal(changes.length, texts.length + 1);
   const idle = steps.map((step) => ({ ...step, run: async () => {} }));
@@ -81,7 +88,7 @@ async function outcomeOf(steps) {
   const update = async (change) => {
     record = JSON.parse(JSON.stringify(change()));
   };
-  await steps.find(({ id }) => id === "cluster/record").run({ ledger: { update } });
+  await steps.find(({ id }) => id === "cluster/record").run({ state: { update } });
   for (const host of record.hosts.slice(0, PLANES)) host.etcdStarted = true;
   const nodeInfo = { kubeletVersion: `v${record.kubernetes}` };
   const status = { conditions: [{ type: "Ready", status: "True" }], nodeInfo };

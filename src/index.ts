@@ -26,7 +26,6 @@ export {
   rotateCa,
 } from "./operations/certificates.ts";
 export { type DeleteOptions, type DeleteResult, deleteCluster } from "./operations/delete.ts";
-export type { NetworkOptions } from "./operations/depot.ts";
 export { type DiagnoseOptions, type Diagnosis, diagnose } from "./operations/diagnose.ts";
 export {
   type BackupOptions,
@@ -35,7 +34,7 @@ export {
   type RestoreOptions,
   restoreEtcd,
 } from "./operations/etcd.ts";
-export * from "./operations/federation.ts";
+export * from "./operations/federation/index.ts";
 export { type HistoryOptions, history, type Revision, showRevision } from "./operations/history.ts";
 export {
   type ImageDetails,
@@ -75,9 +74,10 @@ export {
   unlockState,
 } from "./operations/state.ts";
 export { type ClusterStatus, type ClusterSummary, list, type NodeStatus, status } from "./operations/status.ts";
-export type { Event, Options, Plan, Question } from "./operations/types.ts";
 export { type FileOptions, validate } from "./operations/validate.ts";
 export { planGraph } from "./pictures/graph.ts";
+export type { NetworkOptions } from "./reconcile/image-store.ts";
+export type { Event, Options, Plan, Question } from "./reconcile/types.ts";
 export type { Cluster } from "./spec/cluster.ts";
 export { clusterJsonSchema } from "./spec/json-schema.ts";
 export type { Cause, Finding } from "./support/evidence.ts";

@@ -2,8 +2,9 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
 import { GarboardError, messageOf } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { typedValue } from "../spec/plain-values.ts";
-import { dig, isRecord, parseDocuments } from "../spec/yaml.ts";
+import { parseDocuments } from "../spec/yaml.ts";
 import type { Addon } from "./addon.ts";
 
 // What can be known of a chart without rendering it.

@@ -3,8 +3,8 @@ import { dirname, join } from "node:path";
 import { parse } from "yaml";
 import { z } from "zod";
 import { GarboardError } from "../errors.ts";
-import type { Depot } from "../image/depot.ts";
 import { type Descriptor, manifestSchema, parseJson } from "../image/format.ts";
+import type { ImageStore } from "../image/store.ts";
 import type { KubeObject } from "../kube/objects.ts";
 import { filesIn, ifExists, readSlice, withScratch } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
@@ -27,7 +27,10 @@ const indexSchema = z.object({
 });
 
 /** A chart's files. One from a repository is fetched once for each version. */
-export async function readChart(depot: Depot, { chart = "", repo, version = "" }: AddonEntry): Promise<Addon["chart"]> {
+export async function readChart(
+  imageStore: ImageStore,
+  { chart = "", repo, version = "" }: AddonEntry,
+): Promise<Addon["chart"]> {
   const packed = (bytes: Buffer): Addon["chart"] => {
     if (bytes.toString("hex", 0, 2) === "1f8b") return { "chart.tgz": bytes.toString("base64") };
     throw new GarboardError("invalid-file", `${showPlace(chart)} is not a packed chart`, {
@@ -35,15 +38,15 @@ export async function readChart(depot: Depot, { chart = "", repo, version = "" }
     });
   };
   if (repo || chart.startsWith("oci:")) {
-    const { cache } = depot;
+    const { cache } = imageStore;
     const key = ["chart", repo, chart, version];
     const known = await cache.recall<Descriptor>(key);
     if (known) await cache.dropDamaged([known.digest]);
     const fetch = (): Promise<Descriptor> =>
-      repo ? fromRepo(depot, repo, chart, version) : fromRegistry(depot, chart, version);
+      repo ? fromRepo(imageStore, repo, chart, version) : fromRegistry(imageStore, chart, version);
     return packed(await readSlice(cache.blobs.slice(await cache.once(key, fetch))));
   }
-  if (isUrl(chart) || !(await ifExists(stat(chart)))?.isDirectory()) return packed(await readPlace(depot, chart));
+  if (isUrl(chart) || !(await ifExists(stat(chart)))?.isDirectory()) return packed(await readPlace(imageStore, chart));
 
   const names = await filesIn(chart);
   if (!names.includes("Chart.yaml")) {
@@ -54,7 +57,7 @@ export async function readChart(depot: Depot, { chart = "", repo, version = "" }
   const files: Record<string, string> = {};
   let size = 0;
   for (const name of names) {
-    const bytes = await readPlace(depot, join(chart, name));
+    const bytes = await readPlace(imageStore, join(chart, name));
     size += bytes.length;
     if (size > LARGEST_ADDON) throw tooLarge(chart);
     files[`chart/${name}`] = bytes.toString("base64");
@@ -62,9 +65,9 @@ export async function readChart(depot: Depot, { chart = "", repo, version = "" }
   return files;
 }
 
-async function fromRepo(depot: Depot, repo: string, name: string, version: string): Promise<Descriptor> {
+async function fromRepo(imageStore: ImageStore, repo: string, name: string, version: string): Promise<Descriptor> {
   const url = `${repo.replace(/\/$/, "")}/index.yaml`;
-  const text = String(await depot.read(url, LARGEST_INDEX));
+  const text = String(await imageStore.read(url, LARGEST_INDEX));
   let entries: z.output<typeof indexSchema>["entries"];
   try {
     ({ entries } = indexSchema.parse(parse(text, { schema: "failsafe", uniqueKeys: false, logLevel: "error" })));
@@ -84,27 +87,32 @@ async function fromRepo(depot: Depot, repo: string, name: string, version: strin
   const place =
     resolvePlace(url, release.urls[0]) + (release.digest ? `#sha256=${release.digest.replace("sha256:", "")}` : "");
   return place.startsWith("oci:")
-    ? fromRegistry(depot, place.replace(/#.*/, ""), version)
-    : depot.cache.blobs.bytes(CHART_LAYER, await readPlace(depot, place));
+    ? fromRegistry(imageStore, place.replace(/#.*/, ""), version)
+    : imageStore.cache.blobs.bytes(CHART_LAYER, await readPlace(imageStore, place));
 }
 
-function fromRegistry(depot: Depot, chart: string, version: string): Promise<Descriptor> {
+function fromRegistry(imageStore: ImageStore, chart: string, version: string): Promise<Descriptor> {
   const reference = parseReference(chart.slice("oci://".length));
   if (!reference?.host)
     throw new GarboardError("invalid-file", `${showPlace(chart)} names no chart`, { hint: "write oci://HOST/PATH." });
-  return depot.pull(reference, async (repository) => {
+  return imageStore.pull(reference, async (repository) => {
     // A tag cannot hold a plus sign.
     const { bytes } = await repository.manifest(reference.digest ?? version.replaceAll("+", "_"));
     const layer = parseJson(manifestSchema, bytes, chart).layers.find(({ mediaType }) => mediaType === CHART_LAYER);
     if (!layer) throw new GarboardError("bad-image", `${chart} is not a Helm chart`, { hint: "check the name." });
     if (layer.size > LARGEST_ADDON) throw tooLarge(chart);
-    await depot.blob(repository, layer);
+    await imageStore.blob(repository, layer);
     return layer;
   });
 }
 
 /** Has the program `helm` render a chart, with no cluster. */
-export function renderChart({ options }: Depot, helm: string, addon: Addon, kubernetes: string): Promise<KubeObject[]> {
+export function renderChart(
+  { options }: ImageStore,
+  helm: string,
+  addon: Addon,
+  kubernetes: string,
+): Promise<KubeObject[]> {
   return withScratch(options.cache, async (scratch) => {
     const cwd = join(scratch, "private");
     const files = helmFiles(addon);

@@ -1,14 +1,15 @@
 import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { GarboardError, type Problem } from "../errors.ts";
-import type { Depot } from "../image/depot.ts";
+import type { ImageStore } from "../image/store.ts";
 import type { KubeObject } from "../kube/objects.ts";
+import { isRecord } from "../os/data.ts";
 import { filesIn, ifExists } from "../os/files.ts";
 import type { AddonEntry } from "../spec/addons.ts";
 import { invalid } from "../spec/document.ts";
 import { isUrl, showPlace } from "../spec/places.ts";
 import { typedValue } from "../spec/plain-values.ts";
-import { decode, isRecord, parseDocuments } from "../spec/yaml.ts";
+import { decode, parseDocuments } from "../spec/yaml.ts";
 import { type Addon, addonBytes, LARGEST_ADDON } from "./addon.ts";
 import { readChart } from "./charts.ts";
 import { type Located, parseManifests } from "./manifests.ts";
@@ -17,25 +18,27 @@ import { readPlace, tooLarge } from "./places.ts";
 /** Its objects are listed in one ConfigMap, which holds 1 MiB. */
 const MOST_OBJECTS = 3000;
 
-export async function readText(depot: Depot, place: string): Promise<string> {
-  return decode(await readPlace(depot, place), showPlace(place));
+export async function readText(imageStore: ImageStore, place: string): Promise<string> {
+  return decode(await readPlace(imageStore, place), showPlace(place));
 }
 
 /** Reads all that an entry with manifests or a chart points to. */
-export async function loadAddon(depot: Depot, entry: AddonEntry): Promise<Addon> {
+export async function loadAddon(imageStore: ImageStore, entry: AddonEntry): Promise<Addon> {
   const { name, version, namespace = "default" } = entry;
-  const content = entry.chart ? { chart: await readChart(depot, entry) } : { objects: await readObjects(depot, entry) };
+  const content = entry.chart
+    ? { chart: await readChart(imageStore, entry) }
+    : { objects: await readObjects(imageStore, entry) };
   const defaults = { needs: [], wait: true, timeout: "10m", enabled: true, values: [] };
-  const addon = await adjust(depot, { name, version, namespace, ...defaults, ...content }, entry);
+  const addon = await adjust(imageStore, { name, version, namespace, ...defaults, ...content }, entry);
   if (addonBytes(addon).length > 2 * LARGEST_ADDON) throw tooLarge(name);
   return addon;
 }
 
 /** Lays an entry's settings over an add-on. Its values go on top of those that are there. */
-export async function adjust(depot: Depot, addon: Addon, entry: AddonEntry): Promise<Addon> {
+export async function adjust(imageStore: ImageStore, addon: Addon, entry: AddonEntry): Promise<Addon> {
   const { namespace = addon.namespace, needs = addon.needs, valuesFiles = [] } = entry;
   const { wait = addon.wait, timeout = addon.timeout, enabled = addon.enabled } = entry;
-  const fromFiles = await Promise.all(valuesFiles.map((place) => readValues(depot, place)));
+  const fromFiles = await Promise.all(valuesFiles.map((place) => readValues(imageStore, place)));
   const values = [...addon.values, ...fromFiles.flat(), ...(entry.values ? [entry.values] : [])];
   if ((values.length > 0 || entry.secretValues) && !addon.chart) {
     throw new GarboardError("invalid-file", `the add-on ${addon.name} is no chart, and takes no values`, {
@@ -45,9 +48,9 @@ export async function adjust(depot: Depot, addon: Addon, entry: AddonEntry): Pro
   return { ...addon, namespace, needs, wait, timeout, enabled, values };
 }
 
-async function readValues(depot: Depot, place: string): Promise<Addon["values"]> {
+async function readValues(imageStore: ImageStore, place: string): Promise<Addon["values"]> {
   const problems: Problem[] = [];
-  const values = parseDocuments(await readText(depot, place), showPlace(place), problems).flatMap((document) => {
+  const values = parseDocuments(await readText(imageStore, place), showPlace(place), problems).flatMap((document) => {
     const value = typedValue(document);
     if (!isRecord(value))
       problems.push({ message: "values must be a map", at: document.locate([]), hint: "write `key: value`." });
@@ -64,14 +67,17 @@ async function expand(place: string): Promise<string[]> {
   return (await filesIn(place)).filter(isManifest).map((name) => join(place, name));
 }
 
-async function readObjects(depot: Depot, { name, manifests = [], namespace }: AddonEntry): Promise<KubeObject[]> {
+async function readObjects(
+  imageStore: ImageStore,
+  { name, manifests = [], namespace }: AddonEntry,
+): Promise<KubeObject[]> {
   const problems: Problem[] = [];
   const seen = new Map<string, string>();
   const objects: KubeObject[] = [];
   for (const listed of manifests) {
     const found: Located[] = [];
     for (const place of await expand(listed)) {
-      for (const one of parseManifests(await readText(depot, place), showPlace(place), problems)) found.push(one);
+      for (const one of parseManifests(await readText(imageStore, place), showPlace(place), problems)) found.push(one);
     }
     // An emptied folder or a failed export must not be taken for a wish to delete its objects.
     if (found.length + problems.length === 0) {

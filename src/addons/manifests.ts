@@ -1,7 +1,8 @@
 import type { Location, Problem } from "../errors.ts";
 import type { KubeObject } from "../kube/objects.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { typedValue } from "../spec/plain-values.ts";
-import { dig, eachDocument, isRecord, type Path } from "../spec/yaml.ts";
+import { eachDocument, type Path } from "../spec/yaml.ts";
 
 /** Bundles of CRDs are far larger than any cluster file. */
 const MOST_VALUES = 5_000_000;

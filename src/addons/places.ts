@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { GarboardError, hasCode, messageOf } from "../errors.ts";
-import type { Depot } from "../image/depot.ts";
 import { type Descriptor, digestOfBytes } from "../image/format.ts";
+import type { ImageStore } from "../image/store.ts";
 import { readSlice, sha256, wholeFile } from "../os/files.ts";
 import { formatBytes } from "../os/format.ts";
 import { isUrl, showPlace } from "../spec/places.ts";
@@ -16,7 +16,7 @@ export function tooLarge(what: string): GarboardError {
  * A file or a URL. A URL that ends in `#sha256=HEX` is checked, and fetched once. Any other is fetched every time, and
  * its last copy stands in while its server is down.
  */
-export async function readPlace(depot: Depot, place: string): Promise<Buffer> {
+export async function readPlace(imageStore: ImageStore, place: string): Promise<Buffer> {
   if (!isUrl(place)) {
     const unreadable = (error: unknown): Promise<never> =>
       Promise.reject(
@@ -30,7 +30,7 @@ export async function readPlace(depot: Depot, place: string): Promise<Buffer> {
       hint: "only a chart can come from one.",
     });
   }
-  const { cache, options } = depot;
+  const { cache, options } = imageStore;
   const [url = "", pin] = place.split("#sha256=");
   const key = ["place", place];
   const last = await cache.recall<Descriptor>(key);
@@ -39,7 +39,7 @@ export async function readPlace(depot: Depot, place: string): Promise<Buffer> {
   if (intact && pin) return intact;
   let bytes: Buffer;
   try {
-    bytes = await depot.read(url, LARGEST_ADDON);
+    bytes = await imageStore.read(url, LARGEST_ADDON);
   } catch (error) {
     if (!intact || !hasCode(error, "unreachable")) throw error;
     options.onWarning({ message: messageOf(error), hint: "the copy from the last time is used." });

@@ -1,12 +1,12 @@
 import { GarboardError, type Location } from "../errors.ts";
-import type { Depot } from "../image/depot.ts";
 import type { ClusterImage } from "../image/image.ts";
+import type { ImageStore } from "../image/store.ts";
+import { dig } from "../os/data.ts";
 import { formatList } from "../os/format.ts";
 import { lookAlike, sourcesIn } from "../spec/addon-values.ts";
 import { hasContent } from "../spec/addons.ts";
 import { readChannel, suits } from "../spec/channel.ts";
 import type { ClusterFile } from "../spec/load.ts";
-import { dig } from "../spec/yaml.ts";
 import { type Addon, isSameVersion, readAddonLayer } from "./addon.ts";
 import { chartFiles, mapIn } from "./chart-tree.ts";
 import { adjust, loadAddon, readText } from "./load.ts";
@@ -27,7 +27,7 @@ export function nothingToAdjust(name: string, known: string[], at: Location): Ga
 
 /** The add-ons that a cluster should have. The file's replace the channels', which replace the image's. `remember` is told of each secret value. */
 export async function resolveAddons(
-  depot: Depot,
+  imageStore: ImageStore,
   file: ClusterFile,
   image: ClusterImage,
   remember: (secret: string) => unknown = () => {},
@@ -40,13 +40,13 @@ export async function resolveAddons(
   }
   const versionOf = (name: string): string | undefined => entries.find((entry) => entry.name === name)?.version;
   for (const place of channels) {
-    const channel = readChannel(await readText(depot, place), place);
+    const channel = readChannel(await readText(imageStore, place), place);
     for (const name of new Set(channel.entries.map((entry) => entry.name))) {
       const origin = `the channel ${channel.name}`;
       const releases = channel.entries.filter((entry) => entry.name === name && suits(entry, image.kubernetes));
       const entry = releases.find(({ version }) => isSameVersion(versionOf(name), version)) ?? releases[0];
       const load = async (): Promise<Addon> => {
-        if (entry) return loadAddon(depot, entry);
+        if (entry) return loadAddon(imageStore, entry);
         const message = `${origin} has no version of ${name} for Kubernetes ${image.kubernetes}`;
         const hint = `add one to the channel, or do without: list {name: ${name}, enabled: false} in \`addons\`.`;
         throw new GarboardError("invalid-file", message, { at: file.locate("channels"), hint });
@@ -61,13 +61,13 @@ export async function resolveAddons(
     const adjusted = async (): Promise<Addon> => {
       if (!offer) throw nothingToAdjust(name, [...offers.keys()], file.locate("addons", i));
       const addon = await offer.load();
-      if (!version || isSameVersion(addon.version, version)) return adjust(depot, addon, entry);
+      if (!version || isSameVersion(addon.version, version)) return adjust(imageStore, addon, entry);
       const message = `${offer.origin} has no ${name} ${version} for Kubernetes ${image.kubernetes}`;
       const hint = `take \`version\` out${addon.version ? `, or write ${addon.version}` : ""}.`;
       throw new GarboardError("invalid-file", message, { at: file.locate("addons", i, "version"), hint });
     };
     if (entry.enabled === false && (offer || hasContent(entry))) offers.delete(name);
-    else if (hasContent(entry)) offers.set(name, { origin: "the file", load: () => loadAddon(depot, entry) });
+    else if (hasContent(entry)) offers.set(name, { origin: "the file", load: () => loadAddon(imageStore, entry) });
     else offers.set(name, { origin: offer?.origin ?? "", load: adjusted });
   }
   const all = await Promise.all([...offers.values()].map(async ({ origin, load }) => ({ ...(await load()), origin })));

@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Problem } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { inspect } from "../pki/certificates.ts";
 import { defaultNodePrefix, range } from "../spec/addresses.ts";
-import { type Cluster, familiesOf, isStacked, rangesOf, stableEndpoint } from "../spec/cluster.ts";
+import { type Cluster, familiesOf, isStacked, rangesOf } from "../spec/cluster.ts";
 import { type KubeadmSettings, mergeSettings } from "../spec/kubeadm-documents.ts";
 import type { ClusterFile } from "../spec/load.ts";
-import { dig, isRecord } from "../spec/yaml.ts";
+import { stableEndpoint } from "../spec/status.ts";
 import type { Running } from "./settings.ts";
 import { componentOf, readYaml, type Surveyed } from "./survey.ts";
 
@@ -83,7 +84,7 @@ export function compareSettings(cluster: Cluster, has: KubeadmSettings, plane: S
   };
   return [
     ...slots.flatMap((slot) => differingPaths(has[slot], mergeSettings(has[slot], cluster.kubeadm[slot]), slot)),
-    ...[...api.names, stableEndpoint(cluster)?.host ?? []]
+    ...[...api.names, stableEndpoint({ cluster, status: {} })?.host ?? []]
       .flat()
       .filter((name) => !names.includes(name))
       .map((name) => `the certificate name ${name}`),

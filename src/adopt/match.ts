@@ -1,11 +1,11 @@
-import { label } from "../cluster/world.ts";
+import { label } from "../cluster/observe/world.ts";
 import type { Problem } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import { sameCertificates } from "../pki/certificates.ts";
 import { canonical } from "../spec/addresses.ts";
 import { CONTROL_PLANE_LABEL } from "../spec/cluster.ts";
-import type { HostRecord } from "../state/ledger.ts";
+import type { HostRecord } from "../state/state.ts";
 import { componentOf, type Surveyed } from "./survey.ts";
 
 // Which of a running cluster's Nodes the file's hosts are. All of it is pure.

@@ -1,27 +1,27 @@
-import type { UserContent } from "../bundle/input.ts";
-import { etcdVersion } from "../bundle/kubeadm.ts";
-import { askedStamp } from "../cluster/adopted.ts";
-import { enrolledNodes } from "../cluster/enrolled.ts";
-import { variantFor } from "../cluster/intent.ts";
+import { guardVersions } from "../cluster/checks/upgrade.ts";
+import { label } from "../cluster/observe/world.ts";
+import { askedStamp } from "../cluster/plan/adopted.ts";
+import { enrolledNodes } from "../cluster/plan/enrolled.ts";
+import { variantFor } from "../cluster/plan/intent.ts";
 import { type ClusterStep, recordStep } from "../cluster/steps/runtime.ts";
 import type { Found } from "../cluster/take-over/found.ts";
 import { guardTakeOver } from "../cluster/take-over/guard.ts";
-import { guardVersions } from "../cluster/upgrade.ts";
-import { label } from "../cluster/world.ts";
 import type { Change } from "../engine/change.ts";
 import { after } from "../engine/step.ts";
 import { type Problem, refuse } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
 import type { NodeObject } from "../kube/objects.ts";
+import type { UserContent } from "../node/input.ts";
+import { etcdVersion } from "../node/kubeadm.ts";
+import { dig } from "../os/data.ts";
 import { formatList } from "../os/format.ts";
 import { inspect } from "../pki/certificates.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import type { Cluster } from "../spec/cluster.ts";
 import { mergeSettings } from "../spec/kubeadm-documents.ts";
 import type { ClusterFile } from "../spec/load.ts";
+import type { Status } from "../spec/status.ts";
 import { compareVersions } from "../spec/versions.ts";
-import { dig } from "../spec/yaml.ts";
-import { type ClusterRecord, newRecord } from "../state/ledger.ts";
+import { type ClusterRecord, newRecord } from "../state/state.ts";
 import { compareFixed, compareSettings } from "./compare.ts";
 import { compareNodes, type Match, matchHosts } from "./match.ts";
 import type { Running } from "./settings.ts";
@@ -51,8 +51,8 @@ export interface Adoption {
 
 const LATER = "the next `apply` brings that about, one node at a time. To keep the cluster as it is, change the file.";
 
-function adoptedCluster({ cluster }: ClusterFile, { running, plane, isOwn }: Findings, matches: Match[]): Cluster {
-  if (isOwn) return cluster;
+function statusOf({ running, plane, isOwn }: Findings, matches: Match[]): Status {
+  if (isOwn) return {};
   // A name that was added to the certificate alone must survive the next one.
   const own = new Set(matches.flatMap(({ host }) => [host.name, host.nodeAddress]));
   const certSANs = inspect(plane.files["apiserver.crt"])?.names.filter(
@@ -60,7 +60,7 @@ function adoptedCluster({ cluster }: ClusterFile, { running, plane, isOwn }: Fin
   );
   const kubeadm = { ...running.kubeadm, cluster: mergeSettings(running.kubeadm.cluster, { apiServer: { certSANs } }) };
   const hasPodRange = dig(running.configuration, "networking", "podSubnet") !== undefined;
-  return { ...cluster, adopted: { endpoint: running.endpoint, hasPodRange, kubeadm } };
+  return { adopted: { endpoint: running.endpoint, hasPodRange, kubeadm } };
 }
 
 /** Pure. `id` is that of an adoption that was interrupted. Throws one error with all that speaks against it. */
@@ -74,7 +74,8 @@ export function planAdoption(
   const problems: Problem[] = [];
   const matches = matchHosts(found.hosts, nodes, keys.ca.cert, problems);
   const planes = matches.filter(({ host }) => host.role === "control-plane");
-  const cluster = adoptedCluster(file, found, matches);
+  const { cluster } = file;
+  const status = statusOf(found, matches);
   const listed = matches.map(({ host }) => host);
   const enrolled = enrolledNodes(nodes, listed);
   const others = compareNodes(nodes, new Set([...listed, ...enrolled].map(({ name }) => name)));
@@ -101,7 +102,7 @@ export function planAdoption(
     })),
   );
 
-  const asked = isOwn ? [] : compareSettings(cluster, cluster.adopted?.kubeadm ?? {}, plane);
+  const asked = isOwn ? [] : compareSettings(cluster, status.adopted?.kubeadm ?? {}, plane);
   if (versions.kubernetes !== wanted.kubernetes) asked.unshift(`Kubernetes ${wanted.kubernetes}`);
   if (versions.etcd !== wanted.etcd) asked.unshift(`etcd ${wanted.etcd}`);
   const warnings = [...others.warnings];
@@ -130,19 +131,20 @@ export function planAdoption(
   const record: ClusterRecord = {
     ...blank,
     id: owners[0]?.clusterId ?? id ?? blank.id,
+    status,
     hosts,
-    founders: controlPlanes.map(({ name, nodeAddress }) => ({ name, address: nodeAddress })),
+    initialMembers: controlPlanes.map(({ name, nodeAddress }) => ({ name, address: nodeAddress })),
     enrols: enrolled.length > 0 ? [...new Set(enrolled.map(({ role }) => role))] : undefined,
     adopting: true,
   };
-  const shared = { cluster, clusterId: record.id, keys, controlPlanes, content: found.content };
+  const shared = { cluster, status, clusterId: record.id, keys, controlPlanes, content: found.content };
   const takeOvers = foreign.map(({ host, seen: { facts, host: settings } }) => ({
     node: { ...host, facts },
-    input: { ...shared, variant: variantFor(image, facts.architecture), node: host, settings, quirks: facts },
+    input: { ...shared, variant: variantFor(image, facts.architecture), node: host, settings, profile: facts },
     found: found.own[facts.machineId],
   }));
   // Adopting replaces nothing. The plan that does will look again, and refuse.
-  warnings.push(...guardTakeOver({ ...file, cluster }, takeOvers, versions));
+  warnings.push(...guardTakeOver(file, takeOvers, versions));
 
   const work = [
     ...foreign.flatMap((match) => markSteps(match, record, image, running)),

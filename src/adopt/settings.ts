@@ -7,8 +7,8 @@ import {
   KUBELET_CONFIG,
 } from "../cluster/steps/cluster.ts";
 import type { KubeClient } from "../kube/client.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { type KubeadmSettings, mergeSettings, type Settings, withoutReserved } from "../spec/kubeadm-documents.ts";
-import { dig, isRecord } from "../spec/yaml.ts";
 import { readYaml } from "./survey.ts";
 
 /** What a running cluster says of itself. */

@@ -1,14 +1,14 @@
-import { variantFor } from "../cluster/intent.ts";
-import { installPart, STAMPS, wantedParts } from "../cluster/steps/cluster.ts";
+import { variantFor } from "../cluster/plan/intent.ts";
+import { installPart, STAMPS, wantedSystemObjects } from "../cluster/steps/cluster.ts";
 import { copyLayer } from "../cluster/steps/install.ts";
 import { type ClusterStep, scriptStep } from "../cluster/steps/runtime.ts";
 import { inOrder } from "../engine/step.ts";
 import type { ClusterImage } from "../image/image.ts";
+import { dig } from "../os/data.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { hostPort } from "../spec/addresses.ts";
 import { isControlPlane } from "../spec/cluster.ts";
-import { dig } from "../spec/yaml.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
+import type { ClusterRecord } from "../state/state.ts";
 import type { Match } from "./match.ts";
 import type { Running } from "./settings.ts";
 
@@ -43,18 +43,24 @@ export function markSteps(
 
 /** Its objects are noted as current, unless the file asks for others. */
 export function clusterSteps(
-  { cluster, hosts }: ClusterRecord,
+  { cluster, status, hosts }: ClusterRecord,
   image: ClusterImage,
   keys: ClusterKeys,
   asked: string[],
 ): ClusterStep[] {
   const controlPlanes = hosts.filter(isControlPlane).sort((a, b) => (a.name < b.name ? -1 : 1));
-  const { access, ...parts } = wantedParts({ cluster, controlPlanes, keys, variant: variantFor(image) });
+  const { access, ...parts } = wantedSystemObjects({
+    cluster,
+    status,
+    controlPlanes,
+    keys,
+    variant: variantFor(image),
+  });
   const data = Object.fromEntries(
     Object.entries(parts).map(([part, digest]) => [part, asked.length > 0 ? "differs" : digest]),
   );
   const run: ClusterStep["run"] = async (runtime) => (await runtime.api()).patch(STAMPS, { data });
-  return inOrder(installPart("access", { cluster, digest: access, hosts: [] }), {
+  return inOrder(installPart("access", { cluster, status, digest: access, hosts: [] }), {
     id: "cluster/stamps",
     title: "note its objects",
     needs: [],

@@ -1,12 +1,12 @@
 import { createPrivateKey, randomBytes, X509Certificate } from "node:crypto";
 import { parse } from "yaml";
-import { encryptionConfigFor } from "../bundle/key-files.ts";
-import type { SeenMember } from "../cluster/world.ts";
+import type { SeenMember } from "../cluster/observe/world.ts";
 import { GarboardError } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
+import { encryptionConfigFor } from "../node/key-files.ts";
+import { dig } from "../os/data.ts";
 import { createCa, type KeyPair } from "../pki/certificates.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import { dig } from "../spec/yaml.ts";
 
 /** A host, with the files that assets/steps/survey.sh has read from it. */
 export interface Surveyed extends SeenMember {

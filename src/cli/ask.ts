@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline/promises";
 import { Writable } from "node:stream";
 import { GarboardError } from "../errors.ts";
-import type { Question } from "../operations/types.ts";
+import type { Question } from "../reconcile/types.ts";
 import { printable } from "./text.ts";
 
 function wording(question: Question): string {

@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
 import { type Command, Option } from "@commander-js/extra-typings";
 import { count, GarboardError } from "../errors.ts";
-import type { ApplyResult } from "../operations/outcome.ts";
 import { formatDuration } from "../os/format.ts";
 import { planGraph } from "../pictures/graph.ts";
+import type { ApplyResult } from "../reconcile/outcome.ts";
 import { pack, ROOM } from "../spec/packed.ts";
 import type { Run, Verb } from "./console.ts";
 import { federationVerbs as federation, orFederation } from "./federation-verbs.ts";
@@ -151,7 +151,7 @@ export function addClusterCommands(program: Command, run: Run): void {
     .option("--merge", "add it to KUBECONFIG or ~/.kube/config, and make it current")
     .option("--days <days>", "how long the credential lasts (default: 365)", wholeNumber)
     .action(async (name, flags) => {
-      const { toYaml } = await import("../kube/kubeconfig.ts");
+      const { toYaml } = await import("../kube/yaml.ts");
       await orFederation(
         run,
         federation.configuring({ ...flags, name }),

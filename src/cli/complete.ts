@@ -1,5 +1,5 @@
 import type { CommandUnknownOpts as Command, Option } from "@commander-js/extra-typings";
-import type { Options } from "../operations/types.ts";
+import type { Options } from "../reconcile/types.ts";
 import type { Store } from "../state/store.ts";
 import { commandPath } from "./examples.ts";
 
@@ -53,16 +53,16 @@ export async function complete(program: Command, words: string[]): Promise<strin
 
 /** Commands and flags complete without loading the store's code. */
 async function storeOf(options: Options): Promise<Store> {
-  return (await import("../operations/store.ts")).openStore(options);
+  return (await import("../reconcile/store.ts")).openStore(options);
 }
 
 async function namesFor(path: string, options: Options): Promise<string[]> {
   if (path.startsWith("image ")) return [];
   const store = await storeOf(options);
-  const { Ledger } = await import("../state/ledger.ts");
+  const { State } = await import("../state/state.ts");
   const { FEDERATION_RECORD } = await import("../state/document.ts");
   const federations = FOR_FEDERATIONS.includes(path) ? await store.list(FEDERATION_RECORD) : [];
-  return [...(await Ledger.names(store)), ...federations];
+  return [...(await State.names(store)), ...federations];
 }
 
 /** `kind` is the word that stands for the value in the help. */
@@ -70,7 +70,7 @@ async function valuesOf(kind: string | undefined, cluster: string | undefined, o
   if (PATHS.includes(kind ?? "")) return [FILES];
   if (cluster === undefined || (kind !== "node" && kind !== "group")) return [];
   const store = await storeOf(options);
-  const { Ledger } = await import("../state/ledger.ts");
-  const record = (await Ledger.names(store)).includes(cluster) ? await new Ledger(store, cluster).record() : undefined;
+  const { State } = await import("../state/state.ts");
+  const record = (await State.names(store)).includes(cluster) ? await new State(store, cluster).record() : undefined;
   return ((kind === "node" ? record?.hosts : record?.cluster.spec.groups) ?? []).map(({ name }) => name);
 }

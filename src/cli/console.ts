@@ -1,6 +1,6 @@
 import { type ErrorCode, GarboardError, type Problem, toProblem } from "../errors.ts";
-import { describeEvent } from "../operations/run-log.ts";
-import type { Event, Options, Question } from "../operations/types.ts";
+import { describeEvent } from "../reconcile/run-log.ts";
+import type { Event, Options, Question } from "../reconcile/types.ts";
 import { askOnTerminal } from "./ask.ts";
 import type { Board } from "./board.ts";
 import { formatPlan, formatProblem, type Paint, painter, printable } from "./text.ts";

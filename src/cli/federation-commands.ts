@@ -1,6 +1,6 @@
 import type { Command } from "@commander-js/extra-typings";
 import { count } from "../errors.ts";
-import type { FederationStatus, FederationSummary } from "../operations/federation-status.ts";
+import type { FederationStatus, FederationSummary } from "../operations/federation/status.ts";
 import { formatBytes } from "../os/format.ts";
 import type { Federation } from "../spec/federation-schema.ts";
 import type { Run } from "./console.ts";
@@ -66,7 +66,7 @@ export function addFederationCommands(federation: Command, run: Run): void {
     .description("list the federations in the state store")
     .action(() =>
       run({
-        run: async (options) => (await import("../operations/federation.ts")).listFederations(options),
+        run: async (options) => (await import("../operations/federation/index.ts")).listFederations(options),
         text: formatFederations,
       }),
     );
@@ -77,7 +77,8 @@ export function addFederationCommands(federation: Command, run: Run): void {
     .requiredOption("--out <file>", "where to write it")
     .action(({ out }) =>
       run({
-        run: async (options) => (await import("../operations/federation.ts")).saveControllerImage({ ...options, out }),
+        run: async (options) =>
+          (await import("../operations/federation/index.ts")).saveControllerImage({ ...options, out }),
         text: ({ file, bytes, digest }) => `${file}: ${formatBytes(bytes)}, ${digest}`,
       }),
     );

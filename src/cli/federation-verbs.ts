@@ -1,6 +1,6 @@
 import { GarboardError } from "../errors.ts";
-import type * as Library from "../operations/federation.ts";
-import type { Options } from "../operations/types.ts";
+import type * as Library from "../operations/federation/index.ts";
+import type { Options } from "../reconcile/types.ts";
 import type { Run, Verb } from "./console.ts";
 import { formatFederationStatus, formatValidFederation } from "./federation-commands.ts";
 
@@ -27,7 +27,7 @@ type Flags = Partial<Record<keyof typeof FLAGS, unknown>>;
 
 /** A file's `text` goes on with the options, so that it is read once. */
 async function identify(subject: Subject, options: Options): Promise<{ isFederation: boolean; text?: string }> {
-  const { isFederationFile, isFederationName } = await import("../operations/federation-kind.ts");
+  const { isFederationFile, isFederationName } = await import("../operations/federation/kind.ts");
   if (!("file" in subject)) return { isFederation: await isFederationName(subject.name, options) };
   const text = await (await import("../spec/yaml.ts")).readSource(subject.file);
   return { isFederation: isFederationFile(text, subject.file), text };
@@ -51,7 +51,7 @@ export function orFederation<F>(run: Run, other: FederationVerb<F>): Run {
         }
         if (kind === "cluster") return verb.run(options);
         chosen = { ...chosen, ...other, run: verb.run } as Verb<unknown>;
-        return other.run(await import("../operations/federation.ts"), options);
+        return other.run(await import("../operations/federation/index.ts"), options);
       },
       text: (result, paint) => chosen.text(result, paint),
       json: (result) => chosen.json?.(result),

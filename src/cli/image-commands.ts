@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from "@commander-js/extra-typings";
-import type { NetworkOptions } from "../operations/depot.ts";
 import type { ImageDetails, ImageSummary } from "../operations/image.ts";
 import { formatBytes } from "../os/format.ts";
+import type { NetworkOptions } from "../reconcile/image-store.ts";
 import type { Run } from "./console.ts";
 import { collect } from "./flags.ts";
 import { type Paint, table } from "./text.ts";

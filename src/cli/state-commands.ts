@@ -33,7 +33,7 @@ export function addStateCommands(program: Command, run: Run): void {
     .action(async (name, revision) => {
       const { history, showRevision } = await import("../operations/history.ts");
       if (revision === undefined) return run({ run: (options) => history({ ...options, name }), text: formatHistory });
-      const { toYaml } = await import("../kube/kubeconfig.ts");
+      const { toYaml } = await import("../kube/yaml.ts");
       return run({
         run: (options) => showRevision({ ...options, name, revision }),
         text: ({ cluster }) => printable(toYaml(cluster)),

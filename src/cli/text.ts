@@ -2,9 +2,9 @@ import { styleText } from "node:util";
 import type { Change } from "../engine/change.ts";
 import type { Problem } from "../errors.ts";
 import type { ClusterStatus, ClusterSummary } from "../operations/status.ts";
-import type { Plan } from "../operations/types.ts";
 import { formatList } from "../os/format.ts";
 import { shellQuote } from "../os/process.ts";
+import type { Plan } from "../reconcile/types.ts";
 import { alignColumns, wrap } from "./layout.ts";
 
 // How results read. Nothing here prints.

@@ -1,6 +1,6 @@
 import { type Change, type ChangeAction, type ListResourceRecordSetsResponse, Route53 } from "@aws-sdk/client-route-53";
 import { GarboardError, messageOf } from "../errors.ts";
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 import { among, fromText, type RecordChange, type RecordKey, type RecordSet, toText, type Zone } from "./zone.ts";
 
 export interface Route53Access {

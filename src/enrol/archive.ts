@@ -1,16 +1,18 @@
 import { type Addon, addonBytes } from "../addons/addon.ts";
-import { HOOKS } from "../bundle/bundle.ts";
-import { type BundleFile, lines, proxyUrl, SCRIPTS } from "../bundle/input.ts";
-import type { Seed } from "../bundle/registry.ts";
-import { bundleTemplate, marksOf, profilesOf } from "../bundle/template.ts";
-import { partsOfLayer } from "../cluster/compare.ts";
+import { partsOfLayer } from "../cluster/plan/node/compare.ts";
 import { ownLabels } from "../cluster/steps/node.ts";
 import type { Layer } from "../image/image.ts";
-import { kubeconfigFor, toYaml } from "../kube/kubeconfig.ts";
+import { kubeconfigFor } from "../kube/kubeconfig.ts";
+import { toYaml } from "../kube/yaml.ts";
+import { HOOKS } from "../node/config.ts";
+import { lines, type NodeFile, SCRIPTS } from "../node/input.ts";
+import type { Seed } from "../node/registry.ts";
+import { bundleTemplate, marksOf, profilesOf } from "../node/template.ts";
 import { asset, sha256 } from "../os/files.ts";
 import type { TarEntry } from "../os/tar.ts";
 import { trustBundle } from "../pki/keys.ts";
 import { masked } from "../spec/secrets.ts";
+import { proxyUrl } from "../spec/status.ts";
 import { type About, BUNDLE_FORMAT, formatMode } from "./about.ts";
 import { seal } from "./damage.ts";
 import { type SettingsInput, scriptsFor, settingsOf } from "./scripts.ts";
@@ -54,13 +56,13 @@ export function makeArchive(input: ArchiveInput): Archive {
   const users = new Set([...group.files.map(({ path }) => path), ...HOOKS.map((hook) => `${SCRIPTS}/${hook}`)]);
 
   const script = (text: string): string => (input.isTerse ? text.replace(/^( *# (?!uses:).*)?\n/gm, "") : text);
-  const kindOf = ({ path, content }: BundleFile, isPrivate: boolean): "plain" | "secret" | "template" => {
+  const kindOf = ({ path, content }: NodeFile, isPrivate: boolean): "plain" | "secret" | "template" => {
     if (users.has(path)) return "plain";
     const hasLogin = isPrivate && /^\/etc\/containerd\/|\/proxy\.env$/.test(path);
     if (hasLogin && group.role === "worker") return "secret";
     return marks.some((mark) => content.includes(mark)) ? "template" : "plain";
   };
-  const fileLine = (file: BundleFile): string => {
+  const fileLine = (file: NodeFile): string => {
     const { path, mode, restarts } = file;
     const content = path.startsWith(`${SCRIPTS}/`) && !users.has(path) ? script(String(file.content)) : file.content;
     const isPrivate = (mode & 0o004) === 0;
@@ -113,10 +115,10 @@ export function makeArchive(input: ArchiveInput): Archive {
   const { ssh: ___, groups, ...spec } = cluster.spec;
   const names = groups.map(({ name, role }) => ({ name, role }));
   add("bundle.json", JSON.stringify(about, null, 2));
-  add("cluster.yaml", toYaml(masked({ ...cluster, adopted: undefined, spec: { ...spec, groups: names } })), 0o600);
+  add("cluster.yaml", toYaml(masked({ ...cluster, spec: { ...spec, groups: names } })), 0o600);
   add("group.yaml", toYaml(masked(own)), 0o600);
   add("ca.crt", trustBundle(keys));
-  add("join.conf", toYaml(kubeconfigFor("join", proxyUrl(cluster), trustBundle(keys), { token: input.token })), 0o600);
+  add("join.conf", toYaml(kubeconfigFor("join", proxyUrl(input), trustBundle(keys), { token: input.token })), 0o600);
   add("node.json", JSON.stringify(ownLabels(group)));
   add("settings", settingsOf(input), 0o600);
   add("profiles", lines(...profiles));

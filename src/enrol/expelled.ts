@@ -2,7 +2,7 @@ import { block, blockName } from "../cluster/steps/removed-hosts.ts";
 import type { ClusterStep } from "../cluster/steps/runtime.ts";
 import { pathOf } from "../kube/client.ts";
 import type { KubeObject } from "../kube/objects.ts";
-import type { HostRecord } from "../state/ledger.ts";
+import type { HostRecord } from "../state/state.ts";
 
 /**
  * Keeps an expelled machine from registering by itself. bootstrap.sh lifts the block when the machine is enrolled

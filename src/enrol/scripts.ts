@@ -1,16 +1,17 @@
-import { lines, proxyUrl } from "../bundle/input.ts";
-import { requiredSysctls } from "../bundle/system.ts";
-import { type GroupInput, marksOf, settingsStamp, trustStamp } from "../bundle/template.ts";
-import { ON_CONTROL_PLANES } from "../cluster/credentials.ts";
-import { NEEDS, portsOf } from "../cluster/preflight.ts";
-import { wantedParts } from "../cluster/steps/cluster.ts";
+import { NEEDS, portsOf } from "../cluster/checks/preflight.ts";
+import { ON_CONTROL_PLANES } from "../cluster/plan/node/certificates.ts";
+import { wantedSystemObjects } from "../cluster/steps/cluster.ts";
 import { dnsCheck } from "../cluster/steps/node.ts";
-import type { Ticket } from "../cluster/tickets.ts";
 import type { Variant } from "../image/image.ts";
+import { lines } from "../node/input.ts";
+import { requiredSysctls } from "../node/system.ts";
+import { type GroupInput, marksOf, settingsStamp, trustStamp } from "../node/template.ts";
 import { asset, sha256 } from "../os/files.ts";
 import { shellQuote } from "../os/process.ts";
 import { nthAddress } from "../spec/addresses.ts";
 import type { Role } from "../spec/schema.ts";
+import { proxyUrl } from "../spec/status.ts";
+import type { Ticket } from "./tokens.ts";
 
 // The scripts in a bundle, and what they are told.
 
@@ -44,7 +45,7 @@ export function settingsOf(input: SettingsInput): string {
   const { cluster, clusterId, group, keys, ticket, controlPlanes } = input;
   const variant = input.variants[0] as Variant;
   const { network, api, preflight } = cluster.spec;
-  const parts = wantedParts({ cluster, controlPlanes, variant, keys });
+  const parts = wantedSystemObjects({ ...input, variant });
   const marks = marksOf(cluster);
   const needs = NEEDS[group.role];
   const values = {
@@ -59,7 +60,7 @@ export function settingsOf(input: SettingsInput): string {
     TRUST: trustStamp(keys),
     SIGNER: sha256(keys.ca.cert).slice(0, 16),
     API_PORT: api.port,
-    API_URL: proxyUrl(cluster),
+    API_URL: proxyUrl(input),
     PLANES: controlPlanes.map(({ nodeAddress }) => nodeAddress).join(" "),
     NETWORK_PLUGIN: network.plugin,
     FAMILIES: network.second ? 2 : 1,

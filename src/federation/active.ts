@@ -1,5 +1,5 @@
 import { pause } from "../engine/retry.ts";
-import { controllerIn, type Lease, majorityLease } from "./leases.ts";
+import { controllerIn, type Lease, quorumLease } from "./leases.ts";
 import { PATH } from "./names.ts";
 import type { Sight } from "./observe.ts";
 
@@ -24,7 +24,7 @@ export async function findActive(
         asked[i] = undefined;
         return undefined;
       });
-    return majorityLease(await Promise.all(asked.map(one)));
+    return quorumLease(await Promise.all(asked.map(one)));
   };
   const first = await read();
   for (const end = performance.now() + leaseSeconds * 500; first && performance.now() < end; ) {

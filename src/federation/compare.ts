@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { KubeObject } from "../kube/objects.ts";
-import { dig, isRecord } from "../spec/yaml.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { LABEL } from "./names.ts";
 import { type Facts, isOwn, nameOf } from "./observe.ts";
 import type { Placement, PlacementSpec } from "./placement.ts";

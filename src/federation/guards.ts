@@ -1,9 +1,9 @@
 import type { Problem } from "../errors.ts";
 import { OWN_ARCHITECTURE } from "../image/host-tools.ts";
 import { isReady } from "../kube/objects.ts";
+import { dig } from "../os/data.ts";
 import { parseEndpoint } from "../spec/addresses.ts";
-import { dig } from "../spec/yaml.ts";
-import { controllerIn, majorityOf, newest, noteOf } from "./leases.ts";
+import { controllerIn, newest, noteOf, quorumOf } from "./leases.ts";
 import { CLUSTER_SET, LABEL, NAMESPACE } from "./names.ts";
 import { isOwn, leaseIn, type Sight } from "./observe.ts";
 import type { World } from "./plan.ts";
@@ -99,7 +99,7 @@ function guardImage({ entry, facts, planes }: Sight, { image }: World): Finding 
 function guardControllers({ sights, leaving, settings, file, skipUnreachable }: World): Problem[] {
   const at = file.locate("controllers");
   const seen = sights.filter(({ facts }) => facts);
-  if (seen.length < majorityOf(sights.length) || !seen.some(({ entry }) => entry.isController)) {
+  if (seen.length < quorumOf(sights.length) || !seen.some(({ entry }) => entry.isController)) {
     const lost = sights.filter(({ facts }) => !facts).map(({ entry, failure }) => `${entry.name}: ${failure}`);
     const hint = "bring them back, or take those that are gone out of the file and add --skip-unreachable.";
     return [{ message: `a controller and a majority of the clusters must answer (${lost.join("; ")})`, at, hint }];

@@ -46,13 +46,13 @@ export function newest(leases: readonly (Lease | undefined)[]): Lease | undefine
   return leases.toSorted((a, b) => epochOf(b) - epochOf(a) || time(b) - time(a))[0];
 }
 
-export function majorityOf(clusters: number): number {
+export function quorumOf(clusters: number): number {
   return Math.floor(clusters / 2) + 1;
 }
 
 /** The newest Lease of whoever holds a majority. `leases` has a place for every cluster. */
-export function majorityLease(leases: readonly (Lease | undefined)[]): Lease | undefined {
+export function quorumLease(leases: readonly (Lease | undefined)[]): Lease | undefined {
   const heldWith = (lease: Lease | undefined): (Lease | undefined)[] =>
     leases.filter((other) => other?.spec?.holderIdentity && other.spec.holderIdentity === lease?.spec?.holderIdentity);
-  return newest(leases.map(heldWith).find(({ length }) => length >= majorityOf(leases.length)) ?? []);
+  return newest(leases.map(heldWith).find(({ length }) => length >= quorumOf(leases.length)) ?? []);
 }

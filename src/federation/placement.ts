@@ -1,9 +1,9 @@
 import { applyPatch, type Operation } from "rfc6902";
 import { GarboardError } from "../errors.ts";
 import type { Condition, KubeObject } from "../kube/objects.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { idOf } from "../spec/federation-rules.ts";
 import type { Patch, PlacementEntry, Selector } from "../spec/federation-schema.ts";
-import { dig, isRecord } from "../spec/yaml.ts";
 
 // What a Placement asks of each member. All of it is pure.
 

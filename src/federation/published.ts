@@ -2,7 +2,7 @@ import type { Folders } from "../os/folders.ts";
 import { networkOf } from "../providers/local/network.ts";
 import { PublishedApi } from "../providers/local/published-api.ts";
 import { isControlPlane } from "../spec/cluster.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
+import type { ClusterRecord } from "../state/state.ts";
 
 /** Local clusters cannot be reached from outside their network, so their federation's API gets a port on 127.0.0.1. */
 export function publishedIn(cluster: ClusterRecord | undefined, folders: Folders): PublishedApi | undefined {

@@ -1,7 +1,7 @@
 import type { ZoneAccess } from "../dns/open.ts";
 import type { KubeObject } from "../kube/objects.ts";
+import { dig } from "../os/data.ts";
 import type { KeyPair } from "../pki/certificates.ts";
-import { dig } from "../spec/yaml.ts";
 
 /** One of the federation's clusters, as the controllers' pods reach it. */
 export interface SiteSettings {

@@ -3,7 +3,7 @@ import type { Step } from "../engine/step.ts";
 import { GarboardError } from "../errors.ts";
 import { type KubeClient, parse } from "../kube/client.ts";
 import type { Condition, KubeObject } from "../kube/objects.ts";
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 import { findActive } from "./active.ts";
 import { comparePlacements } from "./compare.ts";
 import { controllerIn, epochOf, noteOf } from "./leases.ts";

@@ -1,5 +1,5 @@
 import { type KubeClient, parse } from "../kube/client.ts";
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 import { accountOf, CORE } from "./names.ts";
 
 /** A new token for a controller's account in the cluster behind `api`. */

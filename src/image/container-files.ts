@@ -4,30 +4,35 @@ import { digestOf, type FileSlice } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { containerReference, formatReference, type Reference } from "../spec/reference.ts";
 import { isManifest, partsFor, type Source } from "./container-parts.ts";
-import type { Depot } from "./depot.ts";
 import { bare, blobPath, type Descriptor, digestSchema, IMAGE_NAME, indexSchema, MEDIA } from "./format.ts";
 import { Layout } from "./layout.ts";
+import type { ImageStore } from "./store.ts";
 
 // Container images in OCI layouts, OCI archives and docker archives.
 
 /** Of several files, each architecture comes from the first that has it. */
 export async function fromFiles(
-  depot: Depot,
+  imageStore: ImageStore,
   reference: Reference,
   paths: string[],
   architectures: string[],
 ): Promise<Source> {
   const name = formatReference(reference);
-  const sources = await Promise.all(paths.map((path) => fromFile(depot, reference, path)));
+  const sources = await Promise.all(paths.map((path) => fromFile(imageStore, reference, path)));
   const [only] = sources;
-  const source = only && sources.length === 1 ? only : await combined(depot, sources, architectures, name);
+  const source = only && sources.length === 1 ? only : await combined(imageStore, sources, architectures, name);
   if (!reference.digest || reference.digest === source.root.digest) return source;
   throw new GarboardError("bad-image", `${paths.join(", ")} has the digest ${source.root.digest}, and is not ${name}`, {
     hint: "copy it with `skopeo copy --all --preserve-digests`, or name it by a tag.",
   });
 }
 
-async function combined(depot: Depot, sources: Source[], architectures: string[], name: string): Promise<Source> {
+async function combined(
+  imageStore: ImageStore,
+  sources: Source[],
+  architectures: string[],
+  name: string,
+): Promise<Source> {
   const owners = new Map<string, Source>();
   const manifests: Descriptor[] = [];
   for (const architecture of architectures) {
@@ -40,7 +45,7 @@ async function combined(depot: Depot, sources: Source[], architectures: string[]
       break;
     }
   }
-  const { blobs } = depot.cache;
+  const { blobs } = imageStore.cache;
   const root = await blobs.json(MEDIA.index, { schemaVersion: 2, mediaType: MEDIA.index, manifests });
   return { root, get: async (part) => owners.get(part.digest)?.get(part) ?? blobs.slice(part) };
 }
@@ -50,7 +55,7 @@ const dockerSchema = z.array(
 );
 const rootfsSchema = z.object({ rootfs: z.object({ diff_ids: z.array(digestSchema) }) });
 
-async function fromFile(depot: Depot, reference: Reference, path: string): Promise<Source> {
+async function fromFile(imageStore: ImageStore, reference: Reference, path: string): Promise<Source> {
   const hint = "name an OCI layout, or an uncompressed archive from `docker save` or `skopeo copy`.";
   const layout = await Layout.open(path, "container image", hint);
   const choose = <T>(all: T[], namesOf: (one: T) => (string | undefined)[]): T => {
@@ -94,12 +99,12 @@ async function fromFile(depot: Depot, reference: Reference, path: string): Promi
       ? describe(file, `${MEDIA.containerLayer}+gzip`, file)
       : describe(file, MEDIA.containerLayer, unpacked[i]),
   );
-  const root = await depot.cache.blobs.json(MEDIA.manifest, {
+  const root = await imageStore.cache.blobs.json(MEDIA.manifest, {
     schemaVersion: 2,
     mediaType: MEDIA.manifest,
     config,
     layers,
   });
-  known.set(root.digest, depot.cache.blobs.slice(root));
+  known.set(root.digest, imageStore.cache.blobs.slice(root));
   return { root, get };
 }

@@ -3,10 +3,10 @@ import { sha256, withScratch } from "../os/files.ts";
 import { isSupported, MINORS, releaseOf } from "../spec/releases.ts";
 import type { SourceSettings } from "../spec/sources.ts";
 import { STOCK } from "./cache.ts";
-import type { Depot } from "./depot.ts";
 import { OWN_ARCHITECTURE } from "./host-tools.ts";
 import { type ClusterImage, openImage } from "./image.ts";
 import { fetchPackages } from "./packages.ts";
+import type { ImageStore } from "./store.ts";
 import { fetchUpstream, newestPatch } from "./upstream.ts";
 import { LayoutWriter, type VariantContent } from "./writer.ts";
 
@@ -26,9 +26,9 @@ export interface StockOptions extends Pick<SourceSettings, "source" | "architect
 const RECIPE = 4;
 
 /** The stock image for a version: from the cache, or built into it. */
-export async function stockImage(depot: Depot, options: StockOptions): Promise<ClusterImage> {
+export async function stockImage(imageStore: ImageStore, options: StockOptions): Promise<ClusterImage> {
   const { kubernetes, source = "packages", versions, needs, verify = false } = options;
-  const { cache } = depot;
+  const { cache } = imageStore;
   const architectures = [
     ...new Set(options.architectures ?? [source === "packages" ? OWN_ARCHITECTURE : "amd64"]),
   ].sort();
@@ -45,24 +45,24 @@ export async function stockImage(depot: Depot, options: StockOptions): Promise<C
   const name = (version: string, recipe = RECIPE): string =>
     STOCK + [source, recipe, version, ...(source === "upstream" ? architectures : []), ...chosen].join("-");
 
-  const isFloating = depot.options.refresh && kubernetes.split(".").length < 3;
+  const isFloating = imageStore.options.refresh && kubernetes.split(".").length < 3;
   for (let recipe = RECIPE; recipe >= (needs ? 1 : RECIPE) && !isFloating; recipe--) {
     const image = await cache.open(name(kubernetes, recipe), verify);
     const has = (layer: string): boolean => !!image?.variants[0]?.layers.some((one) => one.name === layer);
     if (image && (needs ?? []).every(has)) return image;
   }
 
-  const writer = new LayoutWriter(cache.folder, depot.options.signal);
-  const version = source === "upstream" ? await newestPatch(depot, kubernetes) : kubernetes;
+  const writer = new LayoutWriter(cache.folder, imageStore.options.signal);
+  const version = source === "upstream" ? await newestPatch(imageStore, kubernetes) : kubernetes;
   const wanted = { ...releaseOf(version).versions, ...versions };
   const build = (architecture: string): Promise<VariantContent> =>
-    withScratch(depot.options.cache, async (scratch) => {
-      const place = { ...depot.options, architecture, scratch };
-      depot.options.onStage(`fetching Kubernetes ${version} for ${architecture} from ${source}`);
+    withScratch(imageStore.options.cache, async (scratch) => {
+      const place = { ...imageStore.options, architecture, scratch };
+      imageStore.options.onStage(`fetching Kubernetes ${version} for ${architecture} from ${source}`);
       const content = await (source === "upstream"
-        ? fetchUpstream(depot, version, wanted, place)
+        ? fetchUpstream(imageStore, version, wanted, place)
         : fetchPackages(version, place));
-      depot.options.onStage(`packing the image for Kubernetes ${content.config.kubernetes}`);
+      imageStore.options.onStage(`packing the image for Kubernetes ${content.config.kubernetes}`);
       return { config: content.config, layers: await writer.layers(content) };
     });
   const variants: VariantContent[] = [];

@@ -9,9 +9,9 @@ import { packTar } from "../os/tar.ts";
 import { isImageName } from "../spec/places.ts";
 import { formatReference, parseReference, type Reference } from "../spec/reference.ts";
 import { imageName } from "./cache.ts";
-import type { Depot } from "./depot.ts";
 import { bare, blobPath, IMAGE_NAME, indexSchema, layoutFiles, MEDIA, manifestSchema, parseJson } from "./format.ts";
 import { type ClusterImage, openImage, verifyImage } from "./image.ts";
+import type { ImageStore } from "./store.ts";
 
 // Moves cluster images between files, the cache and registries.
 
@@ -26,18 +26,18 @@ export function remoteReference(name: string): Reference {
 }
 
 /** `place` is an absolute path or a name. A name that the cache lacks is pulled. */
-export async function findImage(depot: Depot, place: string, verify: boolean): Promise<ClusterImage> {
+export async function findImage(imageStore: ImageStore, place: string, verify: boolean): Promise<ClusterImage> {
   if (!isImageName(place)) {
     const image = await openImage(place);
-    if (verify) await verifyImage(image, depot.options.signal);
+    if (verify) await verifyImage(image, imageStore.options.signal);
     return image;
   }
   const name = imageName(place);
-  const cached = await depot.cache.open(name, verify);
+  const cached = await imageStore.cache.open(name, verify);
   if (cached) return cached;
   const reference = parseReference(name);
-  if (reference?.host) return download(depot, reference);
-  const state = (await depot.cache.root(name))
+  if (reference?.host) return download(imageStore, reference);
+  const state = (await imageStore.cache.root(name))
     ? `${name} is damaged in the cache`
     : `there is no image ${name} in the cache`;
   throw new GarboardError("not-found", state, {
@@ -45,11 +45,11 @@ export async function findImage(depot: Depot, place: string, verify: boolean): P
   });
 }
 
-export function download(depot: Depot, reference: Reference): Promise<ClusterImage> {
-  const { cache } = depot;
+export function download(imageStore: ImageStore, reference: Reference): Promise<ClusterImage> {
+  const { cache } = imageStore;
   const name = formatReference(reference);
-  depot.options.onStage(`pulling ${name}`);
-  return depot.pull(reference, async (repository) => {
+  imageStore.options.onStage(`pulling ${name}`);
+  return imageStore.pull(reference, async (repository) => {
     const top = await repository.manifest(reference.digest ?? reference.tag ?? "latest");
     const listed = top.descriptor.mediaType === MEDIA.index ? parseJson(indexSchema, top.bytes, name).manifests : [];
     const children = await mapAtOnce(TRANSFERS_AT_ONCE, listed, ({ digest }) => repository.manifest(digest));
@@ -64,7 +64,7 @@ export function download(depot: Depot, reference: Reference): Promise<ClusterIma
     // Blobs that are here already are checked too, and fetched again if they are damaged.
     await cache.dropDamaged(blobs.map(({ digest }) => digest));
     blobs.sort((a, b) => b.size - a.size);
-    await mapAtOnce(TRANSFERS_AT_ONCE, blobs, (blob) => depot.blob(repository, blob));
+    await mapAtOnce(TRANSFERS_AT_ONCE, blobs, (blob) => imageStore.blob(repository, blob));
     for (const { descriptor, bytes } of [...children, top]) await cache.blobs.bytes(descriptor.mediaType, bytes);
     const image = await openImage(cache.folder, top.descriptor);
     await cache.name(name, image.root);
@@ -73,11 +73,11 @@ export function download(depot: Depot, reference: Reference): Promise<ClusterIma
 }
 
 /** Resolves to the bytes that the registry did not have. The tag is set last. */
-export async function upload(depot: Depot, image: ClusterImage, reference: Reference): Promise<number> {
+export async function upload(imageStore: ImageStore, image: ClusterImage, reference: Reference): Promise<number> {
   if (reference.digest && reference.digest !== image.digest) {
     throw new GarboardError("invalid-option", `the image's digest is ${image.digest}`, { hint: "push it to a tag." });
   }
-  const repository = await depot.target(reference);
+  const repository = await imageStore.target(reference);
   const isManifest = (digest: string): boolean => image.manifests.some((one) => one.digest === digest);
   const blobs = [...image.blobs].filter(([digest]) => !isManifest(digest)).sort(([, a], [, b]) => b.size - a.size);
   const sent = await mapAtOnce(TRANSFERS_AT_ONCE, blobs, async ([digest, slice]) =>
@@ -109,6 +109,6 @@ export async function writeArchive(
 }
 
 /** Copies an image's blobs into the cache, checking each. */
-export async function importImage({ cache }: Depot, image: ClusterImage): Promise<void> {
+export async function importImage({ cache }: ImageStore, image: ClusterImage): Promise<void> {
   await mapAtOnce(TRANSFERS_AT_ONCE, image.blobs, ([digest, slice]) => cache.blobs.copy(digest, slice));
 }

@@ -5,9 +5,9 @@ import { mapAtOnce } from "../os/parallel.ts";
 import { extractFiles, type TarEntry } from "../os/tar.ts";
 import type { Versions } from "../spec/releases.ts";
 import { containerLayers } from "./containers.ts";
-import type { Depot } from "./depot.ts";
 import { ANNOTATION, type Component, type Descriptor } from "./format.ts";
 import { fetchDebian, HOST_TOOLS, helmLayer, toolLayers, type Workplace } from "./host-tools.ts";
+import type { ImageStore } from "./store.ts";
 import { TRANSFERS_AT_ONCE } from "./transfer.ts";
 import { type LayerContent, named, type VariantContent } from "./writer.ts";
 
@@ -78,25 +78,29 @@ function digestIn(sums: string, url: string): string | undefined {
   return hex && `sha256:${hex.toLowerCase()}`;
 }
 
-async function fetchRelease(depot: Depot, { url, sums }: Download): Promise<{ digest: string; content: FileSlice }> {
+async function fetchRelease(
+  imageStore: ImageStore,
+  { url, sums }: Download,
+): Promise<{ digest: string; content: FileSlice }> {
   const key = ["checksum", url];
-  const digest = (await depot.cache.recall<string>(key)) ?? digestIn(String(await depot.read(sums, SMALL)), url);
+  const digest =
+    (await imageStore.cache.recall<string>(key)) ?? digestIn(String(await imageStore.read(sums, SMALL)), url);
   if (!digest) {
     throw new GarboardError("download", `${sums} has no SHA-256 for ${basename(url)}`, {
       hint: "check the mirror's copy of it.",
     });
   }
-  await depot.cache.dropDamaged([digest]);
-  const content = await depot.download(url, digest);
+  await imageStore.cache.dropDamaged([digest]);
+  const content = await imageStore.download(url, digest);
   // A checksum is kept only once it has matched.
-  return { digest: await depot.cache.keep(key, digest), content };
+  return { digest: await imageStore.cache.keep(key, digest), content };
 }
 
 /** The newest patch of `1.34`. */
-export async function newestPatch(depot: Depot, kubernetes: string): Promise<string> {
+export async function newestPatch(imageStore: ImageStore, kubernetes: string): Promise<string> {
   if (kubernetes.split(".").length === 3) return kubernetes;
   const url = `${KUBERNETES}/stable-${kubernetes}.txt`;
-  const version = String(await depot.read(url, SMALL))
+  const version = String(await imageStore.read(url, SMALL))
     .trim()
     .replace(/^v/, "");
   if (/^1\.\d+\.\d+$/.test(version) && version.startsWith(`${kubernetes}.`)) return version;
@@ -104,7 +108,7 @@ export async function newestPatch(depot: Depot, kubernetes: string): Promise<str
 }
 
 export async function fetchUpstream(
-  depot: Depot,
+  imageStore: ImageStore,
   kubernetes: string,
   versions: Versions,
   place: Workplace,
@@ -113,7 +117,7 @@ export async function fetchUpstream(
   const files = new Map<string, string>();
   const take = async (release: Download): Promise<Component> => {
     const { name, version, url, members } = release;
-    const { digest, content } = await fetchRelease(depot, release);
+    const { digest, content } = await fetchRelease(imageStore, release);
     const taken = members
       ? await extractFiles(content, members, join(scratch, name), url)
       : new Map([[name, content.path]]);
@@ -135,7 +139,7 @@ export async function fetchUpstream(
     ["coredns/coredns", tags.coredns, false],
   ];
   const containers = await mapAtOnce(TRANSFERS_AT_ONCE, images, async ([path, tag, controlPlaneOnly]) => {
-    const [layer] = await containerLayers(depot, `registry.k8s.io/${path}:${tag}`, [], [architecture]);
+    const [layer] = await containerLayers(imageStore, `registry.k8s.io/${path}:${tag}`, [], [architecture]);
     return named(layer as Descriptor, { name: `${basename(path)}-image`, controlPlaneOnly });
   });
   for (const [i, [path, version]] of images.entries()) {

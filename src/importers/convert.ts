@@ -1,7 +1,7 @@
 import { GarboardError, type Problem } from "../errors.ts";
+import { dig } from "../os/data.ts";
 import { invalid } from "../spec/document.ts";
 import { type ForeignFormat, formatOf } from "../spec/foreign.ts";
-import { dig } from "../spec/yaml.ts";
 import { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { finishGroups, type GivenHosts } from "./groups.ts";

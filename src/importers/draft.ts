@@ -1,6 +1,7 @@
 import type { Problem } from "../errors.ts";
+import { dig } from "../os/data.ts";
 import type { Role } from "../spec/schema.ts";
-import { dig, type Path } from "../spec/yaml.ts";
+import type { Path } from "../spec/yaml.ts";
 import { type Field, Taken } from "./field.ts";
 import { MAYBE_SECRET } from "./reasons.ts";
 

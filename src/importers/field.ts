@@ -1,7 +1,8 @@
 import { GarboardError, type Location, type Problem } from "../errors.ts";
 import { isQuotable, MASK } from "../masking.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { formatPath, nearest } from "../spec/explain.ts";
-import { dig, isRecord, type Path, parseBoolean, type SourceDocument } from "../spec/yaml.ts";
+import { type Path, parseBoolean, type SourceDocument } from "../spec/yaml.ts";
 
 /** Why something is not carried over, and what to do about it. */
 export type Reason = readonly [why: string, hint?: string];

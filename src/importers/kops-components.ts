@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import { isRecord } from "../os/data.ts";
 import { itemsOf } from "../spec/fields.ts";
-import { isRecord } from "../spec/yaml.ts";
 import { type Draft, put } from "./draft.ts";
 import type { Field, Taken } from "./field.ts";
 import {

@@ -1,6 +1,7 @@
+import { dig, isRecord } from "../os/data.ts";
 import { parseEndpoint } from "../spec/addresses.ts";
 import { KINDS } from "../spec/kubeadm-documents.ts";
-import { dig, isRecord, type Path } from "../spec/yaml.ts";
+import type { Path } from "../spec/yaml.ts";
 import { type Draft, put, type Tree } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { addFlags, flagsOf, hasOldGates } from "./flags.ts";

@@ -1,6 +1,6 @@
+import { dig } from "../os/data.ts";
 import { parseRange, type Range } from "../spec/addresses.ts";
 import { itemsOf } from "../spec/fields.ts";
-import { dig } from "../spec/yaml.ts";
 import type { Draft } from "./draft.ts";
 import type { Field } from "./field.ts";
 import { NO_IPVS, OTHER_NETWORK } from "./reasons.ts";

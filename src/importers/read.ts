@@ -1,6 +1,7 @@
 import type { Problem } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { invalid } from "../spec/document.ts";
-import { dig, isRecord, parseDocuments, readSource, type SourceDocument } from "../spec/yaml.ts";
+import { parseDocuments, readSource, type SourceDocument } from "../spec/yaml.ts";
 import { Field } from "./field.ts";
 
 const NOT_YAML: [RegExp, string, string][] = [

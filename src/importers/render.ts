@@ -1,6 +1,7 @@
 import { Document, isScalar, visit } from "yaml";
 import type { Problem } from "../errors.ts";
-import { isRecord, type Path, parseDocuments } from "../spec/yaml.ts";
+import { isRecord } from "../os/data.ts";
+import { type Path, parseDocuments } from "../spec/yaml.ts";
 import type { Tree } from "./draft.ts";
 import { type Field, Taken } from "./field.ts";
 

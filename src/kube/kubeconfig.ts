@@ -1,10 +1,12 @@
 import { mkdir, open, realpath, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
-import { type Document, isMap, isScalar, isSeq, parseAllDocuments, parseDocument, stringify } from "yaml";
+import { type Document, isMap, isScalar, isSeq, parseAllDocuments, parseDocument } from "yaml";
 import { GarboardError, hasCode, type Problem } from "../errors.ts";
+import { dig } from "../os/data.ts";
 import { ifExists, writePrivate } from "../os/files.ts";
-import { dig, parseDocuments, readSource } from "../spec/yaml.ts";
+import { parseDocuments, readSource } from "../spec/yaml.ts";
+import { toYaml } from "./yaml.ts";
 
 export interface Kubeconfig {
   apiVersion: "v1";
@@ -28,11 +30,6 @@ export function kubeconfigFor(name: string, server: string, ca: string, user: Re
     contexts: [{ name, context: { cluster: name, user: name } }],
     "current-context": name,
   };
-}
-
-/** Kubernetes reads YAML 1.1, in which an unquoted `no` or `012` is not text. */
-export function toYaml(value: unknown): string {
-  return stringify(value, { version: "1.1", lineWidth: 0, aliasDuplicateObjects: false });
 }
 
 export function defaultKubeconfigPath(): string {

@@ -1,9 +1,10 @@
 import { readFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { GarboardError, messageOf, type Problem } from "../errors.ts";
+import { dig } from "../os/data.ts";
 import { exec } from "../os/process.ts";
 import { invalid } from "../spec/document.ts";
-import { dig, type Path, parseBoolean, parseDocuments, readSource, type SourceDocument } from "../spec/yaml.ts";
+import { type Path, parseBoolean, parseDocuments, readSource, type SourceDocument } from "../spec/yaml.ts";
 import type { Credentials } from "./client.ts";
 
 /** A way into a cluster, from someone's kubeconfig. */

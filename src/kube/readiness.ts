@@ -1,4 +1,4 @@
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 import type { KubeClient } from "./client.ts";
 import { containersOf, crashOf, describeCrash, podsOf } from "./crashes.ts";
 import { groupOf } from "./kinds.ts";

@@ -2,8 +2,9 @@ import { access, constants } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { GarboardError, type Location, type Problem } from "../errors.ts";
+import { isRecord } from "../os/data.ts";
 import { invalid } from "../spec/document.ts";
-import { isRecord, type Path, parseDocuments, readSource, type SourceDocument } from "../spec/yaml.ts";
+import { type Path, parseDocuments, readSource, type SourceDocument } from "../spec/yaml.ts";
 
 export type Environment = Record<string, string | undefined>;
 

@@ -1,6 +1,6 @@
 import { type ErrorCode, GarboardError, messageOf } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { connectionFault } from "../os/http.ts";
-import { dig, isRecord } from "../spec/yaml.ts";
 
 export type Service = "identity" | "compute" | "network" | "image" | "load-balancer" | "volume" | "dns";
 

@@ -1,4 +1,4 @@
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 import { CloudError, type Request } from "./error.ts";
 import { unexpected } from "./transport.ts";
 

@@ -1,22 +1,22 @@
 import { planAdoption } from "../adopt/plan.ts";
 import { readRunning } from "../adopt/settings.ts";
 import { componentOf, keysOf, parseSurvey, type Surveyed, withAllKeys } from "../adopt/survey.ts";
-import { readUserContent } from "../bundle/bundle.ts";
-import { guardCa } from "../cluster/guards.ts";
-import { sight } from "../cluster/observe.ts";
+import { guardCa } from "../cluster/checks/guards.ts";
+import { observeHost } from "../cluster/observe/observe.ts";
+import { label } from "../cluster/observe/world.ts";
 import { readFound } from "../cluster/take-over/found.ts";
-import { label } from "../cluster/world.ts";
 import { count, GarboardError, type Problem, refuse } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
+import { readUserContent } from "../node/config.ts";
 import { readCa } from "../pki/supplied.ts";
 import type { Member } from "../providers/provider.ts";
 import { listedMembers } from "../providers/ssh/provider.ts";
+import { imageFor } from "../reconcile/images.ts";
+import { quietly } from "../reconcile/quietly.ts";
+import { Session } from "../reconcile/session.ts";
 import { isControlPlane } from "../spec/cluster.ts";
 import type { ApplyOptions } from "./apply.ts";
-import { readRunnableFile } from "./course.ts";
-import { imageFor } from "./course-images.ts";
-import { quietly } from "./quietly.ts";
-import { Session } from "./session.ts";
+import { readRunnableFile } from "./validate.ts";
 
 export interface AdoptResult {
   cluster: string;
@@ -29,7 +29,7 @@ export interface AdoptResult {
 async function survey(session: Session, members: Member[]): Promise<Surveyed[]> {
   const problems: Problem[] = [];
   const look = async (member: Member): Promise<Surveyed[]> => {
-    const { facts, failure, ...route } = await sight(member.target, [], session.observer());
+    const { facts, failure, ...route } = await observeHost(member.target, [], session.observer());
     if (!facts) {
       problems.push({ message: `${label(member)}: ${failure?.message}`, hint: failure?.hint, log: failure?.log });
       return [];
@@ -56,7 +56,7 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
   if (cluster.spec.provider !== "ssh")
     throw refused("only hosts that the file lists can be adopted", "use provider ssh.");
   return Session.open(name, { name: "adopt", changes: true, logged: true }, options, async (session) => {
-    const stored = await session.ledger.record();
+    const stored = await session.state.record();
     if (stored && !stored.adopting)
       throw refused(`${session.store.location} has a cluster ${name} already`, "use `garboard apply`.");
     const members = listedMembers(cluster);
@@ -108,7 +108,7 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     );
     session.announce({ changes, warnings, steps, unreachable: [] });
     await session.confirm(`Adopt ${name}?`, options.yes);
-    await session.ledger.create(record, keys);
+    await session.state.create(record, keys);
     await session.run(steps, record.hosts.filter(isControlPlane));
     return { cluster: name, kubernetes: record.kubernetes, nodes: record.hosts.map((host) => host.name), warnings };
   });

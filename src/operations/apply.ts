@@ -1,10 +1,11 @@
-import { converge } from "./converge.ts";
-import { prepare, type Reviewer, readRunnableFile } from "./course.ts";
-import type { ApplyResult } from "./outcome.ts";
-import { announce, firstRound } from "./rounds.ts";
-import { Session } from "./session.ts";
-import type { Plan } from "./types.ts";
+import { prepare, type Reviewer } from "../reconcile/desired-state.ts";
+import { reconcile } from "../reconcile/loop.ts";
+import type { ApplyResult } from "../reconcile/outcome.ts";
+import { announce, firstPass } from "../reconcile/passes.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Plan } from "../reconcile/types.ts";
 import type { FileOptions } from "./validate.ts";
+import { readRunnableFile } from "./validate.ts";
 
 export type { ApplyResult };
 
@@ -30,10 +31,10 @@ export function plan(options: PlanOptions): Promise<Plan> {
 export async function planWith(options: PlanOptions, review?: Reviewer): Promise<Plan> {
   const file = await readRunnableFile(options);
   return Session.open(file.cluster.metadata.name, { name: "plan", logged: true }, options, async (session) => {
-    const course = { ...(await prepare(session, file, false, options.machinesOnly)), takeOver: options.takeOver };
-    const round = await firstRound(session, course);
-    const shown = announce(session, course, round);
-    await review?.({ course, world: round.world, plan: shown, fresh: shown.changes });
+    const desired = { ...(await prepare(session, file, false, options.machinesOnly)), takeOver: options.takeOver };
+    const round = await firstPass(session, desired);
+    const shown = announce(session, desired, round);
+    await review?.({ desired, world: round.world, plan: shown, fresh: shown.changes });
     return shown;
   });
 }
@@ -48,7 +49,7 @@ export async function applyWith(options: ApplyOptions, review?: Reviewer): Promi
   const { name } = file.cluster.metadata;
   const { takeOver, strandVolumes } = options;
   return Session.open(name, { name: "apply", changes: true, logged: true }, options, async (session) =>
-    converge(
+    reconcile(
       session,
       { ...(await prepare(session, file, true, options.machinesOnly)), takeOver, strandVolumes, review },
       `Apply these changes to ${name}?`,

@@ -1,16 +1,16 @@
 import { resolve } from "node:path";
 import { GarboardError } from "../errors.ts";
 import { imageName, STOCK } from "../image/cache.ts";
-import type { Depot } from "../image/depot.ts";
 import type { Component } from "../image/format.ts";
 import { type ClusterImage, sizeOf } from "../image/image.ts";
 import { stockImage } from "../image/stock.ts";
+import type { ImageStore } from "../image/store.ts";
 import { writeArchive } from "../image/transfer.ts";
 import { buildRecipe } from "../recipe/build.ts";
+import { type NetworkOptions, withImageStore } from "../reconcile/image-store.ts";
 import { VERSION } from "../spec/fields.ts";
 import { loadRecipe } from "../spec/recipe.ts";
 import { ARCHITECTURES, SOURCES } from "../spec/sources.ts";
-import { type NetworkOptions, withDepot } from "./depot.ts";
 
 export interface BuildImageOptions extends NetworkOptions {
   /** The path of a recipe. */
@@ -70,18 +70,18 @@ export async function buildImage(options: BuildImageOptions): Promise<BuildImage
   const name = written === undefined ? undefined : ownName(written);
   const file = options.out && resolve(options.out);
 
-  const build = async (depot: Depot): Promise<ClusterImage> => {
+  const build = async (imageStore: ImageStore): Promise<ClusterImage> => {
     if (!recipe)
-      return stockImage(depot, { kubernetes: kubernetes.replace(/^v/, ""), source, architectures, verify: true });
-    const make = (): Promise<ClusterImage> => buildRecipe(depot, { ...recipe, source, architectures });
+      return stockImage(imageStore, { kubernetes: kubernetes.replace(/^v/, ""), source, architectures, verify: true });
+    const make = (): Promise<ClusterImage> => buildRecipe(imageStore, { ...recipe, source, architectures });
     const image = await make();
     // What leaves the cache is checked. A layer that has rotted there is dropped, and so is made again.
-    return file && (await depot.cache.dropDamaged(image.blobs.keys())) > 0 ? make() : image;
+    return file && (await imageStore.cache.dropDamaged(image.blobs.keys())) > 0 ? make() : image;
   };
-  return withDepot(options, recipe ?? {}, async (depot) => {
-    const image = await build(depot);
-    if (name) await depot.cache.name(name, image.root);
-    if (file) await writeArchive(image, file, depot.options.signal, name);
+  return withImageStore(options, recipe ?? {}, async (imageStore) => {
+    const image = await build(imageStore);
+    if (name) await imageStore.cache.name(name, image.root);
+    if (file) await writeArchive(image, file, imageStore.options.signal, name);
     const { digest, variants } = image;
     const about = { architectures: variants.map((one) => one.architecture), components: variants[0]?.components ?? [] };
     return { name, digest, kubernetes: image.kubernetes, file, bytes: sizeOf(image), ...about };

@@ -1,31 +1,31 @@
 import { resolve } from "node:path";
-import { APPROVER } from "../bundle/network.ts";
-import { seedsOf } from "../bundle/registry.ts";
-import { enrolledNodes, needBundles, planesBehind } from "../cluster/enrolled.ts";
-import { describeHostPaths, describeStranded, guardStranding, strandedVolumes } from "../cluster/losses.ts";
-import { type OwnWorld, observeOwn } from "../cluster/observe.ts";
-import { guardUnfinished } from "../cluster/plan-certificates.ts";
-import { describeDrain } from "../cluster/plan-running.ts";
+import { describeHostPaths, describeStranded, guardStranding, strandedVolumes } from "../cluster/checks/losses.ts";
+import { type OwnWorld, observeOwn } from "../cluster/observe/observe.ts";
+import { guardUnfinished } from "../cluster/plan/certificates.ts";
+import { enrolledNodes, needBundles, planesBehind } from "../cluster/plan/enrolled.ts";
+import { describeDrain } from "../cluster/plan/node/update.ts";
 import { expel } from "../cluster/steps/etcd.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { randomWord } from "../cluster/steps/kubeadm.ts";
 import { deleteNodeObject, drain, podsOn } from "../cluster/steps/remove.ts";
-import { issueTicket, listTickets, revokeTicket, type Ticket } from "../cluster/tickets.ts";
 import { inOrder } from "../engine/step.ts";
 import type { About } from "../enrol/about.ts";
 import { makeArchive } from "../enrol/archive.ts";
 import { blockUntilEnrolled } from "../enrol/expelled.ts";
 import { type BundleContents, type Form, readBundle, writeBundle } from "../enrol/forms.ts";
+import { issueTicket, listTickets, revokeTicket, type Ticket } from "../enrol/tokens.ts";
 import { GarboardError, refuse } from "../errors.ts";
 import { isReady, type PersistentVolume } from "../kube/objects.ts";
+import { APPROVER } from "../node/network.ts";
+import { seedsOf } from "../node/registry.ts";
 import { checkOutput } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
+import { recordedInputs } from "../reconcile/desired-state.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isControlPlane, isStacked, ownRegistry } from "../spec/cluster.ts";
 import { interval, secondsOf, webUrl } from "../spec/fields.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
-import { recordedCourse } from "./course.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
+import type { ClusterRecord } from "../state/state.ts";
 
 export type { BundleContents, Ticket };
 
@@ -49,7 +49,7 @@ function invalid(message: string, hint: string): GarboardError {
 }
 
 async function look(session: Session, record: ClusterRecord): Promise<OwnWorld & { api: object }> {
-  const keys = await session.ledger.keys();
+  const keys = await session.state.keys();
   const planes = { ...record, hosts: record.hosts.filter(isControlPlane) };
   const world = await observeOwn(planes, session.observer(), (hosts) =>
     session.client(session.routes(hosts, record.cluster), keys),
@@ -86,7 +86,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     }
     refuse(guardUnfinished(record));
     const [{ image, keys, content, addons }, { api, client, hosts }] = await Promise.all([
-      recordedCourse(session, record),
+      recordedInputs(session, record),
       look(session, record),
     ]);
 
@@ -94,7 +94,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     if (group.role === "worker")
       refuse(needBundles(cluster, planesBehind(enrolled, record.kubernetes), "no worker may be newer than it"));
     if (
-      !cluster.adopted &&
+      !record.status.adopted &&
       !hosts.some(({ facts }) => facts.installation?.files.some(({ path }) => path === APPROVER))
     ) {
       refuse([
@@ -110,6 +110,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     const secret = session.secrets.add(randomWord(16));
     const seeds = ownRegistry(cluster) ? seedsOf(image) : [];
     const { about, entries, withheld } = makeArchive({
+      status: record.status,
       ...{ cluster, clusterId: record.id, keys, content, group, ticket, seeds, addons, variants: image.variants },
       controlPlanes: record.hosts.filter(({ role, leaving }) => role === "control-plane" && !leaving),
       seededHosts: seeds.map(({ host }) => host),
@@ -120,7 +121,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     const warn = (message: string, hint: string): void => session.emit({ type: "warning", problem: { message, hint } });
     const bytes = await writeBundle(entries, out, options, session.signal, async () => {
       const enrols = [...new Set([...(record.enrols ?? []), group.role])];
-      await session.ledger.update((latest) => ({ ...latest, enrols }));
+      await session.state.update((latest) => ({ ...latest, enrols }));
       await issueTicket(client, ticket, secret, withheld);
     });
     if (group.role === "control-plane") {

@@ -1,29 +1,29 @@
 import { resolve } from "node:path";
-import { guardAsFound } from "../cluster/adopted.ts";
-import type { CredentialPolicy } from "../cluster/credentials.ts";
-import { type Enrolled, enrolledNodes, lackingTrust, needBundles } from "../cluster/enrolled.ts";
-import { type OwnWorld, observeOwn, sightOwn } from "../cluster/observe.ts";
+import { guardKeys } from "../cluster/checks/state.ts";
+import { type OwnWorld, observeOwn, observeOwnHosts } from "../cluster/observe/observe.ts";
+import { guardAsFound } from "../cluster/plan/adopted.ts";
 import {
   describeRotation,
   guardRotation,
   guardUnfinished,
   planCertificates,
   withStageSteps,
-} from "../cluster/plan-certificates.ts";
-import { guardKeys } from "../cluster/state-guards.ts";
+} from "../cluster/plan/certificates.ts";
+import { type Enrolled, enrolledNodes, lackingTrust, needBundles } from "../cluster/plan/enrolled.ts";
+import type { CredentialPolicy } from "../cluster/plan/node/certificates.ts";
 import { apiClients } from "../cluster/steps/pods.ts";
 import { GarboardError, refuse } from "../errors.ts";
 import { inspect, type KeyPair } from "../pki/certificates.ts";
 import { advanceRotation, beginRotation, type ClusterKeys, type Rotation } from "../pki/keys.ts";
 import { readCa } from "../pki/supplied.ts";
+import { awaitHealth } from "../reconcile/health.ts";
+import { type ApplyResult, isOutsideFile } from "../reconcile/outcome.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isControlPlane } from "../spec/cluster.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
+import type { ClusterRecord } from "../state/state.ts";
 import type { Finding } from "../support/evidence.ts";
 import { type CertificateExpiry, expiries } from "../support/expiry.ts";
-import { awaitHealth } from "./health.ts";
-import { type ApplyResult, isOutsideFile } from "./outcome.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
 
 export interface CertificateList {
   cluster: string;
@@ -35,10 +35,10 @@ export interface CertificateList {
 export function listCertificates(options: Options & { name: string }): Promise<CertificateList> {
   return Session.open(options.name, { name: "certs" }, options, async (session) => {
     const record = await session.existingRecord();
-    const { hosts } = await sightOwn(record, record.hosts, session.observer());
+    const { hosts } = await observeOwnHosts(record, record.hosts, session.observer());
     const seen = new Set(hosts.map(({ name }) => name));
     const unreachable = record.hosts.map(({ name }) => name).filter((name) => !seen.has(name));
-    return { cluster: options.name, certificates: expiries(await session.ledger.keys(), hosts), unreachable };
+    return { cluster: options.name, certificates: expiries(await session.state.keys(), hosts), unreachable };
   });
 }
 
@@ -64,7 +64,7 @@ export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
   return Session.open(name, { name: "renew", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     refuse(guardUnfinished(record));
-    const [policy, world] = await look(session, await session.ledger.keys());
+    const [policy, world] = await look(session, await session.state.keys());
     refuse(guardKeys(record, policy.keys, world.hosts), "bad-state");
     refuse(guardAsFound(record, world.hosts));
     const plan = planCertificates(record, { ...policy, renewAll: true }, world);
@@ -127,7 +127,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
   return Session.open(name, { name: "rotate-ca", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     refuse(guardUnfinished(record));
-    const stored = await session.ledger.keys();
+    const stored = await session.state.keys();
     const supplied = await newCa(options, record, stored);
     let keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
     let [policy, world] = await look(session, keys);
@@ -151,13 +151,13 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
     const { cert, key } = options;
     if (record.cluster.spec.ca && cert && key) {
       const spec = { ...record.cluster.spec, ca: { certFile: resolve(cert), keyFile: resolve(key) } };
-      await session.ledger.update((latest) => ({ ...latest, cluster: { ...latest.cluster, spec } }));
+      await session.state.update((latest) => ({ ...latest, cluster: { ...latest.cluster, spec } }));
     }
 
     // The state names a stage before any host is brought to it, and the next only once every host has been.
     for (let mayPause = !keys.rotation?.isReached; keys.rotation; mayPause = true) {
       const { stage } = keys.rotation;
-      await session.ledger.writeKeys(keys);
+      await session.state.writeKeys(keys);
       session.emit({ type: "stage", message: `rotating the CAs: ${stage}` });
       const plan = withStageSteps(planCertificates(record, policy, world), policy, keepPods);
       await session.run(plan.steps, plan.servers);
@@ -172,7 +172,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       else if (behind.length > 0)
         throw new GarboardError("refused", "the rotation waits for enrolled nodes", { problems: behind });
       if (options.pause && mayPause && (stage === "clients" || stage === "reissue")) {
-        await session.ledger.writeKeys({ ...keys, rotation: { ...keys.rotation, isReached: true } });
+        await session.state.writeKeys({ ...keys, rotation: { ...keys.rotation, isReached: true } });
         return { cluster: name, pausedAfter: stage };
       }
       keys = advanceRotation(keys);
@@ -180,7 +180,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       [policy, world] = await look(session, keys);
       refuse(guardRotation(record, world));
     }
-    await session.ledger.writeKeys(keys);
+    await session.state.writeKeys(keys);
     return { cluster: name, pausedAfter: undefined };
   });
 }

@@ -1,15 +1,15 @@
-import { refuseOlderState, sight } from "../cluster/observe.ts";
-import { guardGeneration } from "../cluster/state-guards.ts";
+import { guardGeneration } from "../cluster/checks/state.ts";
+import { observeHost, refuseOlderState } from "../cluster/observe/observe.ts";
+import { label } from "../cluster/observe/world.ts";
 import { reset } from "../cluster/steps/install.ts";
 import { forget } from "../cluster/steps/remove.ts";
-import { label } from "../cluster/world.ts";
 import { type Change, mergeChanges } from "../engine/change.ts";
 import { inOrder } from "../engine/step.ts";
 import { GarboardError, type Problem, refuse } from "../errors.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
+import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
 export interface DeleteOptions extends Options {
   name: string;
@@ -62,9 +62,9 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
     session.announce({ changes, warnings: destroy?.warnings ?? [], unreachable: skipped, steps });
     await session.confirm(`Delete ${name} and all that it holds?`, options.yes);
 
-    await session.ledger.update((latest) => ({ ...latest, deleting: true }));
+    await session.state.update((latest) => ({ ...latest, deleting: true }));
     await session.run(steps);
-    await session.ledger.erase();
+    await session.state.erase();
     return { cluster: name, skipped };
   });
 }
@@ -74,7 +74,7 @@ async function unreachable(session: Session, record: ClusterRecord): Promise<Map
   const lost = new Map<HostRecord, Problem>();
   const seen = await Promise.all(
     record.hosts.map(async (host) => {
-      const { facts, failure } = await sight(host.target, [], observer);
+      const { facts, failure } = await observeHost(host.target, [], observer);
       const hint = `${failure?.hint ?? ""} To leave it as it is, add --skip-unreachable.`.trim();
       if (failure) lost.set(host, { message: `${label(host)}: ${failure.message}`, hint, log: failure.log });
       return facts;

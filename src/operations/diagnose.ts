@@ -1,21 +1,21 @@
 import { readdir, readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { readUserContent } from "../bundle/bundle.ts";
 import { count } from "../errors.ts";
 import type { Pod } from "../kube/objects.ts";
+import { readUserContent } from "../node/config.ts";
 import { checkOutput, ifExists, writePrivate } from "../os/files.ts";
 import { lastLines } from "../os/process.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { CREDENTIAL_PURPOSE } from "../providers/openstack/kinds/credential.ts";
+import { examine, orWithout } from "../reconcile/health.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { SSH_SECRETS } from "../spec/cluster.ts";
 import { textsIn } from "../spec/masked.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
+import type { ClusterRecord } from "../state/state.ts";
 import { packArchive } from "../support/archive.ts";
 import { findCauses } from "../support/causes.ts";
 import type { Evidence, Finding, KubeEvent } from "../support/evidence.ts";
-import { examine, orWithout } from "./health.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
 
 export interface DiagnoseOptions extends Options {
   name: string;
@@ -40,7 +40,7 @@ export function diagnose(options: DiagnoseOptions): Promise<Diagnosis> {
   return Session.open(name, { name: "diagnose" }, options, async (session) => {
     if (out) await checkOutput(out);
     const record = await session.existingRecord();
-    const keys = await session.ledger.keys();
+    const keys = await session.state.keys();
     session.emit({ type: "stage", message: `looking at ${count(record.hosts.length, "host")}` });
     const evidence = await gather(session);
     const redact = await redactorFor(session, record, keys);

@@ -1,25 +1,26 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
-import { encryptKeys, openBackup } from "../bundle/backup.ts";
-import { versionsOf } from "../cluster/intent.ts";
-import { hasHealthyEtcd } from "../cluster/membership.ts";
-import { sightOwn } from "../cluster/observe.ts";
-import { guardBackup } from "../cluster/restore.ts";
-import { guardKeys } from "../cluster/state-guards.ts";
+import { encryptKeys, openBackup } from "../backup/archive.ts";
+import { guardKeys } from "../cluster/checks/state.ts";
+import { hasHealthyEtcd } from "../cluster/observe/membership.ts";
+import { observeOwnHosts } from "../cluster/observe/observe.ts";
+import { label, type SeenHost } from "../cluster/observe/world.ts";
+import { versionsOf } from "../cluster/plan/intent.ts";
+import { guardBackup } from "../cluster/plan/restore.ts";
 import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
 import type { ClusterStep } from "../cluster/steps/runtime.ts";
-import { label, type SeenHost } from "../cluster/world.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
+import { chart } from "../reconcile/desired-state.ts";
+import { imageFor } from "../reconcile/images.ts";
+import { reconcile } from "../reconcile/loop.ts";
+import type { ApplyResult } from "../reconcile/outcome.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isControlPlane, isStacked } from "../spec/cluster.ts";
-import { newRecord, type RestoreRecord } from "../state/ledger.ts";
+import { newRecord, type RestoreRecord } from "../state/state.ts";
 import type { ApplyOptions } from "./apply.ts";
-import { converge } from "./converge.ts";
-import { chart, readRunnableFile } from "./course.ts";
-import { imageFor } from "./course-images.ts";
-import type { ApplyResult } from "./outcome.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
+import { readRunnableFile } from "./validate.ts";
 
 export interface BackupOptions extends Options {
   name: string;
@@ -45,14 +46,14 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
   return Session.open(name, { name: "backup", logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     const planes = record.hosts.filter(isControlPlane);
-    const { hosts, others } = await sightOwn(record, planes, session.observer());
+    const { hosts, others } = await observeOwnHosts(record, planes, session.observer());
     const unseen = planes.flatMap((host) => {
       const { message, hint, log } = others[host.name]?.failure ?? {};
       return message ? [{ message: `${label(host)} cannot be reached from here: ${message}`, hint, log }] : [];
     });
     if (hosts.length === 0) refuse(unseen);
     // The backup carries the state's keys, and would be useless with keys that no control plane has.
-    const keys = await session.ledger.keys();
+    const keys = await session.state.keys();
     if (hosts.every((host) => guardKeys(record, keys, [host]).length > 0))
       refuse(guardKeys(record, keys, hosts), "bad-state");
     const healthy = hosts.filter(({ facts }) => !isStacked(record.cluster) || hasHealthyEtcd(facts));
@@ -100,21 +101,21 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
   const { name } = cluster.metadata;
   const backup = await openBackup(resolve(options.from));
   return Session.open(name, { name: "restore", changes: true, logged: true }, options, async (session) => {
-    const stored = await session.ledger.record();
+    const stored = await session.state.record();
     const image = await imageFor(session, file, stored, true);
     const versions = versionsOf(cluster, image);
     const dead = [...(stored?.restore?.dead ?? []), ...(options.dead ?? [])];
     refuse(guardBackup(file, stored, backup, image.kubernetes, dead));
 
     // The state's keys come first: a CA that has been rotated out since the backup must stay out.
-    const keys = stored ? await session.ledger.keys() : await backup.keys(options.identity);
+    const keys = stored ? await session.state.keys() : await backup.keys(options.identity);
     const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id: backup.about?.id ?? "" };
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
       const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
-      const record = { ...((await session.ledger.record()) ?? base), ...versions, upgrade: undefined, restore };
+      const record = { ...((await session.state.record()) ?? base), ...versions, upgrade: undefined, restore };
       const charted = await chart(session, file, { record, keys, image, isNew: !stored }, true);
-      const course = { ...charted, strandVolumes: options.strandVolumes };
-      return converge(session, course, `Replace all that ${name} holds with this backup?`, options.yes);
+      const desired = { ...charted, strandVolumes: options.strandVolumes };
+      return reconcile(session, desired, `Replace all that ${name} holds with this backup?`, options.yes);
     };
     const afresh = (): Promise<ApplyResult> =>
       run({ id: randomUUID(), revision: Date.now() * REVISIONS_PER_MILLISECOND, stopped: false });

@@ -1,10 +1,10 @@
 import { GarboardError } from "../errors.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import { masked } from "../spec/masked.ts";
 import { pack, ROOM, repeatedBytes, unpack } from "../spec/packed.ts";
 import { type Revision, readHistory } from "../state/history.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
 
 export type { Revision };
 

@@ -5,12 +5,12 @@ import { imageName, STOCK } from "../image/cache.ts";
 import { type Component, IMAGE_NAME, type ImageConfig } from "../image/format.ts";
 import { type ClusterImage, openImage, sizeOf } from "../image/image.ts";
 import { download, findImage, importImage, remoteReference, upload, writeArchive } from "../image/transfer.ts";
+import { type NetworkOptions, withImageStore } from "../reconcile/image-store.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isImageName, resolveImage } from "../spec/places.ts";
 import { formatReference, parseReference } from "../spec/reference.ts";
 import { masked } from "../spec/secrets.ts";
 import { ownName } from "./build.ts";
-import { type NetworkOptions, withDepot } from "./depot.ts";
-import type { Options } from "./types.ts";
 
 export interface ImageSummary {
   /** Its name, or its path. */
@@ -61,7 +61,7 @@ function placeOf(written: string): string {
 
 /** The images in the cache. One that is no longer whole has no architectures. */
 export function listImages(options: Options = {}): Promise<(ImageSummary & { stored: string })[]> {
-  return withDepot(options, {}, async ({ cache }) => {
+  return withImageStore(options, {}, async ({ cache }) => {
     const entries = (await cache.list()).map(async ({ name, root, stored }) => {
       const image = await cache.openRoot(root, false);
       const broken = { name, digest: root.digest, kubernetes: "", architectures: [], bytes: 0 };
@@ -73,9 +73,9 @@ export function listImages(options: Options = {}): Promise<(ImageSummary & { sto
 
 /** What an image holds. One that the cache lacks is pulled. */
 export function inspectImage(options: ImageOptions): Promise<ImageDetails> {
-  return withDepot(options, {}, async (depot) => {
+  return withImageStore(options, {}, async (imageStore) => {
     const place = placeOf(options.image);
-    const image = await findImage(depot, place, false);
+    const image = await findImage(imageStore, place, false);
     const variants = image.variants.map(({ architecture, components, kubeadm, layers }) => ({
       ...{ architecture, components, kubeadm: masked(kubeadm) },
       layers: layers.map(({ name, digest, content, controlPlaneOnly, container }) => ({
@@ -91,7 +91,7 @@ export function inspectImage(options: ImageOptions): Promise<ImageDetails> {
 export function pushImage(
   options: ImageOptions & { to?: string | undefined },
 ): Promise<ImageSummary & { sent: number }> {
-  return withDepot(options, {}, async (depot) => {
+  return withImageStore(options, {}, async (imageStore) => {
     const place = placeOf(options.image);
     if (!options.to && !isImageName(place)) {
       throw new GarboardError("invalid-option", `it is not said where ${place} should go`, {
@@ -100,27 +100,27 @@ export function pushImage(
     }
     const reference = remoteReference(options.to ?? place);
     const name = formatReference(reference);
-    if (name === place && !(await depot.cache.root(name))) throw notCached([name]);
-    const image = await findImage(depot, place, true);
-    depot.options.onStage(`pushing ${name}`);
-    return { ...summary(name, image), sent: await upload(depot, image, reference) };
+    if (name === place && !(await imageStore.cache.root(name))) throw notCached([name]);
+    const image = await findImage(imageStore, place, true);
+    imageStore.options.onStage(`pushing ${name}`);
+    return { ...summary(name, image), sent: await upload(imageStore, image, reference) };
   });
 }
 
 /** Asks the registry afresh, and fetches only the layers that the cache lacks. */
 export function pullImage(options: ImageOptions): Promise<ImageSummary> {
-  return withDepot(options, {}, async (depot) => {
+  return withImageStore(options, {}, async (imageStore) => {
     const reference = remoteReference(options.image);
-    return summary(formatReference(reference), await download(depot, reference));
+    return summary(formatReference(reference), await download(imageStore, reference));
   });
 }
 
 export function saveImage(options: ImageOptions & { out: string }): Promise<ImageSummary & { file: string }> {
-  return withDepot(options, {}, async (depot) => {
+  return withImageStore(options, {}, async (imageStore) => {
     const [place, file] = [placeOf(options.image), resolve(options.out)];
-    const image = await findImage(depot, place, true);
+    const image = await findImage(imageStore, place, true);
     const name = isImageName(place) ? imageName(place) : nameIn(image);
-    await writeArchive(image, file, depot.options.signal, name);
+    await writeArchive(image, file, imageStore.options.signal, name);
     return { ...summary(name ?? place, image), file };
   });
 }
@@ -132,16 +132,16 @@ function nameIn({ root }: ClusterImage): string | undefined {
 
 /** Copies an archive or a layout into the cache: as `tag`, else under the name that it was saved with, else its file's. */
 export function loadImage(options: Options & { file: string; tag?: string | undefined }): Promise<ImageSummary> {
-  return withDepot(options, {}, async (depot) => {
+  return withImageStore(options, {}, async (imageStore) => {
     const image = await openImage(resolve(options.file));
     const fromFile = basename(options.file, ".tar")
       .toLowerCase()
       .match(/[a-z0-9]+(\.[a-z0-9]+)*/g)
       ?.join("-");
     const name = ownName(options.tag ?? nameIn(image) ?? fromFile ?? "image");
-    await depot.cache.dropDamaged(image.blobs.keys());
-    await importImage(depot, image);
-    await depot.cache.name(name, image.root);
+    await imageStore.cache.dropDamaged(image.blobs.keys());
+    await importImage(imageStore, image);
+    await imageStore.cache.name(name, image.root);
     return summary(name, image);
   });
 }
@@ -155,7 +155,7 @@ function notCached(names: string[]): GarboardError {
 export function removeImages(
   options: Options & { images: readonly string[] },
 ): Promise<{ removed: string[]; bytes: number }> {
-  return withDepot(options, {}, async ({ cache }) => {
+  return withImageStore(options, {}, async ({ cache }) => {
     const removed = options.images.map(imageName);
     const roots = await Promise.all(removed.map((name) => cache.root(name)));
     if (!roots.every(Boolean)) throw notCached(removed.filter((_, i) => !roots[i]));

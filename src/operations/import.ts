@@ -1,10 +1,10 @@
 import { GarboardError, type Problem } from "../errors.ts";
 import { type Choices, convert } from "../importers/convert.ts";
+import type { Options } from "../reconcile/types.ts";
 import { invalid } from "../spec/document.ts";
 import type { ForeignFormat } from "../spec/foreign.ts";
 import { parseCluster } from "../spec/load.ts";
 import { LIMITS } from "../spec/yaml.ts";
-import type { Options } from "./types.ts";
 
 export interface ImportOptions extends Options, Choices {
   /** The other tool's files, which together describe one cluster. */

@@ -3,10 +3,10 @@ import { dirname, isAbsolute, relative, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { GarboardError, hasCode } from "../errors.ts";
 import { assetPath, checkOutput } from "../os/files.ts";
+import type { Options } from "../reconcile/types.ts";
 import { parseCluster } from "../spec/load.ts";
 import { resolveImage } from "../spec/places.ts";
 import { type Starter, starterFile } from "../spec/starter.ts";
-import type { Options } from "./types.ts";
 
 export interface InitOptions extends Options, Starter {
   /** Where to write it. Default: `cluster.yaml`. */

@@ -1,13 +1,14 @@
-import { directRouteTo, tunnelTo } from "../cluster/access.ts";
+import { directRouteTo, tunnelTo } from "../cluster/observe/access.ts";
 import { GarboardError } from "../errors.ts";
 import { base64, defaultKubeconfigPath, type Kubeconfig, kubeconfigFor, mergeKubeconfig } from "../kube/kubeconfig.ts";
 import { DAY, issue } from "../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { hostPort } from "../spec/addresses.ts";
-import { isControlPlane, stableEndpoint } from "../spec/cluster.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
+import { isControlPlane } from "../spec/cluster.ts";
+import { stableEndpoint } from "../spec/status.ts";
+import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
 export interface KubeconfigOptions extends Options {
   name: string;
@@ -26,9 +27,9 @@ export interface KubeconfigResult {
 export function kubeconfig(options: KubeconfigOptions): Promise<KubeconfigResult> {
   return Session.open(options.name, { name: "kubeconfig" }, options, async (session) => {
     const record = await session.existingRecord();
-    const keys = await session.ledger.keys();
+    const keys = await session.state.keys();
     const provider = await session.provider(record.cluster, record.id);
-    const stable = stableEndpoint(record.cluster);
+    const stable = stableEndpoint(record);
     // A local cluster's virtual IP lies inside its own network.
     const published = record.cluster.spec.api.endpoint ? undefined : provider.endpoint?.();
     const server = await (published ??

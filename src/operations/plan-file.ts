@@ -1,12 +1,13 @@
 import { scrypt } from "node:crypto";
 import { z } from "zod";
-import type { Sighting, World } from "../cluster/world.ts";
+import type { Observation, World } from "../cluster/observe/world.ts";
 import { GarboardError } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { sha256 } from "../os/files.ts";
+import type { DesiredState } from "../reconcile/desired-state.ts";
+import type { Plan } from "../reconcile/types.ts";
 import { pack } from "../spec/packed.ts";
-import { dig, isRecord, readSource } from "../spec/yaml.ts";
-import type { Course } from "./course.ts";
-import type { Plan } from "./types.ts";
+import { readSource } from "../spec/yaml.ts";
 
 // What a saved plan holds: the changes for a person to read, and digests of all that they follow from.
 
@@ -61,10 +62,10 @@ export async function readPlanFile(path: string): Promise<PlanFile> {
 
 /** Leaves out what changes by itself, such as free space and heartbeats. */
 function lasting({ members, others, api }: World): unknown {
-  const host = ({ facts }: Sighting): unknown =>
+  const host = ({ facts }: Observation): unknown =>
     facts && [facts.machineId, facts.hostname, facts.traces, facts.installation];
   const nodes = api?.nodes.map(({ metadata }) => [metadata.name, metadata.uid]);
-  return [members.map(host), Object.values(others).map(host), nodes, api?.parts];
+  return [members.map(host), Object.values(others).map(host), nodes, api?.systemObjects];
 }
 
 /** Salted and slow, because what goes in may hold a short password. */
@@ -81,15 +82,14 @@ function slowDigest(value: unknown, salt: string): Promise<string> {
 
 /** There is no `world` while machines have yet to start. */
 export async function digestGrounds(
-  { file, content, addons, way, isNew, record, keys }: Course,
+  { file, content, addons, way, isNew, record, keys }: DesiredState,
   world: World | undefined,
   plan: Plan,
   salt: string,
 ): Promise<Record<Ground, string>> {
   const files = [...content.files].map(([path, bytes]) => [path, sha256(bytes)]);
-  const { adopted: _, provided: __, ...written } = file.cluster;
   const grounds: Record<Ground, unknown> = {
-    file: [pack(written), { ...content, files }, addons],
+    file: [pack(file.cluster), { ...content, files }, addons],
     image: way.map(({ digest, kubernetes }) => [digest, kubernetes]),
     state: isNew ? null : [{ ...record, cluster: pack(record.cluster) }, keys.ca.cert, keys.rotation?.stage],
     hosts: world && lasting(world),

@@ -1,19 +1,19 @@
 import { z } from "zod";
-import { observeOwn } from "../cluster/observe.ts";
-import { guardUnfinished } from "../cluster/plan-certificates.ts";
-import { guardReboot, planReboot, type RebootTurn } from "../cluster/plan-reboot.ts";
+import { observeOwn } from "../cluster/observe/observe.ts";
+import { guardUnfinished } from "../cluster/plan/certificates.ts";
+import { guardReboot, planReboot, type RebootTurn } from "../cluster/plan/reboot.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { podsOn } from "../cluster/steps/remove.ts";
 import type { StepControl } from "../engine/step.ts";
 import { refuse } from "../errors.ts";
 import { mapAtOnce } from "../os/parallel.ts";
+import { quietly } from "../reconcile/quietly.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isControlPlane } from "../spec/cluster.ts";
 import { formatDocument, parseDocument } from "../state/document.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
-import { quietly } from "./quietly.ts";
+import type { ClusterRecord, HostRecord } from "../state/state.ts";
 import { type Selection, selectHosts } from "./selection.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
 
 export interface RebootOptions extends Options, Selection {
   name: string;
@@ -60,7 +60,7 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
       node === turn?.node || (chosen.includes(node) && !progress.done.includes(node));
     const hosts = record.hosts.filter(isDue);
 
-    const keys = await session.ledger.keys();
+    const keys = await session.state.keys();
     const world = await observeOwn(record, session.observer(), (planes) =>
       session.client(session.routes(planes, record.cluster), keys),
     );

@@ -1,22 +1,22 @@
 import { isDeepStrictEqual } from "node:util";
 import { keysOf, parseSurvey } from "../adopt/survey.ts";
-import { enrolledNodes } from "../cluster/enrolled.ts";
-import { sight } from "../cluster/observe.ts";
-import { generationsOn, guardGeneration } from "../cluster/state-guards.ts";
+import { generationsOn, guardGeneration } from "../cluster/checks/state.ts";
+import { observeHost } from "../cluster/observe/observe.ts";
+import { label, type SeenHost } from "../cluster/observe/world.ts";
+import { enrolledNodes } from "../cluster/plan/enrolled.ts";
 import { OWN_LABELS } from "../cluster/steps/node.ts";
-import { label, type SeenHost } from "../cluster/world.ts";
 import type { Change } from "../engine/change.ts";
 import { isTransient, refuse } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import { quietly } from "../reconcile/quietly.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isControlPlane, isStacked } from "../spec/cluster.ts";
 import { generationsOf, latestOf } from "../state/generations.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
-import { quietly } from "./quietly.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
+import type { ClusterRecord } from "../state/state.ts";
 
 export interface RefreshOptions extends Options {
   name: string;
@@ -97,9 +97,9 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
   const { name } = options;
   return Session.open(name, { name: "refresh", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
-    const stored = await session.ledger.keys();
+    const stored = await session.state.keys();
     const looks = await mapAtOnce(64, record.hosts, async (host) => {
-      const { facts } = await sight(host.target, [], session.observer(options.wait ?? 5));
+      const { facts } = await observeHost(host.target, [], session.observer(options.wait ?? 5));
       return facts?.installation?.clusterId === record.id ? [{ ...host, facts }] : [];
     });
     const hosts = looks.flat();
@@ -125,10 +125,10 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
     const changes: Change[] = [{ action: "change", subject: "cluster", reasons, effect: "changes only the state" }];
     session.announce({ changes, warnings: [], unreachable: [], steps: [] });
     await session.confirm(`Refresh the state of ${name}?`, options.yes);
-    if (differing.length > 0) await session.ledger.keepKeys();
-    await session.ledger.writeKeys(keys);
+    if (differing.length > 0) await session.state.keepKeys();
+    await session.state.writeKeys(keys);
     const times = generationsOn(record, facts).map(({ at }) => at);
-    await session.ledger.catchUp(times.reduce((a, b) => Math.max(a, b), latestOf(generationsOf(record))));
+    await session.state.catchUp(times.reduce((a, b) => Math.max(a, b), latestOf(generationsOf(record))));
     await session.beginGeneration(planes);
     return { cluster: name, changes };
   });

@@ -2,16 +2,16 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { Writable } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
-import { label } from "../cluster/world.ts";
+import { label } from "../cluster/observe/world.ts";
 import { retry } from "../engine/retry.ts";
 import { GarboardError, messageOf, type Problem, toProblem } from "../errors.ts";
 import { overSocket } from "../host/shell.ts";
 import { asset } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
-import type { HostRecord } from "../state/ledger.ts";
+import { Session } from "../reconcile/session.ts";
+import type { Options } from "../reconcile/types.ts";
+import type { HostRecord } from "../state/state.ts";
 import { type Selection, selectHosts } from "./selection.ts";
-import { Session } from "./session.ts";
-import type { Options } from "./types.ts";
 
 // The user's own commands on the cluster's hosts. They take no lock.
 

@@ -2,7 +2,7 @@ import { GarboardError, messageOf } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
 import { renderReport } from "../pictures/report.ts";
 import { Timeline } from "../pictures/timeline.ts";
-import type { Event, Options } from "./types.ts";
+import type { Event, Options } from "../reconcile/types.ts";
 
 /** Runs any verb, and writes its steps to `file` as an HTML page, also if it fails or is interrupted. */
 export async function withReport<O extends Options, T>(

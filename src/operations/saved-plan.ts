@@ -4,11 +4,11 @@ import { isDeepStrictEqual } from "node:util";
 import { GarboardError } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
+import type { Reviewer } from "../reconcile/desired-state.ts";
+import type { ApplyResult } from "../reconcile/outcome.ts";
+import type { Options, Plan } from "../reconcile/types.ts";
 import { type ApplyOptions, applyWith, type PlanOptions, planWith } from "./apply.ts";
-import type { Reviewer } from "./course.ts";
-import type { ApplyResult } from "./outcome.ts";
 import { digestGrounds, GROUNDS, type Ground, PLAN_FORMAT, type PlanFile, readPlanFile } from "./plan-file.ts";
-import type { Options, Plan } from "./types.ts";
 
 export interface SavePlanOptions extends PlanOptions {
   /** Where to write the plan. */
@@ -30,10 +30,10 @@ export async function savePlan(options: SavePlanOptions): Promise<Plan> {
   if (resolve(out) === file) {
     throw new GarboardError("invalid-option", `${out} is the cluster file`, { hint: "give the plan another name." });
   }
-  return planWith(options, async ({ course, world, plan }) => {
+  return planWith(options, async ({ desired, world, plan }) => {
     const { cluster, changes, unreachable } = plan;
     const salt = randomBytes(16).toString("hex");
-    const digests = await digestGrounds(course, world, plan, salt);
+    const digests = await digestGrounds(desired, world, plan, salt);
     const about = { cluster, file, takeOver, machinesOnly, created: new Date().toISOString() };
     const saved: PlanFile = { kind: "Plan", format: PLAN_FORMAT, ...about, changes, unreachable, salt, digests };
     await writePrivate(out, `${JSON.stringify(saved, null, 2)}\n`);
@@ -46,14 +46,14 @@ export async function applyPlan(options: ApplyPlanOptions): Promise<ApplyResult>
   const saved = await readPlanFile(options.plan);
   const hint = "run `garboard plan --out` again, and review that.";
   let isFirst = true;
-  const review: Reviewer = async ({ course, world, plan, fresh }) => {
+  const review: Reviewer = async ({ desired, world, plan, fresh }) => {
     if (!isFirst) {
       if (fresh.length === 0) return;
       const subjects = formatList(fresh.map(({ subject }) => subject));
       throw new GarboardError("refused", `the plan has run, and what is left was not in it: ${subjects}`, { hint });
     }
     isFirst = false;
-    const digests = await digestGrounds(course, world, plan, saved.salt);
+    const digests = await digestGrounds(desired, world, plan, saved.salt);
     const changed = (Object.keys(GROUNDS) as Ground[]).filter((name) => digests[name] !== saved.digests[name]);
     const shown = JSON.parse(JSON.stringify([plan.changes, plan.unreachable])) as unknown;
     if (changed.length === 0 && isDeepStrictEqual(shown, [saved.changes, saved.unreachable])) return;

@@ -1,6 +1,6 @@
 import { GarboardError } from "../errors.ts";
 import { formatList } from "../os/format.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
+import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
 /** Some of a cluster's nodes: those of these groups, and these besides. With neither, all. */
 export interface Selection {

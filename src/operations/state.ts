@@ -1,14 +1,14 @@
 import { GarboardError, hasCode } from "../errors.ts";
 import { formatList } from "../os/format.ts";
+import { checkName, Session } from "../reconcile/session.ts";
+import { identityOf, openStore } from "../reconcile/store.ts";
+import type { Options } from "../reconcile/types.ts";
 import { describeHolder } from "../state/claim.ts";
 import { eraseCopied, prepareCopy } from "../state/copy.ts";
 import { FEDERATION_RECORD } from "../state/document.ts";
-import { Ledger } from "../state/ledger.ts";
 import type { SealedStore } from "../state/sealed-store.ts";
+import { State } from "../state/state.ts";
 import type { Holder, Lock, Store } from "../state/store.ts";
-import { checkName, Session } from "./session.ts";
-import { identityOf, openStore } from "./store.ts";
-import type { Options } from "./types.ts";
 
 export interface UnlockOptions extends Options {
   name: string;
@@ -129,7 +129,7 @@ async function destination(from: SealedStore, options: CopyOptions): Promise<Sea
 
 async function chosen(store: Store, names: readonly string[]): Promise<string[]> {
   for (const name of names) checkName(name);
-  const all = [...(await Ledger.names(store)), ...(await store.list(FEDERATION_RECORD))];
+  const all = [...(await State.names(store)), ...(await store.list(FEDERATION_RECORD))];
   const missing = names.filter((name) => !all.includes(name));
   if (missing.length === 0 && all.length > 0) return names.length > 0 ? [...new Set(names)] : all;
   throw new GarboardError("not-found", `there is no ${`cluster ${formatList(missing)}`.trim()} in ${store.location}`, {

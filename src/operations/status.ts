@@ -1,17 +1,17 @@
-import { enrolledNodes } from "../cluster/enrolled.ts";
+import { enrolledNodes } from "../cluster/plan/enrolled.ts";
 import { parseSurvey } from "../host/etcd.ts";
 import { isReady } from "../kube/objects.ts";
+import { examine, faultsIn } from "../reconcile/health.ts";
+import { quietly } from "../reconcile/quietly.ts";
+import { Session } from "../reconcile/session.ts";
+import { openStore } from "../reconcile/store.ts";
+import type { Options } from "../reconcile/types.ts";
 import { isControlPlane, isStacked } from "../spec/cluster.ts";
 import type { Role } from "../spec/schema.ts";
-import { Ledger } from "../state/ledger.ts";
+import { State } from "../state/state.ts";
 import { downOn } from "../support/causes.ts";
 import type { Evidence, Finding } from "../support/evidence.ts";
 import type { CertificateExpiry } from "../support/expiry.ts";
-import { examine, faultsIn } from "./health.ts";
-import { quietly } from "./quietly.ts";
-import { Session } from "./session.ts";
-import { openStore } from "./store.ts";
-import type { Options } from "./types.ts";
 
 export interface NodeStatus {
   name: string;
@@ -136,8 +136,8 @@ export interface ClusterSummary {
 export async function list(options: Options = {}): Promise<ClusterSummary[]> {
   const store = openStore(options);
   const summaries: ClusterSummary[] = [];
-  for (const name of await Ledger.names(store)) {
-    const record = await new Ledger(store, name).record();
+  for (const name of await State.names(store)) {
+    const record = await new State(store, name).record();
     if (!record) continue;
     const { cluster, kubernetes, created, hosts } = record;
     const controlPlanes = hosts.filter(isControlPlane).length;

@@ -1,11 +1,12 @@
 import type { Problem } from "../errors.ts";
+import { openStore } from "../reconcile/store.ts";
+import type { Options } from "../reconcile/types.ts";
 import type { Cluster } from "../spec/cluster.ts";
+import { invalid } from "../spec/document.ts";
 import { type ClusterFile, parseCluster } from "../spec/load.ts";
 import { masked } from "../spec/secrets.ts";
 import { readSource } from "../spec/yaml.ts";
-import { Ledger } from "../state/ledger.ts";
-import { openStore } from "./store.ts";
-import type { Options } from "./types.ts";
+import { State } from "../state/state.ts";
 
 export interface FileOptions extends Options {
   /** The path of the cluster file. */
@@ -21,8 +22,15 @@ export async function textOf({ file, text }: FileOptions & { text?: string }): P
 export async function readClusterFile(options: FileOptions, isAdopted = false): Promise<ClusterFile> {
   options.signal?.throwIfAborted();
   const isRunning = async (name: string): Promise<boolean> =>
-    isAdopted || ((await new Ledger(openStore(options), name).record())?.founders.length ?? 0) > 0;
+    isAdopted || ((await new State(openStore(options), name).record())?.initialMembers.length ?? 0) > 0;
   return parseCluster(await textOf(options), options.file, isRunning);
+}
+
+export async function readRunnableFile(options: FileOptions, isAdopted = false): Promise<ClusterFile> {
+  const file = await readClusterFile(options, isAdopted);
+  const missing = await file.missingFiles();
+  if (missing.length > 0) throw invalid(options.file, missing);
+  return file;
 }
 
 /** Checks a cluster file and touches no host. Returns it completed, with secrets masked. */

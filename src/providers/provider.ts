@@ -4,10 +4,11 @@ import type { Problem } from "../errors.ts";
 import type { SshTarget } from "../host/ssh-config.ts";
 import type { KubeObject } from "../kube/objects.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import type { Host, Provided } from "../spec/cluster.ts";
+import type { Host } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import type { Role } from "../spec/schema.ts";
-import type { ClusterRecord } from "../state/ledger.ts";
+import type { Status } from "../spec/status.ts";
+import type { ClusterRecord } from "../state/state.ts";
 
 /** A host that the cluster should have, and how to reach it. */
 export interface Member {
@@ -29,7 +30,8 @@ export interface MachinePlan {
   warnings?: Problem[];
   /** How the machines that are on their way out are reached now. With this, any other that is no member is gone. */
   targets?: SshTarget[];
-  provided?: Provided;
+  /** What the provider has made for the cluster as a whole. */
+  status?: Pick<Status, "apiNames" | "provider">;
   /** Add-ons that the provider brings, by name. */
   addons?: ((kubernetes: string) => Record<string, KubeObject[]>) | undefined;
   /** The members can be observed before `before` has run. */
@@ -37,7 +39,7 @@ export interface MachinePlan {
   /** Some machines are not members yet. */
   isIncomplete?: boolean;
   /** There is more to plan once `after` has run. */
-  hasNextRound?: boolean;
+  hasNextPass?: boolean;
 }
 
 export interface Situation extends Pick<ClusterFile, "locate"> {

@@ -7,10 +7,10 @@ import { imagesIn } from "../addons/manifests.ts";
 import { sortByNeeds } from "../addons/order.ts";
 import { nothingToAdjust } from "../addons/resolve.ts";
 import { GarboardError } from "../errors.ts";
-import type { Depot } from "../image/depot.ts";
 import { ADDED, type Descriptor, MEDIA } from "../image/format.ts";
 import { HELM, OWN_ARCHITECTURE } from "../image/host-tools.ts";
 import type { ClusterImage } from "../image/image.ts";
+import type { ImageStore } from "../image/store.ts";
 import { named } from "../image/writer.ts";
 import { ensureFolder, fingerprint } from "../os/files.ts";
 import { extractFiles } from "../os/tar.ts";
@@ -20,7 +20,7 @@ import type { Recipe } from "../spec/recipe.ts";
 import type { Draft } from "./draft.ts";
 
 /** The image's own Helm if this machine can run it, and otherwise the one on the PATH. */
-async function helmOf({ options }: Depot, base: ClusterImage): Promise<string> {
+async function helmOf({ options }: ImageStore, base: ClusterImage): Promise<string> {
   const variant = base.variants.find(({ architecture }) => architecture === OWN_ARCHITECTURE) ?? base.variants[0];
   const layer = variant?.layers.find(({ name }) => name === "helm");
   if (!layer)
@@ -40,12 +40,12 @@ function placesOf({ manifests = [], chart, repo }: AddonEntry): string[] {
 
 /** Adds the recipe's add-ons. Resolves to the container images that they name, each with its add-on's place in the list. */
 export async function addAddons(
-  depot: Depot,
+  imageStore: ImageStore,
   recipe: Recipe,
   base: ClusterImage,
   drafts: Draft[],
 ): Promise<Map<string, number>> {
-  const { cache, options } = depot;
+  const { cache, options } = imageStore;
   const inherited = base.variants[0]?.layers.filter(({ isAddon }) => isAddon) ?? [];
   const images = new Map<string, number>();
   const order: Pick<Addon, "name" | "needs">[] = [];
@@ -53,8 +53,8 @@ export async function addAddons(
     const { name } = entry;
     const earlier = inherited.find((layer) => layer.name === ADDED.addon + name);
     const load = async (): Promise<Addon> => {
-      if (hasContent(entry)) return loadAddon(depot, entry);
-      if (earlier) return adjust(depot, await readAddonLayer(earlier), entry);
+      if (hasContent(entry)) return loadAddon(imageStore, entry);
+      if (earlier) return adjust(imageStore, await readAddonLayer(earlier), entry);
       const known = inherited.map((layer) => layer.name.slice(ADDED.addon.length));
       throw nothingToAdjust(name, known, recipe.locate("addons", i));
     };
@@ -62,7 +62,8 @@ export async function addAddons(
     const key = ["addon", entry, await Promise.all(files.map(fingerprint)), base.digest];
     const make = async (): Promise<{ layer: Descriptor; needs: string[]; version: string; images: string[] }> => {
       const addon = await load();
-      const objects = addon.objects ?? (await renderChart(depot, await helmOf(depot, base), addon, base.kubernetes));
+      const objects =
+        addon.objects ?? (await renderChart(imageStore, await helmOf(imageStore, base), addon, base.kubernetes));
       const layer = named(await cache.blobs.bytes(MEDIA.addon, addonBytes(addon)), { name: ADDED.addon + name });
       return { layer, needs: addon.needs, version: addon.version ?? "", images: [...new Set(imagesIn(objects))] };
     };

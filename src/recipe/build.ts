@@ -1,10 +1,10 @@
 import { basename } from "node:path";
 import { GarboardError, type Location } from "../errors.ts";
 import { containerLayers } from "../image/containers.ts";
-import type { Depot } from "../image/depot.ts";
 import { ADDED, ANNOTATION, type Descriptor } from "../image/format.ts";
 import { type ClusterImage, openImage } from "../image/image.ts";
 import { stockImage } from "../image/stock.ts";
+import type { ImageStore } from "../image/store.ts";
 import { findImage, importImage } from "../image/transfer.ts";
 import { LayoutWriter, named } from "../image/writer.ts";
 import { mapAtOnce } from "../os/parallel.ts";
@@ -16,11 +16,11 @@ import { Draft, layerName } from "./draft.ts";
 import { addFiles, addPackages } from "./host-layers.ts";
 
 /** Builds a recipe's image into the cache. Only the layers whose inputs have changed are made again. */
-export async function buildRecipe(depot: Depot, recipe: Recipe): Promise<ClusterImage> {
-  const { cache, options } = depot;
+export async function buildRecipe(imageStore: ImageStore, recipe: Recipe): Promise<ClusterImage> {
+  const { cache, options } = imageStore;
   const base = recipe.from
-    ? await findImage(depot, recipe.from, false)
-    : await stockImage(depot, { ...recipe, kubernetes: recipe.kubernetes ?? "" });
+    ? await findImage(imageStore, recipe.from, false)
+    : await stockImage(imageStore, { ...recipe, kubernetes: recipe.kubernetes ?? "" });
   const offered = base.variants.map(({ architecture }) => architecture);
   const wanted: string[] = recipe.architectures ?? offered;
   const lacking = wanted.filter((architecture) => !offered.includes(architecture));
@@ -31,10 +31,10 @@ export async function buildRecipe(depot: Depot, recipe: Recipe): Promise<Cluster
     });
   }
   const drafts = base.variants.filter(({ architecture }) => wanted.includes(architecture)).map((one) => new Draft(one));
-  await importImage(depot, base);
-  await addFiles(depot, recipe, drafts);
-  await addPackages(depot, recipe, drafts);
-  await addContainers(depot, recipe, drafts, await addAddons(depot, recipe, base, drafts));
+  await importImage(imageStore, base);
+  await addFiles(imageStore, recipe, drafts);
+  await addPackages(imageStore, recipe, drafts);
+  await addContainers(imageStore, recipe, drafts, await addAddons(imageStore, recipe, base, drafts));
   for (const { config } of drafts) {
     for (const slot of Object.keys(recipe.kubeadm) as (keyof KubeadmSettings)[]) {
       config.kubeadm[slot] = mergeSettings(config.kubeadm[slot], recipe.kubeadm[slot]);
@@ -49,7 +49,12 @@ function fullName(name: string): string {
 }
 
 /** `found` are the images that add-ons name, each with its add-on's place in the recipe. */
-async function addContainers(depot: Depot, recipe: Recipe, drafts: Draft[], found: Map<string, number>): Promise<void> {
+async function addContainers(
+  imageStore: ImageStore,
+  recipe: Recipe,
+  drafts: Draft[],
+  found: Map<string, number>,
+): Promise<void> {
   const inBase = new Map(drafts[0]?.base.layers.map((layer) => [layer.container?.reference, layer]));
   const wanted = new Map<string, { from: string[]; at: Location }>();
   for (const [name, i] of found) {
@@ -67,7 +72,7 @@ async function addContainers(depot: Depot, recipe: Recipe, drafts: Draft[], foun
   const architectures = drafts.map(({ config }) => config.architecture);
   const sorted = [...wanted].sort(([a], [b]) => (a < b ? -1 : 1));
   const layers = await mapAtOnce(2, sorted, ([name, { from, at }]) =>
-    containerLayers(depot, name, from, architectures).catch((error: unknown) => {
+    containerLayers(imageStore, name, from, architectures).catch((error: unknown) => {
       if (!(error instanceof GarboardError)) throw error;
       throw new GarboardError(error.code, error.message, { at, hint: error.hint, log: error.log });
     }),
@@ -83,7 +88,7 @@ async function addContainers(depot: Depot, recipe: Recipe, drafts: Draft[], foun
     }
     if (tag === "latest") {
       const hint = "pods pull it afresh unless they set imagePullPolicy. Use another tag, or the cluster's registry.";
-      depot.options.onWarning({ message: `${full} has the tag latest`, hint });
+      imageStore.options.onWarning({ message: `${full} has the tag latest`, hint });
     }
   }
 }

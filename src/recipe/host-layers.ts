@@ -1,10 +1,10 @@
 import { stat } from "node:fs/promises";
 import { basename, join, posix } from "node:path";
-import { isOwnPath } from "../bundle/bundle.ts";
 import { GarboardError } from "../errors.ts";
-import type { Depot } from "../image/depot.ts";
 import { ADDED, type Descriptor } from "../image/format.ts";
+import type { ImageStore } from "../image/store.ts";
 import { type LayerContent, LayoutWriter } from "../image/writer.ts";
+import { isOwnPath } from "../node/config.ts";
 import { digestOf, filesIn, fingerprint, readSlice, wholeFile } from "../os/files.ts";
 import type { TarEntry } from "../os/tar.ts";
 import { hostPath, modeOf } from "../spec/fields.ts";
@@ -13,7 +13,7 @@ import { type Draft, layerName } from "./draft.ts";
 
 // A recipe's host files and OS packages.
 
-function write({ cache, options }: Depot, content: LayerContent): Promise<Descriptor> {
+function write({ cache, options }: ImageStore, content: LayerContent): Promise<Descriptor> {
   return new LayoutWriter(cache.folder, options.signal).files(content);
 }
 
@@ -32,7 +32,7 @@ async function entriesOf({ path, from, content = "", mode }: HostFile): Promise<
   return Promise.all(names.map(entry));
 }
 
-export async function addFiles(depot: Depot, recipe: Recipe, drafts: Draft[]): Promise<void> {
+export async function addFiles(imageStore: ImageStore, recipe: Recipe, drafts: Draft[]): Promise<void> {
   const owners: Record<string, string[]> = { ...drafts[0]?.config.hostFiles };
   for (const [i, file] of recipe.files.entries()) {
     const name = layerName(ADDED.files, basename(file.path), file.path);
@@ -51,7 +51,9 @@ export async function addFiles(depot: Depot, recipe: Recipe, drafts: Draft[]): P
       if (taken.has(path)) refuse(`another entry of this recipe or of its base has ${path}`, "keep one of the two.");
     }
     const key = ["files", file, file.from && (await fingerprint(file.from))];
-    const layer = await depot.cache.once(key, () => write(depot, { name, entries, controlPlaneOnly: !!file.role }));
+    const layer = await imageStore.cache.once(key, () =>
+      write(imageStore, { name, entries, controlPlaneOnly: !!file.role }),
+    );
     const source = file.from ? basename(file.from) : "the recipe";
     for (const draft of drafts) draft.add(layer, { name: file.path, version: "", source, digest: layer.digest });
   }
@@ -77,7 +79,7 @@ async function isWholeDeb(path: string, size: number): Promise<boolean> {
 }
 
 /** A package's name, version and architecture are read from its file's name. One named otherwise goes to every host. */
-export async function addPackages(depot: Depot, recipe: Recipe, drafts: Draft[]): Promise<void> {
+export async function addPackages(imageStore: ImageStore, recipe: Recipe, drafts: Draft[]): Promise<void> {
   for (const [i, path] of recipe.packages.entries()) {
     const kind = path.endsWith(".deb") ? "deb" : "rpm";
     const { magic, name: pattern } = PACKAGES[kind];
@@ -101,8 +103,11 @@ export async function addPackages(depot: Depot, recipe: Recipe, drafts: Draft[])
       });
     }
     const own = layerName(`${ADDED.packages}${kind}-`, name, name);
-    const { layer, digest } = await depot.cache.once(["package", await fingerprint(path)], async () => ({
-      layer: await write(depot, { name: own, entries: [{ name: `opt/garboard/packages/${own}.${kind}`, file: path }] }),
+    const { layer, digest } = await imageStore.cache.once(["package", await fingerprint(path)], async () => ({
+      layer: await write(imageStore, {
+        name: own,
+        entries: [{ name: `opt/garboard/packages/${own}.${kind}`, file: path }],
+      }),
       digest: await digestOf(file),
     }));
     const component = {

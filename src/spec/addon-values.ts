@@ -1,7 +1,8 @@
 import type { Problem } from "../errors.ts";
 import { isSecretSetting } from "../masking.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { resolvePath } from "../os/files.ts";
-import { dig, isRecord, type Path, type SourceDocument } from "./yaml.ts";
+import type { Path, SourceDocument } from "./yaml.ts";
 
 // A chart's `values` are always meant as they are written. Its `secretValues` say where each one is read from.
 

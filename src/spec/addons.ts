@@ -1,10 +1,11 @@
 import { z } from "zod";
 import type { Problem } from "../errors.ts";
+import { dig } from "../os/data.ts";
 import { checkValues, withAbsoluteFiles } from "./addon-values.ts";
 import * as field from "./fields.ts";
 import { resolvePlace } from "./places.ts";
 import { typedValue } from "./plain-values.ts";
-import { dig, type SourceDocument } from "./yaml.ts";
+import type { SourceDocument } from "./yaml.ts";
 
 /** Helm allows a release's name no more. */
 export const addonName = field.text(

@@ -85,27 +85,6 @@ export interface ClusterSpec extends Omit<WrittenSpec, "groups" | "network"> {
 export interface Cluster extends Omit<ClusterDocument, "spec"> {
   spec: ClusterSpec;
   kubeadm: KubeadmSettings;
-  /** What an adopted cluster was found with. It comes from the state, never from the file. */
-  adopted?: Adopted | undefined;
-  /** What the provider has made for the cluster as a whole. It never comes from the file either. */
-  provided?: Provided | undefined;
-}
-
-export interface Provided {
-  project: { id: string; region?: string | undefined };
-  /** Every name and address of the API's load balancer, the one for people first. */
-  apiNames: string[];
-  /** The add-ons' application credential, which only the user who made it can see. */
-  credential?: { id: string; userId: string } | undefined;
-}
-
-export interface Adopted {
-  /** `host:port` at which its nodes reach the API. */
-  endpoint: string;
-  /** Whether Kubernetes gives each node a slice of the pod range. */
-  hasPodRange: boolean;
-  /** These lie between the image's settings and the file's. */
-  kubeadm: KubeadmSettings;
 }
 
 /** Paths are taken as relative to `folder`. */
@@ -212,12 +191,6 @@ export function waveSize({ spec }: Cluster, workers: number): number {
 /** Whether etcd runs on the control planes. */
 export function isStacked({ spec }: Cluster): boolean {
   return spec.etcd?.external === undefined;
-}
-
-/** Where people find the API whichever control plane is up, if the file gives them such a place. */
-export function stableEndpoint({ spec: { api }, provided }: Cluster): { host: string; port: number } | undefined {
-  const { host = api.virtualIP ?? provided?.apiNames[0], port = api.port } = parseEndpoint(api.endpoint ?? "") ?? {};
-  return host === undefined ? undefined : { host, port };
 }
 
 function inherit(

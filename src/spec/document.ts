@@ -1,11 +1,12 @@
 import type { z } from "zod";
 import { count, GarboardError, type Problem } from "../errors.ts";
 import { maskShapes } from "../masking.ts";
+import { dig } from "../os/data.ts";
 import { explain, formatPath, nearest } from "./explain.ts";
 import { findForeign } from "./foreign.ts";
 import { type KubeadmSettings, readKubeadmDocument } from "./kubeadm-documents.ts";
 import { LIMITS } from "./limits.ts";
-import { dig, type Path, parseDocuments, type SourceDocument } from "./yaml.ts";
+import { type Path, parseDocuments, type SourceDocument } from "./yaml.ts";
 
 const KINDS = {
   Cluster: { noun: "cluster", use: "give it to `garboard apply -f`." },

@@ -2,9 +2,10 @@ import { distance } from "fastest-levenshtein";
 import type { z } from "zod";
 import type { Problem } from "../errors.ts";
 import { isQuotable, isSecretName, MASK } from "../masking.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { type JsonSchema, jsonSchemaOf, keysAt } from "./json-schema.ts";
 import { LIMITS } from "./limits.ts";
-import { dig, isRecord, type Path, type SourceDocument } from "./yaml.ts";
+import type { Path, SourceDocument } from "./yaml.ts";
 
 type Issue = z.core.$ZodIssue;
 

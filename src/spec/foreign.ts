@@ -1,5 +1,6 @@
 import type { Problem } from "../errors.ts";
-import { dig, type SourceDocument } from "./yaml.ts";
+import { dig } from "../os/data.ts";
+import type { SourceDocument } from "./yaml.ts";
 
 // Other tools' cluster files, which `garboard import` converts.
 

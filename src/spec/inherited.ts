@@ -1,5 +1,6 @@
+import { dig, isRecord } from "../os/data.ts";
 import { LIMITS, pastLimit } from "./limits.ts";
-import { dig, isRecord, type SourceDocument } from "./yaml.ts";
+import type { SourceDocument } from "./yaml.ts";
 
 // A short file can ask much of each of many hosts. Each host reports on each setting, and a plan holds all of that.
 

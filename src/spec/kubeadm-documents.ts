@@ -1,7 +1,8 @@
 import type { Location, Problem } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { formatPath, nearest, quoted, unknownKey } from "./explain.ts";
 import { KINDS, type Kind, type KubeadmSettings, type Settings } from "./kubeadm-kinds.ts";
-import { dig, isRecord, type Path, parseBoolean, type SourceDocument } from "./yaml.ts";
+import { type Path, parseBoolean, type SourceDocument } from "./yaml.ts";
 
 export { KINDS, type KubeadmSettings, type Settings };
 

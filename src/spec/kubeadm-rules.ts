@@ -1,9 +1,9 @@
 import type { Problem } from "../errors.ts";
+import { isRecord } from "../os/data.ts";
 import { nearest, quoted } from "./explain.ts";
 import { placeOf, valuesAt } from "./kubeadm-documents.ts";
 import { fieldsAt } from "./kubeadm-fields.ts";
 import { KINDS, type KubeadmSettings } from "./kubeadm-kinds.ts";
-import { isRecord } from "./yaml.ts";
 
 // Settings that kubeadm would pass on, and that would then do nothing or break the cluster.
 

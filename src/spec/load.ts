@@ -1,4 +1,5 @@
 import type { Location, Problem } from "../errors.ts";
+import { dig } from "../os/data.ts";
 import { baseFolderOf } from "../os/files.ts";
 import { completeAddons } from "./addons.ts";
 import { type Cluster, complete } from "./cluster.ts";
@@ -8,7 +9,7 @@ import { missingFiles } from "./named-files.ts";
 import { findOverlaps } from "./network-rules.ts";
 import { checkRules, refuseTooManyHosts } from "./rules.ts";
 import { clusterName, clusterSchema } from "./schema.ts";
-import { dig, type Path, readSource } from "./yaml.ts";
+import { type Path, readSource } from "./yaml.ts";
 
 export interface ClusterFile {
   cluster: Cluster;

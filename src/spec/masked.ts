@@ -1,6 +1,6 @@
 import { type Found, isSecretFile, isSecretName, isSecretSetting, MASK, maskText } from "../masking.ts";
+import { isRecord } from "../os/data.ts";
 import { isUrl } from "./places.ts";
-import { isRecord } from "./yaml.ts";
 
 // The masking rule, for data: a cluster, kubeadm's documents, a chart's values or a Kubernetes object.
 

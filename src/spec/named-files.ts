@@ -1,7 +1,8 @@
 import { stat } from "node:fs/promises";
 import type { Problem } from "../errors.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { isImageName, isUrl, resolveImage, resolvePlace } from "./places.ts";
-import { dig, isRecord, type Path, type SourceDocument } from "./yaml.ts";
+import type { Path, SourceDocument } from "./yaml.ts";
 
 const LARGEST_SMALL_FILE = 16 * 1024 * 1024;
 const SMALL_FILES = [

@@ -1,10 +1,10 @@
 import { parse as parseToml } from "smol-toml";
 import { parse as parseYaml } from "yaml";
 import { z } from "zod";
+import { dig, isRecord } from "../os/data.ts";
 import { memoize } from "../os/memoize.ts";
 import * as field from "./fields.ts";
 import { KINDS, type Settings } from "./kubeadm-kinds.ts";
-import { dig, isRecord } from "./yaml.ts";
 
 // Settings for the components of one host or group, on top of the kubeadm documents, which apply to every node.
 

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
+import { isRecord } from "../os/data.ts";
 import type { Cluster, Group, Host } from "./cluster.ts";
 import type { ExtraFile } from "./schema.ts";
-import { isRecord } from "./yaml.ts";
 
 // In memory, hosts share what they inherit. As JSON it would be repeated for each, and one file of 1 MB becomes gigabytes.
 

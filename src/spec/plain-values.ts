@@ -1,4 +1,5 @@
-import { dig, isRecord, type Path, type SourceDocument } from "./yaml.ts";
+import { dig, isRecord } from "../os/data.ts";
+import type { Path, SourceDocument } from "./yaml.ts";
 
 /** What Kubernetes and Helm take unquoted text for. Dates and times stay text. */
 function plainValue(text: string): unknown {

@@ -1,10 +1,11 @@
 import type { Problem } from "../errors.ts";
 import { isQuotable, MASK } from "../masking.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { dashed, parseEndpoint } from "./addresses.ts";
 import { itemsOf } from "./fields.ts";
 import { LIMITS } from "./limits.ts";
 import { DEFAULTS } from "./schema.ts";
-import { dig, isRecord, type Path, type SourceDocument } from "./yaml.ts";
+import type { Path, SourceDocument } from "./yaml.ts";
 
 export interface Ranges {
   pods: string;

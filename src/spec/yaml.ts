@@ -3,6 +3,7 @@ import { buffer } from "node:stream/consumers";
 import { isAlias, isMap, isScalar, type ParsedNode } from "yaml";
 import { GarboardError, hasCode, type Location, messageOf, type Problem } from "../errors.ts";
 import { isQuotable, isSecretName } from "../masking.ts";
+import { isRecord } from "../os/data.ts";
 import { LIMITS, pastLimit, tooDeep, tooManyValues } from "./limits.ts";
 import { YamlSource } from "./yaml-syntax.ts";
 
@@ -229,21 +230,6 @@ function locating(
       return where(place?.[exact ? part : "key"] ?? start);
     },
   };
-}
-
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
-/** The value at `path` in data of any shape. */
-export function dig(value: unknown, ...path: PropertyKey[]): unknown {
-  return path.reduce<unknown>(
-    (current, key) =>
-      typeof current === "object" && current !== null && Object.hasOwn(current, key)
-        ? (current as Record<PropertyKey, unknown>)[key]
-        : undefined,
-    value,
-  );
 }
 
 /** YAML 1.1's booleans, which Kubernetes also reads. */

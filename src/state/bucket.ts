@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { S3 } from "@aws-sdk/client-s3";
 import { GarboardError, messageOf } from "../errors.ts";
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 
 export interface StoredObject {
   text: string;

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { GarboardError } from "../errors.ts";
 import { CLUSTER_RECORD, FEDERATION_RECORD, parseDocument, unusable } from "./document.ts";
-import { Ledger } from "./ledger.ts";
+import { State } from "./state.ts";
 import type { Store } from "./store.ts";
 
 // The caller holds the cluster's lock in both stores.
@@ -40,7 +40,7 @@ export async function prepareCopy(
   const [id, theirId] = [idOf(from, name, ours), idOf(to, name, theirs)];
   if (id === undefined) throw unusable(from, name, CLUSTER_RECORD, "is missing");
   // A move would otherwise leave only a damaged copy, and --replace put one over a good one.
-  if (ours.has(CLUSTER_RECORD)) await new Ledger(from, name).keys();
+  if (ours.has(CLUSTER_RECORD)) await new State(from, name).keys();
   const differs = [...theirs].some(([key, text]) => ours.has(key) && ours.get(key) !== text);
   const extra = [...theirs.keys()].filter((key) => !ours.has(key));
   if (theirId !== id && (differs || extra.length > 0)) {

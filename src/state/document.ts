@@ -1,11 +1,14 @@
 import type { z } from "zod";
 import { GarboardError } from "../errors.ts";
+import { isRecord } from "../os/data.ts";
 import { sha256 } from "../os/files.ts";
-import { isRecord } from "../spec/yaml.ts";
 import type { Store } from "./store.ts";
 
-/** Documents are written with a checksum, as format 2. Format 1 is the same without one, and is still read. */
-const FORMAT = 2;
+/** docs/state.md says how the earlier formats differ. */
+const FORMAT = 3;
+
+/** Brings the content of a document of an earlier format up to this one. */
+export type Migration = (content: Record<string, unknown>) => Record<string, unknown>;
 
 /** Of the objects that a store keeps for itself, such as its lock. */
 export const STORE_FORMAT = 1;
@@ -27,7 +30,14 @@ export function formatDocument(content: object, indent?: number): string {
 }
 
 /** Refuses a document that is damaged, or of a later format. No message quotes it, since it may hold keys. */
-export function parseDocument<T>(store: Store, cluster: string, key: string, text: string, schema: z.ZodType): T {
+export function parseDocument<T>(
+  store: Store,
+  cluster: string,
+  key: string,
+  text: string,
+  schema: z.ZodType,
+  migrate?: Migration,
+): T {
   const damaged = (why: string): GarboardError => unusable(store, cluster, key, `is damaged: ${why}`);
   let document: unknown;
   try {
@@ -35,16 +45,17 @@ export function parseDocument<T>(store: Store, cluster: string, key: string, tex
   } catch {
     throw damaged("it is not whole JSON");
   }
-  const { format, checksum, ...content } = isRecord(document) ? document : {};
+  const { format, checksum, ...stored } = isRecord(document) ? document : {};
   if (typeof format !== "number") throw damaged("it names no format");
-  if (format !== 1 && format !== FORMAT) {
+  if (!Number.isInteger(format) || format < 1 || format > FORMAT) {
     throw new GarboardError("bad-state", `the state of ${cluster} has format ${format}`, {
-      hint: `this release reads formats 1 and ${FORMAT}. Upgrade garboard.`,
+      hint: `this release reads formats 1 to ${FORMAT}. Upgrade garboard.`,
     });
   }
-  if ((format === FORMAT || checksum !== undefined) && checksum !== sha256(JSON.stringify(content))) {
+  if ((format > 1 || checksum !== undefined) && checksum !== sha256(JSON.stringify(stored))) {
     throw damaged("it does not match its checksum");
   }
+  const content = migrate && format < FORMAT ? migrate(stored) : stored;
   const [issue] = schema.safeParse(content).error?.issues ?? [];
   if (issue) {
     const why = issue.code === "custom" ? issue.message : "is missing or malformed";

@@ -1,4 +1,4 @@
-import type { ClusterRecord } from "./ledger.ts";
+import type { ClusterRecord } from "./state.ts";
 
 // Each run that changes a cluster is a generation of its state, named by its time in milliseconds. The state notes it
 // first, and then the hosts do. So a host that names a generation which the state lacks was changed through another copy.

@@ -4,6 +4,7 @@ import type { Cluster } from "../spec/cluster.ts";
 import { pack } from "../spec/packed.ts";
 import { whoAmI } from "./claim.ts";
 import { formatDocument, parseDocument } from "./document.ts";
+import { migrateHistory } from "./migrations.ts";
 import { storedCluster } from "./schemas.ts";
 import type { Store } from "./store.ts";
 
@@ -36,7 +37,14 @@ export async function readHistory(store: Store, name: string, id: string): Promi
 async function readStored(store: Store, name: string, id: string): Promise<Stored[]> {
   const text = await store.read(name, HISTORY);
   if (text === undefined) return [];
-  const history = parseDocument<{ id: string; revisions: Stored[] }>(store, name, HISTORY, text, schema);
+  const history = parseDocument<{ id: string; revisions: Stored[] }>(
+    store,
+    name,
+    HISTORY,
+    text,
+    schema,
+    migrateHistory,
+  );
   return history.id === id ? history.revisions : [];
 }
 

@@ -40,13 +40,17 @@ export const clusterRecord = z.object({
   id: text,
   created: z.iso.datetime(),
   cluster: storedCluster,
+  status: z.object({
+    apiNames: z.array(text).optional(),
+    adopted: z.object({ endpoint: text, hasPodRange: z.boolean(), kubeadm: table }).optional(),
+  }),
   kubernetes: text,
   etcd: text,
   upgrade: z.object({ kubernetes: text, backup: z.string() }).optional(),
   restore: z
     .object({ id: text, path: text, digest: text, revision: z.number(), dead: z.array(text), stopped: z.boolean() })
     .optional(),
-  founders: z.array(z.object({ name: text, address: text })),
+  initialMembers: z.array(z.object({ name: text, address: text })),
   hosts: z.array(host),
   enrols: z.array(role).optional(),
   adopting: flag,

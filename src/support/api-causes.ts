@@ -1,9 +1,9 @@
 import { addonFaults } from "../cluster/addons/health.ts";
-import { enrolledNodes } from "../cluster/enrolled.ts";
+import { enrolledNodes } from "../cluster/plan/enrolled.ts";
 import { OWN_LABELS } from "../cluster/steps/node.ts";
 import { CORDONED } from "../cluster/steps/remove.ts";
 import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
-import { dig } from "../spec/yaml.ts";
+import { dig } from "../os/data.ts";
 import { APPLY, type Evidence, type Found, quote } from "./evidence.ts";
 
 // What the API says, apart from what follows from a fault on a host that is already explained.

@@ -1,6 +1,6 @@
-import { hasData, hasHealthyEtcd } from "../cluster/membership.ts";
-import { guardUnfinished } from "../cluster/plan-certificates.ts";
-import { label } from "../cluster/world.ts";
+import { hasData, hasHealthyEtcd } from "../cluster/observe/membership.ts";
+import { label } from "../cluster/observe/world.ts";
+import { guardUnfinished } from "../cluster/plan/certificates.ts";
 import type { Facts } from "../host/facts.ts";
 import { formatList } from "../os/format.ts";
 import { isStacked } from "../spec/cluster.ts";

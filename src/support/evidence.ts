@@ -1,10 +1,10 @@
-import type { ApiFacts, Sighting } from "../cluster/world.ts";
+import type { ApiFacts, Observation } from "../cluster/observe/world.ts";
 import type { Problem } from "../errors.ts";
 import type { Pod } from "../kube/objects.ts";
 import { lastLines } from "../os/process.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
+import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
-export interface HostEvidence extends Sighting {
+export interface HostEvidence extends Observation {
   host: HostRecord;
   /** What assets/steps/diagnose.sh printed, by part. */
   parts: Record<string, string>;

@@ -1,10 +1,10 @@
-import type { SeenHost } from "../cluster/world.ts";
+import type { SeenHost } from "../cluster/observe/world.ts";
 import type { Problem } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
 import { formatList } from "../os/format.ts";
 import { DAY, inspect } from "../pki/certificates.ts";
 import { AUTHORITIES, type ClusterKeys } from "../pki/keys.ts";
-import type { ClusterRecord, HostRecord } from "../state/ledger.ts";
+import type { ClusterRecord, HostRecord } from "../state/state.ts";
 import type { Evidence } from "./evidence.ts";
 
 export interface CertificateExpiry {

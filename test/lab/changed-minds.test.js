@@ -5,6 +5,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { readyNodes, running } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
+import { resealed } from "../support/state.js";
 import { BUSYBOX } from "../support/workload.js";
 
 // One control plane and two workers, whose operators change their minds and keep old copies. The tests run in order.
@@ -157,7 +158,7 @@ test("one changed character in keys.json is damage, with or without a checksum",
   const changed = { ...keys, encryption: keys.encryption.replace(/^./, (first) => (first === "A" ? "B" : "A")) };
   await writeFile(path, JSON.stringify({ checksum, encryptionConfig, ...changed }));
   expect(await plan(describe())).toMatchObject(refusal(/keys\.json .* is damaged: it does not match its checksum/));
-  await writeFile(path, JSON.stringify({ ...changed, format: 1 }));
+  await writeFile(path, resealed(changed));
   expect(await plan(describe())).toMatchObject(refusal(/encryption\.yaml\): the state is damaged/));
   await writeFile(path, text);
 });

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { openStore } from "../../dist/operations/store.js";
+import { openStore } from "../../dist/reconcile/store.js";
 import { loadCluster } from "../../dist/spec/load.js";
-import { Ledger, newRecord } from "../../dist/state/ledger.js";
+import { newRecord, State } from "../../dist/state/state.js";
 import { Lab } from "../support/lab.js";
 import { CLI, start, succeeded } from "../support/run.js";
 
@@ -22,7 +22,7 @@ beforeAll(async () => {
   }));
   const store = openStore({ state: join(lab.home, "state") });
   const lock = await store.lock("prod", "test");
-  await new Ledger(store, "prod").create({ ...newRecord(cluster, "1.34.3", "3.5.0"), hosts }, {});
+  await new State(store, "prod").create({ ...newRecord(cluster, "1.34.3", "3.5.0"), hosts }, {});
   await lock.release();
 });
 afterAll(() => lab.down());

@@ -24,14 +24,14 @@ export class Etcd {
     return cluster.members.filter(({ isLearner }) => !isLearner);
   }
 
-  hasMajority(cluster) {
+  hasQuorum(cluster) {
     const voters = this.voters(cluster);
     return voters.filter((member) => this.runs(member)).length > voters.length / 2;
   }
 
   /** The cluster with a majority. There must never be two. */
   get working() {
-    const all = [...this.clusters.values()].filter((cluster) => this.hasMajority(cluster));
+    const all = [...this.clusters.values()].filter((cluster) => this.hasQuorum(cluster));
     assert.ok(all.length <= 1, "two clusters have a majority");
     if (all[0]) this.formed.add(all[0]);
     assert.ok([...this.formed].filter(({ isRestored }) => !isRestored).length <= 1, "a second cluster was founded");

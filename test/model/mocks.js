@@ -5,7 +5,7 @@ import { vi } from "vitest";
 export const current = {};
 
 vi.mock("node:timers/promises", async (real) => ({ ...(await real()), setTimeout: () => current.site.sleep() }));
-vi.mock("../../src/operations/store.ts", () => ({ openStore: () => current.site.store() }));
+vi.mock("../../src/reconcile/store.ts", () => ({ openStore: () => current.site.store() }));
 vi.mock("../../src/host/ssh.ts", () => ({
   SshPool: class {
     to = ({ address }) => ({ address, async open() {}, resolve: async () => ({ host: address }) });
@@ -16,7 +16,7 @@ vi.mock("../../src/host/actions.ts", () => ({
   gatherFacts: async ({ address }) => current.site.facts(address),
   perform: ({ address }, action) => current.site.perform(address, action),
 }));
-vi.mock("../../src/cluster/access.ts", () => ({
+vi.mock("../../src/cluster/observe/access.ts", () => ({
   tunnelTo: (host) => host,
   directRouteTo: () => [],
   clientFor: async (servers) => current.site.client(servers),

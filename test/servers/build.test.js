@@ -16,9 +16,9 @@ import { readAddonLayer } from "../../dist/addons/addon.js";
 import { loadAddon } from "../../dist/addons/load.js";
 import { openImage } from "../../dist/image/image.js";
 import { buildImage, listImages } from "../../dist/index.js";
-import { withDepot } from "../../dist/operations/depot.js";
 import { readSlice, sha256 } from "../../dist/os/files.js";
 import { packTar } from "../../dist/os/tar.js";
+import { withImageStore } from "../../dist/reconcile/image-store.js";
 import { problemsOf, scratch } from "../support/files.js";
 import { containerArchive, makeDeb, pushArchives, recipe, smallClusterImage, writeTree } from "../support/images.js";
 import { mirrorsAt, writeReleases } from "../support/mirror.js";
@@ -238,7 +238,9 @@ describe("a recipe with everything", () => {
 
 describe("a chart", () => {
   const load = (entry) =>
-    withDepot({ home: scratch(), caFiles: [tls.caFile] }, {}, (depot) => loadAddon(depot, { name: "shop", ...entry }));
+    withImageStore({ home: scratch(), caFiles: [tls.caFile] }, {}, (imageStore) =>
+      loadAddon(imageStore, { name: "shop", ...entry }),
+    );
   let packed;
   beforeAll(async () => {
     await writeTree(shared, { "shop/Chart.yaml": { apiVersion: "v2", name: "shop", version: "1.10.0" } });

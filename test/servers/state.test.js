@@ -9,11 +9,11 @@ import { armor, Decrypter, generateIdentity, identityToRecipient } from "age-enc
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { parse } from "yaml";
 import { copyState, history, list, unlockState } from "../../dist/index.js";
-import { openStore } from "../../dist/operations/store.js";
 import { createKeys } from "../../dist/pki/keys.js";
+import { openStore } from "../../dist/reconcile/store.js";
 import { loadCluster } from "../../dist/spec/load.js";
 import { noteHistory } from "../../dist/state/history.js";
-import { Ledger, newRecord } from "../../dist/state/ledger.js";
+import { newRecord, State } from "../../dist/state/state.js";
 import { HEADER, scratch, write } from "../support/files.js";
 import { smallClusterImage } from "../support/images.js";
 import { CLI, start, succeeded } from "../support/run.js";
@@ -69,7 +69,7 @@ async function fill(options, file = clusterFile()) {
   const [store, { cluster }] = [openStore(options), await loadCluster(file)];
   const record = newRecord(cluster, "1.34.3", "3.6.5-0");
   const lock = await store.lock(cluster.metadata.name, "apply");
-  await new Ledger(store, cluster.metadata.name).create(record, keys);
+  await new State(store, cluster.metadata.name).create(record, keys);
   await noteHistory(store, record.id, cluster);
   await store.write(cluster.metadata.name, "other.json", JSON.stringify(PASSWORD));
   await lock.release();

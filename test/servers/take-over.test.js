@@ -5,10 +5,10 @@ import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { parse, stringify } from "yaml";
 import { readRunning } from "../../src/adopt/settings.ts";
-import { makeBundle } from "../../src/bundle/bundle.ts";
-import { CONFIG } from "../../src/bundle/input.ts";
 import { guardTakeOver } from "../../src/cluster/take-over/guard.ts";
 import { openImage } from "../../src/image/image.ts";
+import { makeNodeConfig } from "../../src/node/config.ts";
+import { CONFIG } from "../../src/node/input.ts";
 import { follow, harmlessEdits, KUBELET, otherEdits, PODS, pathOf } from "../support/hand-edits.js";
 import { run } from "../support/run.js";
 import { imageFile, KUBERNETES, PREVIOUS_KUBERNETES, prepare, unpack } from "../support/setup.js";
@@ -81,11 +81,12 @@ const newFile = () => ({
 
 async function planTakeOver({ version, documents, adopted }, { spec, documents: more }, target) {
   const file = await fileOf([], [], spec, ...more);
-  const cluster = Object.assign(file.cluster, { adopted });
+  const { cluster } = file;
   const facts = blankFacts("10.0.0.1");
   const node = { name: "h1", role: "control-plane", group: "control", nodeAddress: "10.0.0.1", facts };
   const input = {
-    ...{ cluster, clusterId: "0", keys: { ...keys, encryption: "" }, variant: variants[target], node, quirks: facts },
+    status: { adopted },
+    ...{ cluster, clusterId: "0", keys: { ...keys, encryption: "" }, variant: variants[target], node, profile: facts },
     ...{ settings: cluster.spec.groups[0].hosts[0], controlPlanes: [node], content: { files: new Map() } },
   };
   const found = Object.fromEntries(TARGETS.map((one) => [pathOf(one), stringify(documents[one])]));
@@ -150,7 +151,7 @@ describe.each([KUBERNETES, PREVIOUS_KUBERNETES])("a node of %s", (version) => {
     const last = await planTakeOver(node, file, KUBERNETES);
     expect(last.refusal).toBe("");
 
-    const after = await render(KUBERNETES, makeBundle(last.input).files);
+    const after = await render(KUBERNETES, makeNodeConfig(last.input).files);
     const kept = edits.filter(({ name }) => !drop.includes(name));
     const valuesIn = (documents) => kept.map(({ name, target, read }) => [name, read(documents[target])]);
     expect(valuesIn(after)).toEqual(valuesIn(node.documents));

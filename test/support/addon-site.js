@@ -9,12 +9,12 @@ import { resolveAddons } from "../../src/addons/resolve.ts";
 import { addonFaults } from "../../src/cluster/addons/health.ts";
 import { observeAddons } from "../../src/cluster/addons/observe.ts";
 import { surveyAddons } from "../../src/cluster/addons/survey.ts";
-import { planCargo } from "../../src/cluster/plan-cargo.ts";
+import { planLayersAndAddons } from "../../src/cluster/plan/layers.ts";
 import { runSteps } from "../../src/engine/run.ts";
 import { perform } from "../../src/host/actions.ts";
 import { KubeClient, routeTo } from "../../src/kube/client.ts";
-import { withDepot } from "../../src/operations/depot.ts";
 import { ensureFolder } from "../../src/os/files.ts";
+import { withImageStore } from "../../src/reconcile/image-store.ts";
 import { Secrets } from "../../src/spec/secrets.ts";
 import { startApiServer } from "./api-server.js";
 import { writeTree } from "./images.js";
@@ -76,11 +76,11 @@ export async function startAddonSite(folder) {
 
   async function plan(entries, spec, secrets = new Secrets()) {
     const file = await fileOf([1], [], { addons: entries, ...spec });
-    const resolve = (depot) => resolveAddons(depot, file, imageOf(), (secret) => secrets.add(secret));
-    const addons = await withDepot({ home: folder }, {}, resolve);
+    const resolve = (imageStore) => resolveAddons(imageStore, file, imageOf(), (secret) => secrets.add(secret));
+    const addons = await withImageStore({ home: folder }, {}, resolve);
     const nodes = [{ node: { name: "h1", role: "control-plane" } }];
     const round = { nodes, surplus: new Map(), api: await surveyAddons(api, addons), isNew: false, isLast: true };
-    const { changes, steps } = planCargo({ file, addons }, round);
+    const { changes, steps } = planLayersAndAddons({ file, addons }, round);
     return { steps, reasons: changes.flatMap(({ reasons }) => reasons) };
   }
 

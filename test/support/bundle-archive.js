@@ -15,6 +15,7 @@ export function archiveOf({ cluster }, group, isTerse = false) {
     cluster,
     keys,
     content,
+    status: {},
     clusterId: "00000000-0000-0000-0000-000000000000",
     variants: imageOf().variants,
     group: cluster.spec.groups[group],

@@ -11,11 +11,11 @@ import { dockerLogin } from "../../dist/image/logins.js";
 import { importCluster, validate } from "../../dist/index.js";
 import { kubeconfigFor, mergeKubeconfig } from "../../dist/kube/kubeconfig.js";
 import { findFile } from "../../dist/openstack/clouds-file.js";
-import { withDepot } from "../../dist/operations/depot.js";
 import { readPlanFile } from "../../dist/operations/plan-file.js";
 import { withScratch } from "../../dist/os/files.js";
 import { createCa } from "../../dist/pki/certificates.js";
 import { readCa } from "../../dist/pki/supplied.js";
+import { withImageStore } from "../../dist/reconcile/image-store.js";
 import { readChannel } from "../../dist/spec/channel.js";
 import { loadRecipe } from "../../dist/spec/recipe.js";
 import { Secrets } from "../../dist/spec/secrets.js";
@@ -42,7 +42,7 @@ function beside(path, name, content) {
 }
 
 const addon = (path, entry) =>
-  withDepot({ home: dirname(path) }, {}, (depot) => loadAddon(depot, { name: "a", ...entry }));
+  withImageStore({ home: dirname(path) }, {}, (imageStore) => loadAddon(imageStore, { name: "a", ...entry }));
 const imported = async (path) => parse((await importCluster({ files: [path] })).yaml);
 
 /** The file that ssh would read first. */

@@ -2,25 +2,25 @@ import { writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { stringify } from "yaml";
 import { resolveAddons } from "../../src/addons/resolve.ts";
-import { makeBundle, readUserContent } from "../../src/bundle/bundle.ts";
-import { clusterConfiguration, etcdVersion } from "../../src/bundle/kubeadm.ts";
-import { seedsOf } from "../../src/bundle/registry.ts";
-import { UNITS } from "../../src/bundle/units.ts";
-import { ON_CONTROL_PLANES } from "../../src/cluster/credentials.ts";
-import { guardCa, guardFile } from "../../src/cluster/guards.ts";
-import { planCluster } from "../../src/cluster/plan.ts";
-import { wantedParts } from "../../src/cluster/steps/cluster.ts";
+import { guardCa, guardFile } from "../../src/cluster/checks/guards.ts";
+import { planCluster } from "../../src/cluster/plan/cluster.ts";
+import { ON_CONTROL_PLANES } from "../../src/cluster/plan/node/certificates.ts";
+import { wantedSystemObjects } from "../../src/cluster/steps/cluster.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
 import { refuse } from "../../src/errors.ts";
-import { withDepot } from "../../src/operations/depot.ts";
+import { makeNodeConfig, readUserContent } from "../../src/node/config.ts";
+import { clusterConfiguration, etcdVersion } from "../../src/node/kubeadm.ts";
+import { seedsOf } from "../../src/node/registry.ts";
+import { UNITS } from "../../src/node/units.ts";
 import { sha256 } from "../../src/os/files.ts";
 import { DAY, issue } from "../../src/pki/certificates.ts";
 import { trustBundle } from "../../src/pki/keys.ts";
 import { registryKeys } from "../../src/pki/registry.ts";
 import { readCa } from "../../src/pki/supplied.ts";
+import { withImageStore } from "../../src/reconcile/image-store.ts";
 import { loadCluster } from "../../src/spec/load.ts";
 import { Secrets } from "../../src/spec/secrets.ts";
-import { newRecord } from "../../src/state/ledger.ts";
+import { newRecord } from "../../src/state/state.ts";
 import { blankFacts, keys as clusterKeys, imageOf, recordOf } from "./world.js";
 
 // A cluster whose hosts hold exactly what one file asks for, and the real planner's answer to another file.
@@ -81,7 +81,7 @@ async function intentOf(folder, documents, adjust) {
   const file = await loadCluster(path);
   const image = imageFor(file.cluster.spec);
   adjust?.(image.variants[0]);
-  const addons = await withDepot({ home: folder }, {}, (depot) => resolveAddons(depot, file, image));
+  const addons = await withImageStore({ home: folder }, {}, (imageStore) => resolveAddons(imageStore, file, image));
   const content = await readUserContent(file.cluster, new Secrets());
   return {
     file,
@@ -123,7 +123,7 @@ async function certificatesOf(input) {
 
 async function installedFacts(input, image, members) {
   const { node, cluster } = input;
-  const { files, layers } = makeBundle(input);
+  const { files, layers } = makeNodeConfig(input);
   const isPlane = node.role === "control-plane";
   const trusting = [
     "ca.crt",
@@ -151,8 +151,8 @@ async function installedFacts(input, image, members) {
   };
   const tunnel = { address: "10.244.0.0", device: "garboard0", mtu: cluster.spec.network.mtu ?? 1450 };
   return {
-    ...input.quirks,
-    addresses: [...input.quirks.addresses, tunnel],
+    ...input.profile,
+    addresses: [...input.profile.addresses, tunnel],
     listening: { tcp: isPlane ? [22, 6443, 10257, 10259] : [22], udp: [] },
     traces: isPlane ? ["/var/lib/etcd/member/wal", "/etc/kubernetes/manifests/kube-apiserver.yaml"] : [],
     activeUnits: Object.values(UNITS),
@@ -179,7 +179,7 @@ export async function settle(folder, documents, adjust) {
   const [variant] = image.variants;
   const members = membersOf(cluster).map((member) => ({ ...member, facts: bareFacts(member.target.address) }));
   const empty = newRecord(cluster, image.kubernetes, etcdVersion({ cluster, variant }));
-  const record = await recordOf(planCluster({ ...intent, record: empty }, { members, others: {} }));
+  const record = await recordOf(planCluster({ ...intent, status: {}, record: empty }, { members, others: {} }));
   const controlPlanes = record.hosts.filter(({ role }) => role === "control-plane");
   for (const host of controlPlanes) host.etcdStarted = true;
   const etcd = controlPlanes.map(({ name, nodeAddress }) => ({
@@ -189,17 +189,27 @@ export async function settle(folder, documents, adjust) {
   }));
   const usesHelm = intent.addons.some(({ chart }) => chart);
   const seededHosts = cluster.spec.registry?.enabled ? intent.seededHosts : [];
-  const shared = { cluster, clusterId: record.id, keys, variant, controlPlanes, content, seededHosts, usesHelm };
+  const shared = {
+    cluster,
+    status: {},
+    clusterId: record.id,
+    keys,
+    variant,
+    controlPlanes,
+    content,
+    seededHosts,
+    usesHelm,
+  };
 
   const [facts, nodes] = [{}, []];
-  for (const { host: settings, target, facts: quirks } of members) {
+  for (const { host: settings, target, facts: profile } of members) {
     const node = record.hosts.find((host) => host.target.address === target.address);
-    facts[target.address] = await installedFacts({ ...shared, node, settings, quirks }, image, etcd);
+    facts[target.address] = await installedFacts({ ...shared, node, settings, profile }, image, etcd);
     nodes.push(nodeObject({ ...node, settings }, image.kubernetes));
   }
   const api = {
     nodes,
-    parts: wantedParts(shared),
+    systemObjects: wantedSystemObjects(shared),
     podsOn: {},
     volumes: [],
     addons: [],
@@ -216,7 +226,7 @@ export async function settle(folder, documents, adjust) {
       return { ...member, facts: facts[member.target.address] ?? bareFacts(member.target.address) };
     });
     const others = Object.fromEntries(record.hosts.map(({ name, target }) => [name, { facts: facts[target.address] }]));
-    const planned = planCluster({ ...next, record }, { members: seen, others, api });
+    const planned = planCluster({ ...next, status: record.status, record }, { members: seen, others, api });
     return { ...planned, cluster: next.file.cluster };
   }
   return { cluster, facts, api, plan };

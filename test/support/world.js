@@ -1,10 +1,10 @@
 import { stringify } from "yaml";
-import { makeBundle } from "../../src/bundle/bundle.ts";
-import { planCluster } from "../../src/cluster/plan.ts";
+import { planCluster } from "../../src/cluster/plan/cluster.ts";
+import { makeNodeConfig } from "../../src/node/config.ts";
 import { createKeys } from "../../src/pki/keys.ts";
 import { sshProvider } from "../../src/providers/ssh/provider.ts";
 import { loadCluster } from "../../src/spec/load.ts";
-import { newRecord } from "../../src/state/ledger.ts";
+import { newRecord } from "../../src/state/state.ts";
 import { problemsOf, write } from "./files.js";
 
 // Inputs for the pure planners. The lab tests prove that facts like these are true.
@@ -97,6 +97,7 @@ export async function planFor(
     later: [],
     addons,
     seededHosts: ["r.test"],
+    status: record?.status ?? {},
     backupFolder: "/backups",
     now,
   };
@@ -112,23 +113,24 @@ export async function recordOf(plan) {
   const update = async (change) => {
     written = JSON.parse(JSON.stringify(change()));
   };
-  await plan.steps.find(({ id }) => id === "cluster/record").run({ ledger: { update } });
+  await plan.steps.find(({ id }) => id === "cluster/record").run({ state: { update } });
   return written;
 }
 
 /** A host's files by path. */
-export function bundleFor({ cluster }, group, { quirks, image = imageOf(), content = {}, ...more } = {}) {
+export function bundleFor({ cluster }, group, { profile, image = imageOf(), content = {}, ...more } = {}) {
   const identity = ({ address }, role) => ({ name: `h${address.split(/[.:]/).at(-1)}`, role, nodeAddress: address });
   const { role, hosts } = cluster.spec.groups[group];
-  const bundle = makeBundle({
+  const bundle = makeNodeConfig({
     cluster,
+    status: {},
     clusterId: "00000000-0000-0000-0000-000000000000",
     keys,
     variant: image.variants[0],
     node: identity(hosts[0], role),
     settings: hosts[0],
     controlPlanes: cluster.spec.groups[0].hosts.map((host) => identity(host, "control-plane")),
-    quirks: blankFacts(hosts[0].address, quirks),
+    profile: blankFacts(hosts[0].address, profile),
     content: { files: new Map(), ...content },
     ...more,
   });
@@ -169,5 +171,5 @@ export async function founded({ workers = [4, 5], version = "1.34.3" } = {}) {
   const status = { conditions: [{ type: "Ready", status: "True" }], nodeInfo: { kubeletVersion: `v${version}` } };
   const nodes = all.map((n) => ({ metadata: { name: `h${n}` }, spec: {}, status }));
   const hosts = Object.fromEntries(all.map((n) => [n, member(n)]));
-  return { record, hosts, member, api: { nodes, parts: {}, podsOn: {}, joiningTrust: "" } };
+  return { record, hosts, member, api: { nodes, systemObjects: {}, podsOn: {}, joiningTrust: "" } };
 }

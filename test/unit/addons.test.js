@@ -7,7 +7,7 @@ import { objectDigest } from "../../src/cluster/addons/digests.ts";
 import { planAddons } from "../../src/cluster/addons/plan.ts";
 import { PodWatch } from "../../src/cluster/addons/ready.ts";
 import { pendingOf } from "../../src/kube/readiness.ts";
-import { withDepot } from "../../src/operations/depot.ts";
+import { withImageStore } from "../../src/reconcile/image-store.ts";
 import { withoutValues } from "../../src/spec/addon-values.ts";
 import { resolvePlace } from "../../src/spec/places.ts";
 import { loadRecipe } from "../../src/spec/recipe.ts";
@@ -160,7 +160,7 @@ describe("choosing add-ons", () => {
     });
     const own = addons.map((one) => ({ ...one, manifests: one.manifests?.map((name) => resolve(folder, name)) }));
     const file = await fileOf([1], [], { addons: own, channels: [join(folder, "channel.yaml")] });
-    const all = await withDepot({ home: folder }, {}, (depot) => resolveAddons(depot, file, imageOf()));
+    const all = await withImageStore({ home: folder }, {}, (imageStore) => resolveAddons(imageStore, file, imageOf()));
     return all.map(({ name, objects, origin }) => `${name} ${objects[0].data.version} from ${origin}`);
   }
   const CHANNEL = [

@@ -3,7 +3,7 @@ import { stringify } from "yaml";
 import { planAdoption } from "../../src/adopt/plan.ts";
 import { readRunning } from "../../src/adopt/settings.ts";
 import { keysOf, withAllKeys } from "../../src/adopt/survey.ts";
-import { keyFiles } from "../../src/bundle/key-files.ts";
+import { keyFiles } from "../../src/node/key-files.ts";
 import { listedMembers } from "../../src/providers/ssh/provider.ts";
 import { blankFacts, fileOf, ids, imageOf, keys, refusals } from "../support/world.js";
 

@@ -2,9 +2,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { ENROLLED } from "../../src/bundle/kubelet.ts";
-import { bundleTemplate, marksOf, profilesOf, settingsStamp } from "../../src/bundle/template.ts";
 import { ownLabels } from "../../src/cluster/steps/node.ts";
+import { ENROLLED } from "../../src/node/kubelet.ts";
+import { bundleTemplate, marksOf, profilesOf, settingsStamp } from "../../src/node/template.ts";
 import { scratch } from "../support/files.js";
 import { makeCertificate } from "../support/openssl.js";
 import { run, start } from "../support/run.js";
@@ -14,6 +14,7 @@ const inputFor = ({ cluster }, group, image = imageOf()) => ({
   ...{
     cluster,
     keys,
+    status: {},
     clusterId: "00000000-0000-0000-0000-000000000000",
     content: { files: new Map() },
     variants: image.variants,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { diffText, diffYaml } from "../../src/cluster/diff.ts";
+import { diffText, diffYaml } from "../../src/cluster/plan/node/diff.ts";
 
 test("a diff shows what goes and what comes, and is bounded", () => {
   expect(diffText("a\nb\nc\nd\n", "a\nb\nC\nd\n")).toEqual([" b", "-c", "+C", " d"]);

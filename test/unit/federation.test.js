@@ -6,7 +6,7 @@ import { formatFederationStatus } from "../../dist/cli/federation-commands.js";
 import { succession } from "../../dist/federation/controller/election.js";
 import { offerOf, serviceEntries } from "../../dist/federation/exports.js";
 import { parseFederation } from "../../dist/federation/file.js";
-import { majorityLease } from "../../dist/federation/leases.js";
+import { quorumLease } from "../../dist/federation/leases.js";
 import { divideReplicas, render, selects, weightsOf } from "../../dist/federation/placement.js";
 import { copyState, listFederations, validateFederation } from "../../dist/index.js";
 import { KubeClient, routeTo } from "../../dist/kube/client.js";
@@ -14,7 +14,7 @@ import { readKubeLogin } from "../../dist/kube/login.js";
 import { LocalNetwork } from "../../dist/providers/local/network.js";
 import { SharedNetwork } from "../../dist/providers/local/shared.js";
 import { FolderStore } from "../../dist/state/folder-store.js";
-import { Ledger } from "../../dist/state/ledger.js";
+import { State } from "../../dist/state/state.js";
 import { HEADER as CLUSTER_HEADER, problemsOf, scratch, write } from "../support/files.js";
 import { CLI, start } from "../support/run.js";
 
@@ -325,7 +325,7 @@ describe("taking over", () => {
 
   test("half of the Leases are no majority", () => {
     const holder = (...names) =>
-      majorityLease(names.map((holderIdentity) => ({ spec: { holderIdentity } })))?.spec.holderIdentity;
+      quorumLease(names.map((holderIdentity) => ({ spec: { holderIdentity } })))?.spec.holderIdentity;
     expect([holder("a", "b", "a"), holder("a", "a", "b", undefined), holder("", "", "a")]).toEqual([
       "a",
       undefined,
@@ -340,7 +340,7 @@ test("a federation's state is copied with the clusters', and no cluster can take
   const rest = { formerDns: [], resources: [], onLeave: "keep", isSettled: true };
   const record = { format: 1, id: "1", created: "2026-01-02", settings: { name: "shop" }, sites, ...rest };
   await new FolderStore(state).write("shop", "federation.json", JSON.stringify(record));
-  await expect(new Ledger(new FolderStore(state), "shop").create({}, {})).rejects.toThrow(/name of a federation/);
+  await expect(new State(new FolderStore(state), "shop").create({}, {})).rejects.toThrow(/name of a federation/);
   await copyState({ state, to, move: true });
   expect([await listFederations({ state }), await listFederations({ state: to })]).toMatchObject([
     [],

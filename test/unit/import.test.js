@@ -60,7 +60,7 @@ spec:
     version: v1.31.4
 `;
 
-const KBCLI = `metadata: {name: ledger}
+const KBCLI = `metadata: {name: state}
 version: {kubernetesVersion: v1.32.3}
 user: {name: dba, password: sudo-word}
 nodes:
@@ -68,7 +68,7 @@ nodes:
   - {name: b, address: 192.0.2.2, options: {hugePageFeature: {hugePageSize: 1GB}}}
 roleGroup: {etcd: [a], master: [a], worker: [b]}
 kubernetes:
-  networking: {dnsDomain: ledger.test}
+  networking: {dnsDomain: state.test}
   scheduler: {extraArgs: {v: 3}}
 addons:
   - name: disks
@@ -363,7 +363,7 @@ test("kbcli's file is recognised without an apiVersion", async () => {
   expect(spec).toMatchObject({
     kubernetes: "1.32.3",
     ssh: { user: "dba", password: { env: "SSH_PASSWORD" } },
-    network: { pods: "10.233.64.0/18", dnsDomain: "ledger.test" },
+    network: { pods: "10.233.64.0/18", dnsDomain: "state.test" },
     addons: [{ name: "disks", chart: "disks", version: "1.10", values: { size: 3 } }],
   });
   expect(hosts[1].hugePages).toEqual({ "2Mi": 512 });
@@ -595,11 +595,7 @@ test.each([
   ["groups alone", KOPS_GROUPS, /^3: no document is of kind Cluster/],
   ["a misspelt kind", SEALER.replace("Cluster", "cluster"), /^2: .* is of kind "cluster"/],
   ["a fence", `\`\`\`yaml\n${SEALER}\`\`\`\n`, /^1: the file is inside a Markdown fence$/],
-  [
-    "a no-break space",
-    KBCLI.replace("name: ledger", "name:\u00a0ledger").replace(/\{(name.*)\}/, "\n  $1"),
-    /no-break/,
-  ],
+  ["a no-break space", KBCLI.replace("name: state", "name:\u00a0ledger").replace(/\{(name.*)\}/, "\n  $1"), /no-break/],
   ["another cluster's group", KOPS.replace("farm", "barn") + KOPS_GROUPS, /^13: .* names another cluster/],
   ["what our loader refuses", SEALER.replace("rack: 010", "rack: a b"), /^12: once imported, .*rack cannot be "a b"/],
   ["a shared address", KUBEKEY.replace("192.0.2.3", "192.0.2.1"), /^8: once imported, .* the host on line 6$/],

@@ -1,8 +1,9 @@
 import "../model/mocks.js";
 import { expect, test } from "vitest";
-import { describeEmptyDirs, describeHostPaths, strandedVolumes } from "../../src/cluster/losses.ts";
+import { describeEmptyDirs, describeHostPaths, strandedVolumes } from "../../src/cluster/checks/losses.ts";
 import { apply, plan } from "../../src/index.ts";
 import { running } from "../model/operator.js";
+import { resealed } from "../support/state.js";
 import { refusals } from "../support/world.js";
 
 const node = (name, zone) => ({ metadata: { name, labels: { "kubernetes.io/hostname": name, zone } } });
@@ -85,7 +86,7 @@ test("a worker that an earlier release marked as leaving before its drain is onl
   const { documents } = operator.site;
   const { checksum: _, ...record } = JSON.parse(documents.get("cluster.json"));
   record.hosts[1].leaving = true;
-  documents.set("cluster.json", JSON.stringify({ ...record, format: 1 }));
+  documents.set("cluster.json", resealed(record));
   const live = operator.site.objects.all["/api/v1/nodes/h6"];
   live.spec.unschedulable = true;
   live.metadata.annotations["garboard/cordoned"] = "";

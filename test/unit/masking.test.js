@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { diffText, diffYaml } from "../../src/cluster/diff.ts";
+import { diffText, diffYaml } from "../../src/cluster/plan/node/diff.ts";
 import { maskShapes, maskText } from "../../src/masking.ts";
 import { masked, maskedValue } from "../../src/spec/masked.ts";
 import { Secrets } from "../../src/spec/secrets.ts";

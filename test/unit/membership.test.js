@@ -26,7 +26,7 @@ test("a member that has its data and does not serve is a warning, and is repaire
 test("a host that takes a leaving one's name waits for the next round", async () => {
   const file = await fileOf([{ address: "10.0.0.9", name: "h1" }, 2, 3], [4, 5]);
   const plan = await planFor(file, { ...(await founded()), others: { h1: DOWN } });
-  expect(plan.hasNextRound).toBe(true);
+  expect(plan.hasNextPass).toBe(true);
   expect(plan.changes.filter(({ subject }) => subject === "h1").map(({ action }) => action)).toEqual(["remove", "add"]);
   expect(ids(plan)).not.toContain("h1/claim");
 });

@@ -170,7 +170,7 @@ test("user data is small, and holds one private key: the first-boot one, which O
 });
 
 /** Does what apply would, and is cut off after the new servers are up whenever `cuts` says so. Returns each state on the way. */
-function converge(cluster, start, cuts = []) {
+function reconcile(cluster, start, cuts = []) {
   let servers = start;
   const states = [];
   for (let round = 0; round < 60; round++) {
@@ -191,7 +191,7 @@ function converge(cluster, start, cuts = []) {
     servers = servers.filter((one) => !fleet.retiring.some(({ server }) => server === one));
     states.push(servers);
   }
-  throw new Error("it does not converge");
+  throw new Error("it does not reconcile");
 }
 
 test("a roll never lacks a server, adds one control plane at a time, and ends with even zones", async () => {
@@ -204,8 +204,8 @@ test("a roll never lacks a server, adds one control plane at a time, and ends wi
   const check = async ({ planes, workers, wave, cuts }) => {
     const groups = [group("worker", "worker", workers), group("control", "control-plane", planes)];
     const version = (flavor) => load({ flavor, zones: ["a", "b", "c"] }, groups, { upgrade: { maxUnavailable: wave } });
-    const old = converge(await version("small"), []).at(-1);
-    const states = converge(await version("large"), old, cuts);
+    const old = reconcile(await version("small"), []).at(-1);
+    const states = reconcile(await version("large"), old, cuts);
     const of = (servers, role) => servers.filter(({ metadata }) => metadata["garboard:role"] === role);
     for (const servers of states) {
       expect([planes, planes + 1]).toContain(of(servers, "control-plane").length);
@@ -225,7 +225,7 @@ test("a roll never lacks a server, adds one control plane at a time, and ends wi
 
 test("a failed server that may hold data waits for its successor, and one that never did is cleared at once", async () => {
   const cluster = await load({});
-  const [plane, worker] = converge(cluster, [])
+  const [plane, worker] = reconcile(cluster, [])
     .at(-1)
     .map((one) => ({ ...one, status: "ERROR" }));
   const { fleet } = resourcesOf(cluster, [plane, { ...worker, isUsed: false }]);

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { Graph } from "../../src/cluster/graph.ts";
-import { guardFile } from "../../src/cluster/guards.ts";
+import { guardFile } from "../../src/cluster/checks/guards.ts";
+import { Graph } from "../../src/cluster/plan/graph.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
 import { behind, blankFacts, DOWN, fileOf, founded, ids, planFor, recordOf, refusals } from "../support/world.js";
 

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { link } from "../../src/cluster/link.ts";
+import { link } from "../../src/cluster/plan/order.ts";
 import { behind, fileOf, founded, ids, planFor, refusals } from "../support/world.js";
 
 describe("the proof that a node works", () => {
@@ -44,7 +44,7 @@ function untouched() {
     removals: [],
     api: {
       nodes: [live("up", "True"), live("down", "Unknown"), live("adopted", "True")],
-      parts: { "kube-proxy": "old", coredns: "old" },
+      systemObjects: { "kube-proxy": "old", coredns: "old" },
     },
   };
 }

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { refuseOlderState, sight } from "../../src/cluster/observe.ts";
+import { observeHost, refuseOlderState } from "../../src/cluster/observe/observe.ts";
 import { SshPool } from "../../src/host/ssh.ts";
 import { Secrets } from "../../src/spec/secrets.ts";
 import { scratch } from "../support/files.js";
@@ -11,7 +11,7 @@ test("a provider may go on when the SSH settings that it kept for its machines a
   const observer = { pool: new SshPool({ signal, secrets: new Secrets() }), signal, patience: 0 };
   const record = oldDocument("cluster.json");
   record.hosts[0].target = { address: "127.0.0.1", ssh: { port: 1, configFile: join(scratch(), "gone") } };
-  await expect(sight(record.hosts[0].target, [], observer)).rejects.toMatchObject({ code: "invalid-file" });
+  await expect(observeHost(record.hosts[0].target, [], observer)).rejects.toMatchObject({ code: "invalid-file" });
   await expect(refuseOlderState(record, observer)).resolves.toBeUndefined();
   await observer.pool.close();
 });

@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
-import { HOOKS } from "../../src/bundle/bundle.ts";
+import { HOOKS } from "../../src/node/config.ts";
 import { asset, assetPath } from "../../src/os/files.ts";
 
 const scripts = readdirSync(assetPath(""), { recursive: true }).filter((name) => name.endsWith(".sh"));

@@ -271,7 +271,7 @@ test("CoreDNS is removed when the file turns it off, and never after that", asyn
   const off = documents({}, kubeadm({ dns: { disabled: true } }));
   expect(behind(await change(documents(), off), "h1/files")).toContain("cluster/remove-coredns");
   const cluster = await settle(scratch(), off);
-  cluster.api.parts.coredns = "left by an earlier release";
+  cluster.api.systemObjects.coredns = "left by an earlier release";
   expect((await cluster.plan(off)).changes).toEqual([]);
 });
 

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { FolderStore } from "../../src/state/folder-store.ts";
 import { noteHistory, readHistory } from "../../src/state/history.ts";
-import { Ledger, newRecord } from "../../src/state/ledger.ts";
+import { newRecord, State } from "../../src/state/state.ts";
 import { scratch } from "../support/files.js";
 import { copyOldState, oldDocument } from "../support/state.js";
 
@@ -14,63 +14,64 @@ const { format: _, ...keys } = oldDocument("keys.json");
 
 async function filled() {
   const store = new FolderStore(join(scratch(), "state"));
-  const ledger = new Ledger(store, "prod");
-  await ledger.create(newRecord(cluster, "1.34.3", "3.5.16-0"), keys);
-  return { store, ledger, folder: join(store.location, "prod") };
+  const state = new State(store, "prod");
+  await state.create(newRecord(cluster, "1.34.3", "3.5.16-0"), keys);
+  return { store, state, folder: join(store.location, "prod") };
 }
 
 test("only its owner can read it, and erasing leaves not even a draft", async () => {
-  const { store, ledger, folder } = await filled();
+  const { store, state, folder } = await filled();
   const modes = [folder, join(folder, "cluster.json"), join(folder, "keys.json")].map(
     (path) => statSync(path).mode & 0o777,
   );
   expect(modes).toEqual([0o700, 0o600, 0o600]);
-  expect(await Ledger.names(store)).toEqual(["prod"]);
+  expect(await State.names(store)).toEqual(["prod"]);
   writeFileSync(join(folder, "keys.json.1234"), "draft");
-  await ledger.erase();
+  await state.erase();
   expect(readdirSync(store.location)).toEqual([]);
 });
 
 test("changes made at once all arrive", async () => {
-  const { ledger } = await filled();
+  const { state } = await filled();
   const names = ["a", "b", "c", "d"];
   await Promise.all(
-    names.map((name) => ledger.update((record) => ({ ...record, hosts: [...record.hosts, { ...hosts[0], name }] }))),
+    names.map((name) => state.update((record) => ({ ...record, hosts: [...record.hosts, { ...hosts[0], name }] }))),
   );
-  expect((await ledger.record()).hosts.map(({ name }) => name)).toEqual(names);
+  expect((await state.record()).hosts.map(({ name }) => name)).toEqual(names);
 });
 
 test.each([
-  ['{"format": 3}', /has format 3/],
+  ['{"format": 4}', /has format 4/],
   ['{"format": 2}', /cluster.json in .* is damaged: it does not match its checksum/],
   ['{"format": 1}', /cluster.json in .* is damaged: id is missing/],
   ['{"format": 1, "ho', /is damaged/],
   ["null", /is damaged/],
 ])("a record %s is refused rather than taken for none", async (content, expected) => {
-  const { ledger, folder } = await filled();
+  const { state, folder } = await filled();
   writeFileSync(join(folder, "cluster.json"), content);
-  await expect(ledger.record()).rejects.toThrow(expected);
+  await expect(state.record()).rejects.toThrow(expected);
 });
 
 test("a state of format 1 opens whole, and is whole once it has been written again", async () => {
   const store = new FolderStore(copyOldState(scratch()));
-  const ledger = new Ledger(store, "prod");
-  const { format: _, ...record } = oldDocument("cluster.json");
+  const state = new State(store, "prod");
+  const { format: _, founders, ...old } = oldDocument("cluster.json");
+  const record = { ...old, initialMembers: founders, status: {} };
   const { revisions } = oldDocument("history.json");
-  const read = async () => [await ledger.record(), await ledger.keys(), await readHistory(store, "prod", record.id)];
+  const read = async () => [await state.record(), await state.keys(), await readHistory(store, "prod", record.id)];
   expect(await read()).toEqual([record, keys, revisions]);
-  await ledger.advance();
+  await state.advance();
   await noteHistory(store, record.id, cluster, "other contents");
   expect(await read()).toMatchObject([record, keys, [...revisions, { revision: 2 }]]);
-  for (const key of await store.keys("prod")) expect(JSON.parse(await store.read("prod", key)).format).toBe(2);
+  for (const key of await store.keys("prod")) expect(JSON.parse(await store.read("prod", key)).format).toBe(3);
 });
 
 test("no changed character in a document goes unnoticed, and no error quotes it", async () => {
-  const { store, ledger, folder } = await filled();
+  const { store, state, folder } = await filled();
   await noteHistory(store, "id", cluster);
   const readers = {
-    "cluster.json": () => ledger.record(),
-    "keys.json": () => ledger.keys(),
+    "cluster.json": () => state.record(),
+    "keys.json": () => state.keys(),
     "history.json": () => readHistory(store, "prod", "id"),
   };
   for (const [key, read] of Object.entries(readers)) {
@@ -85,25 +86,25 @@ test("no changed character in a document goes unnoticed, and no error quotes it"
 });
 
 test("a document that an editor has only laid out anew still opens", async () => {
-  const { ledger, folder } = await filled();
-  const [path, record] = [join(folder, "cluster.json"), await ledger.record()];
+  const { state, folder } = await filled();
+  const [path, record] = [join(folder, "cluster.json"), await state.record()];
   writeFileSync(
     path,
     `${JSON.stringify(JSON.parse(readFileSync(path, "utf8")), null, 4).replaceAll("\n", "\r\n")}\r\n`,
   );
-  expect(await ledger.record()).toEqual(record);
+  expect(await state.record()).toEqual(record);
 });
 
 test("keys of format 1 must belong together, and keys from before the record's last change are refused", async () => {
-  const { ledger, folder } = await filled();
+  const { state, folder } = await filled();
   const path = join(folder, "keys.json");
   const earlier = readFileSync(path);
-  await ledger.writeKeys({ ...keys, ca: keys.etcdCa });
-  await ledger.advance();
+  await state.writeKeys({ ...keys, ca: keys.etcdCa });
+  await state.advance();
   writeFileSync(path, earlier);
-  await expect(ledger.keys()).rejects.toThrow("is an older copy than cluster.json");
+  await expect(state.keys()).rejects.toThrow("is an older copy than cluster.json");
   writeFileSync(path, JSON.stringify({ format: 1, ...keys, ca: { ...keys.ca, key: keys.etcdCa.key } }));
-  await expect(ledger.keys()).rejects.toThrow("ca is not a certificate with its key");
+  await expect(state.keys()).rejects.toThrow("ca is not a certificate with its key");
 });
 
 test("of many contenders, one holds the lock at a time", async () => {

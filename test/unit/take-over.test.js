@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
-import { planCluster } from "../../src/cluster/plan.ts";
+import { planCluster } from "../../src/cluster/plan/cluster.ts";
 import { sha256 } from "../../src/os/files.ts";
 import { issue } from "../../src/pki/certificates.ts";
 import { listedMembers } from "../../src/providers/ssh/provider.ts";
@@ -53,7 +53,7 @@ const newFile = (spec) => ({
 async function plan({ spec, documents }, own = {}, { facts = {}, certificates = {}, ...inRecord } = {}) {
   const { record, hosts, api } = await founded();
   const file = await fileOf([], [], spec, ...documents);
-  file.cluster.adopted = { endpoint: "10.0.0.1:6443", hasPodRange: true, kubeadm: {} };
+  record.status = { adopted: { endpoint: "10.0.0.1:6443", hasPodRange: true, kubeadm: {} } };
   hosts[2].installation.certificates = certificates;
   for (const one of record.hosts) one.asFound = "differs";
   const members = listedMembers(file.cluster).map((member, i) => ({
@@ -69,6 +69,7 @@ async function plan({ spec, documents }, own = {}, { facts = {}, certificates = 
     later: [],
     addons: [],
     seededHosts: [],
+    status: record.status,
   };
   return planCluster(
     { ...intent, record: { ...record, ...inRecord }, now: Date.now() },

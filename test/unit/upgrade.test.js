@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { guardVersions, wayTo } from "../../src/cluster/upgrade.ts";
+import { guardVersions, wayTo } from "../../src/cluster/checks/upgrade.ts";
 import { problemsOf } from "../support/files.js";
 import { behind, DOWN, fileOf, founded, ids, imageOf, planFor, refusals } from "../support/world.js";
 
@@ -8,7 +8,7 @@ const older = () => founded({ workers: WORKERS, version: "1.33.4" });
 
 test("the backup and every copy come first, then control planes in turn, then workers in waves", async () => {
   const world = await older();
-  world.api.parts["kube-proxy"] = "old";
+  world.api.systemObjects["kube-proxy"] = "old";
   const plan = await planFor(await fileOf([1, 2, 3], WORKERS, { upgrade: { maxUnavailable: "50%" } }), world);
   expect(behind(plan, "h4/drain")).toContain("cluster/kube-proxy-ready");
   const copies = ids(plan).filter((id) => id.includes("/copy/"));

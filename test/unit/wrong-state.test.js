@@ -4,6 +4,7 @@ import { apply, backupEtcd, deleteCluster, plan, renewCertificates, rotateCa, st
 import { createCa } from "../../src/pki/certificates.ts";
 import { isKnown, withNext } from "../../src/state/generations.ts";
 import { running } from "../model/operator.js";
+import { resealed } from "../support/state.js";
 import { refusals } from "../support/world.js";
 
 const PKI = "/etc/kubernetes/pki";
@@ -49,7 +50,7 @@ test("two copies that have each changed the cluster refuse each other", async ()
   site.documents = copy;
   const record = JSON.parse(copy.get("cluster.json"));
   record.generations.known.push(Date.now() + 1000);
-  copy.set("cluster.json", JSON.stringify({ ...record, format: 1, checksum: undefined }));
+  copy.set("cluster.json", resealed(record));
   expect(await refusals(operator.run(apply))).toEqual([expect.stringContaining("has parted from the cluster")]);
 });
 

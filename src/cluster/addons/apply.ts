@@ -1,6 +1,6 @@
 import type { Addon } from "../../addons/addon.ts";
 import { secondsOf } from "../../spec/fields.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import { applyChart } from "./apply-chart.ts";
 import { applyManifests } from "./apply-manifests.ts";

@@ -1,6 +1,6 @@
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject, Metadata } from "../../kube/objects.ts";
-import { dig } from "../../spec/yaml.ts";
+import { dig } from "../../os/data.ts";
 import type { Inventory, Item } from "./inventory.ts";
 
 // The keys of ConfigMaps and Secrets. Server-side apply leaves those that others add, and loses track of `stringData`.

@@ -7,7 +7,7 @@ import type { Action } from "../../host/actions.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { packTar } from "../../os/tar.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { onAny, type Runtime } from "../steps/runtime.ts";
 import { guardOf, type Inventory, type Item, isFound, matches, metadataAt } from "./inventory.ts";
 import { listMetadata, revisionsOf, rewrite, wasInstalledByOthers } from "./releases.ts";

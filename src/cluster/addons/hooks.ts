@@ -5,7 +5,7 @@ import type { GarboardError } from "../../errors.ts";
 import { type Address, Kinds } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { hasFailed, troubleOf } from "../../kube/readiness.ts";
-import { dig } from "../../spec/yaml.ts";
+import { dig } from "../../os/data.ts";
 import type { Work } from "./helm.ts";
 import { guardOf, isOneOff, labelOf } from "./inventory.ts";
 import { applyObject, erase, locate } from "./objects.ts";

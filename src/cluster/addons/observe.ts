@@ -4,8 +4,8 @@ import { crashOf, describeCrash, podsOf, relapseOf, unprobedIn } from "../../kub
 import { groupOf } from "../../kube/kinds.ts";
 import { isFinished, type KubeObject, type Metadata } from "../../kube/objects.ts";
 import { countSilentNodes, hasFailed, pendingOf, troubleAmong } from "../../kube/readiness.ts";
+import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
-import { dig } from "../../spec/yaml.ts";
 import { crdDrift } from "./crds.ts";
 import { addedKeys } from "./data-keys.ts";
 import {

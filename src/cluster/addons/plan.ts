@@ -5,7 +5,7 @@ import { after } from "../../engine/step.ts";
 import { count } from "../../errors.ts";
 import { formatList } from "../../os/format.ts";
 import type { Prunable } from "../../spec/schema.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import { applyAddon, losesRelease, noteWait } from "./apply.ts";
 import { inventoryDigest, objectDigest } from "./digests.ts";

@@ -1,5 +1,5 @@
 import type { Prunable } from "../../spec/schema.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import { dropKey } from "./digests.ts";
 import { notingFailure } from "./failure.ts";

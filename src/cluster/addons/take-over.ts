@@ -3,8 +3,8 @@ import type { Addon } from "../../addons/addon.ts";
 import { mergeValues } from "../../addons/chart-tree.ts";
 import { count, GarboardError, type Problem } from "../../errors.ts";
 import { MASK } from "../../masking.ts";
+import { isRecord } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
-import { isRecord } from "../../spec/yaml.ts";
 import type { Foreign, ForeignObject, ForeignRelease, Setting } from "./foreign.ts";
 
 // Whether an add-on may take over what somebody else made, and what the plan says of it.

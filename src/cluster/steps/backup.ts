@@ -1,11 +1,11 @@
 import { createWriteStream } from "node:fs";
 import { dirname, join } from "node:path";
 import { finished } from "node:stream/promises";
-import { type Backup, describeBackup, encryptKeys, keysForBackup, writeBackup } from "../../bundle/backup.ts";
+import { type Backup, describeBackup, encryptKeys, keysForBackup, writeBackup } from "../../backup/archive.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { withScratch } from "../../os/files.ts";
 import { isControlPlane } from "../../spec/cluster.ts";
-import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
+import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { type ClusterStep, onAny, type Runtime } from "./runtime.ts";
 
 export const BACKUP_DEADLINE = 40 * 60_000;
@@ -20,7 +20,7 @@ export interface BackupRequest {
 
 export async function saveBackup(request: BackupRequest, runtime: Runtime, control: StepControl): Promise<Backup> {
   const { record, sources, out, recipients = [] } = request;
-  const plain = keysForBackup(await runtime.ledger.keys());
+  const plain = keysForBackup(await runtime.state.keys());
   const keys = recipients.length > 0 ? await encryptKeys(plain, recipients) : plain;
   const planes = record.hosts.filter(isControlPlane);
   const about = describeBackup(record.cluster, record.id, record.kubernetes, planes);
@@ -42,7 +42,7 @@ export async function saveBackup(request: BackupRequest, runtime: Runtime, contr
 export function beginUpgrade(request: BackupRequest, kubernetes: string): ClusterStep {
   const run: ClusterStep["run"] = async (runtime, control) => {
     await saveBackup(request, runtime, control);
-    await runtime.ledger.update((record) => ({ ...record, upgrade: { kubernetes, backup: request.out } }));
+    await runtime.state.update((record) => ({ ...record, upgrade: { kubernetes, backup: request.out } }));
   };
   return { id: "cluster/backup", title: "back up etcd", needs: [], deadline: BACKUP_DEADLINE, run };
 }

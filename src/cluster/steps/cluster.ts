@@ -1,20 +1,20 @@
-import { proxyUrl } from "../../bundle/input.ts";
-import {
-  type ClusterInput,
-  clusterConfiguration,
-  kubeletConfiguration,
-  kubeProxyConfiguration,
-} from "../../bundle/kubeadm.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { GarboardError } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject, Pod, Workload } from "../../kube/objects.ts";
+import {
+  type ClusterInput,
+  clusterConfiguration,
+  kubeletConfiguration,
+  kubeProxyConfiguration,
+} from "../../node/kubeadm.ts";
+import { dig } from "../../os/data.ts";
 import { sha256 } from "../../os/files.ts";
-import type { Cluster } from "../../spec/cluster.ts";
-import { dig } from "../../spec/yaml.ts";
-import type { HostRecord } from "../../state/ledger.ts";
-import type { ClusterPart } from "../world.ts";
+import type { SpecAndStatus } from "../../spec/status.ts";
+import { proxyUrl } from "../../spec/status.ts";
+import type { HostRecord } from "../../state/state.ts";
+import type { SystemObject } from "../observe/world.ts";
 import { type ClusterStep, onAny, type Runtime } from "./runtime.ts";
 import { clearProxyRules, deleteObjects, type ProxySettings, parseManifests, updateObjects } from "./system-addons.ts";
 
@@ -37,7 +37,7 @@ export const STAMPS = `/api/v1/${SYSTEM}/configmaps/garboard`;
 const PROXY_SETTINGS = "kube-proxy-settings";
 
 /** A part is there if these objects are. */
-export const OBJECTS: Record<ClusterPart, string[]> = {
+export const OBJECTS: Record<SystemObject, string[]> = {
   access: [`${BINDINGS}/garboard:node-watcher`, `${BINDINGS}/kubeadm:cluster-admins`],
   joining: [`${BINDINGS}/kubeadm:kubelet-bootstrap`, CLUSTER_INFO],
   config: [KUBEADM_CONFIG, KUBELET_CONFIG],
@@ -45,7 +45,7 @@ export const OBJECTS: Record<ClusterPart, string[]> = {
   coredns: [COREDNS, `/api/v1/${SYSTEM}/services/kube-dns`, COREFILE],
 };
 
-export const TITLES: Record<ClusterPart, string> = {
+export const TITLES: Record<SystemObject, string> = {
   access: "grant access to admins and watchers",
   joining: "let nodes join",
   config: "upload kubeadm's settings",
@@ -93,7 +93,7 @@ function accessObjects(): KubeObject[] {
 }
 
 /** The digest of all that shapes each part, or undefined where the user has turned the part off. */
-export function wantedParts(input: ClusterInput): Record<ClusterPart, string | undefined> {
+export function wantedSystemObjects(input: ClusterInput): Record<SystemObject, string | undefined> {
   const config = clusterConfiguration(input);
   const digest = (...settings: unknown[]): string => sha256(JSON.stringify(settings)).slice(0, 16);
   const addon = (key: string, settings: unknown): string | undefined =>
@@ -107,8 +107,7 @@ export function wantedParts(input: ClusterInput): Record<ClusterPart, string | u
   };
 }
 
-export interface PartOptions {
-  cluster: Cluster;
+export interface PartOptions extends SpecAndStatus {
   /** Undefined to leave its stamp as it is. */
   digest: string | undefined;
   /** The control planes that can run kubeadm. Any one serves. */
@@ -127,13 +126,13 @@ async function readyApi(runtime: Runtime, control: StepControl): Promise<KubeCli
 
 /** With "print", it changes nothing and resolves to the manifests. */
 function runKubeadm(
-  part: ClusterPart,
-  { cluster, hosts }: PartOptions,
+  part: SystemObject,
+  { hosts, ...subject }: PartOptions,
   runtime: Runtime,
   control: StepControl,
   ...mode: "print"[]
 ): Promise<string> {
-  const args = [part, proxyUrl(cluster), ...mode];
+  const args = [part, proxyUrl(subject), ...mode];
   return onAny(hosts, (host) => runtime.perform(host, { script: "cluster", args }, control));
 }
 
@@ -167,7 +166,7 @@ async function installAddon(
   } else await runKubeadm(part, options, runtime, control);
 }
 
-export function installPart(part: ClusterPart, options: PartOptions): ClusterStep {
+export function installPart(part: SystemObject, options: PartOptions): ClusterStep {
   const { digest, proxy } = options;
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await readyApi(runtime, control);

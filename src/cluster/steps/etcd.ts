@@ -1,12 +1,12 @@
-import { type Backup, openBackup } from "../../bundle/backup.ts";
+import { type Backup, openBackup } from "../../backup/archive.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { GarboardError } from "../../errors.ts";
 import { type EtcdMember, parseSurvey } from "../../host/etcd.ts";
 import { readChunks } from "../../os/files.ts";
 import { formatList } from "../../os/format.ts";
-import type { ClusterRecord, HostRecord, RestoreRecord } from "../../state/ledger.ts";
-import { isMemberOf, peerUrl } from "../membership.ts";
+import type { ClusterRecord, HostRecord, RestoreRecord } from "../../state/state.ts";
+import { isMemberOf, peerUrl } from "../observe/membership.ts";
 import { withMembersLock } from "./members-lock.ts";
 import { type ClusterStep, hostStep, onAny, type Runtime, scriptStep } from "./runtime.ts";
 
@@ -77,7 +77,7 @@ function backupOf(restore: RestoreRecord): Promise<Backup> {
 
 export function seedEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
   const { restore } = record;
-  const members = record.founders.map(({ name, address }) => `${name}=${peerUrl(address)}`).join(",");
+  const members = record.initialMembers.map(({ name, address }) => `${name}=${peerUrl(address)}`).join(",");
   const title = restore ? "restore the snapshot" : "write etcd's founding members";
   const step = hostStep(host, "seed-etcd", title, async (runtime, control) => {
     if (restore) {
@@ -96,7 +96,7 @@ export function seedEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
     } else {
       await runtime.perform(host, { script: "seed-etcd", args: ["empty", host.name, members, record.id] }, control);
     }
-    await runtime.ledger.updateHost(host.name, { etcdStarted: true });
+    await runtime.state.updateHost(host.name, { etcdStarted: true });
   });
   return restore ? { ...step, deadline: 20 * 60_000 } : step;
 }
@@ -166,6 +166,6 @@ export function promote(host: HostRecord, peers: HostRecord[]): ClusterStep {
         return undefined;
       },
     );
-    await runtime.ledger.updateHost(host.name, { etcdStarted: true, admitting: undefined });
+    await runtime.state.updateHost(host.name, { etcdStarted: true, admitting: undefined });
   });
 }

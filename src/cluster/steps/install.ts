@@ -1,15 +1,16 @@
 import { buffer } from "node:stream/consumers";
-import type { HOOKS } from "../../bundle/bundle.ts";
-import { type Part, proxyUrl } from "../../bundle/input.ts";
-import { type Service, UNITS } from "../../bundle/units.ts";
 import type { Action } from "../../host/actions.ts";
 import type { Layer } from "../../image/image.ts";
+import type { HOOKS } from "../../node/config.ts";
+import type { Part } from "../../node/input.ts";
+import { type Service, UNITS } from "../../node/units.ts";
 import { sha256 } from "../../os/files.ts";
 import { packTar } from "../../os/tar.ts";
 import { DAY, issue, type KeyPair } from "../../pki/certificates.ts";
-import type { Cluster } from "../../spec/cluster.ts";
-import type { ClusterRecord, HostRecord } from "../../state/ledger.ts";
-import { type Difference, partsOfLayer } from "../compare.ts";
+import type { SpecAndStatus } from "../../spec/status.ts";
+import { proxyUrl } from "../../spec/status.ts";
+import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import { type Difference, partsOfLayer } from "../plan/node/compare.ts";
 import { delivery } from "./relay.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
@@ -33,7 +34,7 @@ export function resetToRejoin(host: HostRecord, clusterId: string): ClusterStep 
   const step = reset(host, clusterId);
   const run: ClusterStep["run"] = async (runtime, control) => {
     await step.run(runtime, control);
-    await runtime.ledger.updateHost(host.name, { leaving: undefined });
+    await runtime.state.updateHost(host.name, { leaving: undefined });
   };
   return { ...step, run };
 }
@@ -103,12 +104,12 @@ export function issueServingCertificate(host: HostRecord, ca: KeyPair): ClusterS
 }
 
 /** With a `ca`, the kubelet also gets a new client certificate. */
-export function setKubeletIdentity(host: HostRecord, cluster: Cluster, ca: KeyPair | undefined): ClusterStep {
+export function setKubeletIdentity(host: HostRecord, record: SpecAndStatus, ca: KeyPair | undefined): ClusterStep {
   return hostStep(host, "kubelet-identity", "write the kubelet's kubeconfig", async (runtime, control) => {
     const subject = { commonName: `system:node:${host.name}`, organization: "system:nodes" };
     const pair = ca && (await issue(ca, { ...subject, usage: "client", lifetime: 365 * DAY }));
     const pem = Buffer.from(pair ? pair.cert + pair.key : "");
-    const args = [proxyUrl(cluster), String(pem.length)];
+    const args = [proxyUrl(record), String(pem.length)];
     await runtime.perform(host, { script: "kubelet-identity", args, input: [pem] }, control);
   });
 }

@@ -1,12 +1,14 @@
 import { randomInt } from "node:crypto";
-import { proxyUrl } from "../../bundle/input.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import { pathOf } from "../../kube/client.ts";
-import { kubeconfigFor, toYaml } from "../../kube/kubeconfig.ts";
+import { kubeconfigFor } from "../../kube/kubeconfig.ts";
 import type { KubeObject } from "../../kube/objects.ts";
+import { toYaml } from "../../kube/yaml.ts";
 import { hostPort } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { SpecAndStatus } from "../../spec/status.ts";
+import { proxyUrl } from "../../spec/status.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
 // Steps that turn a prepared host into a node, or move a node to new settings.
@@ -22,12 +24,12 @@ export function render(host: HostRecord, cluster: Cluster, reissue: Iterable<str
 
 export function startStage(
   host: HostRecord,
-  cluster: Cluster,
+  record: SpecAndStatus,
   stage: "etcd" | "learner" | "kubelet" | "kube-apiserver" | "controllers",
 ): ClusterStep {
   const kind = stage === "learner" ? "etcd" : stage;
   const title = stage === "controllers" ? "start the controllers and the scheduler" : `start ${kind}`;
-  const args = [stage, host.nodeAddress, String(cluster.spec.api.port), proxyUrl(cluster)];
+  const args = [stage, host.nodeAddress, String(record.cluster.spec.api.port), proxyUrl(record)];
   const step = { ...scriptStep(host, kind, title, { script: "start", args }), deadline: 8 * 60_000 };
   // API servers that find an empty etcd at the same time all write the same objects, and slow or stop each other.
   return stage === "kube-apiserver" ? { ...step, pool: "single", opensPool: true } : step;
@@ -59,7 +61,7 @@ export function tokenSecret(id: string, secret: string, description: string, exp
 }
 
 /** Each attempt has a token of its own. The CA goes with it, so the worker trusts no other server. */
-export function join(host: HostRecord, cluster: Cluster, ca: string): ClusterStep {
+export function join(host: HostRecord, record: SpecAndStatus, ca: string): ClusterStep {
   const step = hostStep(host, "join", "join the cluster", async (runtime, control) => {
     const api = await runtime.api();
     // A kubelet whose certificate is not signed at once backs off for many seconds. The signer also makes this account.
@@ -70,7 +72,7 @@ export function join(host: HostRecord, cluster: Cluster, ca: string): ClusterSte
     const token = tokenSecret(id, runtime.secrets.add(secret), `garboard: joins ${host.name}`, expires);
     await api.apply(token);
     try {
-      const discovery = kubeconfigFor("join", proxyUrl(cluster), ca, { token: `${id}.${secret}` });
+      const discovery = kubeconfigFor("join", proxyUrl(record), ca, { token: `${id}.${secret}` });
       await runtime.perform(host, { script: "join", input: [Buffer.from(toYaml(discovery))] }, control);
     } finally {
       // A token that cannot be deleted now expires by itself.

@@ -1,14 +1,14 @@
 import { isIPv6 } from "node:net";
-import { ENROLLED, formatTaint } from "../../bundle/kubelet.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import { GarboardError } from "../../errors.ts";
 import { isReady, type NodeObject, type NodeTaint, nodePath, readyCondition } from "../../kube/objects.ts";
+import { ENROLLED, formatTaint } from "../../node/kubelet.ts";
 import { nthAddress } from "../../spec/addresses.ts";
 import { type Cluster, CONTROL_PLANE_LABEL, type Group, type NodeSettings } from "../../spec/cluster.ts";
 import { releaseOf } from "../../spec/releases.ts";
 import type { Role, Taint } from "../../spec/schema.ts";
-import type { HostRecord } from "../../state/ledger.ts";
-import type { Node } from "../world.ts";
+import type { HostRecord } from "../../state/state.ts";
+import type { Node } from "../observe/world.ts";
 import { watchForCrashes } from "./probes.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 

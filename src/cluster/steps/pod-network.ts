@@ -5,7 +5,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { controllerOf, isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
 import { nthAddress } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { dnsCheck } from "./node.ts";
 import { withProbePod } from "./probe-pod.ts";
 import { type ClusterStep, hostStep, type Runtime } from "./runtime.ts";
@@ -42,7 +42,7 @@ async function dnsPods(api: KubeClient): Promise<AddressedPod[]> {
 
 /** Where all targets are on this node, the same path is tried from its other end. */
 async function reachFromPeer(work: Work, api: KubeClient, targets: AddressedPod[]): Promise<void> {
-  const others = ((await work.runtime.ledger.record())?.hosts ?? []).filter(
+  const others = ((await work.runtime.state.record())?.hosts ?? []).filter(
     ({ name, leaving }) => name !== work.host.name && !leaving,
   );
   for (const peer of others.slice(0, MOST_TARGETS)) {

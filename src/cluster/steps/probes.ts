@@ -3,7 +3,7 @@ import type { StepControl } from "../../engine/step.ts";
 import { GarboardError } from "../../errors.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
 import { isReady, nodePath, type Pod } from "../../kube/objects.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep, type Runtime } from "./runtime.ts";
 
 // Asks a node's kubelet, through the API server, how its components are.

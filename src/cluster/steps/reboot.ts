@@ -1,12 +1,12 @@
-import { COMPONENTS } from "../../bundle/input.ts";
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import type { Action } from "../../host/actions.ts";
 import { parseSurvey } from "../../host/etcd.ts";
+import { COMPONENTS } from "../../node/input.ts";
 import { type Cluster, isStacked } from "../../spec/cluster.ts";
-import type { HostRecord } from "../../state/ledger.ts";
-import { isMemberOf } from "../membership.ts";
+import type { HostRecord } from "../../state/state.ts";
+import { isMemberOf } from "../observe/membership.ts";
 import { type ClusterStep, hostStep, onAny, type Runtime } from "./runtime.ts";
 
 // Steps that take a node down, and see it back.

@@ -5,7 +5,7 @@ import type { Action } from "../../host/actions.ts";
 import { createSshKey } from "../../host/ssh-key.ts";
 import type { Layer } from "../../image/image.ts";
 import { asset, readChunks } from "../../os/files.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep, type Runtime, scriptStep } from "./runtime.ts";
 
 // Steps that bring a layer to a host, from this machine or from another host.

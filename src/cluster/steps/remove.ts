@@ -1,6 +1,6 @@
 import type { KubeClient } from "../../kube/client.ts";
 import { isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { evictAll, isMovable } from "./evict.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
@@ -14,8 +14,8 @@ export function podsOn(api: KubeClient, node: string): Promise<Pod[]> {
 }
 
 export function markLeaving(host: HostRecord): ClusterStep {
-  return hostStep(host, "mark-leaving", "note the removal", ({ ledger }) =>
-    ledger.updateHost(host.name, { leaving: true }),
+  return hostStep(host, "mark-leaving", "note the removal", ({ state }) =>
+    state.updateHost(host.name, { leaving: true }),
   );
 }
 
@@ -67,5 +67,5 @@ export function deleteNodeObject(host: HostRecord): ClusterStep {
 }
 
 export function forget(host: HostRecord): ClusterStep {
-  return hostStep(host, "forget", "drop it from the state", ({ ledger }) => ledger.dropHost(host.name));
+  return hostStep(host, "forget", "drop it from the state", ({ state }) => state.dropHost(host.name));
 }

@@ -1,7 +1,7 @@
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { sha256 } from "../../os/files.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
 // A host that was removed without a reset keeps a certificate that nothing can revoke. So admission refuses its Node:

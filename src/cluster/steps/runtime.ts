@@ -4,11 +4,11 @@ import type { Action } from "../../host/actions.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
 import type { Secrets } from "../../spec/secrets.ts";
-import type { ClusterRecord, HostRecord, Ledger } from "../../state/ledger.ts";
+import type { ClusterRecord, HostRecord, State } from "../../state/state.ts";
 
 /** What steps act through. */
 export interface Runtime {
-  ledger: Ledger<ClusterKeys>;
+  state: State<ClusterKeys>;
   secrets: Secrets;
   /** Names this machine and state store in locks that are taken in the cluster. */
   holder: string;
@@ -49,5 +49,5 @@ export async function onAny<T>(
 
 /** A step that changes only the state. */
 export function recordStep(kind: string, title: string, change: (record: ClusterRecord) => ClusterRecord): ClusterStep {
-  return { id: `cluster/${kind}`, title, needs: [], run: ({ ledger }) => ledger.update(change) };
+  return { id: `cluster/${kind}`, title, needs: [], run: ({ state }) => state.update(change) };
 }

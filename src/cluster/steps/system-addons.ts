@@ -2,12 +2,12 @@ import { isDeepStrictEqual } from "node:util";
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { type KubeClient, pathOf } from "../../kube/client.ts";
-import { toYaml } from "../../kube/kubeconfig.ts";
 import { isFinished, type KubeObject, type NodeObject, type Pod, readyNames } from "../../kube/objects.ts";
+import { toYaml } from "../../kube/yaml.ts";
+import { dig, isRecord } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
-import { dig, isRecord } from "../../spec/yaml.ts";
-import { meaning } from "../diff.ts";
+import { meaning } from "../plan/node/diff.ts";
 
 // Updates and removes kube-proxy and CoreDNS. kubeadm would replace their objects whole, and with them the operator's edits.
 

@@ -1,8 +1,8 @@
 import { parse } from "smol-toml";
 import { dialledHost } from "../../image/origins.ts";
 import { maskText } from "../../masking.ts";
+import { dig } from "../../os/data.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
-import { dig } from "../../spec/yaml.ts";
 import type { Candidate, Loss } from "./loss.ts";
 import { type Edit, isSame, lostEdits, nameOf, nested, patched, shown } from "./tree.ts";
 

@@ -1,6 +1,6 @@
+import { dig, isRecord } from "../../os/data.ts";
 import { maskedValue } from "../../spec/masked.ts";
 import { reservedFlag, type StaticPod } from "../../spec/overrides.ts";
-import { dig, isRecord } from "../../spec/yaml.ts";
 import type { Loss } from "./loss.ts";
 import { isSame } from "./tree.ts";
 

@@ -1,13 +1,13 @@
-import { makeBundle } from "../../bundle/bundle.ts";
-import type { BundleInput } from "../../bundle/input.ts";
-import { withOverrides } from "../../bundle/overrides.ts";
 import { after } from "../../engine/step.ts";
 import type { Problem } from "../../errors.ts";
+import { makeNodeConfig } from "../../node/config.ts";
+import type { NodeInput } from "../../node/input.ts";
+import { withOverrides } from "../../node/overrides.ts";
+import { dig } from "../../os/data.ts";
 import type { ClusterFile } from "../../spec/load.ts";
-import { dig } from "../../spec/yaml.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
+import type { SeenHost } from "../observe/world.ts";
 import { type ClusterStep, scriptStep } from "../steps/runtime.ts";
-import type { SeenHost } from "../world.ts";
 import { lostInContainerd } from "./containerd.ts";
 import type { Found } from "./found.ts";
 import { lostIdentity } from "./identity.ts";
@@ -21,13 +21,13 @@ import { lostInUnits } from "./units.ts";
 
 export interface TakeOver {
   node: SeenHost;
-  input: BundleInput;
+  input: NodeInput;
   found: Found | undefined;
 }
 
 function lossesOf({ node, input, found }: TakeOver, known: Candidate["versions"]): Loss[] {
   if (!found) throw new Error(`${node.name}'s own settings were not read`);
-  const files = new Map(makeBundle(input).files.map(({ path, content }) => [path, content.toString()]));
+  const files = new Map(makeNodeConfig(input).files.map(({ path, content }) => [path, content.toString()]));
   // A restore has already written its own versions into the state, so the host's note of its adoption comes first.
   const noted = node.facts.installation?.versions ?? {};
   const versions = {

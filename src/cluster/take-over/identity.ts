@@ -1,11 +1,11 @@
 import { X509Certificate } from "node:crypto";
-import { PKI } from "../../bundle/input.ts";
-import { clusterConfiguration } from "../../bundle/kubeadm.ts";
+import { PKI } from "../../node/input.ts";
+import { clusterConfiguration } from "../../node/kubeadm.ts";
+import { dig } from "../../os/data.ts";
 import { sha256 } from "../../os/files.ts";
 import { inspect } from "../../pki/certificates.ts";
 import { canonical } from "../../spec/addresses.ts";
 import { isStacked } from "../../spec/cluster.ts";
-import { dig } from "../../spec/yaml.ts";
 import type { Candidate, Cure, Loss } from "./loss.ts";
 import { nested } from "./tree.ts";
 

@@ -1,9 +1,10 @@
-import { type NodeIdentity, PKI } from "../../bundle/input.ts";
+import { type NodeIdentity, PKI } from "../../node/input.ts";
+import { dig, isRecord } from "../../os/data.ts";
 import { hostPort } from "../../spec/addresses.ts";
 import { type Cluster, rangesOf } from "../../spec/cluster.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import { POD_SECTIONS, type StaticPod } from "../../spec/overrides.ts";
-import { dig, isRecord } from "../../spec/yaml.ts";
+import type { Status } from "../../spec/status.ts";
 import { extraWords, type Flags, parseFlags } from "./flags.ts";
 import { toTree } from "./tree.ts";
 
@@ -12,6 +13,7 @@ import { toTree } from "./tree.ts";
 
 export interface PodSource {
   cluster: Cluster;
+  status: Status;
   node: NodeIdentity;
   configuration: Settings;
   /** etcd 3.6 has other names for two flags. */
@@ -72,10 +74,10 @@ const KUBECONFIGS = {
   "kube-scheduler": "/etc/kubernetes/scheduler.conf",
 };
 
-function managerFlags({ cluster, configuration }: PodSource): string {
+function managerFlags({ cluster, status, configuration }: PodSource): string {
   const ranges = `allocate-node-cidrs=true cluster-cidr=${rangesOf(cluster, "pods")}
     service-cluster-ip-range=${rangesOf(cluster, "services")}`;
-  return `${clientFlags(KUBECONFIGS["kube-controller-manager"])} ${cluster.adopted?.hasPodRange === false ? "" : ranges}
+  return `${clientFlags(KUBECONFIGS["kube-controller-manager"])} ${status.adopted?.hasPodRange === false ? "" : ranges}
     cluster-name=${configuration.clusterName ?? "kubernetes"} controllers=*,bootstrapsigner,tokencleaner
     client-ca-file=${PKI}/ca.crt root-ca-file=${PKI}/ca.crt requestheader-client-ca-file=${PKI}/front-proxy-ca.crt
     cluster-signing-cert-file=${PKI}/ca.crt cluster-signing-key-file=${PKI}/ca.key

@@ -1,10 +1,10 @@
-import { PKI } from "../../bundle/input.ts";
-import { chosenKubeletSettings, kubeletConfiguration } from "../../bundle/kubeadm.ts";
-import { turnsSwapOff } from "../../bundle/kubelet.ts";
+import { PKI } from "../../node/input.ts";
+import { chosenKubeletSettings, kubeletConfiguration } from "../../node/kubeadm.ts";
+import { turnsSwapOff } from "../../node/kubelet.ts";
+import { isRecord } from "../../os/data.ts";
 import { nthAddress } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
-import { isRecord } from "../../spec/yaml.ts";
 import type { Candidate, Loss } from "./loss.ts";
 import { patchesFor } from "./patches.ts";
 import { lostEdits, nameOf, patched, readMap, shown } from "./tree.ts";
@@ -51,7 +51,7 @@ function lostSettings(candidate: Candidate): Loss[] {
   if (!live)
     return [{ name: "kubelet config", now: "unreadable", next: "kubeadm's", advice: `repair ${KUBELET_SETTINGS}.` }];
   const defaults = kubeadmDefaults(input.cluster);
-  const stock = patched(defaults, input.cluster.adopted?.kubeadm.kubelet ?? {});
+  const stock = patched(defaults, input.status.adopted?.kubeadm.kubelet ?? {});
   const next = patched(defaults, kubeletConfiguration(input), ...patchesFor(candidate, "kubeletconfiguration").merges);
   // kubeadm and garboard both choose the host's resolver file, unless it is chosen for them.
   const resolvers = "resolvConf" in chosenKubeletSettings(input) ? [] : ["/etc", "/run/systemd/resolve"];

@@ -1,5 +1,5 @@
-import type { BundleInput } from "../../bundle/input.ts";
 import type { Facts } from "../../host/facts.ts";
+import type { NodeInput } from "../../node/input.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import type { Overrides } from "../../spec/overrides.ts";
 import type { Found } from "./found.ts";
@@ -7,7 +7,7 @@ import type { Found } from "./found.ts";
 /** An adopted node, as it is and as it would be. */
 export interface Candidate {
   /** With the host's overrides merged into its cluster. */
-  input: BundleInput;
+  input: NodeInput;
   /** The texts of its bundle's files, by path. */
   files: Map<string, string>;
   found: Found;

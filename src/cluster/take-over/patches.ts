@@ -1,7 +1,7 @@
 import { parse } from "yaml";
-import { CONFIG } from "../../bundle/input.ts";
+import { CONFIG } from "../../node/input.ts";
+import { dig } from "../../os/data.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
-import { dig } from "../../spec/yaml.ts";
 import type { Candidate } from "./loss.ts";
 import { readMap, toTree } from "./tree.ts";
 

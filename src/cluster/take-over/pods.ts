@@ -1,9 +1,9 @@
-import { clusterConfiguration, etcdVersion } from "../../bundle/kubeadm.ts";
+import { clusterConfiguration, etcdVersion } from "../../node/kubeadm.ts";
+import { dig, isRecord } from "../../os/data.ts";
 import { familiesOf, isStacked } from "../../spec/cluster.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import { STATIC_PODS, type StaticPod } from "../../spec/overrides.ts";
 import { minorOf } from "../../spec/versions.ts";
-import { dig, isRecord } from "../../spec/yaml.ts";
 import { type Flags, lostFlags, parseFlags } from "./flags.ts";
 import { kubeadmFlags, kubeadmPod, type PodSource } from "./kubeadm-pod.ts";
 import type { Candidate, Loss } from "./loss.ts";
@@ -79,15 +79,15 @@ function isStockFlag({ input: { cluster } }: Candidate, stock: Flags, name: stri
 
 function lostOf(component: StaticPod, live: LivePod, candidate: Candidate): Loss[] {
   const { input, versions } = candidate;
-  const { cluster, node, variant } = input;
+  const { cluster, status, node, variant } = input;
   const [program, ...words] = live.words;
   const flags = parseFlags(words);
   const mounted = itemsOf(live.tree, "spec", "volumes").map((volume) => String(dig(volume, "hostPath", "path")));
   const hasGates = (kubernetes: string, etcd: string): boolean => minorOf(kubernetes) >= 34 && minorOf(etcd) >= 6;
-  const common = { cluster, node, mounted, hasOldProbes: false };
+  const common = { cluster, status, node, mounted, hasOldProbes: false };
   const was: PodSource = {
     ...common,
-    configuration: cluster.adopted?.kubeadm.cluster ?? {},
+    configuration: status.adopted?.kubeadm.cluster ?? {},
     hasEtcdGates: hasGates(versions.kubernetes, splitImage(live.image).tag),
   };
   const will: PodSource = {

@@ -1,6 +1,6 @@
 import { stringify } from "smol-toml";
 import { count, type Problem } from "../../errors.ts";
-import { toYaml } from "../../kube/kubeconfig.ts";
+import { toYaml } from "../../kube/yaml.ts";
 import { MASK } from "../../masking.ts";
 import { formatList } from "../../os/format.ts";
 import type { NodeSettings } from "../../spec/cluster.ts";
@@ -8,7 +8,7 @@ import { mergeSettings, type Settings } from "../../spec/kubeadm-documents.ts";
 import type { ClusterFile } from "../../spec/load.ts";
 import { masked, maskedValue } from "../../spec/masked.ts";
 import { type Overrides, POD_SECTIONS, readPatch, type StaticPod } from "../../spec/overrides.ts";
-import type { HostRecord } from "../../state/ledger.ts";
+import type { HostRecord } from "../../state/state.ts";
 import type { Cure, Loss } from "./loss.ts";
 import { fromTree, nested, toTree } from "./tree.ts";
 

@@ -1,7 +1,7 @@
 import { parse } from "yaml";
+import { dig, isRecord } from "../../os/data.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import { masked } from "../../spec/masked.ts";
-import { dig, isRecord } from "../../spec/yaml.ts";
 
 // Compares settings by value. A list that Kubernetes merges by a key is held as a map, whose keys are in brackets.
 

@@ -1,7 +1,7 @@
-import { CONFIG } from "../../bundle/input.ts";
 import { maskText } from "../../masking.ts";
+import { CONFIG } from "../../node/input.ts";
+import { dig } from "../../os/data.ts";
 import { maskedValue } from "../../spec/masked.ts";
-import { dig } from "../../spec/yaml.ts";
 import { extraWords, lostFlags, parseFlags } from "./flags.ts";
 import type { Candidate, Loss } from "./loss.ts";
 import { type Directive, readService, type Service } from "./systemd.ts";

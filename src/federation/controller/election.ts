@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { GarboardError } from "../../errors.ts";
 import { parse } from "../../kube/client.ts";
-import { controllerIn, epochOf, type Lease, majorityLease, majorityOf, type Note, newest, noteOf } from "../leases.ts";
+import { controllerIn, epochOf, type Lease, type Note, newest, noteOf, quorumLease, quorumOf } from "../leases.ts";
 import { ANNOTATION, PATH } from "../names.ts";
 import type { Settings } from "../settings.ts";
 import { type Log, Loop, within } from "./loop.ts";
@@ -86,13 +86,13 @@ export class Election {
   }
 
   get term(): Term | undefined {
-    return this.claim?.isWon && this.hasMajority(this.claim) ? this.claim : undefined;
+    return this.claim?.isWon && this.hasQuorum(this.claim) ? this.claim : undefined;
   }
 
   /** The controller that is active, as far as this one can see. */
   active(): string | undefined {
     if (this.term) return this.runner.home.id;
-    const holder = majorityLease(
+    const holder = quorumLease(
       this.seats.map((seat) => (this.isSeen(seat) && !this.isFree(seat) ? seat.lease : undefined)),
     );
     return controllerIn(holder?.spec?.holderIdentity);
@@ -114,8 +114,8 @@ export class Election {
     return !holderIdentity || holderIdentity === this.identity || seenAt - changedAt > leaseDurationSeconds * 1000;
   }
 
-  private hasMajority({ heldUntil }: Claim): boolean {
-    return [...heldUntil.values()].filter((until) => until > performance.now()).length >= majorityOf(this.seats.length);
+  private hasQuorum({ heldUntil }: Claim): boolean {
+    return [...heldUntil.values()].filter((until) => until > performance.now()).length >= quorumOf(this.seats.length);
   }
 
   private async visit(seat: Seat): Promise<void> {
@@ -157,7 +157,7 @@ export class Election {
     if (!claim) this.consider();
     else if (this.highest > claim.epoch) this.resign(`there is an epoch ${this.highest}`);
     else if (runner.copy()?.name !== claim.copy) this.resign("it cannot read its placements");
-    else if (!this.hasMajority(claim)) {
+    else if (!this.hasQuorum(claim)) {
       if (claim.isWon || performance.now() - claim.began > this.times.answer) this.resign("it has no majority");
     } else if (!claim.isWon) {
       claim.isWon = true;
@@ -171,7 +171,7 @@ export class Election {
     const seen = this.seats.filter((seat) => this.isSeen(seat));
     const last = newest(seen.map(({ lease }) => lease));
     const [copy, note] = [this.runner.copy(), noteOf(last)];
-    const isVacant = seen.filter((seat) => this.isFree(seat)).length >= majorityOf(this.seats.length);
+    const isVacant = seen.filter((seat) => this.isFree(seat)).length >= quorumOf(this.seats.length);
     const right = isVacant && !this.isRetired && copy && succession(settings, copy, note);
     this.vacantSince = right ? (this.vacantSince ?? performance.now()) : undefined;
     if (!right || !copy) return;

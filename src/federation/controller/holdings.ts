@@ -4,8 +4,8 @@ import { type Collection, groupOf, pathIn } from "../../kube/kinds.ts";
 import { base64 } from "../../kube/kubeconfig.ts";
 import type { KubeObject, Metadata } from "../../kube/objects.ts";
 import { keyOf, METADATA, Watch } from "../../kube/watch.ts";
+import { dig } from "../../os/data.ts";
 import { sha256 } from "../../os/files.ts";
-import { dig } from "../../spec/yaml.ts";
 import { ANNOTATION, LABEL, MANAGER } from "../names.ts";
 import {
   deleteSeen,

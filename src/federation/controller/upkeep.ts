@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../../kube/client.ts";
 import { base64 } from "../../kube/kubeconfig.ts";
 import type { Condition, KubeObject } from "../../kube/objects.ts";
-import { dig } from "../../spec/yaml.ts";
+import { dig } from "../../os/data.ts";
 import { CORE, PATH, propertiesOf, tokenSecretOf } from "../names.ts";
 import { type Settings, secretValue } from "../settings.ts";
 import { claimsOf, requestToken } from "../tokens.ts";

@@ -3,7 +3,7 @@ import type { SshPool } from "../../host/ssh.ts";
 import { OpenStack } from "../../openstack/client.ts";
 import { findLogin, type Login } from "../../openstack/login.ts";
 import { MachineKeys } from "../../pki/machines.ts";
-import type { Cluster, Provided } from "../../spec/cluster.ts";
+import type { Cluster } from "../../spec/cluster.ts";
 import type { OpenStackSettings } from "../../spec/openstack.ts";
 import type { MachinePlan, Provider, Situation, Teardown } from "../provider.ts";
 import { cloudAddons } from "./addons.ts";
@@ -14,9 +14,19 @@ import type { Server } from "./kinds/server.ts";
 import { wantsCredential } from "./model.ts";
 import { balancerName, Mark, nameOf } from "./names.ts";
 import { type Context, keyOf, Resources } from "./resource.ts";
-import { planRound } from "./round.ts";
+import { planPass } from "./round.ts";
 import { type Study, study } from "./study.ts";
 import { planTeardown } from "./teardown.ts";
+
+interface OpenStackStatus {
+  project: { id: string; region?: string | undefined };
+  /** The add-ons' application credential, which only the user who made it can see. */
+  credential?: { id: string; userId: string } | undefined;
+}
+
+function statusIn({ record }: Situation): OpenStackStatus | undefined {
+  return record.status.provider as OpenStackStatus | undefined;
+}
 
 interface Entry {
   login: Login;
@@ -41,7 +51,7 @@ export class OpenStackProvider implements Provider {
   async plan(situation: Situation): Promise<MachinePlan> {
     const { cluster, pool, failed } = this;
     const { context, project } = await this.enter(situation);
-    const earlier = situation.record.cluster.provided?.credential;
+    const earlier = statusIn(situation)?.credential;
     const isOthers = wantsCredential(this.settings) && earlier !== undefined && earlier.userId !== context.cloud.userId;
     const lifecycle = { ...this.settings.lifecycle, ...(isOthers && { credential: "ignored" as const }) };
     const settings = { ...this.settings, lifecycle };
@@ -52,15 +62,15 @@ export class OpenStackProvider implements Provider {
       ? context.resources.id(`credential/${nameOf(cluster.metadata.name)}`)
       : undefined;
     const credential = isOthers ? earlier : id === undefined ? undefined : { id, userId: context.cloud.userId };
-    const provided = { project, apiNames: this.apiNames(context), credential };
+    const status = { apiNames: this.apiNames(context), provider: { project, credential } };
     const addons = await this.addons(result, credential?.id);
-    return { ...planRound(result, situation, { pool, failed }), provided, addons, warnings: result.warnings };
+    return { ...planPass(result, situation, { pool, failed }), status, addons, warnings: result.warnings };
   }
 
   async destroy(situation: Situation): Promise<Teardown> {
     const { context } = await this.enter(situation);
     const teardown = await planTeardown(this.settings, context);
-    const { credential } = situation.record.cluster.provided ?? {};
+    const { credential } = statusIn(situation) ?? {};
     if (!credential || credential.userId === context.cloud.userId) return teardown;
     const message = `the add-ons' application credential ${credential.id} belongs to another user, and stays`;
     return { ...teardown, warnings: [{ message, hint: `have user ${credential.userId} delete it.` }] };
@@ -115,14 +125,15 @@ export class OpenStackProvider implements Provider {
   }
 
   /** In another project the cluster would look lost, and be made again or forgotten. */
-  private async enter(situation: Situation): Promise<{ context: Context; project: Provided["project"] }> {
+  private async enter(situation: Situation): Promise<{ context: Context; project: OpenStackStatus["project"] }> {
     const { record, keys, locate } = situation;
     const { api } = await this.connect();
     const who = await api.whoami();
     const project = { id: who.projectId, region: who.region };
-    const was = record.cluster.provided?.project ?? project;
+    const was = statusIn(situation)?.project ?? project;
     if (was.id !== project.id || (was.region ?? project.region) !== (project.region ?? was.region)) {
-      const place = ({ id, region }: Provided["project"]): string => `project ${id}${region ? ` in ${region}` : ""}`;
+      const place = ({ id, region }: OpenStackStatus["project"]): string =>
+        `project ${id}${region ? ` in ${region}` : ""}`;
       const message = `${this.cluster.metadata.name} is in ${place(was)}, and this login is for ${place(project)}`;
       const hint = "set `openstack.cloud`, or OS_CLOUD, to the login that it was made with.";
       throw new GarboardError("refused", `${message}; nothing was changed`, { hint, at: locate("openstack") });

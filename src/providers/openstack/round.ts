@@ -19,7 +19,7 @@ export interface Run {
 }
 
 /** The steps of one round, and the hosts that the cluster can count on in it. */
-export function planRound(study: Study, { machinesOnly = false }: Situation, run: Run): MachinePlan {
+export function planPass(study: Study, { machinesOnly = false }: Situation, run: Run): MachinePlan {
   const { fleet, context, outcome, settings } = study;
   const lineup = lineUp(study, run.failed, machinesOnly);
   const { ready, pending, failed, retirees, access } = lineup;
@@ -51,7 +51,7 @@ export function planRound(study: Study, { machinesOnly = false }: Situation, run
     after: isWaiting ? (pending.length > 0 ? [] : failed.map(failureStep)) : disposal.after,
     isObservable: isObservable(lineup, writeIds, context.cloud.mark.cluster),
     isIncomplete: isWaiting && !machinesOnly,
-    hasNextRound: !machinesOnly && (pending.length > 0 || fleet.outdated.length > 0 || leavesPool),
+    hasNextPass: !machinesOnly && (pending.length > 0 || fleet.outdated.length > 0 || leavesPool),
   };
 }
 

@@ -1,0 +1,104 @@
+import type { Problem } from "../../errors.ts";
+import { type NodeObject, type NodeRequirement, type PersistentVolume, type Pod, podName } from "../../kube/objects.ts";
+import { formatList } from "../../os/format.ts";
+
+// What a node takes with it when it leaves. All of it is pure.
+
+/** A bound volume that no other node can reach. */
+export interface StrandedVolume {
+  name: string;
+  claim: string;
+  node: string;
+}
+
+function satisfies(value: string | undefined, { operator, values = [] }: NodeRequirement): boolean {
+  const results: Record<string, boolean> = {
+    In: value !== undefined && values.includes(value),
+    NotIn: value === undefined || !values.includes(value),
+    Exists: value !== undefined,
+    DoesNotExist: value === undefined,
+    Gt: Number(value) > Number(values[0]),
+    Lt: Number(value) < Number(values[0]),
+  };
+  return results[operator] ?? false;
+}
+
+function canMount({ spec }: PersistentVolume, { name, labels = {} }: NodeObject["metadata"]): boolean {
+  return (
+    spec.nodeAffinity?.required?.nodeSelectorTerms.some(
+      ({ matchExpressions = [], matchFields = [] }) =>
+        matchExpressions.every((one) => satisfies(labels[one.key], one)) &&
+        matchFields.every((one) => satisfies(name, one)),
+    ) ?? true
+  );
+}
+
+export interface Storage {
+  volumes: PersistentVolume[];
+  nodes: NodeObject[];
+  /** The pods on the leaving node. */
+  pods: Pod[];
+}
+
+/** `leaving` are all the nodes that go, so that two which share a volume do not count on each other. */
+export function strandedVolumes(node: string, leaving: string[], { volumes, nodes, pods }: Storage): StrandedVolume[] {
+  const own = nodes.find(({ metadata }) => metadata.name === node)?.metadata;
+  const metadata = own ?? { name: node, labels: { "kubernetes.io/hostname": node } };
+  const staying = nodes.filter(({ metadata: { name } }) => !leaving.includes(name));
+  const used = new Set(
+    pods.flatMap(({ metadata: { name, namespace }, spec }) =>
+      (spec.volumes ?? []).map(
+        (one) => `${namespace}/${one.ephemeral ? `${name}-${one.name}` : one.persistentVolumeClaim?.claimName}`,
+      ),
+    ),
+  );
+  return volumes.flatMap((volume) => {
+    const { claimRef, local, hostPath, nodeAffinity } = volume.spec;
+    if (volume.status?.phase !== "Bound" || !canMount(volume, metadata)) return [];
+    const claim = `${claimRef?.namespace}/${claimRef?.name}`;
+    // A folder on a host holds its data where it was used, whichever other nodes its affinity allows.
+    const isWrittenHere = !!(local ?? hostPath) && used.has(claim);
+    const isPinned = !!nodeAffinity?.required && !staying.some((other) => canMount(volume, other.metadata));
+    return isWrittenHere || isPinned ? [{ name: volume.metadata.name, claim, node }] : [];
+  });
+}
+
+export function describeStranded(volumes: StrandedVolume[]): string[] {
+  const named = volumes.map(({ name, claim }) => `${name} (claim ${claim})`);
+  return named.length > 0 ? [`strand volumes that no other node has: ${formatList(named, 50)}`] : [];
+}
+
+function having(pods: Pod[], kind: "emptyDir" | "hostPath", what: string): string[] {
+  const names = pods.filter(({ spec }) => spec.volumes?.some((volume) => volume[kind])).map(podName);
+  return names.length > 0 ? [`${what}: ${formatList(names, 10)}`] : [];
+}
+
+/** For any drain. */
+export function describeEmptyDirs(pods: Pod[]): string[] {
+  return having(pods, "emptyDir", "pods that lose their emptyDir data");
+}
+
+export function describeHostPaths(pods: Pod[]): string[] {
+  return having(pods, "hostPath", "pods whose hostPath data stays behind");
+}
+
+export const UNPROTECT = "set `deletionProtection: false`, and apply that by itself first.";
+
+export function guardStranding(
+  stranded: StrandedVolume[],
+  allowed: readonly string[],
+  isProtected: boolean,
+): Problem[] {
+  const refused = stranded.filter(({ name }) => isProtected || !allowed.includes(name));
+  if (refused.length === 0) return [];
+  const names = [...new Set(refused.map(({ name }) => name))];
+  const nodes = formatList([...new Set(refused.map(({ node }) => node))]);
+  const protection = isProtected ? ", and the cluster has deletionProtection" : "";
+  const flag = `add --strand-volumes ${[...new Set(stranded.map(({ name }) => name))].join()}.`;
+  return [
+    {
+      message: `removing ${nodes} would strand bound volumes${protection}: ${formatList(names, 50)}`,
+      hint: `move their data and delete their claims, or ${isProtected ? UNPROTECT : flag}`,
+    },
+  ];
+}

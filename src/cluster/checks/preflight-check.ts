@@ -1,0 +1,24 @@
+import type { Facts } from "../../host/facts.ts";
+import type { ClusterImage } from "../../image/image.ts";
+import type { Cluster } from "../../spec/cluster.ts";
+import type { PreflightCheck } from "../../spec/schema.ts";
+import type { ReachableNode } from "../observe/world.ts";
+
+interface Finding {
+  message: string;
+  hint: string;
+  /** Names the finding for `preflight.ignore`. */
+  check?: PreflightCheck;
+  warning?: true;
+}
+
+export interface Subject {
+  cluster: Cluster;
+  image: ClusterImage;
+  node: ReachableNode;
+  facts: Facts;
+  /** Whether the cluster exists already. */
+  isRunning: boolean;
+}
+
+export type Check = (subject: Subject) => Iterable<Finding>;

@@ -1,0 +1,273 @@
+import { isIP } from "node:net";
+import type { Problem } from "../../errors.ts";
+import { FOLDERS } from "../../host/facts.ts";
+import { ADDED } from "../../image/format.ts";
+import type { Layer } from "../../image/image.ts";
+import { packageKind } from "../../node/config.ts";
+import { resolverFile } from "../../node/kubelet.ts";
+import { REGISTRY_CA, seedsOf } from "../../node/registry.ts";
+import { HUGE_PAGE_SIZES, requiredSysctls } from "../../node/system.ts";
+import { UNITS } from "../../node/units.ts";
+import { formatBytes, formatDuration } from "../../os/format.ts";
+import { BACKDATE } from "../../pki/certificates.ts";
+import { range } from "../../spec/addresses.ts";
+import { type Cluster, familiesOf, ownRegistry, rangesOf } from "../../spec/cluster.ts";
+import { rangeClash } from "../../spec/network-rules.ts";
+import type { Role } from "../../spec/schema.ts";
+import { hasJoined, label } from "../observe/world.ts";
+import type { Check, Subject } from "./preflight-check.ts";
+import { INHERITED } from "./preflight-inherited.ts";
+
+const GIB = 1024 ** 3;
+export const NEEDS = {
+  "control-plane": { cpus: 2, memory: 1.65 * GIB, disk: 4 * GIB },
+  worker: { cpus: 1, memory: 0.85 * GIB, disk: 2 * GIB },
+};
+const OLDEST_RELEASE: Record<string, number> = {
+  debian: 11,
+  ubuntu: 20.04,
+  rhel: 8,
+  centos: 8,
+  rocky: 8,
+  almalinux: 8,
+};
+
+/** Two hosts that are each this far out, in opposite directions, still accept each other's new certificates. */
+const MOST_SKEW_SECONDS = BACKDATE / 1000 / 2 - 10;
+
+/** What is wrong with one host. Checks of what it is to begin with apply only until it has joined. */
+export function preflight(given: Omit<Subject, "facts">): { problems: Problem[]; warnings: Problem[] } {
+  const { cluster, node } = given;
+  const subject = { ...given, facts: node.facts };
+  const checks = [
+    ...[architecture, packages, virtualIP, registry, secondAddress, kernelSettings, clock],
+    ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses, ...INHERITED]),
+    ...(node.facts.installation ? [] : [space, occupants]),
+  ];
+  const result = { problems: [] as Problem[], warnings: [] as Problem[] };
+  for (const { message, hint, check, warning } of checks.flatMap((run) => [...run(subject)])) {
+    const tolerated = warning || (check && cluster.spec.preflight.ignore.includes(check));
+    const override = check && !tolerated ? ` To go on regardless, add ${check} to preflight.ignore.` : "";
+    result[tolerated ? "warnings" : "problems"].push({ message: `${label(node)}: ${message}`, hint: hint + override });
+  }
+  return result;
+}
+
+const architecture: Check = function* ({ image, facts }) {
+  const offered = image.variants.map((variant) => variant.architecture);
+  if (!offered.includes(facts.architecture)) {
+    const message = `it is ${facts.architecture}, and the image is for ${offered.join(" and ")}`;
+    yield { message, hint: `add ${facts.architecture} to \`architectures\`, with \`source: upstream\`.` };
+  }
+};
+
+const packages: Check = function* ({ image, node, facts }) {
+  const layers = image.variants.find((variant) => variant.architecture === facts.architecture)?.layers ?? [];
+  const has = (kind: string): boolean => layers.some(({ name }) => name.startsWith(ADDED.packages + kind));
+  if (hasJoined(node) || !has("") || has(packageKind(facts))) return;
+  const message = `it takes .${packageKind(facts)} packages, and gets none of the image's`;
+  yield { warning: true, message, hint: "add packages of that kind to the recipe." };
+};
+
+const virtualIP: Check = function* ({ cluster, facts }) {
+  const address = cluster.spec.api.virtualIP;
+  if (!facts.activeUnits.includes(UNITS["virtual-ip"]) && facts.addresses.some((own) => own.address === address)) {
+    yield { message: `it has ${address}, which is to be the virtual IP`, hint: "choose a spare address." };
+  }
+};
+
+/** It can be turned on later, so its ports are checked until it has its files. */
+const registry: Check = function* ({ cluster, node, facts }) {
+  const ports = ownRegistry(cluster);
+  if (!ports || facts.installation?.files.some(({ path }) => path === REGISTRY_CA)) return;
+  for (const key of node.role === "worker" ? (["proxyPort"] as const) : (["port", "proxyPort"] as const)) {
+    if (!facts.listening.tcp.includes(ports[key])) continue;
+    yield { check: "ports", message: `port ${ports[key]} is in use`, hint: `set registry.${key} to another.` };
+  }
+};
+
+const secondAddress: Check = function* ({ cluster, node, facts }) {
+  const { secondAddress: address, nodeAddress } = node;
+  if (!cluster.spec.network.second) return;
+  if (address && (isIP(address) === isIP(nodeAddress) || !facts.addresses.some((own) => own.address === address))) {
+    yield { message: `${address} is not its address of the second IP family`, hint: "correct `secondAddress`." };
+  } else if (!address && !hasJoined(node)) {
+    const hint = "its pods use both, but only inside the cluster. Give it one, or name one in `secondAddress`.";
+    yield { warning: true, message: "it has no address of the second IP family", hint };
+  }
+};
+
+const system: Check = function* ({ facts }) {
+  const { id, like, version, name } = facts.os;
+  if (![id, ...like].some((family) => ["debian", "ubuntu", "rhel", "fedora", "centos"].includes(family))) {
+    yield {
+      check: "os",
+      message: `it runs ${name || "an unknown system"}`,
+      hint: "use Debian, Ubuntu, RHEL or a relative.",
+    };
+  } else if (Number.parseFloat(version) < (OLDEST_RELEASE[id] ?? 0)) {
+    yield { check: "os", message: `${name} is too old`, hint: `use release ${OLDEST_RELEASE[id]} or later.` };
+  }
+  if (!facts.systemd) yield { message: "it does not run systemd", hint: "use a host that does." };
+  if (facts.missingPrograms.length > 0) {
+    yield { message: `it lacks ${facts.missingPrograms.join(", ")}`, hint: "install the packages that have them." };
+  }
+  for (const [key, folder] of Object.entries(FOLDERS)) {
+    for (const option of key === "etc" ? ["ro"] : ["ro", "noexec"]) {
+      if (facts.mounts[key]?.options.includes(option)) {
+        yield { message: `${folder} is mounted ${option}`, hint: `mount it without ${option}, in /etc/fstab too.` };
+      }
+    }
+  }
+};
+
+const kernel: Check = function* ({ cluster, facts }) {
+  const missing = ["cpu", "cpuset", "memory", "pids"].filter((name) => !facts.cgroup.controllers.includes(name));
+  if (missing.length > 0) {
+    const hint = "turn them on in the kernel's command line, such as with cgroup_enable=memory.";
+    yield { check: "cgroups", message: `it lacks the cgroup controllers ${missing.join(", ")}`, hint };
+  }
+  const features = facts.missingFeatures.filter((name) => name !== "vxlan" || cluster.spec.network.plugin === "vxlan");
+  if (features.length > 0) {
+    const hint = facts.container
+      ? `run \`modprobe -a ${features.join(" ")}\` on the machine around it.`
+      : "install the kernel's modules package, and check /etc/modprobe.d for a ban.";
+    yield { message: `its kernel lacks ${features.join(", ")}`, hint };
+  }
+};
+
+const kernelSettings: Check = function* ({ cluster, node, facts }) {
+  for (const key of Object.keys({ ...requiredSysctls(cluster), ...node.settings.sysctls })) {
+    const why = facts.lockedSysctls[key];
+    // These appear when their modules load.
+    if (!why || (why === "absent" && /^net\.(bridge|netfilter)\./.test(key))) continue;
+    if (why === "absent") yield { message: `its kernel has no setting ${key}`, hint: "check the name in `sysctls`." };
+    else yield { message: `${key} is read-only there`, hint: "a container host can set only net.* settings." };
+  }
+  const pages = node.settings.hugePages;
+  for (const size of ["2Mi", "1Gi"] as const) {
+    if (pages[size] && !facts.hugePageSizes.includes(HUGE_PAGE_SIZES[size])) {
+      yield { message: `it cannot reserve huge pages of ${size}`, hint: "take them out of `hugePages` for this host." };
+    }
+  }
+  const reserved = (pages["2Mi"] ?? 0) * 2 * 1024 ** 2 + (pages["1Gi"] ?? 0) * GIB;
+  if (reserved > 0 && facts.memory - reserved < NEEDS[node.role].memory) {
+    const message = `huge pages would take ${formatBytes(reserved)} of its ${formatBytes(facts.memory)}`;
+    yield { check: "memory", message, hint: "reserve fewer." };
+  }
+};
+
+const clock: Check = function* ({ node, facts: { clockSkew } }) {
+  if (Math.abs(clockSkew) <= 5) return;
+  const direction = clockSkew > 0 ? "ahead of" : "behind";
+  const message = `its clock is ${formatDuration(Math.abs(clockSkew) * 1000)} ${direction} this machine's`;
+  const tolerable = Math.abs(clockSkew) <= MOST_SKEW_SECONDS || hasJoined(node);
+  yield { check: "clock", message, hint: "set both by NTP.", ...(tolerable && { warning: true }) };
+};
+
+const size: Check = function* ({ node, facts }) {
+  const needs = NEEDS[node.role];
+  if (facts.cpus < needs.cpus) {
+    yield { check: "cpu", message: `it has ${facts.cpus} CPU`, hint: `a control plane needs ${needs.cpus}.` };
+  }
+  if (facts.memory < needs.memory) {
+    const hint = `its role needs ${formatBytes(needs.memory)}.`;
+    yield { check: "memory", message: `it has ${formatBytes(facts.memory)} of memory`, hint };
+  }
+};
+
+const space: Check = function* ({ cluster, image, node, facts }) {
+  const sizeOf = (layers: Layer[], prefix: string): number =>
+    layers.filter(({ name }) => name.startsWith(prefix)).reduce((sum, { content }) => sum + content.size, 0);
+  const own = image.variants.find((variant) => variant.architecture === facts.architecture)?.layers ?? [];
+  const seeded = node.role === "worker" ? [] : seedsOf(image).map(({ layer }) => layer);
+  // containerd keeps an image both packed and unpacked.
+  const images = ownRegistry(cluster) ? sizeOf(seeded, "") : 3 * sizeOf(own, ADDED.image);
+  const cargo = 2 * sizeOf(own, ADDED.files) + sizeOf(own, ADDED.packages);
+  const needs = { lib: NEEDS[node.role].disk + images, bin: GIB / 2, opt: GIB / 2 + cargo };
+  for (const key of ["lib", "bin", "opt"] as const) {
+    const free = facts.mounts[key]?.free ?? Infinity;
+    if (free < needs[key]) {
+      const hint = `it needs ${formatBytes(needs[key])}.`;
+      yield { check: "disk", message: `${FOLDERS[key]} has ${formatBytes(free)} free`, hint };
+    }
+  }
+};
+
+/** What a firewall must let in from other nodes, and for the API and NodePorts, from users. */
+function firewallPorts(cluster: Cluster, role: Role): string[] {
+  const { spec } = cluster;
+  return [
+    ...(role === "control-plane" ? [`${spec.api.port}/tcp`, "2379-2380/tcp"] : []),
+    ...(role === "control-plane" && spec.api.virtualIP ? ["VRRP (IP protocol 112)"] : []),
+    ...(role === "control-plane" && ownRegistry(cluster) ? [`${spec.registry?.port}/tcp`] : []),
+    "10250/tcp",
+    ...(spec.network.plugin === "vxlan" ? ["8472/udp"] : []),
+    "30000-32767/tcp",
+  ];
+}
+
+const security: Check = function* ({ cluster, node, facts }) {
+  if (facts.selinuxEnforcing) {
+    const hint = "run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config.";
+    yield { check: "selinux", message: "SELinux is enforcing", hint };
+  }
+  for (const firewall of facts.activeUnits.filter((unit) => ["firewalld", "ufw", "nftables"].includes(unit))) {
+    const ports = firewallPorts(cluster, node.role).join(", ");
+    const hint = `it must let in ${ports}, and accept and forward traffic from ${rangesOf(cluster, "pods").join(" and ")}.`;
+    yield { warning: true, message: `${firewall} is on, and garboard does not change it`, hint };
+  }
+};
+
+const addresses: Check = function* ({ cluster, node, facts, isRunning }) {
+  const { nodeAddress } = node;
+  const own = facts.addresses.map(({ address }) => address);
+  if (nodeAddress === "") return;
+  if (!own.includes(nodeAddress)) {
+    yield { message: `it has no address ${nodeAddress}`, hint: `set nodeAddress to one of ${own.join(", ")}.` };
+  } else if ((isIP(nodeAddress) === 4) !== (range(cluster.spec.network.services).bits === 32)) {
+    const hint =
+      "give it a nodeAddress of their family, or set network.pods and network.services to ranges of its own.";
+    yield { message: `its address ${nodeAddress} is not of the same IP family as the cluster's ranges`, hint };
+  }
+  for (const address of facts.installation ? [] : own) {
+    const clash = rangeClash(familiesOf(cluster), address);
+    if (clash) yield { message: `its address ${clash.message}`, hint: clash.hint, ...(isRunning && { warning: true }) };
+  }
+  if (!resolverFile(facts)) {
+    const hint = "pods there resolve names inside the cluster only. List a name server in /etc/resolv.conf for more.";
+    yield { warning: true, message: "it has no name server that pods can reach", hint };
+  }
+};
+
+export function portsOf({ spec }: Cluster, role: Role): number[] {
+  const planes = [spec.api.port, ...(spec.etcd?.external ? [] : [2379, 2380, 2381]), 10257, 10259];
+  return [...(role === "worker" ? [] : planes), spec.api.proxyPort, 10248, 10249, 10250, 10256];
+}
+
+const occupants: Check = function* ({ cluster, node, facts }) {
+  const { spec } = cluster;
+  if (facts.traces.length > 0) {
+    const hint =
+      "garboard never overwrites a cluster. Take it over with `garboard adopt`, or reset the host with that cluster's own tool.";
+    yield { message: `it is part of a Kubernetes cluster already (it has ${facts.traces[0]})`, hint };
+    return;
+  }
+  for (const engine of facts.activeUnits.filter((unit) => unit === "docker" || unit === "crio")) {
+    yield { message: `it runs ${engine}`, hint: `stop and disable ${engine}: garboard brings its own containerd.` };
+  }
+  if (facts.foreignContainers) {
+    yield {
+      message: "its containerd is running containers",
+      hint: "stop them: garboard would replace that containerd.",
+    };
+  }
+  const busy = [
+    ...portsOf(cluster, node.role).filter((port) => facts.listening.tcp.includes(port)),
+    ...(spec.network.plugin === "vxlan" && facts.listening.udp.includes(8472) ? ["8472/udp"] : []),
+  ];
+  if (busy.length > 0) {
+    const hint = "`ss -lnptu` on the host shows by what.";
+    yield { check: "ports", message: `ports that Kubernetes needs are in use: ${busy.join(", ")}`, hint };
+  }
+};

@@ -1,0 +1,110 @@
+import { basename } from "node:path";
+import type { Problem } from "../../errors.ts";
+import type { NodeObject } from "../../kube/objects.ts";
+import type { NodeConfig } from "../../node/config.ts";
+import type { NodeInput } from "../../node/input.ts";
+import { clusterConfiguration } from "../../node/kubeadm.ts";
+import { dig } from "../../os/data.ts";
+import { sha256 } from "../../os/files.ts";
+import { formatList } from "../../os/format.ts";
+import { parseEndpoint } from "../../spec/addresses.ts";
+import type { Status } from "../../spec/status.ts";
+import type { ClusterRecord } from "../../state/state.ts";
+import type { HostSet } from "../observe/identify.ts";
+import { label, type ReachableNode } from "../observe/world.ts";
+import { labelNode, nodeUpdate } from "../steps/node.ts";
+import { extraWords, parseFlags } from "../take-over/flags.ts";
+import { type CredentialPolicy, dueCertificates } from "./node/certificates.ts";
+import type { NodePlan } from "./node/context.ts";
+
+// An adopted node keeps its own programs and files until the cluster file asks for something new of it.
+
+export type Asked = Pick<NodeInput, "cluster" | "settings" | "variant" | "controlPlanes" | "node" | "usesHelm">;
+
+/** Of what the file asks, not of the files that would come of it, so that a new release of garboard changes no node. */
+export function askedStamp({ cluster, settings, variant, controlPlanes, node, usesHelm }: Asked): string {
+  const { api, registry, registries, proxy, etcd } = cluster.spec;
+  const { hugePages, sysctls, files, overrides } = settings;
+  const { cluster: planes, init, kubeProxy, ...everywhere } = cluster.kubeadm;
+  const own =
+    node.role === "worker"
+      ? []
+      : [planes, init, kubeProxy, api, etcd, !!usesHelm, controlPlanes.map(({ name }) => name).sort()];
+  const layers = variant.layers.filter(({ isAddon }) => !isAddon).map(({ digest }) => digest);
+  const asked = [everywhere, registry, registries, proxy, hugePages, sysctls, files, layers, own];
+  return sha256(JSON.stringify(overrides ? [...asked, overrides] : asked)).slice(0, 16);
+}
+
+/** Whether it is still as it was adopted, with none of garboard's files. */
+export function isAsFound(node: ReachableNode): boolean {
+  return node.known?.asFound !== undefined && node.facts.installation?.files.length === 0;
+}
+
+export function mayStay(node: ReachableNode, asked: Asked, policy: CredentialPolicy): boolean {
+  if (!isAsFound(node)) return false;
+  const due = dueCertificates(policy, node.role, node.facts.installation?.certificates ?? {});
+  // kubeadm's kubelets sign their own serving certificates, and renew the others.
+  const isExpiring = [...due].some(([name, reason]) => !name.startsWith("kubelet") && reason.startsWith("expir"));
+  const isBegun = node.facts.installation?.markers.includes("dirty/turn");
+  return node.known?.asFound === askedStamp(asked) && !isExpiring && !isBegun;
+}
+
+/** Only its labels and taints follow the file. */
+export function planAsFound(node: ReachableNode, live: NodeObject | null | undefined): NodePlan {
+  const reasons = live ? nodeUpdate(node, live).differences : [];
+  const change = reasons.length > 0 ? ({ action: "change", subject: node.name, reasons } as const) : undefined;
+  return {
+    node,
+    change,
+    steps: change ? [labelNode(node)] : [],
+    isJoining: false,
+    restartsEtcd: false,
+    turn: undefined,
+  };
+}
+
+export function guardEndpoint({ adopted }: Status, { leaving, nodes }: HostSet): Problem[] {
+  const named = parseEndpoint(adopted?.endpoint ?? "")?.host;
+  const isNamed = (host: { name: string; nodeAddress: string; publicAddress?: string | undefined }): boolean =>
+    named !== undefined && [host.name, host.nodeAddress, host.publicAddress].includes(named);
+  if (nodes.some((node) => node.role === "control-plane" && isNamed(node))) return [];
+  return leaving.filter(isNamed).map((host) => ({
+    message: `${label(host)}: it cannot be removed, since every node reaches the API at ${adopted?.endpoint}`,
+    hint: "keep it, or give its address to a new control plane in the same edit.",
+  }));
+}
+
+/** An adopted cluster's own key for Secrets is not in the state, and an API server does not start without it. */
+export function guardEncryption(input: NodeInput, { files }: NodeConfig): Problem[] {
+  const { status, node } = input;
+  if (!status.adopted || node.role === "worker") return [];
+  const flags = parseFlags(extraWords(dig(clusterConfiguration(input), "apiServer", "extraArgs")));
+  const path = flags.get("encryption-provider-config")?.at(-1);
+  if (path === undefined) return [];
+  // The flag has the path inside the pod, which need not be the host's.
+  if (files.some((file) => basename(file.path) === basename(path))) return [];
+  return [
+    {
+      message: `${node.name}: a new control plane needs ${path}, which has the cluster's key for Secrets`,
+      hint: `copy it from a control plane, and add it to their \`files\`: {path: ${path}, from: YOUR-COPY, mode: "0600"}.`,
+    },
+  ];
+}
+
+/** For commands that need garboard's files on every node. */
+export function guardAsFound(
+  { hosts }: ClusterRecord,
+  seen: { name: string; facts: ReachableNode["facts"] }[],
+): Problem[] {
+  const names = seen.filter(
+    ({ name, facts }) =>
+      hosts.some((host) => host.name === name && host.asFound) && facts.installation?.files.length === 0,
+  );
+  if (names.length === 0) return [];
+  return [
+    {
+      message: `${formatList(names.map(({ name }) => name))}: still as adopted`,
+      hint: "run `garboard apply --take-over` first.",
+    },
+  ];
+}

@@ -1,0 +1,62 @@
+import { structuredPatch } from "diff";
+import { parseAllDocuments } from "yaml";
+import { toYaml } from "../../../kube/yaml.ts";
+import { isSecretFile, maskText } from "../../../masking.ts";
+import { memoize } from "../../../os/memoize.ts";
+import { masked } from "../../../spec/masked.ts";
+
+const MOST_LINES = 40;
+const MOST_EDITS = 500;
+
+const maskOnce = memoize((text: string) => maskText(text));
+
+/** The lines that go and come, with secrets masked. Nothing is shown of a `file` that is secret as a whole. */
+export function diffText(before: string, after: string, file?: { path: string; mode: number }): string[] {
+  if (before.includes("\0") || after.includes("\0") || (file && isSecretFile(file.path, file.mode))) return [];
+  return changedLines([before, after], [maskOnce(before), maskOnce(after)]);
+}
+
+/** Compares the texts, and prints the lines of their masked copies, so that a changed secret shows as a change. */
+function changedLines([before, after]: [string, string], shown: string[]): string[] {
+  const patch = structuredPatch("", "", before, after, "", "", { context: 1, maxEditLength: MOST_EDITS });
+  const [old = [], now = []] = shown.map((text) => text.split("\n"));
+  const lines = (patch?.hunks ?? []).flatMap(({ oldStart, newStart, lines: changed }, i) => {
+    let [left, right] = [oldStart - 1, newStart - 1];
+    const hunk = changed.flatMap(([sign]) => {
+      if (sign === "\\") return [];
+      if (sign === " ") left++;
+      return `${sign}${sign === "-" ? old[left++] : now[right++]}`.slice(0, 200);
+    });
+    return i === 0 ? hunk : [" ...", ...hunk];
+  });
+  return lines.length > MOST_LINES ? [...lines.slice(0, MOST_LINES), ` and ${lines.length - MOST_LINES} more`] : lines;
+}
+
+/** What YAML says, since other tools may write kubeadm's files anew. Undefined if it cannot be read. */
+export function meaning(yaml: string): unknown[] | undefined {
+  const documents = [...parseAllDocuments(yaml, { logLevel: "error" })];
+  try {
+    return documents.some(({ errors }) => errors.length > 0) ? undefined : documents.map((document) => document.toJS());
+  } catch {
+    return undefined;
+  }
+}
+
+/** For kubeadm's files: layout does not count, and secrets are masked. */
+export function diffYaml(before: string, after: string): string[] {
+  const tidy = (_: string, value: unknown): unknown => {
+    if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
+    const { name, value: flag } = value as Record<string, unknown>;
+    if (typeof name === "string" && typeof flag === "string") return `${name}=${flag}`;
+    return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+  };
+  const [old, now] = [meaning(before), meaning(after)];
+  if (!old || !now) return [];
+  const print = (documents: unknown[]): string =>
+    documents.map((document) => toYaml(JSON.parse(JSON.stringify(document, tidy)))).join("---\n");
+  const shown: [string, string] = [print(masked(old)), print(masked(now))];
+  const plain: [string, string] = [print(old), print(now)];
+  // A masked value takes one line, however many it had.
+  const isAligned = shown.every((text, i) => text.split("\n").length === plain[i]?.split("\n").length);
+  return changedLines(isAligned ? plain : shown, shown);
+}

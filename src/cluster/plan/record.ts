@@ -1,0 +1,43 @@
+import { after } from "../../engine/step.ts";
+import { withoutValues } from "../../spec/addon-values.ts";
+import { isControlPlane } from "../../spec/cluster.ts";
+import { pack } from "../../spec/packed.ts";
+import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import type { HostSet } from "../observe/identify.ts";
+import type { Membership } from "../observe/membership.ts";
+import { type Node, startsAfresh } from "../observe/world.ts";
+import { type ClusterStep, recordStep } from "../steps/runtime.ts";
+import type { Intent } from "./intent.ts";
+
+// What a round writes to the state.
+
+/** The state is written before any host is touched. */
+export function saving(record: ClusterRecord, steps: ClusterStep[]): ClusterStep[] {
+  const save = recordStep("record", "write the state", () => record);
+  return [save, ...steps.map((step) => (step.needs.length > 0 ? step : after(step, save)))];
+}
+
+/** For comparing. A state from before chart values were left out still has them, which is no change to plan. */
+export function asStored(record: ClusterRecord): unknown {
+  return JSON.parse(JSON.stringify({ ...record, cluster: pack(withoutValues(record.cluster)) }));
+}
+
+export function recordOf(node: Node): HostRecord {
+  const { settings: _settings, facts: _facts, known: _known, isUnregistered: _isUnregistered, ...host } = node;
+  return host;
+}
+
+export function nextRecord(
+  { record, file, status }: Intent,
+  { nodes, leaving }: HostSet,
+  membership: Membership | undefined,
+): ClusterRecord {
+  const hosts = nodes.map((node): HostRecord => {
+    const isAdmitted = membership?.paths.get(node.name) === "admit";
+    return { ...recordOf(node), leaving: startsAfresh(node) || undefined, admitting: isAdmitted || node.admitting };
+  });
+  const planes = hosts.filter(isControlPlane).map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
+  const initialMembers =
+    membership?.initialMembers ?? (record.initialMembers.length > 0 ? record.initialMembers : planes);
+  return { ...record, cluster: withoutValues(file.cluster), status, initialMembers, hosts: [...hosts, ...leaving] };
+}

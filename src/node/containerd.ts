@@ -1,0 +1,117 @@
+import { stringify } from "smol-toml";
+import { GarboardError } from "../errors.ts";
+import { dialledHost } from "../image/origins.ts";
+import { dig } from "../os/data.ts";
+import { rangesOf } from "../spec/cluster.ts";
+import { modeOf } from "../spec/fields.ts";
+import { mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
+import { readPatch } from "../spec/overrides.ts";
+import { CONFIG, contentOf, file, lines, type NodeFile, type NodeInput } from "./input.ts";
+import { cgroupDriver } from "./kubeadm.ts";
+import { overridesOf, withContainerdPatch } from "./overrides.ts";
+import { unitFile } from "./units.ts";
+
+function noProxy({ cluster, node, controlPlanes }: NodeInput): string {
+  const { dnsDomain } = cluster.spec.network;
+  const hosts = [node, ...controlPlanes].flatMap((host) => [host.name, host.nodeAddress]);
+  const inside = [
+    "localhost",
+    "127.0.0.1",
+    "::1",
+    ".svc",
+    `.${dnsDomain}`,
+    ...rangesOf(cluster, "pods"),
+    ...rangesOf(cluster, "services"),
+  ];
+  return [...new Set([...inside, ...hosts, ...(cluster.spec.proxy?.noProxy ?? [])])].join(",");
+}
+
+/** The tables of config version 3, which a file of version 2 would pass over in silence. */
+const NEWER_TABLES = ["io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"];
+
+/** Merged here, because containerd before 2.0 lets an imported file replace a plugin's whole table. */
+function dropIns({ settings, content, node }: NodeInput): { tables: Settings; isPrivate: boolean }[] {
+  const listed = settings.files.filter(({ path }) => /^\/etc\/containerd\/conf\.d\/[^/]+\.toml$/.test(path));
+  return listed
+    .sort((a, b) => (a.path < b.path ? -1 : 1))
+    .map(({ path, from, mode, content: text }) => {
+      const reject = (fault: string, hint: string): never => {
+        throw new GarboardError("refused", `${node.name}: the drop-in ${path} ${fault}`, { hint });
+      };
+      const tables =
+        readPatch("containerd", from ? contentOf(content, from).toString() : text) ??
+        reject("is not TOML", "correct it.");
+      if ((tables.version ?? 2) !== 2 || NEWER_TABLES.some((name) => dig(tables, "plugins", name))) {
+        reject(
+          "is not of containerd's config version 2",
+          'write it with the table plugins."io.containerd.grpc.v1.cri".',
+        );
+      }
+      if (tables.root ?? tables.state ?? dig(tables, "grpc", "address")) {
+        reject("moves containerd's folders or socket", "take that out. A disk can be mounted at /var/lib/containerd.");
+      }
+      return { tables, isPrivate: (modeOf(mode) & 0o004) === 0 };
+    });
+}
+
+export function containerdFiles(input: NodeInput): NodeFile[] {
+  const { cluster, variant, profile, content } = input;
+  // Only these logins work with every kind of registry, and containerd reads them only when it starts.
+  const logins = Object.entries(cluster.spec.registries ?? {}).flatMap(([host, { username }]) =>
+    username ? [[dialledHost(host), { auth: { username, password: content.registries?.[host]?.password } }]] : [],
+  );
+  const config = {
+    version: 2,
+    plugins: {
+      "io.containerd.grpc.v1.cri": {
+        sandbox_image: variant.layers.find((layer) => layer.name === "pause-image")?.container?.reference,
+        restrict_oom_score_adj: !profile.canRaiseLimits,
+        // A container host cannot load AppArmor profiles.
+        disable_apparmor: profile.container,
+        cni: { bin_dir: "/opt/cni/bin", conf_dir: "/etc/cni/net.d" },
+        registry: {
+          config_path: "/etc/containerd/certs.d",
+          ...(logins.length > 0 && { configs: Object.fromEntries(logins) }),
+        },
+        containerd: {
+          runtimes: {
+            runc: {
+              runtime_type: "io.containerd.runc.v2",
+              options: { SystemdCgroup: cgroupDriver(input) === "systemd", BinaryName: "/usr/local/bin/runc" },
+            },
+          },
+        },
+      },
+    },
+  };
+  const added = dropIns(input);
+  const merged = withContainerdPatch(mergeSettings(config, ...added.map(({ tables }) => tables)), input);
+  const isPrivate = logins.length > 0 || !!overridesOf(input)?.containerd || added.some((one) => one.isPrivate);
+  const proxied = content.httpProxy !== undefined || content.httpsProxy !== undefined;
+  const variables = { HTTP_PROXY: content.httpProxy, HTTPS_PROXY: content.httpsProxy, NO_PROXY: noProxy(input) };
+  const environment = Object.entries(variables).map(
+    ([name, value]) => value !== undefined && `${name}="${value.replace(/["\\$`]/g, "\\$&")}"`,
+  );
+
+  return [
+    file("/etc/containerd/config.toml", lines(stringify(merged).trim()), isPrivate ? 0o600 : 0o644, "containerd"),
+    // A proxy's URL may hold a password, and anyone can read a unit's Environment.
+    ...(proxied ? [file(`${CONFIG}/proxy.env`, lines(...environment), 0o600, "containerd")] : []),
+    unitFile("containerd", {
+      description: "containerd",
+      after: ["local-fs.target"],
+      service: [
+        "Type=notify",
+        // Go's own resolver: the host's name-service modules may not fit the C library that containerd comes with.
+        "Environment=GODEBUG=netdns=go",
+        `EnvironmentFile=-${CONFIG}/proxy.env`,
+        "ExecStart=/usr/local/bin/containerd",
+        "Delegate=yes",
+        "KillMode=process",
+        "TasksMax=infinity",
+        profile.canRaiseLimits && "LimitNOFILE=1048576",
+        profile.canRaiseLimits && "OOMScoreAdjust=-999",
+      ],
+    }),
+  ];
+}

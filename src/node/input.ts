@@ -1,0 +1,106 @@
+import type { Facts } from "../host/facts.ts";
+import type { Variant } from "../image/image.ts";
+import type { ClusterKeys } from "../pki/keys.ts";
+import type { Cluster, NodeSettings } from "../spec/cluster.ts";
+import type { Role } from "../spec/schema.ts";
+import type { Status } from "../spec/status.ts";
+
+export const CONFIG = "/etc/kubernetes/bootstrap";
+export const SCRIPTS = "/opt/garboard/scripts";
+export const PKI = "/etc/kubernetes/pki";
+
+/** A control plane's static pods, in the order in which they start. */
+export const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+/**
+ * What can be restarted by itself. `backends` is the API proxy's list of servers. `control-plane` restarts the static
+ * pods whose manifests differ; `etcd`, and `components` for the other three, restart them regardless.
+ * `checkpoints` is the kubelet's record of the CPUs and memory that it gave out, which goes when it next restarts.
+ */
+export type Part =
+  | "system"
+  | "containerd"
+  | "proxy"
+  | "backends"
+  | "watcher"
+  | "kubelet"
+  | "checkpoints"
+  | "control-plane"
+  | "etcd"
+  | "components"
+  | "virtual-ip"
+  | "snapshots"
+  | "registry"
+  | "packages";
+
+export interface NodeFile {
+  path: string;
+  content: string | Buffer;
+  mode: number;
+  restarts: Part[];
+}
+
+export function file(path: string, content: string | Buffer, mode: number, ...restarts: Part[]): NodeFile {
+  return { path, content, mode, restarts };
+}
+
+export function lines(...items: (string | false | undefined)[]): string {
+  return `${items.filter((item) => typeof item === "string").join("\n")}\n`;
+}
+
+export interface NodeIdentity {
+  name: string;
+  role: Role;
+  nodeAddress: string;
+  secondAddress?: string | undefined;
+  publicAddress?: string | undefined;
+}
+
+/** The facts that shape a node's files. None of them changes by installing the node. */
+export type HostProfile = Pick<
+  Facts,
+  | "os"
+  | "container"
+  | "canRaiseLimits"
+  | "cpus"
+  | "nameservers"
+  | "upstreamNameservers"
+  | "networkManager"
+  | "addresses"
+> & { cgroup: { version: number } };
+
+/** What the cluster file only points to. */
+export interface UserContent {
+  /** By path on this machine. */
+  files: ReadonlyMap<string, Buffer>;
+  /** The texts of an external etcd's three files. */
+  etcdClient?: Record<"caFile" | "certFile" | "keyFile", string> | undefined;
+  /** The CAs and passwords in `registries`, by host. */
+  registries?: Record<string, { ca?: string | undefined; password?: string | undefined }>;
+  httpProxy?: string | undefined;
+  httpsProxy?: string | undefined;
+}
+
+export function contentOf(content: UserContent, path: string): Buffer {
+  const bytes = content.files.get(path);
+  if (!bytes) throw new Error(`${path} was not read`);
+  return bytes;
+}
+
+export interface NodeInput {
+  cluster: Cluster;
+  status: Status;
+  clusterId: string;
+  keys: ClusterKeys;
+  variant: Variant;
+  node: NodeIdentity;
+  settings: NodeSettings;
+  controlPlanes: readonly NodeIdentity[];
+  profile: HostProfile;
+  content: UserContent;
+  /** The registries of which the cluster's own holds images. */
+  seededHosts?: readonly string[];
+  usesHelm?: boolean | undefined;
+  /** For a machine that joins from a bundle: its group. */
+  enrolledIn?: string;
+}

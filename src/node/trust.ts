@@ -1,0 +1,56 @@
+import { keysForBackup } from "../backup/archive.ts";
+import { markIntermediates } from "../pki/certificates.ts";
+import { AUTHORITIES, type ClusterKeys, trustBundle } from "../pki/keys.ts";
+import { type Cluster, isStacked } from "../spec/cluster.ts";
+import type { Role } from "../spec/schema.ts";
+import { CONFIG, file, type NodeFile, type Part, PKI } from "./input.ts";
+
+const SIGNER = `${PKI}/signer.crt`;
+const SIGNER_PATCH = `${CONFIG}/patches/kube-controller-manager-signer+json.json`;
+
+/** Files that a node has only while two CAs are trusted. */
+export const ROTATION_FILES = [SIGNER, SIGNER_PATCH];
+
+/** The keys that scheduled backups carry. */
+const BACKUP_KEYS = `${CONFIG}/backup/keys.json`;
+
+const marked = new WeakMap<ClusterKeys, string>();
+
+/** It is the same for every node, and takes a sixth of the time that a node's plan does. */
+function markedBundle(keys: ClusterKeys): string {
+  const trusted = trustBundle(keys);
+  const bundle = marked.get(keys) ?? markIntermediates(trusted) + trusted;
+  marked.set(keys, bundle);
+  return bundle;
+}
+
+/** The files that depend on the CAs. */
+export function trustFiles(cluster: Cluster, keys: ClusterKeys, role: Role): NodeFile[] {
+  // Reissuing only reorders the bundles, and etcd reads its own certificates afresh for each connection.
+  const onNewTrust = (part: Part): Part[] => (keys.rotation?.stage === "reissue" ? [] : [part]);
+  const everywhere = [file(`${CONFIG}/ca.crt`, markedBundle(keys), 0o644, ...onNewTrust("proxy"))];
+  if (role === "worker") return everywhere;
+
+  const authorities = AUTHORITIES.filter(({ key }) => key !== "etcdCa" || isStacked(cluster));
+  // The controller manager signs only if its file holds a single certificate.
+  const flag = { op: "add", path: "/spec/containers/0/command/-", value: `--cluster-signing-cert-file=${SIGNER}` };
+  const signer = [
+    file(SIGNER, keys.ca.cert, 0o644, "components"),
+    file(SIGNER_PATCH, JSON.stringify([flag]), 0o644, "control-plane"),
+  ];
+  return [
+    ...everywhere,
+    ...authorities.flatMap(({ key, file: name }) => [
+      file(
+        `${PKI}/${name}.crt`,
+        trustBundle(keys, key),
+        0o644,
+        "components",
+        ...(key === "etcdCa" ? onNewTrust("etcd") : []),
+      ),
+      file(`${PKI}/${name}.key`, keys[key].key, 0o600),
+    ]),
+    ...(keys.rotation?.others ? signer : []),
+    ...(cluster.spec.etcd?.snapshots ? [file(BACKUP_KEYS, keysForBackup(keys), 0o600)] : []),
+  ];
+}

@@ -1,0 +1,153 @@
+import { openZone, type ZoneAccess } from "../../dns/open.ts";
+import { Registry } from "../../dns/registry.ts";
+import type { Dial } from "../../dns/rfc2136.ts";
+import { GarboardError, messageOf } from "../../errors.ts";
+import type { FederationFile, SiteEntry } from "../../federation/file.ts";
+import { isLoopback } from "../../federation/guards.ts";
+import { type Access, observe, type Sight } from "../../federation/observe.ts";
+import type { DnsSettings } from "../../federation/settings.ts";
+import { perform } from "../../host/actions.ts";
+import { KubeClient, routeTo } from "../../kube/client.ts";
+import { readKubeLogin } from "../../kube/login.ts";
+import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
+import { Session } from "../../reconcile/session.ts";
+import type { Options } from "../../reconcile/types.ts";
+import { hostPort, parseEndpoint } from "../../spec/addresses.ts";
+import { stableEndpoint } from "../../spec/status.ts";
+import { State } from "../../state/state.ts";
+
+/** What one operation on a federation holds open: its clusters, and its DNS. */
+export class Reach {
+  readonly session: Session;
+  private readonly clients: KubeClient[] = [];
+
+  private constructor(session: Session) {
+    this.session = session;
+  }
+
+  static open<T>(
+    name: string,
+    verb: Parameters<typeof Session.open>[1],
+    options: Options,
+    use: (reach: Reach) => Promise<T>,
+  ): Promise<T> {
+    return Session.open(name, verb, options, async (session) => {
+      const reach = new Reach(session);
+      try {
+        return await use(reach);
+      } finally {
+        for (const client of reach.clients) client.close();
+      }
+    });
+  }
+
+  async access(entry: SiteEntry): Promise<Access> {
+    const access = await (entry.kubeconfig ? this.byKubeconfig(entry, entry.kubeconfig) : this.byState(entry));
+    const { host, port = 443 } = parseEndpoint(entry.server?.slice("https://".length) ?? "") ?? {};
+    return host ? { ...access, servers: [hostPort(host, port)] } : access;
+  }
+
+  /** For a cluster that the state remembers, whose kubeconfig or own state may be gone. */
+  async recall(entry: SiteEntry, federation: string): Promise<Sight> {
+    const { signal } = this.session;
+    try {
+      return await observe(await this.access(entry), federation, signal);
+    } catch (error) {
+      signal.throwIfAborted();
+      return {
+        entry,
+        api: new KubeClient([], {}, signal),
+        servers: [],
+        serverName: "",
+        planes: [],
+        failure: messageOf(error),
+      };
+    }
+  }
+
+  /** A name server may answer only the sites, so it is first asked through the controllers' hosts. */
+  async withRegistry(
+    dns: DnsSettings,
+    owner: string,
+    sights: readonly Sight[],
+    use: (registry: Registry) => Promise<void>,
+  ): Promise<void> {
+    const tunnels: Dial[] = sights.flatMap(({ entry, facts, planes }) =>
+      entry.isController && facts ? planes.map(({ dial }) => dial) : [],
+    );
+    const zone = await openZone(dns.access, dns.name, this.session.signal, tunnels);
+    await use(new Registry(zone, dns.name, owner)).finally(() => zone.close());
+  }
+
+  /** The file's settings for DNS, with their secrets read. */
+  async dnsOf({ federation: { spec }, locate }: FederationFile): Promise<DnsSettings | undefined> {
+    if (!spec.dns || !spec.dnsName) return undefined;
+    const { ttl, rfc2136, route53, designate = {} } = spec.dns;
+    const { secrets } = this.session;
+    const reveal = async (secret: Parameters<typeof secrets.reveal>[0]): Promise<string> =>
+      ((await secrets.reveal(secret)) ?? "").trim();
+    let access: ZoneAccess;
+    if (rfc2136) {
+      access = { rfc2136: { ...rfc2136, key: await reveal(rfc2136.key) } };
+      if (!/^[A-Za-z0-9+/]+={0,2}$/.test(access.rfc2136.key)) {
+        const hint = "give what stands in quotes after `secret` in the name server's key file.";
+        throw new GarboardError("invalid-file", "the TSIG key is not in base64", {
+          at: locate("dns", "rfc2136", "key"),
+          hint,
+        });
+      }
+    } else if (route53) {
+      access = {
+        route53: {
+          ...route53,
+          accessKeyId: await reveal(route53.accessKeyId),
+          secretAccessKey: await reveal(route53.secretAccessKey),
+        },
+      };
+    } else {
+      // Where the login was found differs between operators, and would make their settings differ.
+      access = {
+        designate: { ...(await (await import("../../openstack/login.ts")).findLogin(designate)), source: undefined },
+      };
+    }
+    return { name: spec.dnsName, ttl, access };
+  }
+
+  private async byKubeconfig(entry: SiteEntry, path: string): Promise<Access> {
+    const { signal } = this.session;
+    const { server, credentials } = await readKubeLogin(path, entry.context, signal);
+    const api = new KubeClient([routeTo(server)], credentials, signal);
+    this.clients.push(api);
+    return { entry, api, servers: [server], serverName: credentials.serverName, ca: credentials.ca, planes: [] };
+  }
+
+  private async byState(entry: SiteEntry): Promise<Access> {
+    const { session } = this;
+    const state = new State<ClusterKeys>(session.store, entry.name);
+    const record = await state.record();
+    if (!record) {
+      throw new GarboardError("not-found", `there is no cluster ${entry.name} in ${session.store.location}`, {
+        at: entry.at,
+        hint: "apply its own file first, or give it a `kubeconfig`.",
+      });
+    }
+    const keys = await state.keys();
+    const hosts = record.hosts.filter(({ role, leaving }) => role === "control-plane" && !leaving);
+    const [stable, { port }] = [stableEndpoint(record), record.cluster.spec.api];
+    const servers = [
+      ...(stable ? [hostPort(stable.host, stable.port)] : []),
+      ...hosts.map(({ nodeAddress }) => hostPort(nodeAddress, port)),
+      ...hosts.flatMap(({ publicAddress }) => (publicAddress ? hostPort(publicAddress, port) : [])),
+    ].filter((server) => !isLoopback(server));
+    const options = { secrets: session.secrets, verbose: session.options.verbose ?? false };
+    return {
+      ...{ entry, cluster: record, servers: [...new Set(servers)], serverName: "kubernetes", ca: trustBundle(keys) },
+      api: await session.client(session.routes(hosts, record.cluster), keys),
+      planes: hosts.map(({ name, target }) => ({
+        name,
+        perform: (action, control) => perform(session.pool.to(target), action, control, options),
+        dial: (host, to) => session.pool.to(target).tunnel(host, to),
+      })),
+    };
+  }
+}

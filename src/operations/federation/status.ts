@@ -1,0 +1,114 @@
+import { findActive } from "../../federation/active.ts";
+import { controllerIn, epochOf, noteOf } from "../../federation/leases.ts";
+import { PATH } from "../../federation/names.ts";
+import type { Sight } from "../../federation/observe.ts";
+import type { MemberReport, Placement } from "../../federation/placement.ts";
+import { existingRecord, readRecord } from "../../federation/record.ts";
+import { healthOf } from "../../federation/settle.ts";
+import type { KubeObject } from "../../kube/objects.ts";
+import { pendingOf } from "../../kube/readiness.ts";
+import { dig } from "../../os/data.ts";
+import { openStore } from "../../reconcile/store.ts";
+import type { Options } from "../../reconcile/types.ts";
+import { FEDERATION_RECORD } from "../../state/document.ts";
+import { Reach } from "./access.ts";
+
+export interface FederatedClusterStatus {
+  name: string;
+  /** Undefined if it is no controller. */
+  controller: "active" | "standby" | undefined;
+  member: boolean;
+  version: string | undefined;
+  /** What is wrong with it, if anything. */
+  trouble: string[];
+}
+
+export interface FederationStatus {
+  name: string;
+  healthy: boolean;
+  /** The active controller's cluster. Undefined if none is active. */
+  active: string | undefined;
+  epoch: number | undefined;
+  clusters: FederatedClusterStatus[];
+  placements: { name: string; state: string; members: MemberReport[] }[];
+  dns: { name: string; trouble: string | undefined } | undefined;
+}
+
+/** Which controller is active, and the health of members, placements and DNS. It needs no particular cluster to be up. */
+export function federationStatus(options: Options & { name: string }): Promise<FederationStatus> {
+  const { name } = options;
+  return Reach.open(name, { name: "status" }, options, async (reach) => {
+    const { id, settings, sites } = await existingRecord(reach.session.store, name);
+    const current = sites.filter((site) => settings.sites.some((one) => one.id === site.id));
+    const sights = await Promise.all(current.map((site) => reach.recall(site, id)));
+    const active = await findActive(sights, settings.leaseSeconds, reach.session.signal);
+    const note = noteOf(active?.lease);
+    const home = sights.find(({ entry }) => entry.id === active?.controller);
+    const source = home?.facts ? home : sights.find(({ entry, facts }) => entry.isController && facts);
+    const profiles = (await source?.api.list<KubeObject>(PATH.profiles)) ?? [];
+
+    const clusters = sights.map(({ entry, facts, failure }: Sight): FederatedClusterStatus => {
+      const profile = profiles.find(({ metadata }) => metadata.name === entry.id);
+      const [health, deployment] = [healthOf(profile), facts?.objects.get("Deployment/controller")];
+      const isController = settings.controllers.includes(entry.id);
+      const trouble = [
+        failure && `this machine cannot reach it: ${failure}`,
+        health?.status === "False" && `the controller cannot reach it: ${health.message}`,
+        isController && facts && (!deployment || pendingOf(deployment, 0)) && "its controller is not ready",
+        isController &&
+          note &&
+          !note.copies.some((copy) => controllerIn(copy) === entry.id) &&
+          "its copy of the placements is behind",
+      ];
+      return {
+        name: entry.name,
+        controller: isController ? (entry.id === active?.controller ? "active" : "standby") : undefined,
+        member: !!entry.labels,
+        version: dig(profile, "status", "version", "kubernetes") as string | undefined,
+        trouble: trouble.filter((one) => typeof one === "string"),
+      };
+    });
+    const placements = ((await source?.api.list<Placement>(PATH.placements)) ?? []).map(({ metadata, status }) => ({
+      name: metadata.name,
+      state: (status?.observedGeneration === metadata.generation && status?.conditions?.[0]?.reason) || "Pending",
+      members: status?.members ?? [],
+    }));
+    const dns = settings.dns && {
+      name: settings.dns.name,
+      trouble: note?.dns || (note?.taken && `someone else has records at ${note.taken}`),
+    };
+    const isPlaced = placements.every(({ state }) => state === "Applied" || state === "NoMembers");
+    const healthy = !!active && isPlaced && !dns?.trouble && clusters.every(({ trouble }) => trouble.length === 0);
+    return {
+      name,
+      healthy,
+      active: home?.entry.name,
+      epoch: active && epochOf(active.lease),
+      clusters,
+      placements,
+      dns,
+    };
+  });
+}
+
+export interface FederationSummary {
+  name: string;
+  controllers: string[];
+  members: string[];
+  dnsName: string | undefined;
+  created: string;
+}
+
+/** The federations in the store. No cluster is contacted. */
+export async function listFederations(options: Options = {}): Promise<FederationSummary[]> {
+  const store = openStore(options);
+  const summaries: FederationSummary[] = [];
+  for (const name of await store.list(FEDERATION_RECORD)) {
+    const record = await readRecord(store, name);
+    if (!record) continue;
+    const controllers = record.sites.filter(({ isController }) => isController).map((site) => site.name);
+    const members = record.sites.filter(({ labels }) => labels).map((site) => site.name);
+    summaries.push({ name, controllers, members, dnsName: record.settings.dns?.name, created: record.created });
+  }
+  return summaries;
+}

@@ -1,0 +1,78 @@
+import { resolveAddons, type WantedAddon } from "../addons/resolve.ts";
+import { wayTo } from "../cluster/checks/upgrade.ts";
+import { layersNeeded } from "../cluster/plan/layers.ts";
+import type { ClusterImage } from "../image/image.ts";
+import { stockImage } from "../image/stock.ts";
+import type { ImageStore } from "../image/store.ts";
+import { findImage } from "../image/transfer.ts";
+import type { ClusterFile } from "../spec/load.ts";
+import { minorOf } from "../spec/versions.ts";
+import type { ClusterRecord } from "../state/state.ts";
+import { withImageStore } from "./image-store.ts";
+import type { Session } from "./session.ts";
+
+// Finds the cluster images and the add-ons that a file names.
+
+function fetching<T>(
+  session: Session,
+  { cluster }: ClusterFile,
+  use: (imageStore: ImageStore) => Promise<T>,
+): Promise<T> {
+  const { options, signal, emit, secrets } = session;
+  return withImageStore({ ...options, signal, onEvent: emit }, { ...cluster.spec, secrets }, use);
+}
+
+function imageAt(session: Session, file: ClusterFile, place: string, verify: boolean): Promise<ClusterImage> {
+  return fetching(session, file, (imageStore) => findImage(imageStore, place, verify));
+}
+
+function stock(session: Session, file: ClusterFile, kubernetes: string, verify: boolean): Promise<ClusterImage> {
+  const { cluster } = file;
+  const { source, architectures, versions, addons = [], channels = [] } = cluster.spec;
+  const needs = Object.keys(layersNeeded(cluster, channels.length > 0 || addons.some(({ chart }) => chart)));
+  return fetching(session, file, (imageStore) =>
+    stockImage(imageStore, { kubernetes, source, architectures, versions, verify, needs }),
+  );
+}
+
+export function imageFor(
+  session: Session,
+  file: ClusterFile,
+  record: Pick<ClusterRecord, "kubernetes" | "upgrade"> | undefined,
+  verify: boolean,
+): Promise<ClusterImage> {
+  const { image, kubernetes = "" } = file.cluster.spec;
+  if (image) return imageAt(session, file, image, verify);
+  // A version without a patch must not move a running cluster when a newer patch comes out.
+  const settled = [record?.upgrade?.kubernetes, record?.kubernetes].find((known) =>
+    known?.startsWith(`${kubernetes}.`),
+  );
+  return stock(session, file, settled ?? kubernetes, verify);
+}
+
+/** One image for each minor version from the cluster's own to that of `image`, which comes last. */
+export async function imagesOnTheWay(
+  session: Session,
+  file: ClusterFile,
+  record: ClusterRecord,
+  image: ClusterImage,
+  verify: boolean,
+): Promise<ClusterImage[]> {
+  const { spec } = file.cluster;
+  const between = async (minor: string): Promise<ClusterImage | undefined> => {
+    for (const place of spec.upgrade?.via ?? []) {
+      const { kubernetes } = await imageAt(session, file, place, false);
+      if (minorOf(kubernetes) === minorOf(minor)) return imageAt(session, file, place, verify);
+    }
+    const begun = record.upgrade?.kubernetes.startsWith(`${minor}.`) ? record.upgrade.kubernetes : minor;
+    return spec.image ? undefined : stock(session, file, begun, verify);
+  };
+  const hasRun = record.initialMembers.length > 0 && !record.restore;
+  return hasRun ? wayTo(file, record, image, between) : [image];
+}
+
+export function addonsFor(session: Session, file: ClusterFile, image: ClusterImage): Promise<WantedAddon[]> {
+  return fetching(session, file, (imageStore) =>
+    resolveAddons(imageStore, file, image, (secret) => session.secrets.add(secret)),
+  );
+}

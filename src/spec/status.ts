@@ -1,0 +1,43 @@
+import { parseEndpoint } from "./addresses.ts";
+import type { Cluster } from "./cluster.ts";
+import type { KubeadmSettings } from "./kubeadm-documents.ts";
+
+/** What garboard has observed of a cluster. It lives in the state, beside the spec and never in it. */
+export interface Status {
+  readonly adopted?: Adopted | undefined;
+  /** Every name and address of a load balancer that the provider made for the API, the one for people first. */
+  readonly apiNames?: readonly string[] | undefined;
+  /** The provider's own, which only it reads. */
+  readonly provider?: unknown;
+}
+
+/** What an adopted cluster was found with. */
+export interface Adopted {
+  /** `host:port` at which its nodes reach the API. */
+  endpoint: string;
+  /** Whether Kubernetes gives each node a slice of the pod range. */
+  hasPodRange: boolean;
+  /** These lie between the image's settings and the file's. */
+  kubeadm: KubeadmSettings;
+}
+
+export interface SpecAndStatus {
+  cluster: Cluster;
+  status: Status;
+}
+
+/** Where people find the API whichever control plane is up, if they have such a place. */
+export function stableEndpoint({ cluster, status }: SpecAndStatus): { host: string; port: number } | undefined {
+  const { api } = cluster.spec;
+  const { host = api.virtualIP ?? status.apiNames?.[0], port = api.port } = parseEndpoint(api.endpoint ?? "") ?? {};
+  return host === undefined ? undefined : { host, port };
+}
+
+/** Where nodes reach the API: their own proxy, or the endpoint that an adopted cluster had. */
+export function nodeEndpoint({ cluster, status }: SpecAndStatus): string {
+  return status.adopted?.endpoint ?? `127.0.0.1:${cluster.spec.api.proxyPort}`;
+}
+
+export function proxyUrl(subject: SpecAndStatus): string {
+  return `https://${nodeEndpoint(subject)}`;
+}
