@@ -6,7 +6,7 @@ import type { StepControl } from "../../engine/step.ts";
 import { withScratch } from "../../os/files.ts";
 import { isControlPlane } from "../../spec/cluster.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import { type ClusterStep, onAny, type Runtime } from "./runtime.ts";
+import { type ClusterStep, clusterStep, onAny, type Runtime } from "./runtime.ts";
 
 export const BACKUP_DEADLINE = 40 * 60_000;
 
@@ -44,5 +44,5 @@ export function beginUpgrade(request: BackupRequest, kubernetes: string): Cluste
     await saveBackup(request, runtime, control);
     await runtime.state.update((record) => ({ ...record, upgrade: { kubernetes, backup: request.out } }));
   };
-  return { id: "cluster/backup", title: "back up etcd", needs: [], deadline: BACKUP_DEADLINE, run };
+  return { ...clusterStep("backup", "back up etcd", run), deadline: BACKUP_DEADLINE };
 }

@@ -15,7 +15,7 @@ import { formatList } from "../../os/format.ts";
 import { sameCertificates } from "../../pki/certificates.ts";
 import { KUBE_PROXY } from "./cluster.ts";
 import { evictAll } from "./evict.ts";
-import type { ClusterStep } from "./runtime.ts";
+import { type ClusterStep, clusterStep } from "./runtime.ts";
 
 // Steps that replace pods.
 
@@ -42,13 +42,7 @@ export function rollKubeProxy(nodes: string[]): ClusterStep {
     };
     await waitUntil(control, pending, 1000);
   };
-  return {
-    id: "cluster/kube-proxy-ready",
-    title: "roll out kube-proxy",
-    needs: [],
-    deadline: (180 + 20 * nodes.length) * 1000,
-    run,
-  };
+  return { ...clusterStep("kube-proxy-ready", "roll out kube-proxy", run), deadline: (180 + 20 * nodes.length) * 1000 };
 }
 
 /** The pods that have the cluster's CA mounted. Most clients read it only when they start. */
@@ -87,7 +81,7 @@ export function restartAddons(nodes: ReadonlySet<string | undefined>): ClusterSt
       return stopping.length > 0 ? `${formatList(stopping.map(podName))} to stop` : undefined;
     });
   };
-  return { id: "cluster/restart-addons", title: "restart kube-proxy and CoreDNS", needs: [], run };
+  return clusterStep("restart-addons", "restart kube-proxy and CoreDNS", run);
 }
 
 /** Waits until every namespace has the bundle, and replaces the `chosen` pods that are older than that. */
@@ -124,13 +118,7 @@ export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): C
     if (await api.get(KUBE_PROXY)) await rollKubeProxy(nodes).run(runtime, control);
     await evictAll(api, control, due, true);
   };
-  return {
-    id: "cluster/restart-pods",
-    title: "restart the pods that hold the old CA",
-    needs: [],
-    deadline: 2 * 60 * 60_000,
-    run,
-  };
+  return { ...clusterStep("restart-pods", "restart the pods that hold the old CA", run), deadline: 2 * 60 * 60_000 };
 }
 
 /** API servers only ever add to the CAs in this ConfigMap, and write it anew when it is gone. */
@@ -141,5 +129,5 @@ export function forgetClientCas(): ClusterStep {
     await api.delete(path);
     await waitUntil(control, async () => ((await api.get(path)) ? undefined : "the API servers to publish their CAs"));
   };
-  return { id: "cluster/client-cas", title: "drop the old CAs for extension API servers", needs: [], run };
+  return clusterStep("client-cas", "drop the old CAs for extension API servers", run);
 }

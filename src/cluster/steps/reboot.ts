@@ -57,8 +57,8 @@ async function need(runtime: Runtime, node: Rebooting, control: StepControl): Pr
   return others.length > 0 ? "another API server" : undefined;
 }
 
-export function awaitSpare(node: Rebooting, kind: string): ClusterStep {
-  return hostStep(node.host, kind, "see that it can be spared", (runtime, control) =>
+export function awaitSpare(node: Rebooting, name: "spare" | "still-spare"): ClusterStep {
+  return hostStep(node.host, name, "see that it can be spared", (runtime, control) =>
     waitUntil(control, () => need(runtime, node, control), 1000),
   );
 }

@@ -6,6 +6,7 @@ import { createSshKey } from "../../host/ssh-key.ts";
 import type { Layer } from "../../image/image.ts";
 import { asset, readChunks } from "../../os/files.ts";
 import type { HostRecord } from "../../state/state.ts";
+import type { NodeSeriesName } from "./names.ts";
 import { type ClusterStep, hostStep, type Runtime, scriptStep } from "./runtime.ts";
 
 // Steps that bring a layer to a host, from this machine or from another host.
@@ -29,7 +30,9 @@ async function send(
 
 /** It sends the layer itself, unless the planner finds it a source. */
 export function delivery(parcel: Parcel, kind: string, title: string, rank: number): Delivery {
-  const step = hostStep(parcel.host, kind, title, (runtime, control) => send(parcel, runtime, control));
+  const step = hostStep(parcel.host, kind as NodeSeriesName, title, (runtime, control) =>
+    send(parcel, runtime, control),
+  );
   return { ...step, pool: "copy", rank, parcel };
 }
 

@@ -5,6 +5,14 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
 import type { Secrets } from "../../spec/secrets.ts";
 import type { ClusterRecord, HostRecord, State } from "../../state/state.ts";
+import {
+  type ClusterSeriesName,
+  type ClusterStepName,
+  clusterStepId,
+  type NodeSeriesName,
+  type NodeStepName,
+  nodeStepId,
+} from "./names.ts";
 
 /** What steps act through. */
 export interface Runtime {
@@ -18,18 +26,37 @@ export interface Runtime {
 
 export type ClusterStep = Step<Runtime>;
 
-export function hostStep(host: HostRecord, kind: string, title: string, run: ClusterStep["run"]): ClusterStep {
-  return { id: `${host.name}/${kind}`, title, host: host.name, needs: [], run };
+export function hostStep(
+  host: HostRecord,
+  name: NodeStepName | NodeSeriesName,
+  title: string,
+  run: ClusterStep["run"],
+): ClusterStep {
+  return { id: nodeStepId(host, name), title, host: host.name, needs: [], run };
+}
+
+/** A step that belongs to no one host. */
+export function clusterStep(
+  name: ClusterStepName | ClusterSeriesName,
+  title: string,
+  run: ClusterStep["run"],
+): ClusterStep {
+  return { id: clusterStepId(name), title, needs: [], run };
 }
 
 /** A step that is one script on one host. */
-export function scriptStep(host: HostRecord, kind: string, title: string, action: Action): ClusterStep {
-  return hostStep(host, kind, title, async (runtime, control) => {
+export function scriptStep(
+  host: HostRecord,
+  name: NodeStepName | NodeSeriesName,
+  title: string,
+  action: Action,
+): ClusterStep {
+  return hostStep(host, name, title, async (runtime, control) => {
     await runtime.perform(host, action, control);
   });
 }
 
-/** For work that any control plane can do: tries each in turn. */
+/** For work that any control plane can do: tries one after another. */
 export async function onAny<T>(
   hosts: readonly HostRecord[],
   work: (host: HostRecord) => Promise<T>,
@@ -48,6 +75,10 @@ export async function onAny<T>(
 }
 
 /** A step that changes only the state. */
-export function recordStep(kind: string, title: string, change: (record: ClusterRecord) => ClusterRecord): ClusterStep {
-  return { id: `cluster/${kind}`, title, needs: [], run: ({ state }) => state.update(change) };
+export function recordStep(
+  name: ClusterStepName,
+  title: string,
+  change: (record: ClusterRecord) => ClusterRecord,
+): ClusterStep {
+  return clusterStep(name, title, ({ state }) => state.update(change));
 }
