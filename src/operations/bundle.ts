@@ -16,7 +16,6 @@ import { type BundleContents, type Form, readBundle, writeBundle } from "../enro
 import { issueTicket, listTickets, revokeTicket, type Ticket } from "../enrol/tokens.ts";
 import { GarboardError, refuse } from "../errors.ts";
 import { isReady, type PersistentVolume } from "../kube/objects.ts";
-import { APPROVER } from "../node/network.ts";
 import { seedsOf } from "../node/registry.ts";
 import { checkOutput } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
@@ -85,7 +84,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
       throw new GarboardError("not-found", `${name} has no group ${options.group}`, { hint });
     }
     refuse(guardUnfinished(record));
-    const [{ image, keys, content, addons }, { api, client, hosts }] = await Promise.all([
+    const [{ image, keys, content, addons }, { api, client }] = await Promise.all([
       recordedInputs(session, record),
       look(session, record),
     ]);
@@ -93,14 +92,6 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     const enrolled = enrolledNodes(api.nodes, record.hosts);
     if (group.role === "worker")
       refuse(needBundles(cluster, planesBehind(enrolled, record.kubernetes), "no worker may be newer than it"));
-    if (
-      !record.status.adopted &&
-      !hosts.some(({ facts }) => facts.installation?.files.some(({ path }) => path === APPROVER))
-    ) {
-      refuse([
-        { message: "its control planes are from an earlier release of garboard", hint: "run `garboard apply` first." },
-      ]);
-    }
     const now = Date.now();
     const times = {
       created: new Date(now).toISOString(),

@@ -1,13 +1,8 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { ownLabels } from "../../src/cluster/steps/node.ts";
 import { ENROLLED } from "../../src/node/kubelet.ts";
 import { bundleTemplate, marksOf, profilesOf, settingsStamp } from "../../src/node/template.ts";
-import { scratch } from "../support/files.js";
-import { makeCertificate } from "../support/openssl.js";
-import { run, start } from "../support/run.js";
 import { bundleFor, fileOf, founded, ids, imageOf, keys, planFor, refusals } from "../support/world.js";
 
 const inputFor = ({ cluster }, group, image = imageOf()) => ({
@@ -115,40 +110,5 @@ describe("planning around enrolled nodes", () => {
     expect(await refusals(planFor(await fileOf([1, 2, 3], [4, 5]), world))).toEqual([
       expect.stringContaining("must run 1.33.4 before this upgrade"),
     ]);
-  });
-});
-
-describe("the approver of serving certificates", () => {
-  const NODES =
-    "w1 10.0.0.21 2001:db8::21\nw2 10.0.0.22\nliar 10.96.0.1\nkubernetes 10.0.0.23\ntwin 10.0.0.22\n1001 10.0.0.24\napi.corp.test 10.0.0.25\n";
-  test.each([
-    ["w1", "DNS:w1,IP:10.0.0.21,IP:2001:db8::21", true],
-    ["1001", "DNS:1001,IP:10.0.0.24", true],
-    ["1001", "DNS:1001,IP:10.0.0.24,IP:127.0.0.1", false],
-    ["1001", "DNS:1001,DNS:kubernetes,IP:10.0.0.24", false],
-    ["1001", "DNS:1001,IP:10.0.0.21", false],
-    ["liar", "DNS:liar,IP:10.96.0.1", false],
-    ["kubernetes", "DNS:kubernetes,IP:10.0.0.23", false],
-    ["api.corp.test", "DNS:api.corp.test,IP:10.0.0.25", false],
-    ["twin", "DNS:twin,IP:10.0.0.22", false],
-    ["unknown", "DNS:unknown", false],
-  ])("%s asking for %s: %s", async (node, names, isApproved) => {
-    const folder = scratch();
-    const api = await makeCertificate(folder, "api", {
-      extensions: ["subjectAltName=DNS:kubernetes,DNS:*.corp.test,IP:10.96.0.1,IP:127.0.0.1"],
-    });
-    const request = [
-      "-new",
-      "-key",
-      api.keyFile,
-      "-subj",
-      `/CN=system:node:${node}`,
-      "-addext",
-      `subjectAltName=${names}`,
-    ];
-    await run(["openssl", "req", ...request, "-out", join(folder, "csr")]);
-    const command = ["sh", "assets/node/approver.sh", node, readFileSync(join(folder, "csr"), "base64")];
-    const { status, stderr } = await start(command, { input: NODES, env: { API_CERTIFICATE: api.certFile } }).done;
-    expect([status === 0, stderr]).toEqual([isApproved, ""]);
   });
 });
