@@ -1,8 +1,9 @@
 import { guardVersions } from "../cluster/checks/upgrade.ts";
 import { label } from "../cluster/observe/world.ts";
-import { askedStamp } from "../cluster/plan/adopted.ts";
 import { enrolledNodes } from "../cluster/plan/enrolled.ts";
 import { variantFor } from "../cluster/plan/intent.ts";
+import { DIFFERS } from "../cluster/plan/stamp-migration.ts";
+import { adoptionStamp } from "../cluster/plan/stamps.ts";
 import { type ClusterStep, recordStep } from "../cluster/steps/runtime.ts";
 import type { Found } from "../cluster/take-over/found.ts";
 import { guardTakeOver } from "../cluster/take-over/guard.ts";
@@ -124,8 +125,8 @@ export function planAdoption(
     if (own.length > 0)
       warnings.push({ message: `${label(host)}: the file asks for ${own.join(" and ")}`, hint: LATER });
     const variant = variantFor(image, seen.facts.architecture);
-    const stamp = askedStamp({ cluster, variant, controlPlanes, node: host, settings: seen.host });
-    return { ...host, asFound: asked.length + own.length > 0 ? "differs" : stamp };
+    const stamp = adoptionStamp({ cluster, variant, controlPlanes, node: host, settings: seen.host });
+    return { ...host, asFound: asked.length + own.length > 0 ? DIFFERS : stamp };
   });
 
   const record: ClusterRecord = {

@@ -1,5 +1,5 @@
-import { createRequire } from "node:module";
 import { Command, Option } from "@commander-js/extra-typings";
+import { ownVersion } from "../os/version.ts";
 import { addBundleCommands } from "./bundle-commands.ts";
 import { addClusterCommands } from "./cluster-commands.ts";
 import { addCompletionCommands } from "./completion-command.ts";
@@ -17,11 +17,9 @@ import { addUpkeepCommands } from "./upkeep-commands.ts";
 
 // Each command loads its own code when it runs, which keeps --help and validate quick.
 
-const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
-
 export const program = new Command("garboard")
   .description("Builds and runs Kubernetes clusters from one file.")
-  .version(version)
+  .version(ownVersion())
   .addOption(new Option("-o, --output <format>", "how to print results").choices(["text", "json"] as const))
   .option("--state <store>", "a folder or s3://bucket/prefix (default: GARBOARD_STATE, else under GARBOARD_HOME)")
   .option("--state-identity <file>", "the age key file for an encrypted store (default: GARBOARD_STATE_IDENTITY)")

@@ -2,7 +2,7 @@ import { scrypt } from "node:crypto";
 import { z } from "zod";
 import type { Observation, World } from "../cluster/observe/world.ts";
 import { GarboardError } from "../errors.ts";
-import { dig, isRecord } from "../os/data.ts";
+import { dig, sortedJson } from "../os/data.ts";
 import { sha256 } from "../os/files.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
 import type { Plan } from "../reconcile/types.ts";
@@ -27,6 +27,8 @@ export type Ground = keyof typeof GROUNDS;
 const planFileSchema = z.object({
   kind: z.literal("Plan"),
   format: z.literal(PLAN_FORMAT),
+  /** The version of garboard that made it. */
+  release: z.string().optional(),
   cluster: z.string(),
   file: z.string(),
   takeOver: z.boolean(),
@@ -70,13 +72,9 @@ function lasting({ members, others, api }: World): unknown {
 
 /** Salted and slow, because what goes in may hold a short password. */
 function slowDigest(value: unknown, salt: string): Promise<string> {
-  // A map's order may be that in which answers arrived.
-  const sorted = (_: string, part: unknown): unknown =>
-    isRecord(part) ? Object.fromEntries(Object.entries(part).sort(([a], [b]) => (a < b ? -1 : 1))) : part;
   return new Promise((resolve, reject) => {
-    scrypt(JSON.stringify([value], sorted), salt, 32, (error, key) =>
-      error ? reject(error) : resolve(key.toString("hex")),
-    );
+    // A map's order may be that in which answers arrived.
+    scrypt(sortedJson([value]), salt, 32, (error, key) => (error ? reject(error) : resolve(key.toString("hex"))));
   });
 }
 

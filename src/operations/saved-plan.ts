@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { GarboardError } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
+import { ownVersion } from "../os/version.ts";
 import type { Reviewer } from "../reconcile/desired-state.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
 import type { Options, Plan } from "../reconcile/types.ts";
@@ -34,7 +35,7 @@ export async function savePlan(options: SavePlanOptions): Promise<Plan> {
     const { cluster, changes, unreachable } = plan;
     const salt = randomBytes(16).toString("hex");
     const digests = await digestGrounds(desired, world, plan, salt);
-    const about = { cluster, file, takeOver, machinesOnly, created: new Date().toISOString() };
+    const about = { release: ownVersion(), cluster, file, takeOver, machinesOnly, created: new Date().toISOString() };
     const saved: PlanFile = { kind: "Plan", format: PLAN_FORMAT, ...about, changes, unreachable, salt, digests };
     await writePrivate(out, `${JSON.stringify(saved, null, 2)}\n`);
   });
@@ -58,9 +59,9 @@ export async function applyPlan(options: ApplyPlanOptions): Promise<ApplyResult>
     const shown = JSON.parse(JSON.stringify([plan.changes, plan.unreachable])) as unknown;
     if (changed.length === 0 && isDeepStrictEqual(shown, [saved.changes, saved.unreachable])) return;
     const what = changed[0] ? GROUNDS[changed[0]] : "the list of changes";
-    throw new GarboardError("refused", `${options.plan} is out of date: ${what} differs; nothing was changed`, {
-      hint,
-    });
+    const why =
+      saved.release === ownVersion() ? `${what} differs` : "another release of garboard made it, and plans differently";
+    throw new GarboardError("refused", `${options.plan} is out of date: ${why}; nothing was changed`, { hint });
   };
   const { takeOver, machinesOnly } = saved;
   return applyWith({ ...options, file: options.file ?? saved.file, takeOver, machinesOnly, yes: true }, review);

@@ -14,3 +14,10 @@ export function dig(value: unknown, ...path: PropertyKey[]): unknown {
     value,
   );
 }
+
+/** JSON that is the same whatever the order of the keys. */
+export function sortedJson(value: unknown): string {
+  return JSON.stringify(value, (_, item: unknown) =>
+    isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item,
+  );
+}

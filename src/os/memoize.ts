@@ -22,3 +22,12 @@ export function memoize<Content extends string | Buffer, T>(compute: (content: C
     return result;
   };
 }
+
+/** For a pure function of an object that never changes. */
+export function memoizeByIdentity<Key extends object, T>(compute: (key: Key) => T): (key: Key) => T {
+  const known = new WeakMap<Key, T>();
+  return (key) => {
+    if (!known.has(key)) known.set(key, compute(key));
+    return known.get(key) as T;
+  };
+}

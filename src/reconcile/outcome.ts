@@ -1,5 +1,5 @@
 import { identify } from "../cluster/observe/identify.ts";
-import { askedOf } from "../cluster/plan/stamps.ts";
+import { appliedStamps } from "../cluster/plan/stamps.ts";
 import type { Change } from "../engine/change.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import type { Finding } from "../support/evidence.ts";
@@ -33,10 +33,10 @@ export function isOutsideFile({ hosts, cluster }: ClusterRecord, { cause, host, 
 /** Notes what each host has been given. Resolves to those that were not reached, and have been given something else. */
 async function noteApplied(session: Session, desired: DesiredState, { world }: Pass): Promise<string[]> {
   const { file, content, way, record } = desired;
-  const asked = askedOf(file.cluster, content, way.at(-1)?.digest ?? "");
+  const stampOf = appliedStamps(file.cluster, content, way.at(-1)?.variants ?? []);
   const { nodes } = identify(file.cluster, record, world?.members ?? []);
   const behind = nodes
-    .map((node) => ({ ...node, wanted: asked(node.role, node.settings) }))
+    .map((node) => ({ ...node, wanted: stampOf(node, node.settings) }))
     .filter(({ applied, wanted }) => applied !== wanted);
   const reached = new Map(behind.filter(({ facts }) => facts).map(({ name, wanted }) => [name, wanted]));
   if (reached.size > 0) {

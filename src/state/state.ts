@@ -1,10 +1,12 @@
 import { randomUUID } from "node:crypto";
 import type { z } from "zod";
 import { GarboardError } from "../errors.ts";
+import { memoizeByIdentity } from "../os/memoize.ts";
 import { withoutValues } from "../spec/addon-values.ts";
 import type { Cluster, SshTarget } from "../spec/cluster.ts";
+import { withDefaults } from "../spec/defaults.ts";
 import { pack, unpack } from "../spec/packed.ts";
-import type { Role } from "../spec/schema.ts";
+import { clusterSchema, type Role } from "../spec/schema.ts";
 import type { Status } from "../spec/status.ts";
 import {
   CLUSTER_RECORD,
@@ -98,6 +100,9 @@ function stored(record: ClusterRecord): string {
   return formatDocument({ ...record, cluster: pack(withoutValues(record.cluster)) });
 }
 
+/** A stored spec lacks the fields that later releases have added. */
+const completed = memoizeByIdentity((cluster: Cluster): Cluster => unpack(withDefaults(clusterSchema, cluster)));
+
 /** One cluster's documents in a store. */
 export class State<Keys extends object> {
   private readonly store: Store;
@@ -118,7 +123,7 @@ export class State<Keys extends object> {
 
   async record(): Promise<ClusterRecord | undefined> {
     const record = await this.read<ClusterRecord>(CLUSTER_RECORD, clusterRecord, migrateRecord);
-    return record && { ...record, cluster: unpack(record.cluster) };
+    return record && { ...record, cluster: completed(record.cluster) };
   }
 
   async keys(): Promise<Keys> {

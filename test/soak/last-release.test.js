@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
-import { releasedCli } from "../support/released.js";
-import { run, succeeded } from "../support/run.js";
+import { released } from "../support/released.js";
+import { succeeded } from "../support/run.js";
 import { BUSYBOX, checkWorkload } from "../support/workload.js";
 
 // A cluster that the last release has made is taken up by this build. The tests run in order.
@@ -22,9 +22,7 @@ const processes = (name) =>
   );
 
 beforeAll(async () => {
-  const cli = await releasedCli();
-  const old = (...args) =>
-    run(lab.network.inside(process.execPath, cli, ...args), { env: { GARBOARD_HOME: lab.home } });
+  const old = (...args) => released(lab, ...args);
   await lab.up(NODES);
   for (const name of NODES) found[name] = await snapshot(lab, name);
   const secret = { apiVersion: "v1", kind: "Secret", metadata: { name: "kept" }, stringData: { word: "still-here" } };

@@ -9,7 +9,7 @@ const RELEASED = "aef15d7";
 const CHECKOUT = join(import.meta.dirname, "../..");
 
 /** Builds it from this checkout's history, once, and resolves to its command. */
-export async function releasedCli() {
+async function releasedCli() {
   const folder = join(HOME, `release-${RELEASED}`);
   await ensureFolder(folder, async (draft) => {
     await mkdir(draft);
@@ -19,4 +19,10 @@ export async function releasedCli() {
     await run(["npm", "run", "build"], { cwd: draft });
   });
   return join(folder, "dist/bin/garboard.cjs");
+}
+
+/** Runs a command of the last release on a lab's hosts. It must work. */
+export async function released(lab, ...args) {
+  const command = lab.network.inside(process.execPath, await releasedCli(), ...args);
+  return run(command, { env: { GARBOARD_HOME: lab.home } });
 }

@@ -5,9 +5,9 @@ import type { NodeConfig } from "../../node/config.ts";
 import type { NodeInput } from "../../node/input.ts";
 import { clusterConfiguration } from "../../node/kubeadm.ts";
 import { dig } from "../../os/data.ts";
-import { sha256 } from "../../os/files.ts";
 import { formatList } from "../../os/format.ts";
 import { parseEndpoint } from "../../spec/addresses.ts";
+import { runsApiServer } from "../../spec/roles.ts";
 import type { Status } from "../../spec/status.ts";
 import type { ClusterRecord } from "../../state/state.ts";
 import type { HostSet } from "../observe/identify.ts";
@@ -16,37 +16,22 @@ import { labelNode, nodeUpdate } from "../steps/node.ts";
 import { extraWords, parseFlags } from "../take-over/flags.ts";
 import { type CredentialPolicy, dueCertificates } from "./node/certificates.ts";
 import type { NodePlan } from "./node/context.ts";
+import { type AdoptedInput, adoptionStamp } from "./stamps.ts";
 
-// An adopted node keeps its own programs and files until the cluster file asks for something new of it.
-
-export type Asked = Pick<NodeInput, "cluster" | "settings" | "variant" | "controlPlanes" | "node" | "usesHelm">;
-
-/** Of what the file asks, not of the files that would come of it, so that a new release of garboard changes no node. */
-export function askedStamp({ cluster, settings, variant, controlPlanes, node, usesHelm }: Asked): string {
-  const { api, registry, registries, proxy, etcd } = cluster.spec;
-  const { hugePages, sysctls, files, overrides } = settings;
-  const { cluster: planes, init, kubeProxy, ...everywhere } = cluster.kubeadm;
-  const own =
-    node.role === "worker"
-      ? []
-      : [planes, init, kubeProxy, api, etcd, !!usesHelm, controlPlanes.map(({ name }) => name).sort()];
-  const layers = variant.layers.filter(({ isAddon }) => !isAddon).map(({ digest }) => digest);
-  const asked = [everywhere, registry, registries, proxy, hugePages, sysctls, files, layers, own];
-  return sha256(JSON.stringify(overrides ? [...asked, overrides] : asked)).slice(0, 16);
-}
+// An adopted node keeps its own binaries and files until the cluster file asks for something new of it.
 
 /** Whether it is still as it was adopted, with none of garboard's files. */
 export function isAsFound(node: ReachableNode): boolean {
   return node.known?.asFound !== undefined && node.facts.installation?.files.length === 0;
 }
 
-export function mayStay(node: ReachableNode, asked: Asked, policy: CredentialPolicy): boolean {
+export function mayStay(node: ReachableNode, input: AdoptedInput, policy: CredentialPolicy): boolean {
   if (!isAsFound(node)) return false;
   const due = dueCertificates(policy, node.role, node.facts.installation?.certificates ?? {});
   // kubeadm's kubelets sign their own serving certificates, and renew the others.
   const isExpiring = [...due].some(([name, reason]) => !name.startsWith("kubelet") && reason.startsWith("expir"));
   const isBegun = node.facts.installation?.markers.includes("dirty/turn");
-  return node.known?.asFound === askedStamp(asked) && !isExpiring && !isBegun;
+  return node.known?.asFound === adoptionStamp(input) && !isExpiring && !isBegun;
 }
 
 /** Only its labels and taints follow the file. */
@@ -67,7 +52,7 @@ export function guardEndpoint({ adopted }: Status, { leaving, nodes }: HostSet):
   const named = parseEndpoint(adopted?.endpoint ?? "")?.host;
   const isNamed = (host: { name: string; nodeAddress: string; publicAddress?: string | undefined }): boolean =>
     named !== undefined && [host.name, host.nodeAddress, host.publicAddress].includes(named);
-  if (nodes.some((node) => node.role === "control-plane" && isNamed(node))) return [];
+  if (nodes.some((node) => runsApiServer(node) && isNamed(node))) return [];
   return leaving.filter(isNamed).map((host) => ({
     message: `${label(host)}: it cannot be removed, since every node reaches the API at ${adopted?.endpoint}`,
     hint: "keep it, or give its address to a new control plane in the same edit.",
@@ -77,7 +62,7 @@ export function guardEndpoint({ adopted }: Status, { leaving, nodes }: HostSet):
 /** An adopted cluster's own key for Secrets is not in the state, and an API server does not start without it. */
 export function guardEncryption(input: NodeInput, { files }: NodeConfig): Problem[] {
   const { status, node } = input;
-  if (!status.adopted || node.role === "worker") return [];
+  if (!status.adopted || !runsApiServer(node)) return [];
   const flags = parseFlags(extraWords(dig(clusterConfiguration(input), "apiServer", "extraArgs")));
   const path = flags.get("encryption-provider-config")?.at(-1);
   if (path === undefined) return [];

@@ -1,29 +1,84 @@
-import type { UserContent } from "../../node/input.ts";
+import type { Variant } from "../../image/image.ts";
+import type { NodeInput, UserContent } from "../../node/input.ts";
+import { isRecord, sortedJson } from "../../os/data.ts";
 import { sha256 } from "../../os/files.ts";
 import type { Cluster, NodeSettings } from "../../spec/cluster.ts";
-import type { Role } from "../../spec/schema.ts";
+import { withoutDefaults } from "../../spec/defaults.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
+import { clusterSchema, type Role } from "../../spec/schema.ts";
 
-// A host that does not answer cannot be compared with its bundle. These digests tell whether it has missed a change.
+// A stamp is a digest of what the user asks of a node, for a node whose files cannot be compared with its config.
+// No default and no generated file goes into one, so a new release of garboard changes no stamp.
 
-/** Gives the digest of all that the file asks of one host. `image` is the image's digest. */
-export function askedOf(
-  { spec, kubeadm }: Cluster,
+/** Tells these stamps from those of state format 1. */
+export const STAMP_PREFIX = "s2-";
+
+function stamp(value: unknown): string {
+  return STAMP_PREFIX + sha256(sortedJson(value)).slice(0, 16);
+}
+
+function written({ spec }: Cluster): Partial<Cluster["spec"]> {
+  return withoutDefaults(clusterSchema.shape.spec, { ...spec, groups: [] });
+}
+
+function withoutEmpty(settings: object): object {
+  const isEmpty = (value: unknown): boolean =>
+    value === undefined || ((isRecord(value) || Array.isArray(value)) && Object.keys(value).length === 0);
+  return Object.fromEntries(Object.entries(settings).filter(([, value]) => !isEmpty(value)));
+}
+
+/** The layers that the image was built with, without add-ons. */
+export function hostLayers({ layers }: Variant): string[] {
+  return layers.filter(({ name, isAddon }) => !isAddon && name !== "nodejs").map(({ digest }) => digest);
+}
+
+/** The user chooses a stock image's versions, and garboard its layers. */
+function chosenImage({ spec: { image, source, versions } }: Cluster, variant: Variant): unknown {
+  return image ? hostLayers(variant) : { kubernetes: variant.kubernetes, source, versions };
+}
+
+export type AdoptedInput = Pick<NodeInput, "cluster" | "variant" | "controlPlanes" | "usesHelm"> & {
+  node: { role: Role };
+  settings: Partial<Pick<NodeSettings, "hugePages" | "sysctls" | "files" | "overrides">>;
+};
+
+/** An adopted node is left as it was found until this changes. */
+export function adoptionStamp({ cluster, settings, variant, controlPlanes, node, usesHelm }: AdoptedInput): string {
+  const { api, registry, registries, proxy, etcd } = written(cluster);
+  const { hugePages, sysctls, files, overrides } = settings;
+  const { cluster: configuration, init, kubeProxy, ...kubeadm } = cluster.kubeadm;
+  const names = controlPlanes.map(({ name }) => name).sort();
+  return stamp({
+    ...{ image: chosenImage(cluster, variant), kubeadm, registry, registries, proxy },
+    ...withoutEmpty({ hugePages, sysctls, files, overrides }),
+    ...(runsStaticPods(node) && { configuration, init, kubeProxy, api, etcd, usesHelm: !!usesHelm, names }),
+  });
+}
+
+/**
+ * Gives the stamp of all that the file asks of a host, with the contents of the files and secrets that it names.
+ * It tells whether a host that cannot be reached has missed a change.
+ */
+export function appliedStamps(
+  cluster: Cluster,
   content: UserContent,
-  image: string,
-): (role: Role, settings: NodeSettings) => string {
-  const { api, network, registry, proxy, etcd, registries } = spec;
-  const { cluster, init, ...everywhere } = kubeadm;
+  variants: readonly Variant[],
+): (node: { role: Role }, settings: NodeSettings) => string {
+  const { api, network, registry, proxy, etcd, registries } = written(cluster);
+  const { cluster: configuration, init, ...kubeadm } = cluster.kubeadm;
   const { files, ...secrets } = content;
+  const images = variants.map((variant) => chosenImage(cluster, variant));
+  const everywhere = stamp({ images, kubeadm, network, registry, registries, proxy, secrets });
+  const withStaticPods = stamp({ everywhere, api, etcd, configuration, init });
+
+  // Hosts share their group's files, which may be large.
   const digests = new Map([...files].map(([path, bytes]) => [path, sha256(bytes)]));
-  const common = sha256(JSON.stringify([network, registry, registries, proxy, secrets, everywhere, image]));
-  const byRole = { worker: common, "control-plane": sha256(JSON.stringify([common, api, etcd, cluster, init])) };
-  // Hosts share their group's entries, which may be large.
-  const seen = new Map<unknown, string>();
-  const digestOf = (entry: NodeSettings["files"][number]): string => {
-    const digest = seen.get(entry) ?? sha256(JSON.stringify({ ...entry, from: digests.get(entry.from ?? "") }));
-    seen.set(entry, digest);
+  const known = new Map<unknown, string>();
+  const stampOfFile = (file: NodeSettings["files"][number]): string => {
+    const digest = known.get(file) ?? stamp({ ...file, from: digests.get(file.from ?? "") });
+    known.set(file, digest);
     return digest;
   };
-  return (role, { ssh: _, scripts: __, files: own, ...rest }) =>
-    sha256(JSON.stringify([byRole[role], own.map(digestOf), rest])).slice(0, 16);
+  return (node, { ssh: _, scripts: __, files: own, ...rest }) =>
+    stamp([runsStaticPods(node) ? withStaticPods : everywhere, withoutEmpty({ ...rest, files: own.map(stampOfFile) })]);
 }

@@ -1,0 +1,51 @@
+import type { ClusterImage, Variant } from "../../image/image.ts";
+import { sha256 } from "../../os/files.ts";
+import { runsApiServer } from "../../spec/roles.ts";
+import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import { adoptionStamp, hostLayers, STAMP_PREFIX } from "./stamps.ts";
+
+// State format 1 stamped an adopted node with the completed spec and the image's layers. Only a plan has the image,
+// so such stamps are migrated there, and stored when the plan next writes the record.
+
+/** No stamp equals this, so the next apply takes the node over. */
+export const DIFFERS = "differs";
+
+/** The fields of the stamped sections that format 1 had. */
+const FIELDS = new Set(
+  "names port proxyPort virtualIP endpoint enabled http https noProxy env file snapshots every keep external endpoints caFile certFile keyFile".split(
+    " ",
+  ),
+);
+
+function asInFormat1(section: object | undefined): unknown {
+  const keep = (key: string, value: unknown): unknown => (/^\d*$/.test(key) || FIELDS.has(key) ? value : undefined);
+  return JSON.parse(JSON.stringify(section ?? null, keep));
+}
+
+/** A node with huge pages, sysctls or files of its own was never stamped. */
+function stampOfFormat1({ cluster, hosts }: ClusterRecord, host: HostRecord, variant: Variant): string {
+  const { spec } = cluster;
+  const [api, registry, proxy, etcd] = [spec.api, spec.registry, spec.proxy, spec.etcd].map(asInFormat1);
+  const { cluster: configuration, init, kubeProxy, ...kubeadm } = cluster.kubeadm;
+  const names = hosts.filter(runsApiServer).map(({ name }) => name);
+  const own = runsApiServer(host) ? [configuration, init, kubeProxy, api, etcd, false, names.sort()] : [];
+  const asked = [kubeadm, registry, spec.registries, proxy, {}, {}, [], hostLayers(variant), own];
+  return sha256(JSON.stringify(asked)).slice(0, 16);
+}
+
+/** A stamp that fits the file as it was last applied becomes that file's stamp. Any other was out of date already. */
+export function withMigratedStamps(record: ClusterRecord, image: ClusterImage): ClusterRecord {
+  const isOld = ({ asFound }: HostRecord): boolean =>
+    asFound !== undefined && asFound !== DIFFERS && !asFound.startsWith(STAMP_PREFIX);
+  if (!record.hosts.some(isOld)) return record;
+  const { cluster } = record;
+  const controlPlanes = record.hosts.filter(runsApiServer);
+  const migrate = (node: HostRecord): HostRecord => {
+    const variant = image.variants.find((one) => stampOfFormat1(record, node, one) === node.asFound);
+    return {
+      ...node,
+      asFound: variant ? adoptionStamp({ cluster, variant, controlPlanes, node, settings: {} }) : DIFFERS,
+    };
+  };
+  return { ...record, hosts: record.hosts.map((host) => (isOld(host) ? migrate(host) : host)) };
+}
