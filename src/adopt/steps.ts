@@ -1,7 +1,7 @@
 import { variantFor } from "../cluster/plan/intent.ts";
 import { installPart, STAMPS, wantedSystemObjects } from "../cluster/steps/cluster.ts";
 import { copyLayer } from "../cluster/steps/install.ts";
-import { type ClusterStep, scriptStep } from "../cluster/steps/runtime.ts";
+import { type ClusterStep, clusterStep, scriptStep } from "../cluster/steps/runtime.ts";
 import { inOrder } from "../engine/step.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { dig } from "../os/data.ts";
@@ -60,10 +60,8 @@ export function clusterSteps(
     Object.entries(parts).map(([part, digest]) => [part, asked.length > 0 ? "differs" : digest]),
   );
   const run: ClusterStep["run"] = async (runtime) => (await runtime.api()).patch(STAMPS, { data });
-  return inOrder(installPart("access", { cluster, status, digest: access, hosts: [] }), {
-    id: "cluster/stamps",
-    title: "note its objects",
-    needs: [],
-    run,
-  });
+  return inOrder(
+    installPart("access", { cluster, status, digest: access, hosts: [] }),
+    clusterStep("stamps", "note its objects", run),
+  );
 }

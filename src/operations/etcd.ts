@@ -8,7 +8,7 @@ import { label, type SeenHost } from "../cluster/observe/world.ts";
 import { versionsOf } from "../cluster/plan/intent.ts";
 import { guardBackup } from "../cluster/plan/restore.ts";
 import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
-import type { ClusterStep } from "../cluster/steps/runtime.ts";
+import { type ClusterStep, clusterStep } from "../cluster/steps/runtime.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
 import { chart } from "../reconcile/desired-state.ts";
@@ -72,12 +72,12 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
         );
         sources = hosts.toSorted((a, b) => (revisions.get(b) ?? 0) - (revisions.get(a) ?? 0));
         const hint = "the backup comes from the member that has got furthest, and may lack the last writes.";
-        session.emit({ type: "warning", problem: { message: "etcd has no majority", hint } });
+        session.emit({ type: "warning", problem: { message: "etcd has no quorum", hint } });
       }
       const { snapshot, digest } = await saveBackup({ record, sources, out, recipients }, runtime, control);
       Object.assign(result, { bytes: snapshot.size, sha256: digest });
     };
-    await session.run([{ id: "cluster/backup", title: "back up etcd", needs: [], deadline: BACKUP_DEADLINE, run }]);
+    await session.run([{ ...clusterStep("backup", "back up etcd", run), deadline: BACKUP_DEADLINE }]);
     return result;
   });
 }
@@ -121,7 +121,7 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
       run({ id: randomUUID(), revision: Date.now() * REVISIONS_PER_MILLISECOND, stopped: false });
     const begun = base.restore?.digest === backup.digest && base.kubernetes === versions.kubernetes && base.restore;
     if (!begun) return afresh();
-    // One that cannot go on, as when the half-restored etcd has lost its majority in turn, starts over.
+    // One that cannot go on, as when the half-restored etcd has lost quorum itself, starts over.
     return run(begun).catch((error: unknown) =>
       begun.stopped && hasCode(error, "preflight") ? afresh() : Promise.reject(error),
     );
