@@ -1,69 +1,20 @@
 import type { Change } from "../../engine/change.ts";
 import type { Problem } from "../../errors.ts";
-import type { NodeObject } from "../../kube/objects.ts";
-import type { NodeIdentity } from "../../node/input.ts";
-import { ENROLLED } from "../../node/kubelet.ts";
 import { type GroupInput, settingsStamp, trustStamp } from "../../node/template.ts";
-import { formatList } from "../../os/format.ts";
 import { DAY } from "../../pki/certificates.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
-import { type Cluster, CONTROL_PLANE_LABEL } from "../../spec/cluster.ts";
-import { minorOf } from "../../spec/versions.ts";
-import type { HostRecord } from "../../state/state.ts";
+import { needBundles } from "../checks/enrolled.ts";
+import type { Enrolled } from "../observe/enrolled.ts";
 import { labelNode, nodeUpdate } from "../steps/node.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 
 // Nodes that joined from a bundle. garboard cannot log in to them, and knows them only from their Node objects.
 
-export interface Enrolled extends NodeIdentity, HostRecord {
-  version: string;
-  live: NodeObject;
-}
-
-export function enrolledNodes(nodes: readonly NodeObject[] = [], hosts: readonly { name: string }[]): Enrolled[] {
-  const managed = new Set(hosts.map(({ name }) => name));
-  return nodes.flatMap((live): Enrolled[] => {
-    const { metadata, status } = live;
-    const group = metadata.labels?.[ENROLLED];
-    if (group === undefined || managed.has(metadata.name)) return [];
-    const nodeAddress = status.addresses?.find(({ type }) => type === "InternalIP")?.address ?? "";
-    // A kubelet cannot give itself this label.
-    const role = metadata.labels?.[CONTROL_PLANE_LABEL] === undefined ? "worker" : "control-plane";
-    const version = status.nodeInfo?.kubeletVersion.replace(/^v/, "") ?? "";
-    const target = { address: nodeAddress, ssh: {} };
-    return [
-      {
-        name: metadata.name,
-        role,
-        group,
-        nodeAddress,
-        target,
-        machineId: status.nodeInfo?.machineID ?? "",
-        version,
-        live,
-      },
-    ];
-  });
-}
-
-/** One problem for each group. `why` goes on from the nodes' names. */
-export function needBundles({ metadata }: Cluster, nodes: Enrolled[], why: string, then = ""): Problem[] {
-  return [...new Set(nodes.map(({ group }) => group))].map((group) => {
-    const names = nodes.filter((node) => node.group === group).map(({ name }) => name);
-    return {
-      message: `a new bundle is needed on ${formatList(names, 50)}: ${why}`,
-      hint: `make it with \`garboard bundle ${metadata.name} --group ${group} --out FILE\`, and run it on one at a time${then}.`,
-    };
-  });
-}
+export { controlPlanesBehind as planesBehind, type Enrolled, enrolledNodes } from "../observe/enrolled.ts";
+export { needBundles };
 
 export function lackingTrust(nodes: Enrolled[], keys: ClusterKeys): Enrolled[] {
   return nodes.filter(({ live }) => live.metadata.annotations?.["garboard/trust"] !== trustStamp(keys));
-}
-
-/** Enrolled control planes whose API server is of an older minor version. No worker may get ahead of them. */
-export function planesBehind(nodes: Enrolled[], version: string): Enrolled[] {
-  return nodes.filter((node) => node.role === "control-plane" && minorOf(node.version) < minorOf(version));
 }
 
 /** Pure. Their labels and taints follow the file; for all else they are named. */
