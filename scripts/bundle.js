@@ -3,6 +3,14 @@ import { chmodSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { build } from "rolldown";
 
+/**
+ * The programs that run away from the command. Each becomes the one file dist/bin/NAME.cjs, from src/cli/ENTRY.ts.
+ * One that is sent to every node `isSmall`: minified, and without the modules that it takes nothing from.
+ */
+const PROGRAMS = {
+  controller: { entry: "federation-controller" },
+};
+
 /** The licence of every package whose code is in the bundle. */
 function licences(chunks) {
   const modules = chunks.flatMap(({ moduleIds = [] }) => moduleIds);
@@ -39,13 +47,25 @@ await build({
   transform: { define: { FIRST_CHUNK: JSON.stringify(output.find(({ isEntry }) => isEntry).fileName) } },
   output: { file: "dist/bin/garboard.cjs", format: "cjs", polyfillRequire: false },
 });
-// The federation's controller is one file, for its container image.
-const controller = await build({
-  input: "dist/cli/federation-controller.js",
-  platform: "node",
-  resolve: { mainFields: ["module", "main"] },
-  output: { file: "dist/bin/controller.cjs", format: "cjs", strict: true, codeSplitting: false, comments: false },
-});
-// Links that an earlier release has made lead to the second.
-for (const program of ["dist/bin/garboard.cjs", "dist/cli/main.js"]) chmodSync(program, 0o755);
-writeFileSync("dist/bin/LICENSES.md", licences([...output, ...controller.output]).join("\n\n"));
+chmodSync("dist/bin/garboard.cjs", 0o755);
+
+const chunks = [...output];
+for (const [name, { entry, isSmall = false }] of Object.entries(PROGRAMS)) {
+  const program = await build({
+    input: `dist/cli/${entry}.js`,
+    platform: "node",
+    resolve: { mainFields: ["module", "main"] },
+    // Importing one constant from a module must not bring along the schemas that the module imports.
+    treeshake: { moduleSideEffects: isSmall ? (id) => id.includes("reflect-metadata") : true },
+    output: {
+      file: `dist/bin/${name}.cjs`,
+      format: "cjs",
+      strict: true,
+      codeSplitting: false,
+      comments: false,
+      minify: isSmall,
+    },
+  });
+  chunks.push(...program.output);
+}
+writeFileSync("dist/bin/LICENSES.md", licences(chunks).join("\n\n"));

@@ -5,17 +5,17 @@ import { exec } from "../os/process.ts";
 import type { TarEntry } from "../os/tar.ts";
 import type { Component } from "./format.ts";
 
-/** Where hosts keep the libraries of Debian's programs. */
+/** Where hosts keep the libraries of Debian's binaries. */
 const HOST_LIBRARIES = "/opt/garboard/lib";
 
 export interface Platform {
   architecture: string;
   triplet: string;
-  /** The dynamic loader's path, as programs name it. */
+  /** The dynamic loader's path, as binaries name it. */
   loader: string;
 }
 
-/** Unpacked Debian packages, from which programs are taken with the libraries that they load. */
+/** Unpacked Debian packages, from which binaries are taken with the libraries that they load. */
 export class DebianTree {
   private readonly root: string;
   private readonly scratch: string;
@@ -57,16 +57,19 @@ export class DebianTree {
     return [this.loader(), ...all.map((name) => ({ name, file: this.path(name), mode: 0o755 }))];
   }
 
-  /** All that the files load, for the host's private library folder. */
-  async hostLibraries(files: string[]): Promise<TarEntry[]> {
-    return [...new Set([basename(this.platform.loader), ...(await this.needed(files))])].map((name) => ({
-      name: join(HOST_LIBRARIES.slice(1), name),
-      file: this.path(join(this.libraries, name)),
-      mode: 0o755,
-    }));
+  /** The paths of the dynamic loader and of all the libraries that the files load. */
+  async loadedBy(files: string[]): Promise<string[]> {
+    const names = new Set([basename(this.platform.loader), ...(await this.needed(files))]);
+    return [...names].map((name) => this.path(join(this.libraries, name)));
   }
 
-  /** Programs for `folder` that use the private loader and libraries, and so run whatever the host's glibc. */
+  /** All that the files load, for the host's private library folder. */
+  async hostLibraries(files: string[]): Promise<TarEntry[]> {
+    const folder = HOST_LIBRARIES.slice(1);
+    return (await this.loadedBy(files)).map((file) => ({ name: join(folder, basename(file)), file, mode: 0o755 }));
+  }
+
+  /** Binaries for `folder` that use the private loader and libraries, and so run whatever the host's glibc. */
   forHost(files: string[], folder: string): Promise<TarEntry[]> {
     return Promise.all(files.map((file) => this.relinked(file, folder)));
   }
@@ -83,11 +86,11 @@ export class DebianTree {
 
   private async needed(files: string[]): Promise<string[]> {
     const names = new Set<string>();
-    for (let round = files; round.length > 0; ) {
-      const output = await exec(["patchelf", "--print-needed", ...round.map((file) => this.path(file))]);
+    for (let pending = files; pending.length > 0; ) {
+      const output = await exec(["patchelf", "--print-needed", ...pending.map((file) => this.path(file))]);
       const fresh = [...new Set(output.split("\n"))].filter((name) => name !== "" && !names.has(name));
       for (const name of fresh) names.add(name);
-      round = fresh.map((name) => join(this.libraries, name));
+      pending = fresh.map((name) => join(this.libraries, name));
     }
     return [...names].sort();
   }

@@ -6,7 +6,7 @@ import type { TarEntry } from "../os/tar.ts";
 import { DebianTree, type Platform } from "./debian-tree.ts";
 import type { LayerContent } from "./writer.ts";
 
-// The programs that garboard itself needs on hosts. Every source takes them from Debian 13.
+// The binaries that garboard itself needs on hosts. Every source takes them from Debian 13.
 
 export const HOST_TOOLS = ["haproxy", "iptables", "busybox-static", "zstd", "keepalived", "docker-registry"];
 
@@ -49,7 +49,7 @@ export async function fetchDebian(
   return new DebianTree(root, scratch, platform);
 }
 
-/** The base layer also gets the libraries of `others`, programs that the source takes from the same tree. */
+/** The base layer also gets the libraries of `others`, binaries that the source takes from the same tree. */
 export async function toolLayers(debian: DebianTree, others: string[]): Promise<LayerContent[]> {
   const extensions = await debian.iptablesExtensions();
   const base: TarEntry[] = [
@@ -61,10 +61,10 @@ export async function toolLayers(debian: DebianTree, others: string[]): Promise<
     ...(await debian.forHost([HAPROXY, ZSTD], "opt/garboard/bin")),
     { name: "opt/garboard/bin/busybox", file: debian.path(BUSYBOX), mode: 0o755 },
   ];
-  const optional = async (name: string, program: string): Promise<LayerContent> => {
+  const optional = async (name: string, binary: string): Promise<LayerContent> => {
     const entries = [
-      ...(await debian.hostLibraries([program])),
-      ...(await debian.forHost([program], "opt/garboard/bin")),
+      ...(await debian.hostLibraries([binary])),
+      ...(await debian.forHost([binary], "opt/garboard/bin")),
     ];
     return {
       name,

@@ -25,6 +25,8 @@ export interface Layer {
   compression?: Compression;
   container?: { reference: string; digest: string };
   isAddon?: true;
+  /** The image lacks it, and this machine made it. Other machines make other bytes, so any layer of this name will do. */
+  isSupplement?: true;
   descriptor: Descriptor;
 }
 

@@ -5,6 +5,7 @@ import type { SourceSettings } from "../spec/sources.ts";
 import { STOCK } from "./cache.ts";
 import { OWN_ARCHITECTURE } from "./host-tools.ts";
 import { type ClusterImage, openImage } from "./image.ts";
+import { debianNodejs, nodejsKey } from "./nodejs.ts";
 import { fetchPackages } from "./packages.ts";
 import type { ImageStore } from "./store.ts";
 import { fetchUpstream, newestPatch } from "./upstream.ts";
@@ -15,19 +16,18 @@ export interface StockOptions extends Pick<SourceSettings, "source" | "architect
   kubernetes: string;
   /** Also read every layer of a cached image, and build it again if one is damaged. */
   verify?: boolean;
-  /**
-   * A cached image of an earlier recipe will do if it has these layers, so that a new release of garboard changes no
-   * running node. Default: only today's recipe will.
-   */
-  needs?: string[];
+  /** A cached image of an earlier recipe will do, so that a new release of garboard restarts nothing in a cluster. */
+  acceptsEarlier?: boolean;
 }
 
 /** Raise this when the stock image's content changes. */
-const RECIPE = 4;
+const RECIPE = 5;
+/** The first release's. */
+const OLDEST_RECIPE = 3;
 
 /** The stock image for a version: from the cache, or built into it. */
 export async function stockImage(imageStore: ImageStore, options: StockOptions): Promise<ClusterImage> {
-  const { kubernetes, source = "packages", versions, needs, verify = false } = options;
+  const { kubernetes, source = "packages", versions, acceptsEarlier, verify = false } = options;
   const { cache } = imageStore;
   const architectures = [
     ...new Set(options.architectures ?? [source === "packages" ? OWN_ARCHITECTURE : "amd64"]),
@@ -46,10 +46,9 @@ export async function stockImage(imageStore: ImageStore, options: StockOptions):
     STOCK + [source, recipe, version, ...(source === "upstream" ? architectures : []), ...chosen].join("-");
 
   const isFloating = imageStore.options.refresh && kubernetes.split(".").length < 3;
-  for (let recipe = RECIPE; recipe >= (needs ? 1 : RECIPE) && !isFloating; recipe--) {
+  for (let recipe = RECIPE; recipe >= (acceptsEarlier ? OLDEST_RECIPE : RECIPE) && !isFloating; recipe--) {
     const image = await cache.open(name(kubernetes, recipe), verify);
-    const has = (layer: string): boolean => !!image?.variants[0]?.layers.some((one) => one.name === layer);
-    if (image && (needs ?? []).every(has)) return image;
+    if (image) return image;
   }
 
   const writer = new LayoutWriter(cache.folder, imageStore.options.signal);
@@ -62,8 +61,14 @@ export async function stockImage(imageStore: ImageStore, options: StockOptions):
       const content = await (source === "upstream"
         ? fetchUpstream(imageStore, version, wanted, place)
         : fetchPackages(version, place));
-      imageStore.options.onStage(`packing the image for Kubernetes ${content.config.kubernetes}`);
-      return { config: content.config, layers: await writer.layers(content) };
+      const nodejs = await debianNodejs(place);
+      const config = { ...content.config, components: [...content.config.components, nodejs.component] };
+      // It is compressed as the source's own layers are.
+      const [zstd] = content.layers.flatMap((layer) => ("zstd" in layer && layer.zstd) || []);
+      imageStore.options.onStage(`packing the image for Kubernetes ${config.kubernetes}`);
+      const layers = await writer.layers({ config, layers: [...content.layers, { ...nodejs.layer, zstd }] });
+      await cache.keep(nodejsKey(architecture), layers.at(-1));
+      return { config, layers };
     });
   const variants: VariantContent[] = [];
   for (const architecture of architectures) {

@@ -16,8 +16,8 @@ export interface LayerName {
 /** What a source hands over for one layer. */
 export interface LayerContent extends LayerName {
   entries: TarEntry[];
-  /** The path of a zstd program to compress with. Hosts unpack that four times as fast as the default, gzip. */
-  zstd?: string;
+  /** The path of a zstd binary to compress with. Hosts unpack that four times as fast as the default, gzip. */
+  zstd?: string | undefined;
   /** Makes the entries a container image's file system, rather than files for the host. */
   container?: { reference: string; entrypoint?: string[] };
 }

@@ -13,6 +13,8 @@ export interface Credentials {
   ca?: string | undefined;
   cert?: string | undefined;
   key?: string | undefined;
+  /** For a certificate that rotates: read for each request, which then has a connection of its own. */
+  read?: (() => Promise<Pick<Credentials, "ca" | "cert" | "key">>) | undefined;
   /** Asked for each request, since tokens are renewed. */
   token?: (() => string | undefined) | undefined;
   /** The name in the server's certificate. Default: one that every API server has, as the route may be a tunnel. */
@@ -53,6 +55,14 @@ export interface Call {
 export interface Reply {
   status: number;
   body: string;
+}
+
+export const FIELD_MANAGER = "garboard";
+
+/** A server-side apply that takes conflicting fields from other managers. */
+export function applyCall(path: string, body: unknown, query: { fieldManager: string } & Record<string, string>): Call {
+  const search = new URLSearchParams({ ...query, force: "true" });
+  return { method: "PATCH", path: `${path}?${search}`, body, type: "application/apply-patch+yaml" };
 }
 
 const TIMEOUT = 10_000;
@@ -102,10 +112,10 @@ export class KubeClient {
     return items;
   }
 
-  /** Server-side apply. */
+  /** Server-side apply, as the field manager `garboard`. */
   async apply(object: KubeObject): Promise<void> {
-    const path = `${pathOf(object)}?fieldManager=garboard&force=true`;
-    parse(await this.send({ method: "PATCH", path, body: object, type: "application/apply-patch+yaml" }), path);
+    const path = pathOf(object);
+    parse(await this.send(applyCall(path, object, { fieldManager: FIELD_MANAGER })), path);
   }
 
   async patch(path: string, body: unknown, kind: "merge" | "strategic-merge" = "merge"): Promise<void> {
@@ -192,15 +202,15 @@ export function contextFor(credentials: Credentials): SecureContext {
 }
 
 function agentFor(route: Route, credentials: Credentials, maxSockets = 4): Agent {
-  const { serverName } = credentials;
+  const { serverName, read } = credentials;
   const identity = (_: string, peer: PeerCertificate): Error | undefined =>
     checkServerIdentity(serverName ?? "kubernetes", peer);
   const servername = serverName && !isIP(serverName) ? serverName : undefined;
   const open = async (): Promise<Duplex> => {
-    const secureContext = contextFor(credentials);
+    const secureContext = contextFor(read ? await read() : credentials);
     return connect({ secureContext, servername, checkServerIdentity: identity, socket: await route.open() });
   };
-  return Object.assign(new Agent({ keepAlive: true, maxSockets }), {
+  return Object.assign(new Agent({ keepAlive: !read, maxSockets }), {
     createConnection(_: unknown, done: (error: Error | null, socket?: Duplex) => void): void {
       open().then((socket) => done(null, socket), done);
     },

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { pause } from "../engine/retry.ts";
 import { messageOf } from "../errors.ts";
 import { type KubeClient, parse } from "./client.ts";
@@ -8,10 +9,14 @@ export const METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io
 
 export interface WatchOptions<T> {
   labelSelector?: string;
+  fieldSelector?: string;
   metadataOnly?: boolean;
   /** What is kept of each object. */
   keep(object: KubeObject): T;
-  onChange(): void;
+  /** `isSame`: the event changed nothing in what is kept. */
+  onChange(isSame: boolean): void;
+  /** `trouble` has changed. */
+  onTrouble?(trouble: string | undefined): void;
 }
 
 interface Page {
@@ -71,14 +76,20 @@ export class Watch<T> {
         await this.list();
         while (await this.follow(signal)) delay = 500;
       } catch (error) {
-        this.trouble = messageOf(error);
+        this.report(messageOf(error));
       }
       await pause(delay, signal).catch(() => {});
     }
   }
 
+  private report(trouble: string | undefined): void {
+    if (trouble !== this.trouble) this.options.onTrouble?.(trouble);
+    this.trouble = trouble;
+  }
+
   private query(more: Record<string, string>): string {
-    return `${this.path}?${new URLSearchParams({ labelSelector: this.options.labelSelector ?? "", ...more })}`;
+    const { labelSelector = "", fieldSelector = "" } = this.options;
+    return `${this.path}?${new URLSearchParams({ labelSelector, fieldSelector, ...more })}`;
   }
 
   private async list(): Promise<void> {
@@ -93,13 +104,9 @@ export class Watch<T> {
         entries.set(keyOf(item.metadata), { version: Number(item.metadata.resourceVersion), value: keep(item) });
       }
     } while (page.metadata.continue);
-    Object.assign(this, {
-      entries,
-      version: Number(page.metadata.resourceVersion),
-      isSynced: true,
-      trouble: undefined,
-    });
-    onChange();
+    Object.assign(this, { entries, version: Number(page.metadata.resourceVersion), isSynced: true });
+    this.report(undefined);
+    onChange(false);
   }
 
   /** Resolves to whether the next watch can go on from where this one ended. */
@@ -133,10 +140,12 @@ export class Watch<T> {
 
   private take({ type, object }: { type: string; object: KubeObject }): boolean {
     if (type === "ERROR") return false;
+    const key = keyOf(object.metadata);
+    const before = this.get(key);
     if (type === "DELETED") this.forget(object.metadata);
     else if (type !== "BOOKMARK") this.note(object);
     this.version = Number(object.metadata.resourceVersion);
-    if (type !== "BOOKMARK") this.options.onChange();
+    if (type !== "BOOKMARK") this.options.onChange(isDeepStrictEqual(before, this.get(key)));
     return true;
   }
 }

@@ -1,7 +1,8 @@
 import { resolveAddons, type WantedAddon } from "../addons/resolve.ts";
 import { wayTo } from "../cluster/checks/upgrade.ts";
-import { layersNeeded } from "../cluster/plan/layers.ts";
+import type { World } from "../cluster/observe/world.ts";
 import type { ClusterImage } from "../image/image.ts";
+import { hasNodejs, supplementNodejs } from "../image/nodejs.ts";
 import { stockImage } from "../image/stock.ts";
 import type { ImageStore } from "../image/store.ts";
 import { findImage } from "../image/transfer.ts";
@@ -15,7 +16,7 @@ import type { Session } from "./session.ts";
 
 function fetching<T>(
   session: Session,
-  { cluster }: ClusterFile,
+  { cluster }: Pick<ClusterFile, "cluster">,
   use: (imageStore: ImageStore) => Promise<T>,
 ): Promise<T> {
   const { options, signal, emit, secrets } = session;
@@ -27,11 +28,9 @@ function imageAt(session: Session, file: ClusterFile, place: string, verify: boo
 }
 
 function stock(session: Session, file: ClusterFile, kubernetes: string, verify: boolean): Promise<ClusterImage> {
-  const { cluster } = file;
-  const { source, architectures, versions, addons = [], channels = [] } = cluster.spec;
-  const needs = Object.keys(layersNeeded(cluster, channels.length > 0 || addons.some(({ chart }) => chart)));
+  const { source, architectures, versions } = file.cluster.spec;
   return fetching(session, file, (imageStore) =>
-    stockImage(imageStore, { kubernetes, source, architectures, versions, verify, needs }),
+    stockImage(imageStore, { kubernetes, source, architectures, versions, verify, acceptsEarlier: true }),
   );
 }
 
@@ -48,6 +47,23 @@ export function imageFor(
     known?.startsWith(`${kubernetes}.`),
   );
   return stock(session, file, settled ?? kubernetes, verify);
+}
+
+/**
+ * The image with the Node.js that nodes need, even if it was built without one. With a `world`, only its hosts'
+ * architectures count, since another one may need a download.
+ */
+export async function withNodejs(
+  session: Session,
+  file: Pick<ClusterFile, "cluster">,
+  image: ClusterImage,
+  world?: World,
+): Promise<ClusterImage> {
+  if (image.variants.every(hasNodejs)) return image;
+  const architectures = world
+    ? world.members.flatMap(({ facts }) => facts?.architecture ?? [])
+    : image.variants.map(({ architecture }) => architecture);
+  return fetching(session, file, (imageStore) => supplementNodejs(imageStore, image, architectures));
 }
 
 /** One image for each minor version from the cluster's own to that of `image`, which comes last. */

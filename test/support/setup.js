@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { fetchDebian, HOST_TOOLS } from "../../dist/image/host-tools.js";
 import { openImage } from "../../dist/image/image.js";
+import { NODEJS } from "../../dist/image/nodejs.js";
 import { ensureFolder, readSlice } from "../../dist/os/files.js";
 import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
 import { CLI, run } from "./run.js";
@@ -50,5 +51,7 @@ export async function prepare(versions, bases) {
 
 export default async function setup() {
   await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD]);
-  for (const architecture of ["amd64", "arm64"]) await fetchDebian(HOST_TOOLS, { architecture, cache: CACHE });
+  for (const architecture of ["amd64", "arm64"]) {
+    for (const packages of [HOST_TOOLS, [NODEJS]]) await fetchDebian(packages, { architecture, cache: CACHE });
+  }
 }
