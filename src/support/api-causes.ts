@@ -1,5 +1,5 @@
 import { addonFaults } from "../cluster/addons/health.ts";
-import { enrolledNodes } from "../cluster/plan/enrolled.ts";
+import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { OWN_LABELS } from "../cluster/steps/node.ts";
 import { CORDONED } from "../cluster/steps/remove.ts";
 import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";

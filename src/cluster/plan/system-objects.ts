@@ -8,29 +8,37 @@ import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
 import { rangesOf } from "../../spec/cluster.ts";
 import { mergeSettings } from "../../spec/kubeadm-documents.ts";
 import { releaseOf } from "../../spec/releases.ts";
+import { runsApiServer } from "../../spec/roles.ts";
 import type { ApiFacts, SeenHost, SystemObject } from "../observe/world.ts";
-import {
-  awaitCoreDns,
-  installPart,
-  prepareCoreDns,
-  REMOVALS,
-  removePart,
-  type SystemAddon,
-  TITLES,
-} from "../steps/cluster.ts";
+import { isNodeStep } from "../steps/names.ts";
 import { rollKubeProxy } from "../steps/pods.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
-import type { ProxySettings } from "../steps/system-addons.ts";
+import type { ProxySettings } from "../system-objects/kube-proxy.ts";
+import type { SystemAddon } from "../system-objects/kubeadm.ts";
+import {
+  awaitCoreDns,
+  installSystemObject,
+  prepareCoreDns,
+  REMOVALS,
+  removeSystemAddon,
+  TITLES,
+} from "../system-objects/steps.ts";
 import type { NodePlan } from "./node/context.ts";
 import { meaning } from "./node/diff.ts";
 
+/** Whether cluster-info gives joining nodes the cluster's current CAs. */
 export function tellsJoinersRight(api: ApiFacts | undefined, keys: ClusterKeys): boolean {
   return sameCertificates(api?.joiningTrust ?? "", trustBundle(keys));
 }
 
-/** kubeadm's documents as each running control plane has them. One that is as it was adopted has those it was found with. */
-function installedDocuments({ status }: ClusterInput, planes: NodePlan[]): Record<"config" | "proxy", unknown>[] {
-  return planes
+/**
+ * kubeadm's documents on each running control plane. One that is unchanged since adoption has those it was found with.
+ */
+function installedDocuments(
+  { status }: ClusterInput,
+  controlPlanes: NodePlan[],
+): Record<"config" | "proxy", unknown>[] {
+  return controlPlanes
     .filter(({ isJoining }) => !isJoining)
     .flatMap(({ node }) => {
       const [, config, , proxy] = meaning(node.facts.installation?.texts[`${CONFIG}/kubeadm.yaml`] ?? "") ?? [];
@@ -39,8 +47,8 @@ function installedDocuments({ status }: ClusterInput, planes: NodePlan[]): Recor
     });
 }
 
-function proxySettings(input: ClusterInput, planes: NodePlan[]): ProxySettings {
-  const installed = installedDocuments(input, planes).map(({ proxy }) => proxy);
+function proxySettings(input: ClusterInput, controlPlanes: NodePlan[]): ProxySettings {
+  const installed = installedDocuments(input, controlPlanes).map(({ proxy }) => proxy);
   return {
     wanted: kubeProxyConfiguration(input),
     former: mergeSettings(...installed.filter(isRecord)),
@@ -48,22 +56,24 @@ function proxySettings(input: ClusterInput, planes: NodePlan[]): ProxySettings {
   };
 }
 
-/** Only when the file turns one off: objects of these names that come later are somebody else's. */
-function turnedOff(input: ClusterInput, planes: NodePlan[], api: ApiFacts | undefined): SystemAddon[] {
+/**
+ * The add-ons that the cluster file turns off in this change. Objects of their names that appear later are unmanaged.
+ */
+function turnedOff(input: ClusterInput, controlPlanes: NodePlan[], api: ApiFacts | undefined): SystemAddon[] {
   const config = clusterConfiguration(input);
-  return (["kube-proxy", "coredns"] as const).filter((part) => {
-    const key = part === "coredns" ? "dns" : "proxy";
+  return (["kube-proxy", "coredns"] as const).filter((name) => {
+    const key = name === "coredns" ? "dns" : "proxy";
     if (!api || !dig(config, key, "disabled")) return false;
-    const installed = installedDocuments(input, planes);
+    const installed = installedDocuments(input, controlPlanes);
     // Before Kubernetes 1.31 the documents cannot say so, and only the add-on's stamp tells that it was on.
-    if (releaseOf(input.variant.kubernetes).kubeadmApi === "v1beta3") return api.systemObjects[part] !== undefined;
+    if (releaseOf(input.variant.kubernetes).kubeadmApi === "v1beta3") return api.systemObjects[name] !== undefined;
     const isUpgraded = installed.some((one) => String(dig(one.config, "apiVersion")).endsWith("v1beta3"));
-    if (isUpgraded && api.systemObjects[part] === undefined) return false;
+    if (isUpgraded && api.systemObjects[name] === undefined) return false;
     return installed.length > 0 && installed.every((one) => !dig(one.config, key, "disabled"));
   });
 }
 
-/** The steps for the objects that garboard keeps in the cluster. `wanted` comes from `wantedSystemObjects`. */
+/** The steps that bring the system objects up to date. `wanted` comes from `wantedSystemObjects`. */
 export function planSystemObjects(
   input: ClusterInput,
   wanted: Record<SystemObject, string | undefined>,
@@ -72,23 +82,23 @@ export function planSystemObjects(
   isNew: boolean,
 ): { steps: ClusterStep[]; reasons: string[] } & Pick<Change, "action"> {
   const { cluster, status, keys, variant } = input;
-  // Those that run already come first: a new one may not be up yet.
-  const planes = nodes
-    .filter(({ node }) => node.role === "control-plane")
+  // Running control planes come first: a joining one may not be up yet.
+  const controlPlanes = nodes
+    .filter(({ node }) => runsApiServer(node))
     .sort((a, b) => Number(a.isJoining) - Number(b.isJoining));
-  const hosts = planes.map(({ node }) => node);
+  const hosts = controlPlanes.map(({ node }) => node);
   const due = (Object.keys(wanted) as SystemObject[]).filter(
-    (part) =>
-      wanted[part] !== undefined &&
-      (api?.systemObjects[part] !== wanted[part] || (part === "joining" && !tellsJoinersRight(api, keys))),
+    (name) =>
+      wanted[name] !== undefined &&
+      (api?.systemObjects[name] !== wanted[name] || (name === "joining" && !tellsJoinersRight(api, keys))),
   );
-  const proxy = due.includes("kube-proxy") ? proxySettings(input, planes) : undefined;
-  const steps = due.map((part) =>
-    installPart(part, { cluster, status, digest: wanted[part], hosts, isPrepared: isNew, proxy }),
+  const proxy = due.includes("kube-proxy") ? proxySettings(input, controlPlanes) : undefined;
+  const steps = due.map((name) =>
+    installSystemObject(name, { cluster, status, digest: wanted[name], hosts, isPrepared: isNew, proxy }),
   );
-  const removed = turnedOff(input, planes, api);
-  steps.push(...removed.map((part) => removePart(part, { cluster, status, digest: undefined, hosts })));
-  if (isNew && due.includes("coredns")) steps.push(prepareCoreDns({ cluster, status, digest: undefined, hosts }));
+  const removed = turnedOff(input, controlPlanes, api);
+  steps.push(...removed.map((name) => removeSystemAddon(name, { cluster, status, hosts })));
+  if (isNew && due.includes("coredns")) steps.push(prepareCoreDns({ cluster, status, hosts }));
   if (due.includes("kube-proxy") && api?.systemObjects["kube-proxy"]) {
     const ready = readyNames(api.nodes);
     const works = ({ name, facts }: SeenHost): boolean =>
@@ -97,7 +107,7 @@ export function planSystemObjects(
       rollKubeProxy(nodes.filter(({ node, isJoining }) => !isJoining && works(node)).map(({ node }) => node.name)),
     );
   }
-  const awaitsDns = nodes.some(({ node, steps }) => steps.some(({ id }) => id === `${node.name}/dns`));
+  const awaitsDns = nodes.some(({ steps }) => steps.some((step) => isNodeStep(step, "dns")));
   if (awaitsDns)
     steps.push(awaitCoreDns(due.includes("coredns") ? (api?.systemObjects.coredns ? "updated" : "new") : undefined));
 
@@ -110,11 +120,11 @@ export function planSystemObjects(
           : "no built-in pod network: nodes stay NotReady until another is installed",
       ]
     : api
-      ? due.map((part) => (api.systemObjects[part] ? `update ${part}` : TITLES[part]))
+      ? due.map((name) => (api.systemObjects[name] ? `update ${name}` : TITLES[name]))
       : ["no API server answers: wait for one, then check the cluster's objects"];
   return {
     steps,
     action: isNew ? "add" : "change",
-    reasons: [...(due.length > 0 ? reasons : []), ...removed.map((part) => REMOVALS[part])],
+    reasons: [...(due.length > 0 ? reasons : []), ...removed.map((name) => REMOVALS[name])],
   };
 }

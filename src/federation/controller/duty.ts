@@ -1,8 +1,8 @@
 import type { KubeClient } from "../../kube/client.ts";
+import type { Log } from "../../kube/loop.ts";
 import type { Settings } from "../settings.ts";
 import type { Copy } from "./copy.ts";
 import type { Term } from "./election.ts";
-import type { Log } from "./loop.ts";
 import type { Site } from "./site.ts";
 
 /** Writes since the process began, for its metrics. */

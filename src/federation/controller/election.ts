@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { GarboardError } from "../../errors.ts";
 import { parse } from "../../kube/client.ts";
+import { type Log, Loop, within } from "../../kube/loop.ts";
 import { controllerIn, epochOf, type Lease, type Note, newest, noteOf, quorumLease, quorumOf } from "../leases.ts";
 import { ANNOTATION, PATH } from "../names.ts";
 import type { Settings } from "../settings.ts";
-import { type Log, Loop, within } from "./loop.ts";
 import { type Site, timing } from "./site.ts";
 
 /** One spell as the active controller. */

@@ -1,6 +1,7 @@
 import { lookup } from "node:dns/promises";
 import type { KubeClient } from "../../kube/client.ts";
 import { type Collection, pathIn } from "../../kube/kinds.ts";
+import { type Log, Loop } from "../../kube/loop.ts";
 import type { Condition, KubeObject } from "../../kube/objects.ts";
 import { keyOf, Watch } from "../../kube/watch.ts";
 import { dig } from "../../os/data.ts";
@@ -9,7 +10,6 @@ import { type Offer, offerOf, type ServiceSight } from "../exports.ts";
 import { MULTICLUSTER } from "../names.ts";
 import { placeableKinds } from "../owned.ts";
 import type { Term } from "./election.ts";
-import { type Log, Loop } from "./loop.ts";
 import type { Contact } from "./site.ts";
 
 interface Slice {

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { parse } from "../../kube/client.ts";
+import { Loop, within } from "../../kube/loop.ts";
 import { METADATA } from "../../kube/watch.ts";
 import { controllerIn } from "../leases.ts";
 import { PATH } from "../names.ts";
@@ -7,7 +8,6 @@ import { type MemberReport, type Placement, selects } from "../placement.ts";
 import { dated } from "./conditions.ts";
 import type { Duty } from "./duty.ts";
 import { Exporter } from "./exporter.ts";
-import { Loop, within } from "./loop.ts";
 import { Mirror } from "./mirror.ts";
 import { Placer } from "./placer.ts";
 import { Publisher } from "./publisher.ts";
@@ -115,7 +115,7 @@ export class Leader {
       const last = placer?.reports.get(uid);
       if (!contact && !isUnknown) return { name, state: "Unreachable" };
       if (last && last.generation === generation) return last.report;
-      const message = trouble ?? placer?.loop.trouble;
+      const message = trouble ?? placer?.loop.lastError;
       return { name, state: "Pending", ...(message && { message }) };
     });
     const behind = members.find(({ state }) => state === "Failed") ?? members.find(({ state }) => state !== "Applied");

@@ -1,11 +1,11 @@
 import { parse } from "../../kube/client.ts";
+import { Loop } from "../../kube/loop.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { keyOf } from "../../kube/watch.ts";
 import { ANNOTATION, PATH } from "../names.ts";
 import { epochOn } from "../owned.ts";
 import { Copy, portable } from "./copy.ts";
 import type { Duty } from "./duty.ts";
-import { Loop } from "./loop.ts";
 import type { Site } from "./site.ts";
 
 /** Keeps a standby's placements the same as the active controller's, for as long as `signal` lasts. */

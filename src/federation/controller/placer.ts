@@ -1,5 +1,6 @@
 import { messageOf } from "../../errors.ts";
 import type { Collection } from "../../kube/kinds.ts";
+import { Loop } from "../../kube/loop.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { keyOf } from "../../kube/watch.ts";
 import { dig } from "../../os/data.ts";
@@ -9,7 +10,6 @@ import type { Place } from "../owned.ts";
 import { isDeployment, type MemberReport, type Placement, render, weightsOf } from "../placement.ts";
 import type { Duty } from "./duty.ts";
 import { AT_ONCE, digestOf, Holdings, type Wanted } from "./holdings.ts";
-import { Loop } from "./loop.ts";
 import type { Site } from "./site.ts";
 
 /** One placement, in one member. */

@@ -1,13 +1,13 @@
 import { openZone } from "../../dns/open.ts";
 import { type Entries, Registry } from "../../dns/registry.ts";
 import { messageOf } from "../../errors.ts";
+import { Loop } from "../../kube/loop.ts";
 import { formatList } from "../../os/format.ts";
 import { REGION_LABELS } from "../../spec/federation-rules.ts";
 import { addressSets, type MemberSight, readyAddresses, serviceEntries } from "../exports.ts";
 import type { DnsSettings } from "../settings.ts";
 import type { Duty } from "./duty.ts";
 import type { Exporter } from "./exporter.ts";
-import { Loop } from "./loop.ts";
 import { timing } from "./site.ts";
 
 /** Keeps DNS as the members' exports have it, for one term. */

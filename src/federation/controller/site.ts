@@ -1,10 +1,10 @@
 import { type KubeClient, parse } from "../../kube/client.ts";
+import { type Log, Loop, within } from "../../kube/loop.ts";
 import { isReady, type KubeObject, type NodeObject } from "../../kube/objects.ts";
 import { Watch } from "../../kube/watch.ts";
 import type { NodeSight } from "../exports.ts";
 import type { Candidate } from "../placement.ts";
 import type { SiteSettings } from "../settings.ts";
-import { type Log, Loop, within } from "./loop.ts";
 
 export interface Surroundings {
   signal: AbortSignal;
@@ -64,7 +64,7 @@ export class Site {
   }
 
   get trouble(): string | undefined {
-    return this.contact ? undefined : this.probe.trouble;
+    return this.contact ? undefined : this.probe.lastError;
   }
 
   /** A cluster without any node may have an autoscaler. */
@@ -97,7 +97,7 @@ export class Site {
       onChange();
     } catch (error) {
       // After a pause of this process, one failure says little about the cluster.
-      const hasFailedBefore = this.probe.trouble !== undefined;
+      const hasFailedBefore = this.probe.lastError !== undefined;
       if (hasFailedBefore && asked - this.answered > timing(leaseSeconds).silence / 2) {
         this.ending?.abort(error);
         Object.assign(this, { contact: undefined, isLost: true });

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
-import { pause } from "../../engine/retry.ts";
-import { messageOf } from "../../errors.ts";
+import { pause } from "../engine/retry.ts";
+import { messageOf } from "../errors.ts";
 
 export type Log = (line: string) => void;
 
@@ -8,24 +8,27 @@ export interface LoopOptions {
   name: string;
   signal: AbortSignal;
   log: Log;
-  /** Milliseconds between runs when nothing wakes it. */
+  /** The resync period: milliseconds between runs when nothing wakes it. */
   every: number;
-  /** The shortest time between runs, in which wake-ups gather. */
+  /** The shortest time between runs. Wake-ups within it are merged into one. */
   gap?: number;
 }
 
 const RETRY = 2000;
 
-/** Runs `work` at once, and again whenever it is woken or its time has come, never twice at the same time. */
+/**
+ * A work queue with a single key. It runs `reconcile` at once, then whenever it is woken or its resync period has
+ * passed, and never twice at the same time. A run that fails is logged and retried.
+ */
 export class Loop {
   /** Why its last run failed, if it did. */
-  trouble: string | undefined;
+  lastError: string | undefined;
   private isWoken = false;
   private resume: (() => void) | undefined;
 
-  constructor(options: LoopOptions, work: () => Promise<void>) {
+  constructor(options: LoopOptions, reconcile: () => Promise<void>) {
     options.signal.addEventListener("abort", this.wake, { once: true });
-    void this.run(options, work);
+    void this.run(options, reconcile);
   }
 
   readonly wake = (): void => {
@@ -33,28 +36,31 @@ export class Loop {
     this.resume?.();
   };
 
-  private async run({ name, signal, log, every, gap = 20 }: LoopOptions, work: () => Promise<void>): Promise<void> {
-    // Its owner's constructor has yet to finish.
+  private async run(
+    { name, signal, log, every, gap = 20 }: LoopOptions,
+    reconcile: () => Promise<void>,
+  ): Promise<void> {
+    // Let the owner's constructor finish first: `reconcile` uses its fields.
     await Promise.resolve();
     while (!signal.aborted) {
       this.isWoken = false;
-      const trouble = await work().then(() => undefined, messageOf);
+      const lastError = await reconcile().then(() => undefined, messageOf);
       if (signal.aborted) return;
-      if (trouble !== this.trouble) log(`${name}: ${trouble ?? "works again"}`);
-      this.trouble = trouble;
+      if (lastError !== this.lastError) log(`${name}: ${lastError ?? "works again"}`);
+      this.lastError = lastError;
       await pause(gap, signal).catch(() => {});
       if (this.isWoken) continue;
       let timer: NodeJS.Timeout | undefined;
       await new Promise<void>((resolve) => {
         this.resume = resolve;
-        timer = setTimeout(resolve, (trouble ? Math.min(RETRY, every) : every) - gap);
+        timer = setTimeout(resolve, (lastError ? Math.min(RETRY, every) : every) - gap);
       });
       clearTimeout(timer);
     }
   }
 }
 
-/** A lifetime that ends with its parent's, or earlier. Unlike AbortSignal.any on Node 20, it leaves nothing behind. */
+/** A controller that aborts when `parent` does. Unlike AbortSignal.any on Node 20, it leaks no listener. */
 export function within(parent: AbortSignal): AbortController {
   const child = new AbortController();
   const end = (): void => child.abort(parent.reason);
