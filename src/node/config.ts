@@ -1,40 +1,21 @@
 import { readFile } from "node:fs/promises";
-import { ADDED } from "../image/format.ts";
 import { readCaFile } from "../image/http.ts";
 import type { Layer } from "../image/image.ts";
-import { toYaml } from "../kube/yaml.ts";
 import { memoize } from "../os/memoize.ts";
 import { readClientIdentity } from "../pki/supplied.ts";
-import { type Cluster, isStacked, type NodeSettings, ownRegistry } from "../spec/cluster.ts";
+import type { Cluster, NodeSettings } from "../spec/cluster.ts";
 import type { Secrets } from "../spec/secrets.ts";
-import { containerdFiles } from "./containerd.ts";
-import { etcdFiles } from "./etcd.ts";
-import {
-  COMPONENTS,
-  CONFIG,
-  contentOf,
-  file,
-  type HostProfile,
-  type NodeFile,
-  type NodeInput,
-  SCRIPTS,
-  type UserContent,
-} from "./input.ts";
-import { keyFiles } from "./key-files.ts";
-import { controlPlaneDocuments } from "./kubeadm.ts";
-import { kubeletFiles } from "./kubelet.ts";
-import { networkFiles } from "./network.ts";
+import { type Component, componentsOn, isService } from "./components/index.ts";
+import { contentOf, file, type NodeFile, type NodeInput, SCRIPTS, type UserContent } from "./input.ts";
+import { layersFor } from "./layers.ts";
 import { overrideFiles, withOverrides } from "./overrides.ts";
-import { mirrorFiles, registryFiles } from "./registry.ts";
-import { removedHostFiles } from "./removed-host.ts";
-import { systemFiles } from "./system.ts";
 import { trustFiles } from "./trust.ts";
+import { unitFile } from "./unit-file.ts";
 import { type FileUse, userFiles } from "./user-files.ts";
-import { virtualIpFiles } from "./virtual-ip.ts";
 
 export { isOwnPath } from "./user-files.ts";
 
-/** All that a node must hold. No worker appears in another node's bundle. */
+/** All that a node must hold. No worker appears in another node's config, so adding one changes no other node. */
 export interface NodeConfig extends FileUse {
   files: NodeFile[];
   layers: Layer[];
@@ -45,17 +26,9 @@ export const HOOKS = ["beforeJoin", "afterJoin"] as const;
 /** Pure: the same input gives the same bytes. */
 export function makeNodeConfig(given: NodeInput): NodeConfig {
   const input = withOverrides(given);
-  const isControlPlane = input.node.role === "control-plane";
   const own = [
-    ...systemFiles(input),
-    ...containerdFiles(input),
-    ...networkFiles(input),
-    ...registryFiles(input),
-    ...mirrorFiles(input),
-    ...kubeletFiles(input),
-    ...removedHostFiles(),
+    ...componentsOn(input).flatMap((component) => filesOf(component, input)),
     ...trustFiles(input.cluster, input.keys, input.node.role),
-    ...(isControlPlane ? controlPlaneFiles(input) : []),
     ...overrideFiles(given),
     ...hookFiles(input),
   ];
@@ -63,48 +36,9 @@ export function makeNodeConfig(given: NodeInput): NodeConfig {
   return { files: [...own, ...files], layers: layersFor(input), ...use };
 }
 
-export function packageKind({ os }: Pick<HostProfile, "os">): "deb" | "rpm" {
-  return [os.id, ...os.like].some((family) => family === "debian" || family === "ubuntu") ? "deb" : "rpm";
+function filesOf(component: Component, input: NodeInput): NodeFile[] {
+  return [...(component.files?.(input) ?? []), ...(isService(component) ? [unitFile(component, input)] : [])];
 }
-
-function layersFor({ cluster, variant, node, profile, usesHelm, enrolledIn }: NodeInput): Layer[] {
-  const hasRegistry = ownRegistry(cluster) !== undefined;
-  const isUnused: Record<string, boolean> = {
-    keepalived: !cluster.spec.api.virtualIP || enrolledIn !== undefined,
-    "etcd-image": !isStacked(cluster),
-    registry: !hasRegistry,
-    helm: !usesHelm,
-  };
-  // With a registry in the cluster, a node pulls only the applications that it runs.
-  const unwanted = [
-    `${ADDED.packages}${packageKind(profile) === "deb" ? "rpm" : "deb"}-`,
-    ...(hasRegistry ? [ADDED.image] : []),
-  ];
-  return variant.layers.filter(
-    ({ name, isAddon, controlPlaneOnly }) =>
-      (node.role === "control-plane" || !controlPlaneOnly) &&
-      !(isAddon || isUnused[name] === true || unwanted.some((prefix) => name.startsWith(prefix))),
-  );
-}
-
-function controlPlaneFiles(input: NodeInput): NodeFile[] {
-  return [
-    ...etcdFiles(input),
-    ...virtualIpFiles(input),
-    ...keyFiles(input.keys),
-    ...QUICK_PROBES,
-    file(`${CONFIG}/kubeadm.yaml`, controlPlaneDocuments(input), 0o600, "control-plane"),
-  ];
-}
-
-/** kubeadm's probe first looks after ten seconds, and then every ten. This one is as patient, and notices sooner. */
-function quickStartupProbe(name: string): NodeFile {
-  const startupProbe = { initialDelaySeconds: 1, periodSeconds: 2, failureThreshold: 125 };
-  const patch = toYaml({ spec: { containers: [{ name, startupProbe }] } });
-  return file(`${CONFIG}/patches/${name}+strategic.yaml`, patch, 0o644, "control-plane");
-}
-
-const QUICK_PROBES = COMPONENTS.map(quickStartupProbe);
 
 const scriptOf = memoize((written: string | Buffer): string => {
   const text = (typeof written === "string" ? written : new TextDecoder().decode(written)).replaceAll("\r\n", "\n");
@@ -120,7 +54,7 @@ function hookFiles({ settings, content }: NodeInput): NodeFile[] {
   });
 }
 
-/** Reads, once, the files and secrets that bundles are made from. */
+/** Reads, once, the files and secrets that node configs are made from. */
 export async function readUserContent(cluster: Cluster, secrets: Secrets): Promise<UserContent> {
   const pathsOf = ({ files, scripts }: NodeSettings): string[] => [
     ...files.flatMap((extra) => extra.from ?? []),

@@ -1,3 +1,4 @@
+import { posix } from "node:path";
 import { dig } from "../os/data.ts";
 
 export interface Flag {
@@ -18,4 +19,10 @@ export function flagsAt(settings: unknown, ...path: string[]): Flag[] {
 
 export function flagValue({ flags }: { flags: Flag[] }, name: string): string | undefined {
   return flags.findLast((flag) => flag.name === name)?.value;
+}
+
+/** The absolute paths in settings' values, of which one may hold several. */
+export function pathsIn(values: string[]): string[] {
+  const all = values.flatMap((value) => [value, ...value.split(/[,:=]/)]);
+  return all.filter((value) => /^\/[^/]/.test(value)).map((value) => posix.resolve(value));
 }

@@ -4,43 +4,31 @@ import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster, NodeSettings } from "../spec/cluster.ts";
 import type { Role } from "../spec/schema.ts";
 import type { Status } from "../spec/status.ts";
+import type { ComponentName } from "./components/index.ts";
 
 export const CONFIG = "/etc/kubernetes/bootstrap";
 export const SCRIPTS = "/opt/garboard/scripts";
 export const PKI = "/etc/kubernetes/pki";
 
-/** A control plane's static pods, in the order in which they start. */
-export const COMPONENTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+export { STATIC_PODS as COMPONENTS } from "../spec/overrides.ts";
 
 /**
- * What can be restarted by itself. `backends` is the API proxy's list of servers. `control-plane` restarts the static
- * pods whose manifests differ; `etcd`, and `components` for the other three, restart them regardless.
- * `checkpoints` is the kubelet's record of the CPUs and memory that it gave out, which goes when it next restarts.
+ * What a change can mark for a restart: a component, or one of four smaller things. Hosts store these names.
+ * - `backends`: the API proxy's list of servers, which is reloaded.
+ * - `checkpoints`: the kubelet's record of the CPUs and memory that it gave out, which goes when it next restarts.
+ * - `components`: the API server, controller manager and scheduler, even if their manifests are the same.
+ * - `packages`: the image's OS packages, which are installed again.
  */
-export type Part =
-  | "system"
-  | "containerd"
-  | "proxy"
-  | "backends"
-  | "watcher"
-  | "kubelet"
-  | "checkpoints"
-  | "control-plane"
-  | "etcd"
-  | "components"
-  | "virtual-ip"
-  | "snapshots"
-  | "registry"
-  | "packages";
+export type RestartTarget = ComponentName | "backends" | "checkpoints" | "components" | "packages";
 
 export interface NodeFile {
   path: string;
   content: string | Buffer;
   mode: number;
-  restarts: Part[];
+  restarts: RestartTarget[];
 }
 
-export function file(path: string, content: string | Buffer, mode: number, ...restarts: Part[]): NodeFile {
+export function file(path: string, content: string | Buffer, mode: number, ...restarts: RestartTarget[]): NodeFile {
   return { path, content, mode, restarts };
 }
 

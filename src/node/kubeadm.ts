@@ -4,10 +4,11 @@ import { nthAddress, parseEndpoint, range } from "../spec/addresses.ts";
 import { type Cluster, familiesOf, isStacked, rangesOf } from "../spec/cluster.ts";
 import { type KubeadmSettings, mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
 import { releaseOf } from "../spec/releases.ts";
+import { runsStaticPods } from "../spec/roles.ts";
 import { nodeEndpoint, stableEndpoint } from "../spec/status.ts";
-import { EXTERNAL_ETCD } from "./etcd.ts";
 import { type Flag, flagsAt } from "./flags.ts";
-import { CONFIG, type NodeInput, PKI } from "./input.ts";
+import { CONFIG, type NodeIdentity, type NodeInput, PKI } from "./input.ts";
+import { EXTERNAL_ETCD } from "./key-files.ts";
 
 // The documents that kubeadm reads: garboard's defaults, then the image's, then the file's.
 
@@ -26,16 +27,17 @@ function flags(values: Record<string, string>): { name: string; value: string }[
   return Object.entries(values).map(([name, value]) => ({ name, value }));
 }
 
+/** The document that has a node's own settings: InitConfiguration or JoinConfiguration. */
+export function nodeSlot(node: Pick<NodeIdentity, "role">): "init" | "join" {
+  return runsStaticPods(node) ? "init" : "join";
+}
+
 export function chosenKubeletSettings(input: ClusterInput): Settings {
   return layered(input, "kubelet", {});
 }
 
 export function kubeletFlags(input: NodeInput): Flag[] {
-  return flagsAt(
-    layered(input, input.node.role === "worker" ? "join" : "init", {}),
-    "nodeRegistration",
-    "kubeletExtraArgs",
-  );
+  return flagsAt(layered(input, nodeSlot(input.node), {}), "nodeRegistration", "kubeletExtraArgs");
 }
 
 export function cgroupDriver(input: ClusterInput): unknown {
@@ -92,7 +94,7 @@ export function clusterConfiguration(input: ClusterInput): Settings {
       }),
     },
     controllerManager: { extraArgs: flags(Object.fromEntries(masks)) },
-    // In the ConfigMap too, so that a manifest from `kubeadm upgrade` cannot let a wiped member found a cluster.
+    // In the ConfigMap too, so that a manifest from `kubeadm upgrade` cannot let a wiped member bootstrap a cluster.
     etcd: { local: { extraArgs: flags({ "initial-cluster-state": "existing" }) } },
   });
   const endpoints = cluster.spec.etcd?.external?.endpoints;
@@ -125,10 +127,9 @@ function nodeBasics({ node }: NodeInput): Settings {
   };
 }
 
-/** InitConfiguration applies to control planes, and JoinConfiguration to workers. */
 function initConfiguration(input: NodeInput): Settings {
   const { cluster, node } = input;
-  return layered(input, node.role === "worker" ? "join" : "init", {
+  return layered(input, nodeSlot(node), {
     ...nodeBasics(input),
     localAPIEndpoint: { advertiseAddress: node.nodeAddress, bindPort: cluster.spec.api.port },
     // kubeadm insists on making a token.
@@ -157,7 +158,7 @@ function withFlagMaps(settings: Settings): Settings {
 
 const written = new WeakMap<Cluster, Map<string, string>>();
 
-/** Most are the same for every node, and writing YAML is most of the work of a bundle. */
+/** Most are the same for every node, and writing YAML is most of the work of making a node's config. */
 function documents({ cluster }: ClusterInput, ...all: Settings[]): string {
   const known = written.get(cluster) ?? new Map<string, string>();
   written.set(cluster, known);

@@ -2,6 +2,7 @@ import { toYaml } from "../kube/yaml.ts";
 import { dig, isRecord } from "../os/data.ts";
 import { mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
 import { type Overrides, POD_SECTIONS, readPatch, STATIC_PODS, type StaticPod } from "../spec/overrides.ts";
+import { runsStaticPods } from "../spec/roles.ts";
 import { CONFIG, file, type NodeFile, type NodeInput } from "./input.ts";
 import { controlPlaneDocuments } from "./kubeadm.ts";
 
@@ -47,9 +48,9 @@ export function withContainerdPatch(config: Settings, input: NodeInput): Setting
 }
 
 function podFiles(overrides: Overrides, component: StaticPod): NodeFile[] {
-  const part = component === "etcd" ? "etcd" : "control-plane";
+  const restarts = component === "etcd" ? "etcd" : "control-plane";
   const patchFile = (type: string, content: unknown): NodeFile =>
-    file(`${CONFIG}/patches/${component}-overrides+${type}.yaml`, toYaml(content), 0o600, part);
+    file(`${CONFIG}/patches/${component}-overrides+${type}.yaml`, toYaml(content), 0o600, restarts);
   // kubeadm would sort a repeated flag's values, and their order can matter: the first issuer signs tokens.
   const repeats = flagsOf(overrides, component).flatMap(([name, [, ...rest]]) =>
     rest.map((value) => ({ op: "add", path: "/spec/containers/0/command/-", value: `--${name}=${value}` })),
@@ -73,7 +74,7 @@ export function overrideFiles(input: NodeInput): NodeFile[] {
   const patch = readPatch("kubelet", overrides.kubelet?.patch);
   const path = `${CONFIG}/patches/kubeletconfiguration-overrides+merge.yaml`;
   const kubelet = patch ? [file(path, toYaml(patch), 0o600, "kubelet")] : [];
-  if (input.node.role === "worker") return kubelet;
+  if (!runsStaticPods(input.node)) return kubelet;
   return [
     ...kubelet,
     ...STATIC_PODS.flatMap((component) => podFiles(overrides, component)),

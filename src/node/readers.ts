@@ -1,10 +1,9 @@
 import { posix } from "node:path";
 import { memoize } from "../os/memoize.ts";
-import { textsIn } from "../spec/masked.ts";
-import type { NodeInput, Part } from "./input.ts";
-import { chosenKubeletSettings, kubeletFlags } from "./kubeadm.ts";
+import { componentsOn, isService } from "./components/index.ts";
+import { pathsIn } from "./flags.ts";
+import type { NodeInput, RestartTarget } from "./input.ts";
 import { hostPathOf, isWithin, PATCHES, type PodSettings } from "./static-pods.ts";
-import { UNITS } from "./units.ts";
 
 // Which programs read a file of the user's, and so must restart when it changes.
 
@@ -12,7 +11,7 @@ import { UNITS } from "./units.ts";
 export type UserFiles = ReadonlyMap<string, string | Buffer | undefined>;
 
 export interface Reader {
-  part: Part;
+  restarts: RestartTarget;
   /** The files and folders on the host that it reads. */
   paths: Set<string>;
   /** For a static pod: the user's files that it names, and that no volume covers. */
@@ -20,9 +19,6 @@ export interface Reader {
 }
 
 const LARGEST_CONFIG = 2 ** 18;
-
-/** Go reads every file in these, once. */
-const TRUSTED_CAS = ["/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted"];
 
 /** All that could be a path, in a config file of any format. */
 const wordsIn = memoize((content: string | Buffer): string[] => {
@@ -33,15 +29,9 @@ const wordsIn = memoize((content: string | Buffer): string[] => {
   return [...new Set([...words, ...phrases].map((word) => word.replace(/^-\//, "/")))];
 });
 
-/** The absolute paths in settings' values, of which one may hold several. */
-function pathsIn(values: string[]): string[] {
-  const all = values.flatMap((value) => [value, ...value.split(/[,:=]/)]);
-  return all.filter((value) => /^\/[^/]/.test(value)).map((value) => posix.resolve(value));
-}
-
 /** Follows `named`, which are paths as the program sees them, through every file of the user's that names another. */
-function follow(part: Part, named: string[], files: UserFiles, pod?: PodSettings): Reader {
-  const reader: Reader = { part, paths: new Set(), unmounted: [] };
+function follow(restarts: RestartTarget, named: string[], files: UserFiles, pod?: PodSettings): Reader {
+  const reader: Reader = { restarts, paths: new Set(), unmounted: [] };
   const visited = new Set<string>();
   const queue = new Set(named);
   for (const seen of queue) {
@@ -71,23 +61,19 @@ export function podReader(pod: PodSettings, files: UserFiles): Reader {
   return follow(pod.component === "etcd" ? "etcd" : "components", named, files, pod);
 }
 
-/** The kubelet, containerd, and those of garboard's services that are in `parts`. */
-export function serviceReaders(input: NodeInput, parts: Set<Part>, files: UserFiles): Reader[] {
-  const kubelet = [...textsIn(chosenKubeletSettings(input)), ...kubeletFlags(input).map(({ value }) => value)];
-  const own: Partial<Record<Part, string[]>> = {
-    kubelet: ["/etc/default/kubelet", ...pathsIn(kubelet)],
-    containerd: ["/etc/containerd/conf.d", ...TRUSTED_CAS],
-  };
-  return (Object.entries(UNITS) as [Part, string][])
-    .filter(([part]) => parts.has(part))
-    .map(([part, unit]) => follow(part, [`/etc/systemd/system/${unit}.service.d`, ...(own[part] ?? [])], files));
+export function serviceReaders(input: NodeInput, files: UserFiles): Reader[] {
+  return componentsOn(input)
+    .filter(isService)
+    .map(({ name, unit, reads }) =>
+      follow(name, [`/etc/systemd/system/${unit}.service.d`, ...(reads?.(input) ?? [])], files),
+    );
 }
 
 /** What restarts when the file at this path comes, changes or goes. */
-export function partsReading(readers: Reader[], path: string, isControlPlane: boolean): Part[] {
+export function restartsFor(readers: Reader[], path: string, hasStaticPods: boolean): RestartTarget[] {
   if (path.startsWith(`${PATCHES}/kubeletconfiguration`)) return ["kubelet"];
   if (isWithin(path, PATCHES))
-    return isControlPlane ? [path.startsWith(`${PATCHES}/etcd`) ? "etcd" : "control-plane"] : [];
+    return hasStaticPods ? [path.startsWith(`${PATCHES}/etcd`) ? "etcd" : "control-plane"] : [];
   const reading = readers.filter(({ paths }) => [...paths].some((place) => isWithin(path, place)));
-  return [...new Set(reading.map(({ part }) => part))];
+  return [...new Set(reading.map(({ restarts }) => restarts))];
 }

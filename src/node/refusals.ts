@@ -5,9 +5,10 @@ import { quoted } from "../spec/explain.ts";
 import { type KubeadmSettings, mergeSettings, placeOf, valuesAt } from "../spec/kubeadm-documents.ts";
 import { settingName, unusableSettings } from "../spec/kubeadm-rules.ts";
 import { releaseOf } from "../spec/releases.ts";
+import { runsApiServer } from "../spec/roles.ts";
 import { flagValue } from "./flags.ts";
 import type { NodeInput } from "./input.ts";
-import { cgroupDriver, chosenKubeletSettings, kubeletFlags } from "./kubeadm.ts";
+import { cgroupDriver, chosenKubeletSettings, kubeletFlags, nodeSlot } from "./kubeadm.ts";
 import { auditFolder } from "./pod-patches.ts";
 import type { UserFiles } from "./readers.ts";
 import { hostPathOf, isChosen, type PodSettings } from "./static-pods.ts";
@@ -97,7 +98,7 @@ function kubeletFindings(input: NodeInput, hasDropIns: boolean): Finding[] {
     findings.push({ path: "kubelet.memoryManagerPolicy", harm: "is Static, and no memory is reserved", hint });
   }
   if ((flagValue(flags, "cgroup-driver") ?? cgroupDriver(input)) !== cgroupDriver(input)) {
-    const path = `${input.node.role === "worker" ? "join" : "init"}.nodeRegistration.kubeletExtraArgs.cgroup-driver`;
+    const path = `${nodeSlot(input.node)}.nodeRegistration.kubeletExtraArgs.cgroup-driver`;
     findings.push({ path, harm: "differs from containerd's", hint: "set `cgroupDriver` in KubeletConfiguration." });
   }
   return findings;
@@ -126,7 +127,7 @@ function tooNew({ variant }: NodeInput, chosen: KubeadmSettings, pods: PodSettin
 
 /** The kube-proxy that is built from packages has iptables and nft, and no ipset. */
 function lacksIpvs({ variant, node }: NodeInput, chosen: KubeadmSettings): Finding[] {
-  if (chosen.kubeProxy?.mode !== "ipvs" || node.role === "worker") return [];
+  if (chosen.kubeProxy?.mode !== "ipvs" || !runsApiServer(node)) return [];
   if (!variant.components.some(({ name }) => name === "nftables")) return [];
   const hint = "write nftables, or use an image from `source: upstream`.";
   return [{ path: "kubeProxy.mode", harm: "is ipvs, which this image's kube-proxy cannot run", hint }];

@@ -2,8 +2,9 @@ import { keysForBackup } from "../backup/archive.ts";
 import { markIntermediates } from "../pki/certificates.ts";
 import { AUTHORITIES, type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import { type Cluster, isStacked } from "../spec/cluster.ts";
+import { holdsKeys } from "../spec/roles.ts";
 import type { Role } from "../spec/schema.ts";
-import { CONFIG, file, type NodeFile, type Part, PKI } from "./input.ts";
+import { CONFIG, file, type NodeFile, PKI, type RestartTarget } from "./input.ts";
 
 const SIGNER = `${PKI}/signer.crt`;
 const SIGNER_PATCH = `${CONFIG}/patches/kube-controller-manager-signer+json.json`;
@@ -16,7 +17,7 @@ const BACKUP_KEYS = `${CONFIG}/backup/keys.json`;
 
 const marked = new WeakMap<ClusterKeys, string>();
 
-/** It is the same for every node, and takes a sixth of the time that a node's plan does. */
+/** Cached: it is the same for every node, and would take a sixth of the time of each node's plan. */
 function markedBundle(keys: ClusterKeys): string {
   const trusted = trustBundle(keys);
   const bundle = marked.get(keys) ?? markIntermediates(trusted) + trusted;
@@ -27,9 +28,9 @@ function markedBundle(keys: ClusterKeys): string {
 /** The files that depend on the CAs. */
 export function trustFiles(cluster: Cluster, keys: ClusterKeys, role: Role): NodeFile[] {
   // Reissuing only reorders the bundles, and etcd reads its own certificates afresh for each connection.
-  const onNewTrust = (part: Part): Part[] => (keys.rotation?.stage === "reissue" ? [] : [part]);
+  const onNewTrust = (target: RestartTarget): RestartTarget[] => (keys.rotation?.stage === "reissue" ? [] : [target]);
   const everywhere = [file(`${CONFIG}/ca.crt`, markedBundle(keys), 0o644, ...onNewTrust("proxy"))];
-  if (role === "worker") return everywhere;
+  if (!holdsKeys({ role })) return everywhere;
 
   const authorities = AUTHORITIES.filter(({ key }) => key !== "etcdCa" || isStacked(cluster));
   // The controller manager signs only if its file holds a single certificate.

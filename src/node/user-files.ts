@@ -1,12 +1,13 @@
 import { GarboardError, refuse } from "../errors.ts";
-import { isStacked } from "../spec/cluster.ts";
 import { modeOf } from "../spec/fields.ts";
 import type { KubeadmSettings } from "../spec/kubeadm-documents.ts";
 import { STATIC_PODS } from "../spec/overrides.ts";
-import { contentOf, file, type NodeFile, type NodeInput, type Part } from "./input.ts";
+import { runsApiServer, runsStaticPods } from "../spec/roles.ts";
+import { etcd } from "./components/etcd.ts";
+import { contentOf, file, type NodeFile, type NodeInput, type RestartTarget } from "./input.ts";
 import { chosenKubeletSettings, clusterConfiguration, kubeletFlags } from "./kubeadm.ts";
 import { probePatch, volumePatch } from "./pod-patches.ts";
-import { partsReading, podReader, serviceReaders } from "./readers.ts";
+import { podReader, restartsFor, serviceReaders } from "./readers.ts";
 import { FILE_FLAG, refusalsOf } from "./refusals.ts";
 import { managerFiles, managerList, managerSettings } from "./resource-managers.ts";
 import { hostPathOf, podSettings } from "./static-pods.ts";
@@ -30,7 +31,7 @@ export function isOwnPath(path: string): boolean {
 
 export interface FileUse {
   /** What must restart when a file of the user's or the image's comes, changes or goes. */
-  readersOf(path: string): Part[];
+  readersOf(path: string): RestartTarget[];
   /** The files on the host without which a component does not start, each with the flag that names it. */
   needed: ReadonlyMap<string, string>;
   /** The paths of the user's files that configure the kubelet's resource managers. */
@@ -59,20 +60,20 @@ export function userFiles(
   own: NodeFile[],
   written: KubeadmSettings,
 ): FileUse & { files: NodeFile[] } {
-  const { cluster, variant, node } = input;
-  const isControlPlane = node.role === "control-plane";
+  const { variant, node } = input;
+  const hasStaticPods = runsStaticPods(node);
   const inImage = new Set(Object.values(variant.hostFiles ?? {}).flat());
   const listed = listedFiles(input, own, inImage);
   const known = new Map<string, string | Buffer | undefined>([...inImage].map((path) => [path, undefined]));
   for (const { path, content } of listed) known.set(path, content);
 
-  const config = isControlPlane ? clusterConfiguration(input) : {};
-  const components = isControlPlane ? STATIC_PODS.filter((name) => name !== "etcd" || isStacked(cluster)) : [];
+  const config = hasStaticPods ? clusterConfiguration(input) : {};
+  const components = STATIC_PODS.filter((name) => (name === "etcd" ? etcd.runsOn(input) : runsApiServer(node)));
   const pods = components.map((component) => podSettings(input, config, listed, component));
   const reading = pods.map((pod) => ({ pod, reader: podReader(pod, known) }));
-  const services = serviceReaders(input, new Set(own.flatMap(({ restarts }) => restarts)), known);
+  const services = serviceReaders(input, known);
   const readers = [...reading.map(({ reader }) => reader), ...services];
-  const readersOf = (path: string): Part[] => partsReading(readers, path, isControlPlane);
+  const readersOf = (path: string): RestartTarget[] => restartsFor(readers, path, hasStaticPods);
   const hasDropIns = [...known.keys()].some((path) => readersOf(path).includes("kubelet"));
   refuse(refusalsOf(input, { pods, files: known, hasDropIns, written }));
 

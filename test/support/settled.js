@@ -8,10 +8,10 @@ import { ON_CONTROL_PLANES } from "../../src/cluster/plan/node/certificates.ts";
 import { wantedSystemObjects } from "../../src/cluster/steps/cluster.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
 import { refuse } from "../../src/errors.ts";
+import { SERVICES } from "../../src/node/components/index.ts";
 import { makeNodeConfig, readUserContent } from "../../src/node/config.ts";
 import { clusterConfiguration, etcdVersion } from "../../src/node/kubeadm.ts";
 import { seedsOf } from "../../src/node/registry.ts";
-import { UNITS } from "../../src/node/units.ts";
 import { sha256 } from "../../src/os/files.ts";
 import { DAY, issue } from "../../src/pki/certificates.ts";
 import { trustBundle } from "../../src/pki/keys.ts";
@@ -66,7 +66,7 @@ function membersOf({ spec }) {
 }
 
 /** Every host has a spare address of each family. */
-function bareFacts(address) {
+export function bareFacts(address) {
   const number = address.split(".").at(-1);
   const addresses = [address, `10.0.1.${number}`, `fd00::${number}`, `fd00::1:${number}`];
   return blankFacts(address, {
@@ -75,7 +75,7 @@ function bareFacts(address) {
   });
 }
 
-async function intentOf(folder, documents, adjust) {
+export async function intentOf(folder, documents, adjust) {
   const path = join(folder, "cluster.yaml");
   writeFileSync(path, documents.map((document) => stringify(document)).join("---\n"));
   const file = await loadCluster(path);
@@ -121,7 +121,7 @@ async function certificatesOf(input) {
   return Object.fromEntries(await Promise.all(issued));
 }
 
-async function installedFacts(input, image, members) {
+export async function installedFacts(input, image, members) {
   const { node, cluster } = input;
   const { files, layers } = makeNodeConfig(input);
   const isPlane = node.role === "control-plane";
@@ -155,13 +155,13 @@ async function installedFacts(input, image, members) {
     addresses: [...input.profile.addresses, tunnel],
     listening: { tcp: isPlane ? [22, 6443, 10257, 10259] : [22], udp: [] },
     traces: isPlane ? ["/var/lib/etcd/member/wal", "/etc/kubernetes/manifests/kube-apiserver.yaml"] : [],
-    activeUnits: Object.values(UNITS),
-    enabledUnits: Object.values(UNITS),
+    activeUnits: SERVICES.map(({ unit }) => unit),
+    enabledUnits: SERVICES.map(({ unit }) => unit),
     installation,
   };
 }
 
-function nodeObject(node, kubernetes) {
+export function nodeObject(node, kubernetes) {
   const status = {
     conditions: [{ type: "Ready", status: "True" }],
     addresses: [node.nodeAddress, node.secondAddress ?? []].flat().map((address) => ({ type: "InternalIP", address })),

@@ -290,7 +290,7 @@ test("a stricter mode stays, a looser one goes, and neither restarts anything", 
   const cluster = await settle(scratch(), documents());
   const fileAt = (end) => cluster.facts["10.0.0.1"].installation.files.find(({ path }) => path.endsWith(end));
   Object.assign(fileAt("/config.toml"), { mode: 0o600 });
-  Object.assign(fileAt("/watcher.sh"), { mode: 0o700 });
+  Object.assign(fileAt("/backends.sh"), { mode: 0o700 });
   expect((await cluster.plan(documents())).changes).toEqual([]);
   Object.assign(fileAt("/10-kubeadm.conf"), { mode: 0o644, installedMode: 0o644 });
   expect((await cluster.plan(documents())).changes).toMatchObject([

@@ -3,11 +3,13 @@ import type { Problem } from "../../errors.ts";
 import { FOLDERS } from "../../host/facts.ts";
 import { ADDED } from "../../image/format.ts";
 import type { Layer } from "../../image/image.ts";
-import { packageKind } from "../../node/config.ts";
+import { componentsOn } from "../../node/components/index.ts";
+import { registry } from "../../node/components/registry.ts";
+import { virtualIp } from "../../node/components/virtual-ip.ts";
 import { resolverFile } from "../../node/kubelet.ts";
-import { REGISTRY_CA, seedsOf } from "../../node/registry.ts";
+import { packageKind } from "../../node/layers.ts";
+import { seedsOf } from "../../node/registry.ts";
 import { HUGE_PAGE_SIZES, requiredSysctls } from "../../node/system.ts";
-import { UNITS } from "../../node/units.ts";
 import { formatBytes, formatDuration } from "../../os/format.ts";
 import { BACKDATE } from "../../pki/certificates.ts";
 import { range } from "../../spec/addresses.ts";
@@ -17,9 +19,10 @@ import type { Role } from "../../spec/schema.ts";
 import { hasJoined, label } from "../observe/world.ts";
 import type { Check, Subject } from "./preflight-check.ts";
 import { INHERITED } from "./preflight-inherited.ts";
+import { firewallRules, ports } from "./preflight-ports.ts";
 
 const GIB = 1024 ** 3;
-export const NEEDS = {
+export const NEEDS: Record<Role, Record<"cpus" | "memory" | "disk", number>> = {
   "control-plane": { cpus: 2, memory: 1.65 * GIB, disk: 4 * GIB },
   worker: { cpus: 1, memory: 0.85 * GIB, disk: 2 * GIB },
 };
@@ -35,12 +38,12 @@ const OLDEST_RELEASE: Record<string, number> = {
 /** Two hosts that are each this far out, in opposite directions, still accept each other's new certificates. */
 const MOST_SKEW_SECONDS = BACKDATE / 1000 / 2 - 10;
 
-/** What is wrong with one host. Checks of what it is to begin with apply only until it has joined. */
+/** What is wrong with one host. Its OS, size and addresses are checked only until it has joined. */
 export function preflight(given: Omit<Subject, "facts">): { problems: Problem[]; warnings: Problem[] } {
   const { cluster, node } = given;
   const subject = { ...given, facts: node.facts };
   const checks = [
-    ...[architecture, packages, virtualIP, registry, secondAddress, kernelSettings, clock],
+    ...[architecture, packages, virtualIP, ports, secondAddress, kernelSettings, clock],
     ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];
@@ -71,18 +74,8 @@ const packages: Check = function* ({ image, node, facts }) {
 
 const virtualIP: Check = function* ({ cluster, facts }) {
   const address = cluster.spec.api.virtualIP;
-  if (!facts.activeUnits.includes(UNITS["virtual-ip"]) && facts.addresses.some((own) => own.address === address)) {
+  if (!facts.activeUnits.includes(virtualIp.unit) && facts.addresses.some((own) => own.address === address)) {
     yield { message: `it has ${address}, which is to be the virtual IP`, hint: "choose a spare address." };
-  }
-};
-
-/** It can be turned on later, so its ports are checked until it has its files. */
-const registry: Check = function* ({ cluster, node, facts }) {
-  const ports = ownRegistry(cluster);
-  if (!ports || facts.installation?.files.some(({ path }) => path === REGISTRY_CA)) return;
-  for (const key of node.role === "worker" ? (["proxyPort"] as const) : (["port", "proxyPort"] as const)) {
-    if (!facts.listening.tcp.includes(ports[key])) continue;
-    yield { check: "ports", message: `port ${ports[key]} is in use`, hint: `set registry.${key} to another.` };
   }
 };
 
@@ -180,11 +173,11 @@ const space: Check = function* ({ cluster, image, node, facts }) {
   const sizeOf = (layers: Layer[], prefix: string): number =>
     layers.filter(({ name }) => name.startsWith(prefix)).reduce((sum, { content }) => sum + content.size, 0);
   const own = image.variants.find((variant) => variant.architecture === facts.architecture)?.layers ?? [];
-  const seeded = node.role === "worker" ? [] : seedsOf(image).map(({ layer }) => layer);
+  const seeded = registry.runsOn({ cluster, node }) ? seedsOf(image).map(({ layer }) => layer) : [];
   // containerd keeps an image both packed and unpacked.
   const images = ownRegistry(cluster) ? sizeOf(seeded, "") : 3 * sizeOf(own, ADDED.image);
-  const cargo = 2 * sizeOf(own, ADDED.files) + sizeOf(own, ADDED.packages);
-  const needs = { lib: NEEDS[node.role].disk + images, bin: GIB / 2, opt: GIB / 2 + cargo };
+  const added = 2 * sizeOf(own, ADDED.files) + sizeOf(own, ADDED.packages);
+  const needs = { lib: NEEDS[node.role].disk + images, bin: GIB / 2, opt: GIB / 2 + added };
   for (const key of ["lib", "bin", "opt"] as const) {
     const free = facts.mounts[key]?.free ?? Infinity;
     if (free < needs[key]) {
@@ -194,27 +187,14 @@ const space: Check = function* ({ cluster, image, node, facts }) {
   }
 };
 
-/** What a firewall must let in from other nodes, and for the API and NodePorts, from users. */
-function firewallPorts(cluster: Cluster, role: Role): string[] {
-  const { spec } = cluster;
-  return [
-    ...(role === "control-plane" ? [`${spec.api.port}/tcp`, "2379-2380/tcp"] : []),
-    ...(role === "control-plane" && spec.api.virtualIP ? ["VRRP (IP protocol 112)"] : []),
-    ...(role === "control-plane" && ownRegistry(cluster) ? [`${spec.registry?.port}/tcp`] : []),
-    "10250/tcp",
-    ...(spec.network.plugin === "vxlan" ? ["8472/udp"] : []),
-    "30000-32767/tcp",
-  ];
-}
-
 const security: Check = function* ({ cluster, node, facts }) {
   if (facts.selinuxEnforcing) {
     const hint = "run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config.";
     yield { check: "selinux", message: "SELinux is enforcing", hint };
   }
   for (const firewall of facts.activeUnits.filter((unit) => ["firewalld", "ufw", "nftables"].includes(unit))) {
-    const ports = firewallPorts(cluster, node.role).join(", ");
-    const hint = `it must let in ${ports}, and accept and forward traffic from ${rangesOf(cluster, "pods").join(" and ")}.`;
+    const rules = firewallRules({ cluster, node }).join(", ");
+    const hint = `it must let in ${rules}, and accept and forward traffic from ${rangesOf(cluster, "pods").join(" and ")}.`;
     yield { warning: true, message: `${firewall} is on, and garboard does not change it`, hint };
   }
 };
@@ -240,13 +220,13 @@ const addresses: Check = function* ({ cluster, node, facts, isRunning }) {
   }
 };
 
-export function portsOf({ spec }: Cluster, role: Role): number[] {
-  const planes = [spec.api.port, ...(spec.etcd?.external ? [] : [2379, 2380, 2381]), 10257, 10259];
-  return [...(role === "worker" ? [] : planes), spec.api.proxyPort, 10248, 10249, 10250, 10256];
+export function portsOf(cluster: Cluster, role: Role): number[] {
+  const placement = { cluster, node: { role } };
+  const all = componentsOn(placement).flatMap((component) => component.ports?.(placement) ?? []);
+  return all.filter(({ protocol, setting }) => !protocol && !setting).map(({ number }) => number);
 }
 
-const occupants: Check = function* ({ cluster, node, facts }) {
-  const { spec } = cluster;
+const occupants: Check = function* ({ facts }) {
   if (facts.traces.length > 0) {
     const hint =
       "garboard never overwrites a cluster. Take it over with `garboard adopt`, or reset the host with that cluster's own tool.";
@@ -261,13 +241,5 @@ const occupants: Check = function* ({ cluster, node, facts }) {
       message: "its containerd is running containers",
       hint: "stop them: garboard would replace that containerd.",
     };
-  }
-  const busy = [
-    ...portsOf(cluster, node.role).filter((port) => facts.listening.tcp.includes(port)),
-    ...(spec.network.plugin === "vxlan" && facts.listening.udp.includes(8472) ? ["8472/udp"] : []),
-  ];
-  if (busy.length > 0) {
-    const hint = "`ss -lnptu` on the host shows by what.";
-    yield { check: "ports", message: `ports that Kubernetes needs are in use: ${busy.join(", ")}`, hint };
   }
 };

@@ -1,9 +1,9 @@
 import { buffer } from "node:stream/consumers";
 import type { Action } from "../../host/actions.ts";
 import type { Layer } from "../../image/image.ts";
+import { SERVICES, type ServiceName } from "../../node/components/index.ts";
 import type { HOOKS } from "../../node/config.ts";
-import type { Part } from "../../node/input.ts";
-import { type Service, UNITS } from "../../node/units.ts";
+import type { RestartTarget as Part } from "../../node/input.ts";
 import { sha256 } from "../../os/files.ts";
 import { packTar } from "../../os/tar.ts";
 import { DAY, issue, type KeyPair } from "../../pki/certificates.ts";
@@ -78,16 +78,9 @@ export function installLayer(host: HostRecord, layer: Layer): ClusterStep {
   return scriptStep(host, `install/${layer.name}`, `install ${layer.name}`, layerAction(layer, "install"));
 }
 
-export function startService(host: HostRecord, part: Service): ClusterStep {
-  const titles: Partial<Record<Service, string>> = {
-    system: "apply host settings",
-    proxy: "start the API proxy",
-    watcher: "start the route watcher",
-    "virtual-ip": "set up the virtual IP",
-    snapshots: "schedule backups",
-    registry: "set up the registry",
-  };
-  return scriptStep(host, part, titles[part] ?? `start ${part}`, { script: "service", args: [part, UNITS[part]] });
+export function startService(host: HostRecord, name: ServiceName): ClusterStep {
+  const { title = "", unit = "" } = SERVICES.find((service) => service.name === name) ?? {};
+  return scriptStep(host, name, title, { script: "service", args: [name, unit] });
 }
 
 export function updateBackends(host: HostRecord): ClusterStep {

@@ -1,10 +1,10 @@
 import type { StepInfo } from "../../engine/step.ts";
-import { type Service, UNITS } from "../../node/units.ts";
+import { SERVICES, type ServiceName } from "../../node/components/index.ts";
 
 // The name of every step. An id is `NODE/name` or `cluster/name`, and users rely on its spelling. Steps are made and
 // looked up only through these types, so a misspelt name does not compile.
 
-/** Each component of the node also has a step of its own name, which starts or restarts it. */
+/** Each service of the node also has a step of its own name, which starts it, and `reach-NAME` if it has a probe. */
 const NODE_STEPS = [
   // Preparing the host
   "claim",
@@ -24,7 +24,6 @@ const NODE_STEPS = [
   "kube-apiserver",
   "controllers",
   "control-plane",
-  "kubelet",
   "backends",
   "join",
   "label",
@@ -39,7 +38,6 @@ const NODE_STEPS = [
   "drain",
   "begin-turn",
   "end-turn",
-  "undo-turn",
   "uncordon",
   // Verification
   "ready",
@@ -47,8 +45,6 @@ const NODE_STEPS = [
   "services",
   "dns",
   "pod-network",
-  "reach-registry",
-  "reach-virtual-ip",
   "finish",
   // Removal
   "mark-leaving",
@@ -109,7 +105,7 @@ const NODE_SERIES = ["copy/", "install/", "seed/", "hold/"] as const;
 const CLUSTER_SERIES = ["addon/", "prune-addon/", "wave-"] as const;
 
 /** `copy/kubeadm` is the one step of a series that others wait for by name. */
-export type NodeStepName = (typeof NODE_STEPS)[number] | Service | "copy/kubeadm";
+export type NodeStepName = (typeof NODE_STEPS)[number] | ServiceName | `reach-${ServiceName}` | "copy/kubeadm";
 export type ClusterStepName = (typeof CLUSTER_STEPS)[number];
 
 /** The rest of such a name is not checked, so these can be made but not looked up. */
@@ -134,7 +130,8 @@ export function isClusterStep({ id }: StepInfo, ...names: ClusterStepName[]): bo
 
 /** Every id that a cluster's plan can hold, sorted. `*` stands for a layer, an add-on or a wave. */
 export function stepIds(): string[] {
-  const ofNodes = [...NODE_STEPS, ...Object.keys(UNITS), ...NODE_SERIES.map((prefix) => `${prefix}*`)];
+  const ofServices = SERVICES.flatMap(({ name, probe }) => (probe ? [name, `reach-${name}`] : [name]));
+  const ofNodes = [...NODE_STEPS, ...ofServices, ...NODE_SERIES.map((prefix) => `${prefix}*`)];
   const ofCluster = [...CLUSTER_STEPS, ...CLUSTER_SERIES.map((prefix) => `${prefix}*`)];
   return [...new Set([...ofNodes.map((name) => `NODE/${name}`), ...ofCluster.map((name) => `cluster/${name}`)])].sort();
 }

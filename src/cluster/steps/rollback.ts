@@ -5,7 +5,7 @@ import { type ClusterStep, scriptStep } from "./runtime.ts";
 
 // A turn is a change to a running node that is undone as a whole if the node does not come back.
 
-function turnStep(host: HostRecord, cluster: Cluster, what: "begin" | "end" | "undo", title: string): ClusterStep {
+function turnStep(host: HostRecord, cluster: Cluster, what: "begin" | "end", title: string): ClusterStep {
   const args = [what, host.nodeAddress, String(cluster.spec.api.port)];
   return scriptStep(host, `${what}-turn`, title, { script: "turn", args });
 }
@@ -23,7 +23,8 @@ export function undoable(step: ClusterStep, host: HostRecord, cluster: Cluster, 
   return {
     ...step,
     async recover(runtime, control) {
-      await turnStep(host, cluster, "undo", "go back").run(runtime, control);
+      const args = ["undo", host.nodeAddress, String(cluster.spec.api.port)];
+      await runtime.perform(host, { script: "turn", args }, control);
       if (isDrained) await uncordon(host).run(runtime, control);
       return "it is back on its earlier settings, and no further node was changed.";
     },

@@ -4,12 +4,14 @@ import { refuse } from "../../../errors.ts";
 import type { Facts, InstalledFile } from "../../../host/facts.ts";
 import { ADDED } from "../../../image/format.ts";
 import type { Layer } from "../../../image/image.ts";
+import { unitPath } from "../../../node/component.ts";
+import { SERVICES } from "../../../node/components/index.ts";
 import type { NodeConfig } from "../../../node/config.ts";
-import { CONFIG, type NodeFile, type NodeInput, type Part } from "../../../node/input.ts";
+import { CONFIG, type NodeFile, type NodeInput, type RestartTarget as Part } from "../../../node/input.ts";
 import { clusterConfiguration } from "../../../node/kubeadm.ts";
+import { isLateLayer, restartsOfLayer } from "../../../node/layers.ts";
 import type { Seed } from "../../../node/registry.ts";
 import { ROTATION_FILES, trustFiles } from "../../../node/trust.ts";
-import { type Service, UNITS, unitPath } from "../../../node/units.ts";
 import { dig } from "../../../os/data.ts";
 import { sha256 } from "../../../os/files.ts";
 import { formatList } from "../../../os/format.ts";
@@ -28,18 +30,7 @@ import {
 import { changesCertificates, changesManagers, changesMtu, harmfulChanges } from "./compare-settings.ts";
 import { diffText, diffYaml, meaning } from "./diff.ts";
 
-/** The running programs that come from each layer of files. */
-export function partsOfLayer({ name }: Layer): Part[] {
-  const parts: Record<string, Part> = {
-    base: "proxy",
-    containerd: "containerd",
-    kubelet: "kubelet",
-    keepalived: "virtual-ip",
-    registry: "registry",
-  };
-  if (name.startsWith(ADDED.packages)) return ["packages"];
-  return [parts[name] ?? []].flat();
-}
+export { restartsOfLayer as partsOfLayer };
 
 const KUBEADM_DOCUMENTS = `${CONFIG}/kubeadm.yaml`;
 const KUBEADM_FILES = [KUBEADM_DOCUMENTS, `${CONFIG}/kubelet.yaml`];
@@ -198,7 +189,7 @@ export class Difference {
       };
       this.restartsEtcd ||= !isDeepStrictEqual(etcd(before), etcd(after));
     }
-    if (before === undefined) return;
+    if (before === undefined || after.length >= 64 * 1024) return;
     if (KUBEADM_FILES.includes(path)) this.show(path, diffYaml(before, after));
     else this.show(path, diffText(before, after, { path, mode }));
   }
@@ -209,13 +200,12 @@ export class Difference {
       const { container } = layer;
       const found = container ? installation?.containers[container.reference] : installation?.layers[layer.name];
       if (found === (container?.digest ?? layer.digest)) continue;
+      if (found && layer.isSupplement) continue;
       this.layers.push(layer);
       // Any other layer has been there since the node joined.
-      const isOptional = [...Object.values(ADDED), "helm", "registry", "keepalived"].some((start) =>
-        layer.name.startsWith(start),
-      );
+      const isOptional = isLateLayer(layer) || Object.values(ADDED).some((start) => layer.name.startsWith(start));
       const verb = found ? "update" : container ? "import" : isOptional ? "copy" : "restore";
-      this.noteRoutine(`${verb} ${container?.reference ?? layer.name}`, ...partsOfLayer(layer));
+      this.noteRoutine(`${verb} ${container?.reference ?? layer.name}`, ...restartsOfLayer(layer));
     }
   }
 
@@ -231,8 +221,8 @@ export class Difference {
 
   private compareUnits(): void {
     const { installation, activeUnits, enabledUnits } = this.facts;
-    for (const [part, unit] of Object.entries(UNITS) as [Service, string][]) {
-      if (!this.list.some(({ path }) => path === unitPath(part))) continue;
+    for (const { name: part, unit } of SERVICES) {
+      if (!this.list.some(({ path }) => path === unitPath({ unit }))) continue;
       if (!installation || !activeUnits.includes(unit)) {
         this.stopped.add(part);
         this.note(`${unit} is not running`, part);

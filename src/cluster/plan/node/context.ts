@@ -38,7 +38,8 @@ export interface NodePlan {
   isJoining: boolean;
   restartsEtcd: boolean;
   /** For a running node that must not change at the same time as others. The `copies` come before, and disturb nothing. */
-  turn: { copies: ClusterStep[]; first: ClusterStep; last: ClusterStep; isUrgent: boolean } | undefined;
+  update?: { copies: ClusterStep[]; first: ClusterStep; last: ClusterStep; isUrgent: boolean } | undefined;
+  turn?: NodePlan["update"];
 }
 
 export type Optional = ClusterStep | undefined;

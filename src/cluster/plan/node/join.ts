@@ -3,6 +3,7 @@ import { ADDED } from "../../../image/format.ts";
 import type { Layer } from "../../../image/image.ts";
 import type { NodeInput } from "../../../node/input.ts";
 import { turnsSwapOff } from "../../../node/kubelet.ts";
+import { isLateLayer } from "../../../node/layers.ts";
 import { formatBytes } from "../../../os/format.ts";
 import { trustBundle } from "../../../pki/keys.ts";
 import { type EtcdPath, hasData } from "../../observe/membership.ts";
@@ -47,7 +48,7 @@ const LAYERS_FOR = {
 const COPY_ORDER = Object.values(LAYERS_FOR).flat();
 
 /** Programs that can wait until the images of etcd and the API server are there. */
-const LATE_PROGRAMS = ["kubectl", "cni-plugins", "keepalived", "registry", "helm"];
+const LATE_PROGRAMS = ["kubectl", "cni-plugins"];
 
 export function planJoining(joining: Joining, context: NodeContext): NodePlan {
   const { node, difference, path, isReset } = joining;
@@ -112,7 +113,7 @@ function planHost({ node, difference }: Joining, context: NodeContext, steps: St
   const place = ({ name }: Layer): number => (COPY_ORDER.indexOf(name) + 1 || COPY_ORDER.length + 1) - 1;
   const copy = (late: boolean, ...forImages: Optional[]): void => {
     const due = difference.layers.filter(
-      ({ name, container }) => (!!container || LATE_PROGRAMS.includes(name)) === late,
+      (layer) => (!!layer.container || isLateLayer(layer) || LATE_PROGRAMS.includes(layer.name)) === late,
     );
     for (const layer of due.sort((a, b) => place(a) - place(b))) {
       // Every control plane gets what its API server needs before any gets the rest.

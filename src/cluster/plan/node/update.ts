@@ -1,7 +1,7 @@
 import { count } from "../../../errors.ts";
 import { ADDED } from "../../../image/format.ts";
 import { controllerOf, isReady, type Pod, podName } from "../../../kube/objects.ts";
-import { CONFIG, type Part } from "../../../node/input.ts";
+import { CONFIG, type RestartTarget as Part } from "../../../node/input.ts";
 import { formatList } from "../../../os/format.ts";
 import { isStacked, type NodeSettings } from "../../../spec/cluster.ts";
 import { minorOf } from "../../../spec/versions.ts";
@@ -135,16 +135,18 @@ export function planRunning(
   const effect = disturbed.length > 0 ? `restarts ${disturbed.join(", ")}` : undefined;
   const diffs = difference.diffs.length > 0 && !isUpgrade ? difference.diffs : undefined;
   const [first, last] = [turn[0], turn.at(-1)];
+  const update =
+    first && last && (hasWayBack || isCordoned)
+      ? { copies: early, first, last, isUrgent: isInterrupted || isCordoned }
+      : undefined;
   return {
     node,
     change: reasons.length > 0 ? { action: "change", subject: node.name, reasons, effect, diffs } : undefined,
     steps: steps.all,
     isJoining: false,
     restartsEtcd: difference.restartsEtcd && isStacked(cluster),
-    turn:
-      first && last && (hasWayBack || isCordoned)
-        ? { copies: early, first, last, isUrgent: isInterrupted || isCordoned }
-        : undefined,
+    turn: update,
+    update,
   };
 }
 

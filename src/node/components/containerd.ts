@@ -1,15 +1,48 @@
 import { stringify } from "smol-toml";
-import { GarboardError } from "../errors.ts";
-import { dialledHost } from "../image/origins.ts";
-import { dig } from "../os/data.ts";
-import { rangesOf } from "../spec/cluster.ts";
-import { modeOf } from "../spec/fields.ts";
-import { mergeSettings, type Settings } from "../spec/kubeadm-documents.ts";
-import { readPatch } from "../spec/overrides.ts";
-import { CONFIG, contentOf, file, lines, type NodeFile, type NodeInput } from "./input.ts";
-import { cgroupDriver } from "./kubeadm.ts";
-import { overridesOf, withContainerdPatch } from "./overrides.ts";
-import { unitFile } from "./units.ts";
+import { GarboardError } from "../../errors.ts";
+import { dialledHost } from "../../image/origins.ts";
+import { dig } from "../../os/data.ts";
+import { rangesOf } from "../../spec/cluster.ts";
+import { modeOf } from "../../spec/fields.ts";
+import { mergeSettings, type Settings } from "../../spec/kubeadm-documents.ts";
+import { readPatch } from "../../spec/overrides.ts";
+import { everywhere, type NodeService } from "../component.ts";
+import { CONFIG, contentOf, file, lines, type NodeFile, type NodeInput } from "../input.ts";
+import { cgroupDriver } from "../kubeadm.ts";
+import { overridesOf, withContainerdPatch } from "../overrides.ts";
+import { mirrorFiles } from "../registry.ts";
+
+/** Go reads every file in these folders, once. */
+const TRUSTED_CAS = ["/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted"];
+
+export const containerd: NodeService<"containerd"> = {
+  name: "containerd",
+  unit: "containerd",
+  label: "containerd",
+  title: "start containerd",
+  stage: "host",
+  impact: "disruptive",
+  runsOn: everywhere,
+  layers: ["containerd"],
+  files: (input) => [...configFiles(input), ...mirrorFiles(input)],
+  reads: () => ["/etc/containerd/conf.d", ...TRUSTED_CAS],
+  definition: ({ profile }) => ({
+    description: "containerd",
+    after: ["local-fs.target"],
+    service: [
+      "Type=notify",
+      // Go's own resolver: the host's name-service modules may not fit the C library that containerd comes with.
+      "Environment=GODEBUG=netdns=go",
+      `EnvironmentFile=-${CONFIG}/proxy.env`,
+      "ExecStart=/usr/local/bin/containerd",
+      "Delegate=yes",
+      "KillMode=process",
+      "TasksMax=infinity",
+      profile.canRaiseLimits && "LimitNOFILE=1048576",
+      profile.canRaiseLimits && "OOMScoreAdjust=-999",
+    ],
+  }),
+};
 
 function noProxy({ cluster, node, controlPlanes }: NodeInput): string {
   const { dnsDomain } = cluster.spec.network;
@@ -26,7 +59,7 @@ function noProxy({ cluster, node, controlPlanes }: NodeInput): string {
   return [...new Set([...inside, ...hosts, ...(cluster.spec.proxy?.noProxy ?? [])])].join(",");
 }
 
-/** The tables of config version 3, which a file of version 2 would pass over in silence. */
+/** The tables of config version 3, which a file of version 2 would silently ignore. */
 const NEWER_TABLES = ["io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"];
 
 /** Merged here, because containerd before 2.0 lets an imported file replace a plugin's whole table. */
@@ -54,7 +87,7 @@ function dropIns({ settings, content, node }: NodeInput): { tables: Settings; is
     });
 }
 
-export function containerdFiles(input: NodeInput): NodeFile[] {
+function configFiles(input: NodeInput): NodeFile[] {
   const { cluster, variant, profile, content } = input;
   // Only these logins work with every kind of registry, and containerd reads them only when it starts.
   const logins = Object.entries(cluster.spec.registries ?? {}).flatMap(([host, { username }]) =>
@@ -97,21 +130,5 @@ export function containerdFiles(input: NodeInput): NodeFile[] {
     file("/etc/containerd/config.toml", lines(stringify(merged).trim()), isPrivate ? 0o600 : 0o644, "containerd"),
     // A proxy's URL may hold a password, and anyone can read a unit's Environment.
     ...(proxied ? [file(`${CONFIG}/proxy.env`, lines(...environment), 0o600, "containerd")] : []),
-    unitFile("containerd", {
-      description: "containerd",
-      after: ["local-fs.target"],
-      service: [
-        "Type=notify",
-        // Go's own resolver: the host's name-service modules may not fit the C library that containerd comes with.
-        "Environment=GODEBUG=netdns=go",
-        `EnvironmentFile=-${CONFIG}/proxy.env`,
-        "ExecStart=/usr/local/bin/containerd",
-        "Delegate=yes",
-        "KillMode=process",
-        "TasksMax=infinity",
-        profile.canRaiseLimits && "LimitNOFILE=1048576",
-        profile.canRaiseLimits && "OOMScoreAdjust=-999",
-      ],
-    }),
   ];
 }

@@ -1,0 +1,15 @@
+import { isStacked } from "../../spec/cluster.ts";
+import { runsEtcd } from "../../spec/roles.ts";
+import type { NodeComponent } from "../component.ts";
+
+/** A static pod. kubeadm writes its manifest from the documents in control-plane.ts. */
+export const etcd: NodeComponent<"etcd"> = {
+  name: "etcd",
+  label: "etcd",
+  // It only ever restarts as part of `control-plane`, which is disruptive.
+  impact: "none",
+  runsOn: ({ cluster, node }) => runsEtcd(node) && isStacked(cluster),
+  layers: ["etcd-image"],
+  ports: () => [{ number: 2379 }, { number: 2380 }, { number: 2381 }],
+  firewall: () => ["2379-2380/tcp"],
+};

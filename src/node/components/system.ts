@@ -1,0 +1,57 @@
+import { asset } from "../../os/files.ts";
+import { everywhere, type NodeService } from "../component.ts";
+import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
+import { conntrackMax, HUGE_PAGE_SIZES, requiredSysctls } from "../system.ts";
+
+const CONNTRACK_MAX = "net.netfilter.nf_conntrack_max";
+
+/** The hostname, /etc/hosts, kernel modules, sysctls and huge pages. */
+export const system: NodeService<"system"> = {
+  name: "system",
+  unit: "garboard-system",
+  label: "host settings",
+  title: "apply host settings",
+  stage: "host",
+  impact: "verify",
+  runsOn: everywhere,
+  files: systemFiles,
+  definition: () => ({
+    description: "Host settings for Kubernetes",
+    after: ["systemd-sysctl.service", "cloud-init.service", "cloud-init-network.service"],
+    service: ["Type=oneshot", "RemainAfterExit=yes", `ExecStart=/bin/sh ${SCRIPTS}/system.sh apply`],
+  }),
+};
+
+function systemFiles({ cluster, node, settings, controlPlanes, profile }: NodeInput): NodeFile[] {
+  // kube-proxy has one setting for the whole cluster, and fails where it may not write this. So each node sets its own.
+  const conntrack = profile.container ? {} : { [CONNTRACK_MAX]: String(conntrackMax(profile.cpus)) };
+  const sysctls = Object.entries({ ...conntrack, ...requiredSysctls(cluster), ...settings.sysctls });
+  const hugePages = (["2Mi", "1Gi"] as const).flatMap((size) =>
+    settings.hugePages[size] ? [`${HUGE_PAGE_SIZES[size]} ${settings.hugePages[size]}`] : [],
+  );
+  const named = [node, ...controlPlanes.filter(({ name }) => name !== node.name)];
+  const vxlan = cluster.spec.network.plugin === "vxlan";
+  const unmanaged = lines("[keyfile]", "unmanaged-devices+=interface-name:garboard0;interface-name:cni0");
+
+  return [
+    file("/etc/hostname", lines(node.name), 0o644),
+    file(`${CONFIG}/hostname`, lines(node.name), 0o644, "system"),
+    file(`${CONFIG}/hosts`, lines(...named.map((host) => `${host.nodeAddress} ${host.name}`)), 0o644, "system"),
+    file(
+      "/etc/modules-load.d/garboard.conf",
+      lines("overlay", "br_netfilter", "nf_conntrack", vxlan && "vxlan"),
+      0o644,
+      "system",
+    ),
+    file(
+      "/etc/sysctl.d/99-zz-garboard.conf",
+      lines(...sysctls.map(([key, value]) => `${key} = ${value.trim().replace(/\s+/g, " ")}`)),
+      0o644,
+      "system",
+    ),
+    // The kubelet counts huge pages only when it starts.
+    ...(hugePages.length > 0 ? [file(`${CONFIG}/huge-pages`, lines(...hugePages), 0o644, "system", "kubelet")] : []),
+    ...(profile.networkManager && vxlan ? [file("/etc/NetworkManager/conf.d/garboard.conf", unmanaged, 0o644)] : []),
+    file(`${SCRIPTS}/system.sh`, asset("node/system.sh"), 0o755, "system"),
+  ];
+}

@@ -1,0 +1,48 @@
+import { ADDED } from "../image/format.ts";
+import type { Layer } from "../image/image.ts";
+import { type Cluster, ownRegistry } from "../spec/cluster.ts";
+import { runsStaticPods } from "../spec/roles.ts";
+import { COMPONENTS, type Component, servicesAt } from "./components/index.ts";
+import type { HostProfile, NodeInput, RestartTarget } from "./input.ts";
+
+// Which layers of the cluster image a node gets, and what each of them restarts.
+
+export function layersFor(input: NodeInput): Layer[] {
+  const { cluster, variant, node, profile, usesHelm } = input;
+  return variant.layers.filter(({ name, isAddon, controlPlaneOnly }) => {
+    if (isAddon || (controlPlaneOnly && !runsStaticPods(node))) return false;
+    if (name === "helm") return usesHelm;
+    if (name.startsWith(ADDED.packages)) return name.startsWith(`${ADDED.packages}${packageKind(profile)}-`);
+    // With a registry in the cluster, a node pulls only the applications that it runs.
+    if (name.startsWith(ADDED.image)) return !ownRegistry(cluster);
+    const users = usersOf(name);
+    return users.length === 0 || users.some((component) => component.runsOn(input));
+  });
+}
+
+/** A new container image restarts nothing by itself: the manifest that names it does. */
+export function restartsOfLayer({ name, container }: Layer): RestartTarget[] {
+  if (name.startsWith(ADDED.packages)) return ["packages"];
+  return container ? [] : usersOf(name).map((component) => component.name);
+}
+
+/** Whether a node can join without it, so that it is copied last, and a running node may never have had it. */
+export function isLateLayer({ name }: Layer): boolean {
+  return name === "helm" || servicesAt("network", "optional").some(({ layers }) => layers?.includes(name));
+}
+
+/** The layers that an image may lack and that this cluster needs, each with what needs it. */
+export function layersNeeded(cluster: Cluster, hasCharts: boolean): Record<string, string> {
+  const needs = servicesAt("optional")
+    .filter((service) => cluster.spec.groups.some((node) => service.runsOn({ cluster, node })))
+    .flatMap(({ layers = [], setting, label }) => layers.map((name) => [name, setting ?? label]));
+  return { ...Object.fromEntries(needs), ...(hasCharts && { helm: "a chart" }) };
+}
+
+export function packageKind({ os }: Pick<HostProfile, "os">): "deb" | "rpm" {
+  return [os.id, ...os.like].some((family) => family === "debian" || family === "ubuntu") ? "deb" : "rpm";
+}
+
+function usersOf(layer: string): Component[] {
+  return COMPONENTS.filter(({ layers }) => layers?.includes(layer));
+}
