@@ -40,14 +40,14 @@ export async function partsFor(
     !platform || (platform.os === "linux" && platform.architecture === architecture);
   if (isIndex(top)) {
     const { manifests } = await read(source, indexSchema, top, name);
+    const candidates = manifests.filter(({ platform }) => fits(platform));
     // A variant such as amd64/v3 runs on only some processors.
-    const isSpecial = ({ platform }: Descriptor): number => Number(!/^(v1|v8|)$/.test(platform?.variant ?? ""));
-    const candidates = manifests.filter(({ platform }) => fits(platform)).sort((a, b) => isSpecial(a) - isSpecial(b));
-    for (const child of candidates) {
-      const parts = await partsFor(source, child, architecture, name);
-      if (parts.length > 0) return [top, ...parts];
-    }
-    return [];
+    const baseline = candidates.filter(({ platform }) => /^(v1|v8|)$/.test(platform?.variant ?? ""));
+    // An import needs every manifest for its platform, and an index may have one for gzip and one for zstd.
+    const parts: Descriptor[] = [];
+    for (const child of baseline.length > 0 ? baseline : candidates.slice(0, 1))
+      parts.push(...(await partsFor(source, child, architecture, name)));
+    return parts.length > 0 ? [top, ...parts] : [];
   }
   const hint = "if it is a very old one, push it again with a current tool.";
   if (!isManifest(top))
