@@ -5,27 +5,29 @@ import { controllerOf, isFinished, isReady, type Pod, podName } from "../../kube
 import { formatList } from "../../os/format.ts";
 
 /** How long the replacement of one pod may hold up the next of the same workload. */
-const PATIENCE = 60_000;
+const REPLACEMENT_TIMEOUT = 60_000;
 
 /** Those that a drain moves: all but DaemonSets' pods, static pods and finished ones. */
 export function isMovable(pod: Pod): boolean {
   return !["DaemonSet", "Node"].includes(controllerOf(pod)?.kind ?? "") && !isFinished(pod);
 }
 
-function isOnItsWay(pod: Pod): boolean {
-  const hasNoRoom = pod.status.conditions?.some(({ type, status }) => type === "PodScheduled" && status === "False");
-  return !isFinished(pod) && (pod.metadata.deletionTimestamp !== undefined || (!isReady(pod) && !hasNoRoom));
+function isStartingOrStopping(pod: Pod): boolean {
+  const isUnschedulable = pod.status.conditions?.some(
+    ({ type, status }) => type === "PodScheduled" && status === "False",
+  );
+  return !isFinished(pod) && (pod.metadata.deletionTimestamp !== undefined || (!isReady(pod) && !isUnschedulable));
 }
 
 /**
  * Evicts, so that disruption budgets hold, until `select` finds no pod. A workload's pods go one at a time even without
- * a budget. Unless the node `confirms`, a pod counts as gone once it is evicted.
+ * a budget. Without `awaitsStop`, as on a node with no kubelet, a pod counts as gone once it is evicted.
  */
 export function evictAll(
   api: KubeClient,
   control: StepControl,
   select: () => Promise<Pod[]>,
-  confirms: boolean,
+  awaitsStop: boolean,
 ): Promise<void> {
   const started = performance.now();
   const lastEviction = new Map<string, number>();
@@ -33,9 +35,9 @@ export function evictAll(
   const pending = async (): Promise<string | undefined> => {
     const pods = await select();
     const busy = new Set<string | undefined>();
-    for (const namespace of new Set(confirms ? pods.map(({ metadata }) => metadata.namespace) : [])) {
+    for (const namespace of new Set(awaitsStop ? pods.map(({ metadata }) => metadata.namespace) : [])) {
       for (const pod of await api.list<Pod>(`/api/v1/namespaces/${namespace}/pods`)) {
-        if (isOnItsWay(pod)) busy.add(controllerOf(pod)?.uid);
+        if (isStartingOrStopping(pod)) busy.add(controllerOf(pod)?.uid);
       }
     }
     const blocked: string[] = [];
@@ -44,7 +46,10 @@ export function evictAll(
       const { name, namespace, uid, deletionTimestamp } = pod.metadata;
       const owner = controllerOf(pod)?.uid;
       const waits =
-        owner && isReady(pod) && busy.has(owner) && performance.now() - (lastEviction.get(owner) ?? started) < PATIENCE;
+        owner &&
+        isReady(pod) &&
+        busy.has(owner) &&
+        performance.now() - (lastEviction.get(owner) ?? started) < REPLACEMENT_TIMEOUT;
       const path = `/api/v1/namespaces/${namespace}/pods/${name}/eviction`;
       // A StatefulSet's next pod has the same name.
       const body = {
@@ -56,13 +61,13 @@ export function evictAll(
       const reply = deletionTimestamp || waits ? undefined : await api.send({ method: "POST", path, body });
       if (reply && ![404, 409, 429].includes(reply.status)) {
         parse(reply, path);
-        if (confirms) busy.add(owner);
+        if (awaitsStop) busy.add(owner);
         lastEviction.set(owner ?? "", performance.now());
       }
       (reply?.status === 429 ? blocked : stopping).push(podName(pod));
     }
     if (blocked.length > 0) return `the disruption budget of ${formatList(blocked)}`;
-    return confirms && stopping.length > 0 ? `${formatList(stopping)} to stop` : undefined;
+    return awaitsStop && stopping.length > 0 ? `${formatList(stopping)} to stop` : undefined;
   };
   return waitUntil(control, pending, 500);
 }

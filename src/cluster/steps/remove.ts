@@ -33,12 +33,15 @@ export function drain(host: HostRecord, hasKubelet: boolean): ClusterStep {
     }
     // The pods of a dead node serve nobody, and a budget that counts on them could never be met.
     if (!hasKubelet && !isReady(live)) return;
-    await evictAll(
-      api,
-      control,
-      async () => (await podsOn(api, host.name)).filter(isMovable),
-      hasKubelet && isReady(live),
-    );
+    // Like `kubectl drain`, it evicts only the pods that it finds at first. The replacement of one that tolerates the
+    // cordon, as Calico's operator does, may come straight back, and would be evicted for ever.
+    let first: Set<string | undefined> | undefined;
+    const remaining = async (): Promise<Pod[]> => {
+      const pods = (await podsOn(api, host.name)).filter(isMovable);
+      first ??= new Set(pods.map(({ metadata }) => metadata.uid));
+      return pods.filter(({ metadata }) => first?.has(metadata.uid));
+    };
+    await evictAll(api, control, remaining, hasKubelet && isReady(live));
   });
   return { ...step, deadline: 10 * 60_000 };
 }

@@ -1,0 +1,75 @@
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { drain, podsOn } from "../../src/cluster/steps/remove.ts";
+import { KubeClient, routeTo } from "../../src/kube/client.ts";
+import { startApiServer } from "../support/api-server.js";
+import { writeTree } from "../support/images.js";
+import { start, succeeded } from "../support/run.js";
+
+// A real API server and ReplicaSet controller. With no grace period, a pod is gone without a kubelet.
+
+const folder = mkdtempSync(join(tmpdir(), "garboard-drain-"));
+let server, controllers, api;
+
+beforeAll(async () => {
+  server = await startApiServer(folder);
+  const cluster = { server: `https://127.0.0.1:${server.port}`, "certificate-authority": server.caFile };
+  await writeTree(folder, {
+    kubeconfig: {
+      clusters: [{ name: "a", cluster }],
+      users: [{ name: "a", user: { token: server.token } }],
+      contexts: [{ name: "a", context: { cluster: "a", user: "a" } }],
+      "current-context": "a",
+    },
+  });
+  const flags = { kubeconfig: join(folder, "kubeconfig"), "leader-elect": false, "secure-port": 0 };
+  controllers = start(
+    server.program("kube-controller-manager", { ...flags, controllers: "replicaset,serviceaccount" }),
+  );
+  const credentials = { ca: readFileSync(server.caFile, "utf8"), token: () => server.token, serverName: "127.0.0.1" };
+  api = new KubeClient([routeTo(`127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
+});
+afterAll(async () => {
+  api?.close();
+  controllers?.child.kill("SIGKILL");
+  await server?.stop();
+  rmSync(folder, { recursive: true });
+});
+
+test("a drain ends although a pod's replacement comes back to the cordoned node", async () => {
+  const labels = { app: "operator" };
+  const pod = { nodeName: "w-1", terminationGracePeriodSeconds: 0, containers: [{ name: "a", image: "a" }] };
+  const items = [
+    {
+      apiVersion: "v1",
+      kind: "Node",
+      metadata: { name: "w-1" },
+      status: { conditions: [{ type: "Ready", status: "True" }] },
+    },
+    {
+      ...{ apiVersion: "apps/v1", kind: "ReplicaSet", metadata: { name: "operator" } },
+      spec: { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } },
+    },
+  ];
+  succeeded(await server.kubectl(["create", "-f", "-"], JSON.stringify({ apiVersion: "v1", kind: "List", items })));
+  const uids = async () => (await podsOn(api, "w-1")).map(({ metadata }) => metadata.uid);
+  const patiently = { timeout: 60_000, interval: 100 };
+  await expect.poll(uids, patiently).toHaveLength(1);
+  const before = await uids();
+
+  // Each look waits for the replacement, so a drain cannot end by slipping in between two pods.
+  const slow = Object.create(api);
+  slow.list = async (...args) => {
+    await expect.poll(uids, patiently).toHaveLength(1);
+    return api.list(...args);
+  };
+  const waits = [];
+  const waiting = (reason) => expect(waits.push(reason), "evictions").toBeLessThan(4);
+  await drain({ name: "w-1" }, true).run({ api: async () => slow }, { signal: new AbortController().signal, waiting });
+
+  expect(waits).toEqual([expect.stringMatching(/^default\/operator-\w+ to stop$/)]);
+  expect(await uids()).not.toEqual(before);
+  expect((await api.get("/api/v1/nodes/w-1")).spec.unschedulable).toBe(true);
+});
