@@ -27,7 +27,8 @@ else
     ! helm template --help | grep -q -e --take-ownership || set -- "$@" --take-ownership
   else
     set -- upgrade --install "$name" ./chart* --reset-values --history-max 10 "$@"
-    # Helm 4 applies on the server, where a field that was edited by hand is a conflict.
+    # Helm 4 applies on the server, where a field that was edited by hand is a conflict. A release from Helm 3 would stay
+    # client-side, which rejects --force-conflicts.
     ! helm upgrade --help | grep -q -e --force-conflicts || set -- "$@" --server-side=true --force-conflicts
   fi
 fi
@@ -35,6 +36,9 @@ waiting "helm $1"
 HOME=$work helm "$@" >output 2>log || {
   quote <log
   ! grep -qE 'failed calling webhook|connection refused|etcdserver:' log || fail "the cluster was not ready for Helm" "" 75
+  # Another API server than the one that made a CRD may serve it a moment later.
+  ! grep -qF 'no matches for kind' log ||
+    fail "$name uses a kind that the cluster does not have" "name the add-on that has its CRD in \`needs\`." 75
   fail "Helm could not $verb $name" "correct the chart or its values, and apply again."
 }
 # A chart's notes may hold its passwords.
