@@ -16,6 +16,8 @@ spec:
       values:
         installation:
           calicoNetwork:
+            # Each host's nodeAddress. Calico's default is the first address that it finds.
+            nodeAddressAutodetectionV4: { kubernetes: NodeInternalIP }
             # The cluster file's network.pods.
             ipPools: [{ cidr: 10.244.0.0/16, encapsulation: VXLAN, natOutgoing: Enabled }]
         apiServer: { enabled: false }

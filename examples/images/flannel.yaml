@@ -16,3 +16,7 @@ spec:
       values:
         # The cluster file's network.pods.
         podCidr: 10.244.0.0/16
+        flannel:
+          # Flannel ignores nodeAddress, and takes the interface that leads to this address. Write one in the nodes' own
+          # network that no node has. As it stands, it picks the default route's interface.
+          args: [--ip-masq, --kube-subnet-mgr, --iface-can-reach=192.0.2.1]
