@@ -1,3 +1,4 @@
+import type { Problem } from "../errors.ts";
 import { minorOf } from "./versions.ts";
 
 /** What the `upstream` source takes beside Kubernetes itself. */
@@ -21,24 +22,26 @@ export interface Release {
   versions: Versions;
 }
 
-// etcd is 3.5.26 and not kubeadm's older choice, because only that can go on to 3.6.
+// scripts/check-releases.js checks that all of these can be downloaded. etcd is newer than kubeadm's choice, because only
+// a late patch may go on to the next minor version.
 const TABLE = [
-  // Minor, kubeadm's API, socket annotation, refuses cgroup v1, containerd, etcd, CoreDNS, pause.
-  [29, "v1beta3", true, false, "1.7.36", "3.5.26", "1.11.1", "3.9"],
-  [30, "v1beta3", true, false, "2.0.14", "3.5.26", "1.11.3", "3.9"],
-  [31, "v1beta4", true, false, "2.0.14", "3.5.26", "1.11.3", "3.10"],
-  [32, "v1beta4", true, false, "2.0.14", "3.5.26", "1.11.3", "3.10"],
-  [33, "v1beta4", true, false, "2.0.14", "3.5.26", "1.12.0", "3.10"],
-  [34, "v1beta4", false, false, "2.0.14", "3.6.5", "1.12.1", "3.10.1"],
-  [35, "v1beta4", false, true, "2.3.5", "3.6.6", "1.13.1", "3.10.1"],
-  [36, "v1beta4", false, true, "2.3.5", "3.6.8", "1.14.2", "3.10.2"],
-  [37, "v1beta4", false, true, "2.3.5", "3.7.0", "1.14.6", "3.10.2"],
+  // Minor, end of support, kubeadm's API, socket annotation, refuses cgroup v1, containerd, etcd, pause.
+  [29, "2025-02-28", "v1beta3", true, false, "1.7.36", "3.5.32", "3.9"],
+  [30, "2025-07-15", "v1beta3", true, false, "2.0.14", "3.5.32", "3.9"],
+  [31, "2025-11-11", "v1beta4", true, false, "2.0.14", "3.5.32", "3.10"],
+  [32, "2026-02-28", "v1beta4", true, false, "2.0.14", "3.5.32", "3.10"],
+  [33, "2026-06-28", "v1beta4", true, false, "2.0.14", "3.5.32", "3.10"],
+  [34, "2026-10-27", "v1beta4", false, false, "2.3.7", "3.6.13", "3.10.1"],
+  [35, "2027-02-28", "v1beta4", false, true, "2.3.7", "3.6.13", "3.10.1"],
+  [36, "2027-06-28", "v1beta4", false, true, "2.3.7", "3.6.13", "3.10.2"],
+  [37, "2027-10-28", "v1beta4", false, true, "2.3.7", "3.7.0", "3.10.2"],
 ] as const;
 
-const EVERYWHERE = { runc: "1.4.1", cni: "1.9.1", helm: "4.2.0" };
+const EVERYWHERE = { runc: "1.4.4", cni: "1.9.1", coredns: "1.14.7", helm: "4.2.4" };
 
 export const MINORS = { oldest: TABLE[0][0], newest: Math.max(...TABLE.map(([minor]) => minor)) };
 
+/** Whether garboard can run it, which it still does after the version's end of support. */
 export function isSupported(kubernetes: string): boolean {
   return TABLE.some(([minor]) => minor === minorOf(kubernetes));
 }
@@ -46,11 +49,22 @@ export function isSupported(kubernetes: string): boolean {
 /** A version outside the table is taken for the nearest inside. */
 export function releaseOf(kubernetes: string): Release {
   const row = TABLE.findLast(([minor]) => minor <= minorOf(kubernetes)) ?? TABLE[0];
-  const [, kubeadmApi, socketAnnotation, refusesCgroupV1, containerd, etcd, coredns, pause] = row;
-  return {
-    kubeadmApi,
-    socketAnnotation,
-    refusesCgroupV1,
-    versions: { containerd, etcd, coredns, pause, ...EVERYWHERE },
-  };
+  const [, , kubeadmApi, socketAnnotation, refusesCgroupV1, containerd, etcd, pause] = row;
+  return { kubeadmApi, socketAnnotation, refusesCgroupV1, versions: { containerd, etcd, pause, ...EVERYWHERE } };
+}
+
+/** A warning, if the Kubernetes project no longer publishes fixes for this version. */
+export function adviseOnSupport(kubernetes: string, now: number): Problem[] {
+  const today = new Date(now).toISOString().slice(0, 10);
+  const [minor, end] = TABLE.find(([one]) => one === minorOf(kubernetes)) ?? [];
+  if (!end || today <= end) return [];
+  const [maintained] = TABLE.find(([, until]) => today <= until) ?? [];
+  return [
+    {
+      message: `Kubernetes 1.${minor} reached its end of support on ${end}, and gets no more security fixes`,
+      hint: maintained
+        ? `move to 1.${maintained} or later, which \`source: upstream\` has.`
+        : "install a newer garboard, which knows newer versions.",
+    },
+  ];
 }

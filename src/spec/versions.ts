@@ -3,6 +3,11 @@ function numbersOf(version: string): number[] {
   return (/(\d+)\.(\d+)(?:\.(\d+))?/.exec(version) ?? []).slice(1).map((part) => Number(part ?? 0));
 }
 
+/** `3.5.16`, for `v3.5.16`, `3.5.16-0` or Debian's `3.5.16~ds1-4`. */
+export function plainVersion(version: string): string {
+  return numbersOf(version).join(".");
+}
+
 export function minorOf(version: string): number {
   return numbersOf(version)[1] ?? Number.NaN;
 }
