@@ -33,16 +33,21 @@ async function pack(
   return new LayoutWriter(imageStore.cache.folder, imageStore.options.signal).container(container);
 }
 
-/** One layer for each architecture, all with one root. `from` are files; without any, the image is pulled. */
+/**
+ * One layer for each architecture, all with one root. `from` are files; without any, the image is pulled. Nodes know it
+ * as `alias`.
+ */
 export async function containerLayers(
   imageStore: ImageStore,
   name: string,
   from: string[],
   architectures: string[],
+  alias = name,
 ): Promise<Descriptor[]> {
   const { cache, options } = imageStore;
   const reference = fullReference(name);
   const full = formatReference(reference);
+  const onNodes = formatReference(fullReference(alias));
   let opened: Promise<Source> | undefined;
   const source = (): Promise<Source> => {
     if (!opened) options.onStage(`${from.length > 0 ? "reading" : "pulling"} ${full}`);
@@ -59,8 +64,8 @@ export async function containerLayers(
 
   const layers = [];
   for (const architecture of architectures) {
-    const make = async (): Promise<Descriptor> => pack(imageStore, await source(), full, architecture);
-    layers.push(await cache.once(["container", full, identity, architecture], make));
+    const make = async (): Promise<Descriptor> => pack(imageStore, await source(), onNodes, architecture);
+    layers.push(await cache.once(["container", onNodes, identity, architecture], make));
   }
   return layers;
 }

@@ -79,7 +79,7 @@ export class ImageStore {
     return this.repository(original(host), repository, "pull,push");
   }
 
-  /** Reads from each of the registry's mirrors in turn, or without any, from the registry. */
+  /** Reads from each of the registry's mirrors in order, or without any, from the registry. */
   async pull<T>({ host, repository }: Reference, read: (from: Repository) => Promise<T>): Promise<T> {
     const mirrors = mirrorsOf(this.options.registries, host);
     const [last = original(host)] = mirrors.splice(-1);
@@ -132,7 +132,8 @@ export class ImageStore {
     return trim(to) + url.slice(trim(from).length);
   }
 
-  private async get(request: Request): Promise<Response> {
+  /** A request to a web server, or to its mirror. The caller must read or dump the body. */
+  async get(request: Request): Promise<Response> {
     const url = this.mirrored(request.url);
     return this.http.send({ ...request, url }, await this.caFiles(new URL(url).host));
   }

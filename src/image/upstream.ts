@@ -1,5 +1,4 @@
 import { basename, join } from "node:path";
-import { GarboardError } from "../errors.ts";
 import type { FileSlice } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { extractFiles, type TarEntry } from "../os/tar.ts";
@@ -9,103 +8,20 @@ import { ANNOTATION, type Component, type Descriptor } from "./format.ts";
 import { fetchDebian, HOST_TOOLS, helmLayer, toolLayers, type Workplace } from "./host-tools.ts";
 import type { ImageStore } from "./store.ts";
 import { TRANSFERS_AT_ONCE } from "./transfer.ts";
+import {
+  CNI,
+  containerImages,
+  type Download,
+  downloads,
+  publishedDigest,
+  type UpstreamImage,
+  withPublishedTag,
+} from "./upstream-catalog.ts";
 import { type LayerContent, named, type VariantContent } from "./writer.ts";
 
+export { newestPatch } from "./upstream-catalog.ts";
+
 // The `upstream` source: the projects' own releases, and the images on registry.k8s.io.
-
-const KUBERNETES = "https://dl.k8s.io/release";
-const SMALL = 1 << 20;
-
-/** For pod networks that bring their own, the usual plugins to chain with come too. */
-const CNI = ["bridge", "host-local", "loopback", "portmap", "bandwidth", "tuning"];
-
-interface Download {
-  name: string;
-  version: string;
-  url: string;
-  /** The URL of its checksum. */
-  sums: string;
-  /** For an archive: the members to take. */
-  members?: string[];
-}
-
-function downloads(kubernetes: string, { containerd, runc, cni, etcd, helm }: Versions, arch: string): Download[] {
-  const github = (project: string, version: string): string =>
-    `https://github.com/${project}/releases/download/v${version}`;
-  const file = (name: string, version: string, url: string, sums: string, members?: string[]): Download => ({
-    name,
-    version,
-    url,
-    members,
-    sums: sums.startsWith(".") ? url + sums : new URL(sums, url).href,
-  });
-  const etcdFolder = `etcd-v${etcd}-linux-${arch}`;
-  return [
-    ...["kubeadm", "kubelet", "kubectl"].map((name) =>
-      file(name, kubernetes, `${KUBERNETES}/v${kubernetes}/bin/linux/${arch}/${name}`, ".sha256"),
-    ),
-    // The static build does not depend on the host's glibc.
-    file(
-      "containerd",
-      containerd,
-      `${github("containerd/containerd", containerd)}/containerd-static-${containerd}-linux-${arch}.tar.gz`,
-      ".sha256sum",
-      ["bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr"],
-    ),
-    file("runc", runc, `${github("opencontainers/runc", runc)}/runc.${arch}`, "runc.sha256sum"),
-    file(
-      "cni-plugins",
-      cni,
-      `${github("containernetworking/plugins", cni)}/cni-plugins-linux-${arch}-v${cni}.tgz`,
-      ".sha256",
-      CNI,
-    ),
-    file(
-      "etcd",
-      etcd,
-      `${github("etcd-io/etcd", etcd)}/${etcdFolder}.tar.gz`,
-      "SHA256SUMS",
-      ["etcd", "etcdctl", "etcdutl"].map((name) => `${etcdFolder}/${name}`),
-    ),
-    file("helm", helm, `https://get.helm.sh/helm-v${helm}-linux-${arch}.tar.gz`, ".sha256sum", [`linux-${arch}/helm`]),
-  ];
-}
-
-/** Reads a bare digest, or sha256sum's lines, which may stand inside a PGP message. */
-function digestIn(sums: string, url: string): string | undefined {
-  const lines = [...sums.matchAll(/^([0-9a-f]{64})(?:[ \t]+\*?(\S+))?\s*$/gim)];
-  const hex = lines.find(([, , name]) => (name ? basename(name) === basename(url) : lines.length === 1))?.[1];
-  return hex && `sha256:${hex.toLowerCase()}`;
-}
-
-async function fetchRelease(
-  imageStore: ImageStore,
-  { url, sums }: Download,
-): Promise<{ digest: string; content: FileSlice }> {
-  const key = ["checksum", url];
-  const digest =
-    (await imageStore.cache.recall<string>(key)) ?? digestIn(String(await imageStore.read(sums, SMALL)), url);
-  if (!digest) {
-    throw new GarboardError("download", `${sums} has no SHA-256 for ${basename(url)}`, {
-      hint: "check the mirror's copy of it.",
-    });
-  }
-  await imageStore.cache.dropDamaged([digest]);
-  const content = await imageStore.download(url, digest);
-  // A checksum is kept only once it has matched.
-  return { digest: await imageStore.cache.keep(key, digest), content };
-}
-
-/** The newest patch of `1.34`. */
-export async function newestPatch(imageStore: ImageStore, kubernetes: string): Promise<string> {
-  if (kubernetes.split(".").length === 3) return kubernetes;
-  const url = `${KUBERNETES}/stable-${kubernetes}.txt`;
-  const version = String(await imageStore.read(url, SMALL))
-    .trim()
-    .replace(/^v/, "");
-  if (/^1\.\d+\.\d+$/.test(version) && version.startsWith(`${kubernetes}.`)) return version;
-  throw new GarboardError("download", `${url} names no release of ${kubernetes}`, { hint: "write the whole version." });
-}
 
 export async function fetchUpstream(
   imageStore: ImageStore,
@@ -128,24 +44,10 @@ export async function fetchUpstream(
   const into = (folder: string, ...names: string[]): TarEntry[] =>
     names.map((name) => ({ name: `${folder}/${name}`, file: files.get(name) ?? "", mode: 0o755 }));
 
-  const tags = { etcd: `${versions.etcd}-0`, coredns: `v${versions.coredns}` };
-  const images: [path: string, tag: string, controlPlaneOnly: boolean][] = [
-    ["pause", versions.pause, false],
-    ["etcd", tags.etcd, true],
-    ["kube-apiserver", `v${kubernetes}`, true],
-    ["kube-controller-manager", `v${kubernetes}`, true],
-    ["kube-scheduler", `v${kubernetes}`, true],
-    ["kube-proxy", `v${kubernetes}`, false],
-    ["coredns/coredns", tags.coredns, false],
-  ];
-  const containers = await mapAtOnce(TRANSFERS_AT_ONCE, images, async ([path, tag, controlPlaneOnly]) => {
-    const [layer] = await containerLayers(imageStore, `registry.k8s.io/${path}:${tag}`, [], [architecture]);
-    return named(layer as Descriptor, { name: `${basename(path)}-image`, controlPlaneOnly });
-  });
-  for (const [i, [path, version]] of images.entries()) {
-    const digest = containers[i]?.annotations?.[ANNOTATION.digest];
-    components.push({ name: `${basename(path)}-image`, version, source: `registry.k8s.io/${path}`, digest });
-  }
+  const images = await mapAtOnce(TRANSFERS_AT_ONCE, containerImages(kubernetes, versions), (image) =>
+    fetchImage(imageStore, image, architecture),
+  );
+  components.push(...images.map(({ component }) => component));
 
   const debian = await fetchDebian(HOST_TOOLS, place);
   const layers: LayerContent[] = [
@@ -166,8 +68,49 @@ export async function fetchUpstream(
       os: "linux",
       kubernetes,
       components: [...components, ...(await Promise.all(HOST_TOOLS.map((name) => debian.component(name))))],
-      kubeadm: { cluster: { dns: { imageTag: tags.coredns }, etcd: { local: { imageTag: tags.etcd } } } },
+      kubeadm: {
+        cluster: { dns: { imageTag: `v${versions.coredns}` }, etcd: { local: { imageTag: `${versions.etcd}-0` } } },
+      },
     },
-    layers: [...layers, ...containers],
+    layers: [...layers, ...images.map(({ layer }) => layer)],
+  };
+}
+
+async function fetchRelease(
+  imageStore: ImageStore,
+  release: Download,
+): Promise<{ digest: string; content: FileSlice }> {
+  const key = ["checksum", release.url];
+  const digest = (await imageStore.cache.recall<string>(key)) ?? (await publishedDigest(imageStore, release));
+  await imageStore.cache.dropDamaged([digest]);
+  const content = await imageStore.download(release.url, digest);
+  // A checksum is kept only once it has matched.
+  return { digest: await imageStore.cache.keep(key, digest), content };
+}
+
+/** Whichever tag it is pulled by, nodes get it under the one that kubeadm asks for. */
+async function fetchImage(
+  imageStore: ImageStore,
+  { name, repository, tags, controlPlaneOnly }: UpstreamImage,
+  architecture: string,
+): Promise<{ layer: Descriptor; component: Component }> {
+  const pull = async (tag: string): Promise<{ tag: string; blob: Descriptor }> => {
+    const [blob] = await containerLayers(
+      imageStore,
+      `${repository}:${tag}`,
+      [],
+      [architecture],
+      `${repository}:${tags[0]}`,
+    );
+    return { tag, blob: blob as Descriptor };
+  };
+  // A rebuild takes the same tag again, and so needs no network.
+  const key = ["published tag", repository, tags];
+  const known = await imageStore.cache.recall<string>(key);
+  const { tag, blob } = await withPublishedTag(known ? [known] : tags, pull);
+  await imageStore.cache.keep(key, tag);
+  return {
+    layer: named(blob, { name, controlPlaneOnly }),
+    component: { name, version: tag, source: repository, digest: blob.annotations?.[ANNOTATION.digest] },
   };
 }
