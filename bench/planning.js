@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { planCluster } from "../dist/cluster/plan/cluster.js";
+import { loadCluster } from "../dist/cluster-file/load.js";
 import { runSteps } from "../dist/engine/run.js";
 import { parseFacts } from "../dist/host/facts.js";
 import { openImage } from "../dist/image/image.js";
+import { listedMembers } from "../dist/machines/plan.js";
 import { createKeys } from "../dist/pki/keys.js";
-import { sshProvider } from "../dist/providers/ssh/provider.js";
-import { loadCluster } from "../dist/spec/load.js";
 import { newRecord } from "../dist/state/state.js";
 import { imageFile, PREVIOUS_KUBERNETES } from "../test/support/setup.js";
 import { describeCost, measure } from "./cpu.js";
@@ -63,7 +63,7 @@ async function writeCluster(folder, size) {
 async function plan(path, texts, { image, keys, record, api }) {
   const file = await loadCluster(path);
   const time = Number(/^time (\d+)/.exec(texts[0])[1]) * 1000;
-  const members = (await sshProvider(file.cluster).plan()).members.map((member, i) => {
+  const members = listedMembers(file.cluster).map((member, i) => {
     return { ...member, dialled: member.target.address, direct: true, facts: parseFacts(texts[i], time, time) };
   });
   const rest = { content: { files: new Map() }, later: [], addons: [], seededHosts: [], backupFolder: "/", now: time };

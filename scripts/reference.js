@@ -1,6 +1,7 @@
+import { clusterJsonSchema } from "../dist/cluster-file/schema.js";
 import { channelSchema } from "../dist/spec/channel.js";
 import { federationSchema } from "../dist/spec/federation-schema.js";
-import { clusterJsonSchema, jsonSchemaOf, shapesOf } from "../dist/spec/json-schema.js";
+import { jsonSchemaOf, shapesOf } from "../dist/spec/json-schema.js";
 import { recipeSchema } from "../dist/spec/recipe.js";
 
 const NAMES = { integer: "number", boolean: "true or false", object: "map" };

@@ -3,7 +3,9 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { parseAst } from "rolldown/parseAst";
-import { program } from "../dist/cli/program.js";
+import { loadInitCommand, program } from "../dist/cli/program.js";
+
+await loadInitCommand();
 
 const files = new Map();
 
@@ -38,7 +40,8 @@ function reachable(roots) {
     const { declared, borrowed } = read(path);
     const text = declared.get(name)?.join("\n");
     if (!text) return borrowed.has(name) && visit(borrowed.get(name));
-    if (found.has(`${name} ${path}`) || (path.startsWith("dist/spec/") && text.includes("z.Zod"))) return;
+    if (found.has(`${name} ${path}`) || (/^dist\/(spec|cluster-file|providers)\//.test(path) && text.includes("Zod")))
+      return;
     found.set(`${name} ${path}`, text);
     for (const [word] of text.matchAll(/\b[A-Z]\w*|(?<=typeof )\w+/g)) visit([path, word]);
   };

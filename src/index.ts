@@ -1,3 +1,4 @@
+export { type ClusterWithProviders as Cluster, clusterJsonSchema } from "./cluster-file/schema.ts";
 export type { Change } from "./engine/change.ts";
 export type { StepEvent, StepInfo } from "./engine/step.ts";
 export { type ErrorCode, GarboardError, type Location, type Problem } from "./errors.ts";
@@ -78,7 +79,5 @@ export { type FileOptions, validate } from "./operations/validate.ts";
 export { planGraph } from "./pictures/graph.ts";
 export type { NetworkOptions } from "./reconcile/image-store.ts";
 export type { Event, Options, Plan, Question } from "./reconcile/types.ts";
-export type { Cluster } from "./spec/cluster.ts";
-export { clusterJsonSchema } from "./spec/json-schema.ts";
 export type { Cause, Finding } from "./support/evidence.ts";
 export type { CertificateExpiry } from "./support/expiry.ts";

@@ -1,11 +1,8 @@
 import type { CommandUnknownOpts as Command } from "@commander-js/extra-typings";
 
-/** Each is shown in the help of the command that it runs. */
+/** Each is shown in the help of the command that it runs. The providers add theirs for `init`. */
 export const EXAMPLES = [
   "init",
-  "init --provider local --workers 2",
-  "init --name prod --user ops --control-planes 192.0.2.11",
-  "init --provider openstack --flavor m1.medium --server-image debian-13",
   "validate -f cluster.yaml",
   "plan -f cluster.yaml",
   "plan -f cluster.yaml --out change.plan",

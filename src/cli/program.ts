@@ -10,7 +10,6 @@ import { addFederationCommands } from "./federation-commands.ts";
 import { wholeNumber } from "./flags.ts";
 import { addImageCommands } from "./image-commands.ts";
 import { addImportCommand } from "./import-command.ts";
-import { addInitCommand } from "./init-command.ts";
 import { formatHelpItem } from "./layout.ts";
 import { addStateCommands } from "./state-commands.ts";
 import { addUpkeepCommands } from "./upkeep-commands.ts";
@@ -38,7 +37,13 @@ async function run<T>(verb: Verb<T>): Promise<void> {
   await (await import("./console.ts")).runVerb(program.opts(), verb);
 }
 
-addInitCommand(program, run);
+const init = program.command("init").description("write a first cluster file, from flags or questions");
+
+/** Completes `init`. Its flags come from the providers, whose schemas would make every `--help` slower. */
+export async function loadInitCommand(): Promise<void> {
+  (await import("./init-command.ts")).defineInitCommand(init, run);
+}
+
 addClusterCommands(program, run);
 addDailyCommands(program, run);
 addUpkeepCommands(program, run);

@@ -1,4 +1,4 @@
-import { groupOpenstack } from "../spec/openstack.ts";
+import { serverSettings } from "../providers/openstack/schema.ts";
 import type { Draft, GroupDraft, Tree } from "./draft.ts";
 import type { Field, Taken } from "./field.ts";
 import { isGiven } from "./kops-openstack.ts";
@@ -65,7 +65,7 @@ function readMetadata(maps: Field[]): Tree {
   const labels = maps.flatMap((map) => Object.entries(map.textMap()));
   return Object.fromEntries(
     labels.filter(([key, { value, field }]) => {
-      const fits = groupOpenstack.safeParse({ metadata: { [key]: value } }).success;
+      const fits = serverSettings.safeParse({ metadata: { [key]: value } }).success;
       field.drop(
         fits
           ? "the groups set it too, and win"

@@ -7,14 +7,14 @@ import { label } from "../cluster/observe/world.ts";
 import { readFound } from "../cluster/take-over/found.ts";
 import { count, GarboardError, type Problem, refuse } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
+import { listedMembers, type Member } from "../machines/plan.ts";
 import { readUserContent } from "../node/config.ts";
 import { readCa } from "../pki/supplied.ts";
-import type { Member } from "../providers/provider.ts";
-import { listedMembers } from "../providers/ssh/provider.ts";
+import { providerNames, providerOf } from "../providers/lookup.ts";
 import { imageFor } from "../reconcile/images.ts";
 import { quietly } from "../reconcile/quietly.ts";
 import { Session } from "../reconcile/session.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { holdsKeys, runsApiServer } from "../spec/roles.ts";
 import type { ApplyOptions } from "./apply.ts";
 import { readRunnableFile } from "./validate.ts";
 
@@ -34,7 +34,7 @@ async function survey(session: Session, members: Member[]): Promise<Surveyed[]> 
       problems.push({ message: `${label(member)}: ${failure?.message}`, hint: failure?.hint, log: failure?.log });
       return [];
     }
-    const action = { script: "survey", args: member.role === "worker" ? [] : ["keys"] };
+    const action = { script: "survey", args: holdsKeys(member) ? ["keys"] : [] };
     const output = await quietly(session, member, action);
     return [{ ...member, ...route, facts, files: parseSurvey(output) }];
   };
@@ -53,8 +53,10 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
   const { name } = cluster.metadata;
   const refused = (message: string, hint: string): GarboardError =>
     new GarboardError("refused", `${message}; nothing was changed`, { hint });
-  if (cluster.spec.provider !== "ssh")
-    throw refused("only hosts that the file lists can be adopted", "use provider ssh.");
+  if (providerOf(cluster).machines !== "listed") {
+    const hint = `use provider ${providerNames((one) => one.machines === "listed")}.`;
+    throw refused("only hosts that the file lists can be adopted", hint);
+  }
   return Session.open(name, { name: "adopt", changes: true, logged: true }, options, async (session) => {
     const stored = await session.state.record();
     if (stored && !stored.adopting)
@@ -62,8 +64,8 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     const members = listedMembers(cluster);
     session.emit({ type: "stage", message: `looking at ${count(members.length, "host")}` });
     const hosts = await survey(session, members);
-    const planes = hosts.filter((host) => host.role === "control-plane" && componentOf(host, "kube-apiserver"));
-    const [first] = planes;
+    const controlPlanes = hosts.filter((host) => runsApiServer(host) && componentOf(host, "kube-apiserver"));
+    const [first] = controlPlanes;
     if (!first)
       throw refused(
         "no control plane of the file runs an API server",
@@ -72,7 +74,7 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
 
     const flagsOf = (host: Surveyed): Record<string, string> => componentOf(host, "kube-apiserver")?.flags ?? {};
     const port = Number(flagsOf(first)["secure-port"]);
-    const servers = planes.map((host) => ({
+    const servers = controlPlanes.map((host) => ({
       ...{ name: label(host), role: host.role, group: host.group, machineId: "", target: host.target },
       ...{
         nodeAddress: flagsOf(host)["advertise-address"] ?? "",
@@ -88,7 +90,7 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     if (!running)
       throw refused("the cluster has no kubeadm-config ConfigMap", "only a cluster that kubeadm made can be adopted.");
     const isOwn = running.endpoint.startsWith("127.0.0.1:") && !!first.facts.installation?.files.length;
-    const plane = isOwn ? withAllKeys(planes) : first;
+    const plane = isOwn ? withAllKeys(controlPlanes) : first;
     const keys = await keysOf(plane, isOwn);
     refuse(guardCa(file, keys, cluster.spec.ca && (await readCa(cluster.spec.ca))));
 
@@ -109,7 +111,7 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     session.announce({ changes, warnings, steps, unreachable: [] });
     await session.confirm(`Adopt ${name}?`, options.yes);
     await session.state.create(record, keys);
-    await session.run(steps, record.hosts.filter(isControlPlane));
+    await session.run(steps, record.hosts.filter(runsApiServer));
     return { cluster: name, kubernetes: record.kubernetes, nodes: record.hosts.map((host) => host.name), warnings };
   });
 }

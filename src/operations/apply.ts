@@ -1,5 +1,6 @@
-import { prepare, type Reviewer } from "../reconcile/desired-state.ts";
+import { loadDesiredState } from "../reconcile/desired-state.ts";
 import { reconcile } from "../reconcile/loop.ts";
+import { type Reviewer, resolveOptions } from "../reconcile/options.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
 import { announce, firstPass } from "../reconcile/passes.ts";
 import { Session } from "../reconcile/session.ts";
@@ -10,9 +11,9 @@ import { readRunnableFile } from "./validate.ts";
 export type { ApplyResult };
 
 export interface PlanOptions extends FileOptions {
-  /** Give adopted nodes garboard's programs and files, although the file asks nothing new of them. */
+  /** Give adopted nodes garboard's binaries and files, although the file asks nothing new of them. */
   takeOver?: boolean | undefined;
-  /** With provider openstack: make the cloud's resources, and touch no host. */
+  /** With a cloud's provider: make the cloud's resources, and touch no host. */
   machinesOnly?: boolean | undefined;
 }
 
@@ -30,11 +31,13 @@ export function plan(options: PlanOptions): Promise<Plan> {
 
 export async function planWith(options: PlanOptions, review?: Reviewer): Promise<Plan> {
   const file = await readRunnableFile(options);
+  const { takeOver, machinesOnly } = options;
+  const resolved = resolveOptions({ takeOver, machinesOnly, review, verifyImages: false });
   return Session.open(file.cluster.metadata.name, { name: "plan", logged: true }, options, async (session) => {
-    const desired = { ...(await prepare(session, file, false, options.machinesOnly)), takeOver: options.takeOver };
-    const round = await firstPass(session, desired);
-    const shown = announce(session, desired, round);
-    await review?.({ desired, world: round.world, plan: shown, fresh: shown.changes });
+    const desired = await loadDesiredState(session, file, resolved);
+    const pass = await firstPass(session, desired);
+    const shown = announce(session, desired, pass);
+    await resolved.review({ desired, world: pass.world, plan: shown, fresh: shown.changes });
     return shown;
   });
 }
@@ -47,13 +50,8 @@ export function apply(options: ApplyOptions): Promise<ApplyResult> {
 export async function applyWith(options: ApplyOptions, review?: Reviewer): Promise<ApplyResult> {
   const file = await readRunnableFile(options);
   const { name } = file.cluster.metadata;
-  const { takeOver, strandVolumes } = options;
+  const resolved = resolveOptions({ ...options, review, verifyImages: true });
   return Session.open(name, { name: "apply", changes: true, logged: true }, options, async (session) =>
-    reconcile(
-      session,
-      { ...(await prepare(session, file, true, options.machinesOnly)), takeOver, strandVolumes, review },
-      `Apply these changes to ${name}?`,
-      options.yes,
-    ),
+    reconcile(session, await loadDesiredState(session, file, resolved), `Apply these changes to ${name}?`),
   );
 }

@@ -6,6 +6,7 @@ import { forget } from "../cluster/steps/remove.ts";
 import { type Change, mergeChanges } from "../engine/change.ts";
 import { inOrder } from "../engine/step.ts";
 import { GarboardError, type Problem, refuse } from "../errors.ts";
+import { providerStatusOf } from "../providers/lookup.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
@@ -36,9 +37,15 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
       });
     }
     const provider = await session.provider(record.cluster, record.id);
-    const destroy = await provider.destroy?.(await session.situation(record));
+    const destroy = await provider.destroy?.({
+      record,
+      status: providerStatusOf(record),
+      keys: await session.state.keys(),
+      locate: session.locate,
+      machinesOnly: false,
+    });
     const lost = destroy ? new Map<HostRecord, Problem>() : await unreachable(session, record);
-    // A provider needs no login to destroy its machines, but an older state may lack the protection that came since.
+    // A provider needs no login to destroy its machines, but an outdated copy of the state may lack deletionProtection.
     if (destroy && !record.deleting) await refuseOlderState(record, session.observer(0));
     if (!options.skipUnreachable) refuse([...lost.values()]);
 

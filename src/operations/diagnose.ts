@@ -6,7 +6,7 @@ import { readUserContent } from "../node/config.ts";
 import { checkOutput, ifExists, writePrivate } from "../os/files.ts";
 import { lastLines } from "../os/process.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import { CREDENTIAL_PURPOSE } from "../providers/openstack/kinds/credential.ts";
+import { providerOf, providerSecretsOf } from "../providers/lookup.ts";
 import { examine, orWithout } from "../reconcile/health.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
@@ -83,14 +83,15 @@ async function redactorFor(
   const what = "a secret that the cluster file names, so logs are not searched for it";
   const content = await orWithout(session, what, readUserContent(cluster, secrets));
   const logins = hosts.flatMap(({ target }) => SSH_SECRETS.map((key) => target.ssh[key]));
-  const named = [...logins, cluster.spec.openstack?.addons.credential?.secret];
+  const named = [...logins, ...providerSecretsOf(cluster)];
   for (const secret of new Map(named.map((one) => [JSON.stringify(one), one])).values()) {
     await orWithout(session, what, secrets.reveal(secret));
   }
   const stored = textsIn({ ...keys, rotation: keys.rotation?.others });
   if (keys.machines) {
     const { MachineKeys } = await import("../pki/machines.ts");
-    stored.push(new MachineKeys(keys.machines).password(CREDENTIAL_PURPOSE));
+    const derived = new MachineKeys(keys.machines);
+    for (const purpose of providerOf(cluster).machineKeys?.passwords ?? []) stored.push(derived.password(purpose));
   }
   secrets.learn(cluster, content?.files);
   for (const text of [...stored, ...textsIn({ ...content, files: undefined })]) secrets.suspect(text);

@@ -11,13 +11,15 @@ import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
 import { type ClusterStep, clusterStep } from "../cluster/steps/runtime.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
-import { chart } from "../reconcile/desired-state.ts";
+import { desiredStateFrom } from "../reconcile/desired-state.ts";
 import { imageFor } from "../reconcile/images.ts";
 import { reconcile } from "../reconcile/loop.ts";
+import { resolveOptions } from "../reconcile/options.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
-import { isControlPlane, isStacked } from "../spec/cluster.ts";
+import { isStacked } from "../spec/cluster.ts";
+import { runsEtcd } from "../spec/roles.ts";
 import { newRecord, type RestoreRecord } from "../state/state.ts";
 import type { ApplyOptions } from "./apply.ts";
 import { readRunnableFile } from "./validate.ts";
@@ -45,9 +47,9 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
   if (recipients?.length) await encryptKeys("", recipients);
   return Session.open(name, { name: "backup", logged: true }, options, async (session) => {
     const record = await session.existingRecord();
-    const planes = record.hosts.filter(isControlPlane);
-    const { hosts, others } = await observeOwnHosts(record, planes, session.observer());
-    const unseen = planes.flatMap((host) => {
+    const members = record.hosts.filter(runsEtcd);
+    const { hosts, others } = await observeOwnHosts(record, members, session.observer());
+    const unseen = members.flatMap((host) => {
       const { message, hint, log } = others[host.name]?.failure ?? {};
       return message ? [{ message: `${label(host)} cannot be reached from here: ${message}`, hint, log }] : [];
     });
@@ -99,6 +101,7 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
   const file = await readRunnableFile(options);
   const { cluster } = file;
   const { name } = cluster.metadata;
+  const resolved = resolveOptions({ yes: options.yes, strandVolumes: options.strandVolumes });
   const backup = await openBackup(resolve(options.from));
   return Session.open(name, { name: "restore", changes: true, logged: true }, options, async (session) => {
     const stored = await session.state.record();
@@ -113,9 +116,8 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
       const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
       const record = { ...((await session.state.record()) ?? base), ...versions, upgrade: undefined, restore };
-      const charted = await chart(session, file, { record, keys, image, isNew: !stored }, true);
-      const desired = { ...charted, strandVolumes: options.strandVolumes };
-      return reconcile(session, desired, `Replace all that ${name} holds with this backup?`, options.yes);
+      const desired = await desiredStateFrom(session, file, { record, keys, image, isNew: !stored }, resolved);
+      return reconcile(session, desired, `Replace all that ${name} holds with this backup?`);
     };
     const afresh = (): Promise<ApplyResult> =>
       run({ id: randomUUID(), revision: Date.now() * REVISIONS_PER_MILLISECOND, stopped: false });

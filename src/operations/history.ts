@@ -1,27 +1,30 @@
+import type { ClusterWithProviders } from "../cluster-file/schema.ts";
 import { GarboardError } from "../errors.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
-import type { Cluster } from "../spec/cluster.ts";
 import { masked } from "../spec/masked.ts";
 import { pack, ROOM, repeatedBytes, unpack } from "../spec/packed.ts";
-import { type Revision, readHistory } from "../state/history.ts";
+import { readHistory, type Revision as StoredRevision } from "../state/history.ts";
 
-export type { Revision };
+export interface Revision extends StoredRevision {
+  cluster: ClusterWithProviders;
+}
 
 export interface HistoryOptions extends Options {
   name: string;
 }
 
-function stored(options: HistoryOptions): Promise<Revision[]> {
+function stored(options: HistoryOptions): Promise<StoredRevision[]> {
   return Session.open(options.name, { name: "history" }, options, async (session) =>
     readHistory(session.store, session.name, (await session.existingRecord()).id),
   );
 }
 
 /** Past `room`, hosts are marked `inherits` and do not repeat their group's settings. */
-function shown(revision: Revision, room: number): Revision {
+function shown(revision: StoredRevision, room: number): Revision {
   const { cluster } = revision;
-  return { ...revision, cluster: masked(repeatedBytes(cluster) > room ? (pack(cluster) as Cluster) : unpack(cluster)) };
+  const sized = repeatedBytes(cluster) > room ? pack(cluster) : unpack(cluster);
+  return { ...revision, cluster: masked(sized as ClusterWithProviders) };
 }
 
 /** The files that were applied to a cluster, oldest first, completed and with secrets masked. */

@@ -1,9 +1,9 @@
+import { parseCluster } from "../cluster-file/load.ts";
 import { GarboardError, type Problem } from "../errors.ts";
 import { type Choices, convert } from "../importers/convert.ts";
 import type { Options } from "../reconcile/types.ts";
 import { invalid } from "../spec/document.ts";
 import type { ForeignFormat } from "../spec/foreign.ts";
-import { parseCluster } from "../spec/load.ts";
 import { LIMITS } from "../spec/yaml.ts";
 
 export interface ImportOptions extends Options, Choices {

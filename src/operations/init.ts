@@ -1,12 +1,14 @@
 import { writeFile } from "node:fs/promises";
 import { dirname, isAbsolute, relative, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { parseCluster } from "../cluster-file/load.ts";
+import { choicesOf, type Starter, starterFile } from "../cluster-file/starter.ts";
 import { GarboardError, hasCode } from "../errors.ts";
 import { assetPath, checkOutput } from "../os/files.ts";
+import { findProvider, PROVIDERS, providerNames } from "../providers/lookup.ts";
+import type { ProviderDefinition } from "../providers/provider.ts";
 import type { Options } from "../reconcile/types.ts";
-import { parseCluster } from "../spec/load.ts";
 import { resolveImage } from "../spec/places.ts";
-import { type Starter, starterFile } from "../spec/starter.ts";
 
 export interface InitOptions extends Options, Starter {
   /** Where to write it. Default: `cluster.yaml`. */
@@ -25,50 +27,39 @@ function refused(message: string, hint: string): GarboardError {
   return new GarboardError("invalid-option", message, { hint });
 }
 
-function checkChoices(starter: Starter): void {
-  const { provider = "ssh", controlPlanes, workers } = starter;
-  const owners = {
-    user: "ssh",
-    identityFile: "ssh",
-    cloud: "openstack",
-    flavor: "openstack",
-    serverImage: "openstack",
-  };
-  for (const [key, owner] of Object.entries(owners)) {
-    if (starter[key as keyof Starter] === undefined || owner === provider) continue;
-    const flag = `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
-    throw refused(`${flag} is for provider ${owner}`, `leave it out, or add --provider ${owner}.`);
+function checkChoices(provider: ProviderDefinition, starter: Starter): void {
+  for (const other of PROVIDERS.filter((one) => one !== provider)) {
+    const given = choicesOf(other).find(({ key }) => starter[key] !== undefined && !(key in provider.starter.choices));
+    if (given)
+      throw refused(`${given.flag} is for provider ${other.name}`, `leave it out, or add --provider ${other.name}.`);
   }
   if (starter.image !== undefined && starter.kubernetes !== undefined) {
     throw refused("an image brings its own version of Kubernetes", "give --image or --kubernetes, not both.");
   }
-  if (provider === "ssh" && (!Array.isArray(controlPlanes) || typeof workers === "number")) {
-    const hint =
-      "give them as in --control-planes 192.0.2.11,192.0.2.12. For machines on this one, add --provider local.";
-    throw refused("provider ssh needs the addresses of its hosts", hint);
+  if (provider.machines === "created" && [starter.controlPlanes, starter.workers].some(Array.isArray)) {
+    throw refused(`provider ${provider.name} makes its own machines`, "say how many, as in --workers 2.");
   }
-  if (provider !== "ssh" && [controlPlanes, workers].some(Array.isArray)) {
-    throw refused(`provider ${provider} makes its own machines`, "say how many, as in --workers 2.");
-  }
-  if (provider === "openstack" && !(starter.flavor && starter.serverImage)) {
-    throw refused("servers need a flavor and an image", "give --flavor and --server-image.");
-  }
+  const problem = provider.starter.check?.(starter);
+  if (problem) throw refused(problem.message, problem.hint);
 }
 
 /** Writes a first cluster file, which `validate` accepts. It touches no host. */
 export async function init(options: InitOptions): Promise<InitResult> {
   const { out: file = "cluster.yaml", force } = options;
   options.signal?.throwIfAborted();
-  checkChoices(options);
+  const provider = findProvider(options.provider);
+  if (!provider) throw refused(`there is no provider ${options.provider}`, `use ${providerNames(() => true)}.`);
+  checkChoices(provider, options);
   await checkOutput(file);
   // A path in the file counts from the file's folder, and one in the options from the current one.
   const folder = dirname(resolve(file));
   const moved = (path: string | undefined): string | undefined =>
     !path || isAbsolute(path) || path.startsWith("~/") || folder === resolve() ? path : `./${relative(folder, path)}`;
   const isPath = options.image !== undefined && isAbsolute(resolveImage(resolve(), options.image));
-  const paths = { identityFile: moved(options.identityFile), image: isPath ? moved(options.image) : options.image };
+  const starter = { ...options, image: isPath ? moved(options.image) : options.image };
+  for (const { key } of choicesOf(provider).filter((choice) => choice.isPath)) starter[key] = moved(starter[key]);
   const schema = pathToFileURL(assetPath("../schema/cluster.schema.json")).href;
-  const yaml = starterFile({ ...options, ...paths }, schema);
+  const yaml = starterFile(provider, starter, schema);
 
   const parsed = await parseCluster(yaml, file).catch((error: unknown) => {
     if (!(error instanceof GarboardError)) throw error;

@@ -80,7 +80,7 @@ function slowDigest(value: unknown, salt: string): Promise<string> {
 
 /** There is no `world` while machines have yet to start. */
 export async function digestGrounds(
-  { file, content, addons, way, isNew, record, keys }: DesiredState,
+  { file, content, addons, images, isNew, record, keys }: DesiredState,
   world: World | undefined,
   plan: Plan,
   salt: string,
@@ -88,7 +88,7 @@ export async function digestGrounds(
   const files = [...content.files].map(([path, bytes]) => [path, sha256(bytes)]);
   const grounds: Record<Ground, unknown> = {
     file: [pack(file.cluster), { ...content, files }, addons],
-    image: way.map(({ digest, kubernetes }) => [digest, kubernetes]),
+    image: images.map(({ digest, kubernetes }) => [digest, kubernetes]),
     state: isNew ? null : [{ ...record, cluster: pack(record.cluster) }, keys.ca.cert, keys.rotation?.stage],
     hosts: world && lasting(world),
     steps: plan.steps.map(({ id }) => id).sort(),

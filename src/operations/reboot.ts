@@ -4,15 +4,14 @@ import { guardUnfinished } from "../cluster/plan/certificates.ts";
 import { guardReboot, planReboot, type RebootTurn } from "../cluster/plan/reboot.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { podsOn } from "../cluster/steps/remove.ts";
-import type { StepControl } from "../engine/step.ts";
 import { refuse } from "../errors.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { quietly } from "../reconcile/quietly.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { runsApiServer } from "../spec/roles.ts";
 import { formatDocument, parseDocument } from "../state/document.ts";
-import type { ClusterRecord, HostRecord } from "../state/state.ts";
+import type { HostRecord } from "../state/state.ts";
 import { type Selection, selectHosts } from "./selection.ts";
 
 export interface RebootOptions extends Options, Selection {
@@ -65,7 +64,8 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
       session.client(session.routes(planes, record.cluster), keys),
     );
     refuse(guardReboot(hosts, turn?.boot && turn.node, world));
-    const planes = record.hosts.filter(isControlPlane);
+    const planes = record.hosts.filter(runsApiServer);
+    const provider = await session.provider(record.cluster, record.id);
     const turns = await mapAtOnce(16, hosts, async (host): Promise<RebootTurn> => {
       const isBegun = host.name === turn?.node;
       const isUp = world.hosts.some((seen) => seen.name === host.name);
@@ -77,7 +77,7 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
         return store.write(name, PROGRESS, formatDocument(progress));
       };
       const pods = world.api ? (await podsOn(world.client, host.name)).filter(isMovable) : [];
-      const powerOn = (control: StepControl): Promise<void> => startLocalMachine(session, record, host, control);
+      const powerOn = async (): Promise<void> => provider.powerOn?.(host.name);
       return { host, cluster: record.cluster, planes, boot, isBegun, hasGone: boot !== now, pods, note, powerOn };
     });
 
@@ -101,17 +101,4 @@ async function readProgress({ store, name }: Session, nodes: string[]): Promise<
   const earlier = text === undefined ? undefined : parseDocument<Progress>(store, name, PROGRESS, text, progressSchema);
   if (earlier?.nodes.join() === nodes.join()) return earlier;
   return { began: new Date().toISOString(), nodes, done: [], turn: earlier?.turn };
-}
-
-/** A local machine has no firmware: when its init has ended, it is off. */
-async function startLocalMachine(
-  session: Session,
-  record: ClusterRecord,
-  host: HostRecord,
-  control: StepControl,
-): Promise<void> {
-  if (record.cluster.spec.provider !== "local") return;
-  const provider = await session.provider(record.cluster, record.id);
-  const { before } = await provider.plan(await session.situation(record));
-  await before.find((step) => step.id === `${host.name}/power-on`)?.run(undefined, control);
 }

@@ -5,7 +5,7 @@ import { GarboardError } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
 import { ownVersion } from "../os/version.ts";
-import type { Reviewer } from "../reconcile/desired-state.ts";
+import type { Reviewer } from "../reconcile/options.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
 import type { Options, Plan } from "../reconcile/types.ts";
 import { type ApplyOptions, applyWith, type PlanOptions, planWith } from "./apply.ts";

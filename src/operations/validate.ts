@@ -1,9 +1,10 @@
+import { parseCluster } from "../cluster-file/load.ts";
+import type { ClusterWithProviders } from "../cluster-file/schema.ts";
 import type { Problem } from "../errors.ts";
 import { openStore } from "../reconcile/store.ts";
 import type { Options } from "../reconcile/types.ts";
-import type { Cluster } from "../spec/cluster.ts";
 import { invalid } from "../spec/document.ts";
-import { type ClusterFile, parseCluster } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/load.ts";
 import { masked } from "../spec/secrets.ts";
 import { readSource } from "../spec/yaml.ts";
 import { State } from "../state/state.ts";
@@ -19,7 +20,10 @@ export async function textOf({ file, text }: FileOptions & { text?: string }): P
 }
 
 /** With `isAdopted`, the cluster runs although the state does not have it. */
-export async function readClusterFile(options: FileOptions, isAdopted = false): Promise<ClusterFile> {
+export async function readClusterFile(
+  options: FileOptions,
+  isAdopted = false,
+): Promise<ClusterFile<ClusterWithProviders>> {
   options.signal?.throwIfAborted();
   const isRunning = async (name: string): Promise<boolean> =>
     isAdopted || ((await new State(openStore(options), name).record())?.initialMembers.length ?? 0) > 0;
@@ -34,7 +38,7 @@ export async function readRunnableFile(options: FileOptions, isAdopted = false):
 }
 
 /** Checks a cluster file and touches no host. Returns it completed, with secrets masked. */
-export async function validate(options: FileOptions): Promise<{ cluster: Cluster; warnings: Problem[] }> {
+export async function validate(options: FileOptions): Promise<{ cluster: ClusterWithProviders; warnings: Problem[] }> {
   const file = await readClusterFile(options);
   const warnings = [...file.warnings, ...(await file.missingFiles())];
   for (const problem of warnings) options.onEvent?.({ type: "warning", problem });

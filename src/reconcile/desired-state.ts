@@ -1,62 +1,104 @@
 import { randomBytes } from "node:crypto";
 import { guardCa, guardFile } from "../cluster/checks/guards.ts";
 import { guardVersions } from "../cluster/checks/upgrade.ts";
-import type { World } from "../cluster/observe/world.ts";
 import { type Intent, versionsOf } from "../cluster/plan/intent.ts";
 import { guardLayers } from "../cluster/plan/layers.ts";
-import type { Change } from "../engine/change.ts";
 import { GarboardError, refuse } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
+import type { MachinePlan } from "../machines/plan.ts";
 import { readUserContent } from "../node/config.ts";
-import { createKeys } from "../pki/keys.ts";
+import { type ClusterKeys, createKeys } from "../pki/keys.ts";
 import { registryKeys } from "../pki/registry.ts";
 import { readCa } from "../pki/supplied.ts";
-import type { MachinePlan, Provider } from "../providers/provider.ts";
-import { ownRegistry } from "../spec/cluster.ts";
+import { providerNames, providerOf, providerStatusOf } from "../providers/lookup.ts";
+import type { Provider } from "../providers/provider.ts";
+import { type Cluster, ownRegistry } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/load.ts";
 import { type ClusterRecord, newRecord } from "../state/state.ts";
 import { addonsFor, imageFor, imagesOnTheWay } from "./images.ts";
+import type { ReconcileOptions } from "./options.ts";
 import type { Session } from "./session.ts";
-import type { Plan } from "./types.ts";
 
-// What plan, apply and restore work out from the file, the state and the provider.
-
-/** All that is known before a host is looked at. */
-export interface DesiredState
-  extends Pick<Intent, "file" | "content" | "record" | "keys" | "addons" | "takeOver" | "strandVolumes"> {
+/** All that plan, apply and restore work out from the file, the state and the provider, before a host is observed. */
+export interface DesiredState extends Pick<Intent, "file" | "content" | "record" | "keys" | "addons"> {
+  options: ReconcileOptions;
   /** One image, or for an upgrade over several minor versions, one for each. */
-  way: ClusterImage[];
+  images: ClusterImage[];
   provider: Provider;
   machines: MachinePlan;
-  /** Only the provider's steps are run. */
-  machinesOnly?: boolean | undefined;
   /** The state does not have the cluster yet. */
   isNew: boolean;
   /** The state does not have all of `keys` yet. */
   hasNewKeys: boolean;
-  review?: Reviewer | undefined;
 }
 
-/** May refuse a round before any of it is done. `fresh` are the changes that no earlier round covered. */
-export type Reviewer = (round: { desired: DesiredState; world?: World; plan: Plan; fresh: Change[] }) => Promise<void>;
-
-export async function prepare(
+/** Starts from the stored record and keys, or for a new cluster from new ones. */
+export async function loadDesiredState(
   session: Session,
   file: ClusterFile,
-  verify: boolean,
-  machinesOnly?: boolean,
+  options: ReconcileOptions,
 ): Promise<DesiredState> {
   const { cluster } = file;
   const stored = await session.state.record();
   const supplied = cluster.spec.ca && (await readCa(cluster.spec.ca));
   const [image, keys] = await Promise.all([
-    imageFor(session, file, stored, verify),
+    imageFor(session, file, stored, options.verifyImages),
     stored ? session.state.keys() : createKeys(supplied),
   ]);
   const { kubernetes, etcd } = versionsOf(cluster, image);
   const record = stored ?? newRecord(cluster, kubernetes, etcd);
   refuse(guardCa(file, keys, supplied));
-  return chart(session, file, { record, keys, image, isNew: !stored, machinesOnly }, verify);
+  return desiredStateFrom(session, file, { record, keys, image, isNew: !stored }, options);
+}
+
+/** Refuses what it can from the file and the state alone, reads all that the file names, and asks the provider. */
+export async function desiredStateFrom(
+  session: Session,
+  file: ClusterFile,
+  { record, image, isNew, keys: storedKeys }: Pick<DesiredState, "record" | "keys" | "isNew"> & { image: ClusterImage },
+  options: ReconcileOptions,
+): Promise<DesiredState> {
+  const { cluster } = file;
+  refuse(guardFile(file, record, image.kubernetes));
+  if (options.machinesOnly && !providerOf(cluster).supportsMachinesOnly) {
+    const message = `--machines-only is for provider ${providerNames((one) => one.supportsMachinesOnly)}`;
+    throw new GarboardError("invalid-option", message, { hint: "leave it out." });
+  }
+  const images = await imagesOnTheWay(session, file, record, image, options.verifyImages);
+  const versions = [record, ...images.map((next) => versionsOf(cluster, next))];
+  refuse(versions.slice(1).flatMap((to, i) => guardVersions(file, record, versions[i] ?? record, to)));
+  const content = await readUserContent(cluster, session.secrets);
+  session.secrets.learn(cluster, content.files);
+  const addons = await addonsFor(session, file, image);
+  refuse(images.flatMap((next) => guardLayers({ file, image: next, addons: next === image ? addons : [] })));
+
+  const keys = await withOptionalKeys(storedKeys, cluster);
+  session.secrets.add(keys.registry?.password ?? "");
+  const hasNewKeys = keys.registry !== storedKeys.registry || keys.machines !== storedKeys.machines;
+  const provider = await session.provider(cluster, record.id);
+  const machines = await planMachines({ provider, file, record, keys, options });
+  return { file, content, record, keys, addons, options, images, provider, machines, isNew, hasNewKeys };
+}
+
+export async function replanMachines(desired: DesiredState): Promise<DesiredState> {
+  return { ...desired, machines: await planMachines(desired) };
+}
+
+function planMachines(
+  desired: Pick<DesiredState, "provider" | "file" | "record" | "keys" | "options">,
+): Promise<MachinePlan> {
+  const { provider, file, record, keys, options } = desired;
+  const status = providerStatusOf(record);
+  return provider.plan({ record, status, keys, locate: file.locate, machinesOnly: options.machinesOnly });
+}
+
+/** Adds the keys that only some clusters need: the registry's, and the secret for a provider's machines. */
+async function withOptionalKeys(keys: ClusterKeys, cluster: Cluster): Promise<ClusterKeys> {
+  return {
+    ...keys,
+    registry: ownRegistry(cluster) ? await registryKeys(keys.registry, Date.now()) : keys.registry,
+    machines: keys.machines ?? (providerOf(cluster).machineKeys && randomBytes(32).toString("base64")),
+  };
 }
 
 /** What the file that was last applied points to, for commands that have no file. */
@@ -74,35 +116,4 @@ export async function recordedInputs(
   const [keys, content] = await Promise.all([session.state.keys(), readUserContent(cluster, session.secrets)]);
   session.secrets.learn(cluster, content.files);
   return { image, keys, content, addons: await addonsFor(session, file, image) };
-}
-
-type Start = Pick<DesiredState, "record" | "keys" | "isNew" | "machinesOnly"> & { image: ClusterImage };
-
-/** Refuses what it can from the file and the state alone, and finds the images on the way. */
-export async function chart(
-  session: Session,
-  file: ClusterFile,
-  { record, keys, image, isNew, machinesOnly }: Start,
-  verify: boolean,
-): Promise<DesiredState> {
-  const { cluster } = file;
-  refuse(guardFile(file, record, image.kubernetes));
-  if (machinesOnly && !cluster.spec.openstack) {
-    throw new GarboardError("invalid-option", "--machines-only is for provider openstack", { hint: "leave it out." });
-  }
-  const way = await imagesOnTheWay(session, file, record, image, verify);
-  const stops = [record, ...way.map((next) => versionsOf(cluster, next))];
-  refuse(stops.slice(1).flatMap((to, i) => guardVersions(file, record, stops[i] ?? record, to)));
-  const content = await readUserContent(cluster, session.secrets);
-  session.secrets.learn(cluster, content.files);
-  const addons = await addonsFor(session, file, image);
-  refuse(way.flatMap((next) => guardLayers({ file, image: next, addons: next === image ? addons : [] })));
-  const registry = ownRegistry(cluster) ? await registryKeys(keys.registry, Date.now()) : keys.registry;
-  session.secrets.add(registry?.password ?? "");
-  const secret = keys.machines ?? (cluster.spec.openstack && randomBytes(32).toString("base64"));
-  const hasNewKeys = registry !== keys.registry || secret !== keys.machines;
-  const provider = await session.provider(cluster, record.id);
-  const known = { record, keys: { ...keys, registry, machines: secret }, machinesOnly };
-  const machines = await provider.plan({ ...known, locate: file.locate });
-  return { file, content, ...known, hasNewKeys, addons, way, isNew, provider, machines };
 }

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { WantedAddon } from "../addons/resolve.ts";
 import type { World } from "../cluster/observe/world.ts";
-import type { MachinePlan } from "../providers/provider.ts";
+import type { MachinePlan } from "../machines/plan.ts";
+import { settingsOf } from "../providers/lookup.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import type { Status } from "../spec/status.ts";
 import type { ClusterRecord, HostRecord } from "../state/state.ts";
@@ -16,28 +17,27 @@ function isSameMachine(a: HostRecord["target"], b: HostRecord["target"]): boolea
   return isDeepStrictEqual(a.made?.hostKeys, b.made?.hostKeys);
 }
 
-/** The way to a host that is leaving may have changed since it was written down, as when its bastion was replaced. */
-export function withCurrentRoutes(record: ClusterRecord, { targets = [] }: MachinePlan): ClusterRecord {
+/** The route to a host that is leaving may have changed since it was stored, as when its bastion was replaced. */
+export function withCurrentRoutes(record: ClusterRecord, { retiring = [] }: MachinePlan): ClusterRecord {
   const rerouted = (host: HostRecord): HostRecord => ({
     ...host,
-    target: targets.find((target) => isSameMachine(target, host.target)) ?? host.target,
+    target: retiring.find((target) => isSameMachine(target, host.target)) ?? host.target,
   });
-  return targets.length > 0 ? { ...record, hosts: record.hosts.map(rerouted) } : record;
+  return retiring.length > 0 ? { ...record, hosts: record.hosts.map(rerouted) } : record;
 }
 
-/** Another server may answer at the address of one that was deleted. That is no reason to keep the old one. */
-export function withoutGhosts(world: World, record: ClusterRecord, { targets }: MachinePlan): World {
+/** Marks the hosts whose machines are gone, even if a new machine now answers at the same address. */
+export function withoutDeletedMachines(world: World, record: ClusterRecord, { retiring }: MachinePlan): World {
   const isGone = ({ name, target }: HostRecord): boolean =>
-    name in world.others && targets?.some((other) => isSameMachine(other, target)) === false;
+    name in world.others && retiring?.some((other) => isSameMachine(other, target)) === false;
   const failure = { message: "its server no longer exists", unreachable: true, isGone: true };
-  const ghosts = record.hosts.filter(isGone).map(({ name }) => [name, { failure }]);
-  return { ...world, others: { ...world.others, ...Object.fromEntries(ghosts) } };
+  const deleted = record.hosts.filter(isGone).map(({ name }) => [name, { failure }]);
+  return { ...world, others: { ...world.others, ...Object.fromEntries(deleted) } };
 }
 
-/** `delete` goes by these. The rest of the file has not been applied, unless there is no cluster yet. */
+/** Stores the provider's settings, which `delete` needs. The rest of an existing cluster's spec stays as last applied. */
 export function withProviderSettings(record: ClusterRecord, cluster: Cluster, machines: MachinePlan): ClusterRecord {
-  const { spec } = cluster;
-  const earlier = { ...record.cluster, spec: { ...record.cluster.spec, openstack: spec.openstack } };
+  const earlier = { ...record.cluster, spec: { ...record.cluster.spec, [cluster.spec.provider]: settingsOf(cluster) } };
   return {
     ...record,
     status: statusWith(record, machines),

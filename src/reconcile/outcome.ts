@@ -5,6 +5,7 @@ import type { ClusterRecord } from "../state/state.ts";
 import type { Finding } from "../support/evidence.ts";
 import type { DesiredState } from "./desired-state.ts";
 import { awaitHealth } from "./health.ts";
+import { withProviderSettings } from "./machines.ts";
 import type { Pass } from "./passes.ts";
 import type { Session } from "./session.ts";
 
@@ -32,8 +33,8 @@ export function isOutsideFile({ hosts, cluster }: ClusterRecord, { cause, host, 
 
 /** Notes what each host has been given. Resolves to those that were not reached, and have been given something else. */
 async function noteApplied(session: Session, desired: DesiredState, { world }: Pass): Promise<string[]> {
-  const { file, content, way, record } = desired;
-  const stampOf = appliedStamps(file.cluster, content, way.at(-1)?.variants ?? []);
+  const { file, content, images, record } = desired;
+  const stampOf = appliedStamps(file.cluster, content, images.at(-1)?.variants ?? []);
   const { nodes } = identify(file.cluster, record, world?.members ?? []);
   const behind = nodes
     .map((node) => ({ ...node, wanted: stampOf(node, node.settings) }))
@@ -46,6 +47,15 @@ async function noteApplied(session: Session, desired: DesiredState, { world }: P
     }));
   }
   return behind.filter(({ facts }) => !facts).map(({ name }) => name);
+}
+
+export async function concludeMachinesOnly(
+  session: Session,
+  { file, machines }: DesiredState,
+  changes: Change[],
+): Promise<ApplyResult> {
+  await session.state.update((latest) => withProviderSettings(latest, file.cluster, machines));
+  return { cluster: session.name, changes, unreachable: [], pending: [], faults: [], converged: true };
 }
 
 export async function conclude(

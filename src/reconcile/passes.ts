@@ -11,52 +11,59 @@ import { minorOf } from "../spec/versions.ts";
 import type { Finding } from "../support/evidence.ts";
 import type { DesiredState } from "./desired-state.ts";
 import { faultsOfWorld } from "./health.ts";
-import { providerAddons, statusWith, withCurrentRoutes, withoutGhosts } from "./machines.ts";
+import { withNodejs } from "./images.ts";
+import { providerAddons, statusWith, withCurrentRoutes, withoutDeletedMachines } from "./machines.ts";
 import type { Session } from "./session.ts";
 import type { Plan } from "./types.ts";
 
-// Plans one round, the provider's or the cluster's, and changes nothing.
+// Plans one reconcile pass, the provider's or the cluster's, and changes nothing.
 
 export type Pass = ClusterPlan & { world?: World; faults?: Finding[] };
 
-/** Machines that do not run cannot be observed, so the rest is planned once they do. */
-export function startsWithMachines({ machines, machinesOnly }: DesiredState): boolean {
-  return machines.before.length > 0 || !!machinesOnly;
+/** Machines that do not run cannot be observed, so the cluster's steps are planned once they do. */
+export function needsProvisioning({ machines, options }: DesiredState): boolean {
+  return machines.provision.length > 0 || options.machinesOnly;
 }
 
-export function machinePass({ machines: { changes, before } }: DesiredState): Pass {
-  return { changes, steps: before, warnings: [], unreachable: [], servers: [], hasNextPass: false };
+/** The pass that `plan` shows, and with which `apply` begins. */
+export function firstPass(session: Session, desired: DesiredState): Promise<Pass> {
+  return needsProvisioning(desired) ? firstProvisioningPass(session, desired) : clusterPass(session, desired);
 }
 
-/** The first round. Where it is the provider's, it also tells what it can of the changes to the nodes that run. */
-export async function firstPass(session: Session, desired: DesiredState): Promise<Pass> {
-  const { machines, record, machinesOnly } = desired;
-  if (!startsWithMachines(desired)) return clusterPass(session, desired);
-  const round = machinePass(desired);
-  if (record.initialMembers.length === 0 || machinesOnly) return round;
-  if (!machines.isObservable || record.restore) {
+export function provisioningPass({ machines: { changes, provision } }: DesiredState): Pass {
+  return { changes, steps: provision, warnings: [], unreachable: [], servers: [], hasNextPass: false };
+}
+
+/** Where the existing nodes can be reached already, it also shows their changes, so that one confirmation covers both. */
+export async function firstProvisioningPass(session: Session, desired: DesiredState): Promise<Pass> {
+  const { machines, record, options } = desired;
+  const pass = provisioningPass(desired);
+  if (record.initialMembers.length === 0 || options.machinesOnly) return pass;
+  if (machines.reachable === "after-provisioning" || record.restore) {
     await refuseOlderState(withCurrentRoutes(record, machines), session.observer(0));
-    return round;
+    return pass;
   }
   try {
-    const ahead = await clusterPass(session, { ...desired, machines: { ...machines, changes: [] } });
-    const changes = structuredClone(round.changes);
-    mergeChanges(changes, ahead.changes);
-    const { world, warnings, unreachable, stranded, faults } = ahead;
-    return { ...round, changes, world, warnings, unreachable, stranded, faults, hasNextPass: true };
+    const next = await clusterPass(session, { ...desired, machines: { ...machines, changes: [] } });
+    const changes = structuredClone(pass.changes);
+    mergeChanges(changes, next.changes);
+    const { world, warnings, unreachable, stranded, faults } = next;
+    return { ...pass, changes, world, warnings, unreachable, stranded, faults, hasNextPass: true };
   } catch (error) {
     if (!(error instanceof GarboardError) || error.code !== "preflight") throw error;
-    // The provider's steps may be the cure. If they are not, the next round refuses.
+    // The provisioning may fix this. If it does not, the next pass refuses.
     const warnings = error.problems.map((problem) => ({ ...problem, message: `as things stand, ${problem.message}` }));
-    return { ...round, warnings };
+    return { ...pass, warnings };
   }
 }
 
 export async function clusterPass(session: Session, desired: DesiredState): Promise<Pass> {
-  const { file, keys, content, machines, way } = desired;
+  const { file, keys, content, machines, images, options } = desired;
   const { cluster } = file;
   const record = withCurrentRoutes(desired.record, machines);
-  const ahead = way.filter((next, i) => i === way.length - 1 || minorOf(next.kubernetes) > minorOf(record.kubernetes));
+  const ahead = images.filter(
+    (next) => next === images.at(-1) || minorOf(next.kubernetes) > minorOf(record.kubernetes),
+  );
   const [image, ...later] = ahead as [ClusterImage, ...ClusterImage[]];
   const addons = [...providerAddons(machines, (later.at(-1) ?? image).kubernetes), ...desired.addons];
   session.emit({ type: "stage", message: `looking at ${count(machines.members.length, "host")}` });
@@ -66,7 +73,7 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
     session.observer(),
     (hosts) => session.client(session.routes(hosts, cluster), keys),
   );
-  const world = withoutGhosts(seen, record, machines);
+  const world = withoutDeletedMachines(seen, record, machines);
   const backupFolder = join(session.folders.backups, session.name);
   const planned = planCluster(
     {
@@ -75,13 +82,13 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
       keys,
       content,
       record,
-      image,
+      image: await withNodejs(session, file, image, world),
       later: later.map(({ kubernetes }) => kubernetes),
       addons,
-      isIncomplete: machines.isIncomplete,
-      takeOver: desired.takeOver,
-      strandVolumes: desired.strandVolumes,
-      seededHosts: way.flatMap(seedsOf).map(({ host }) => host),
+      isIncomplete: machines.progress === "booting",
+      takeOver: options.takeOver,
+      strandVolumes: options.strandVolumes,
+      seededHosts: images.flatMap(seedsOf).map(({ host }) => host),
       backupFolder,
       now: Date.now(),
     },
@@ -92,7 +99,7 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
   return { ...planned, changes, world, faults: faultsOfWorld(session, record, keys, world) };
 }
 
-export function announce(session: Session, { file, machines }: DesiredState, round: Pass): Plan {
-  const warnings = [...file.warnings, ...(machines.warnings ?? []), ...round.warnings];
-  return session.announce({ ...round, warnings }, round.faults);
+export function announce(session: Session, { file, machines }: DesiredState, pass: Pass): Plan {
+  const warnings = [...file.warnings, ...(machines.warnings ?? []), ...pass.warnings];
+  return session.announce({ ...pass, warnings }, pass.faults);
 }

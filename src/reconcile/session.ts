@@ -13,9 +13,8 @@ import { sha256 } from "../os/files.ts";
 import { type Folders, folders } from "../os/folders.ts";
 import { formatList } from "../os/format.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import { LocalProvider } from "../providers/local/provider.ts";
-import type { Provider, Situation } from "../providers/provider.ts";
-import { sshProvider } from "../providers/ssh/provider.ts";
+import { providerOf, settingsOf } from "../providers/lookup.ts";
+import type { Provider } from "../providers/provider.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import { clusterName } from "../spec/schema.ts";
 import { Secrets } from "../spec/secrets.ts";
@@ -120,22 +119,15 @@ export class Session {
     });
   }
 
-  async provider(cluster: Cluster, id: string): Promise<Provider> {
-    const { provider: kind, openstack } = cluster.spec;
-    if (kind === "local") return new LocalProvider(cluster, id, this.folders);
-    if (!openstack) return sshProvider(cluster);
-    const { OpenStackProvider } = await import("../providers/openstack/provider.ts");
-    const provider = new OpenStackProvider(cluster, openstack, this.pool);
+  async provider(cluster: Cluster, clusterId: string): Promise<Provider> {
+    const context = { cluster, clusterId, settings: settingsOf(cluster), folders: this.folders, ssh: this.pool };
+    const provider = await providerOf(cluster).open(context);
     this.providers.push(provider);
     return provider;
   }
 
   /** Stands for a place in the file, for commands that have none. */
   readonly locate = (): Location => ({ file: `the state of ${this.name}`, line: 1, column: 1 });
-
-  async situation(record: ClusterRecord): Promise<Situation> {
-    return { record, keys: await this.state.keys(), locate: this.locate };
-  }
 
   observer(seconds = this.options.wait ?? 60): Observer {
     const onWaiting = (host: string, reason: string): void => this.emit({ type: "host-waiting", host, reason });
@@ -191,9 +183,9 @@ export class Session {
     });
 
   /** From here on, these control planes make garboard refuse every other copy of the state. */
-  async beginGeneration(planes: HostRecord[]): Promise<Generation> {
+  async beginGeneration(controlPlanes: HostRecord[]): Promise<Generation> {
     const generation = new Generation(await this.state.advance(), this.perform);
-    await generation.tell(planes, this.signal);
+    await generation.tell(controlPlanes, this.signal);
     return generation;
   }
 

@@ -2,14 +2,16 @@ import { resolvePath } from "../os/files.ts";
 import { defaultNodePrefix, parseEndpoint, tidyRange } from "./addresses.ts";
 import { absoluteSecret, itemsOf } from "./fields.ts";
 import type { KubeadmSettings } from "./kubeadm-documents.ts";
-import { type OpenStackSettings, openstack as openstackSchema, type ServerSettings } from "./openstack.ts";
 import { inheritOverrides, type Overrides } from "./overrides.ts";
 import { mergeFiles } from "./packed.ts";
 import { resolveImage, resolvePlace } from "./places.ts";
+import { runsWorkloads } from "./roles.ts";
 import {
   type ClusterDocument,
+  clusterSchema,
   type ExtraFile,
   type GroupDocument,
+  type GroupRole,
   parseTaint,
   type Role,
   type Script,
@@ -56,12 +58,11 @@ export interface Group extends NodeSettings {
   name: string;
   role: Role;
   size?: number | undefined;
-  openstack?: ServerSettings | undefined;
   hosts: Host[];
 }
 
 /** A group of machines that only pass SSH on. */
-export interface Bastions extends Pick<Group, "name" | "size" | "openstack" | "ssh"> {
+export interface Bastions extends Pick<Group, "name" | "size" | "ssh"> {
   role: "bastion";
 }
 
@@ -76,8 +77,10 @@ export interface Family {
 
 export interface ClusterSpec extends Omit<WrittenSpec, "groups" | "network"> {
   network: Omit<WrittenSpec["network"], keyof Family | "secondNodePrefix"> & Family & { second?: Family | undefined };
+  local: { subnet: string; outbound: boolean; network?: string | undefined };
   /** The groups of nodes. */
   groups: Group[];
+  /** Only with a provider that makes them. */
   bastions?: Bastions[] | undefined;
 }
 
@@ -87,10 +90,22 @@ export interface Cluster extends Omit<ClusterDocument, "spec"> {
   kubeadm: KubeadmSettings;
 }
 
-/** Paths are taken as relative to `folder`. */
+export function isNodeGroup<T extends { role: GroupRole }>(group: T): group is T & { role: Role } {
+  return group.role !== "bastion";
+}
+
+/** The fields that a provider has added to a group. */
+function providerFields(group: GroupDocument): object {
+  const core = clusterSchema.shape.spec.shape.groups.element.shape;
+  return Object.fromEntries(Object.entries(group).filter(([key]) => !Object.hasOwn(core, key)));
+}
+
+/** Paths are taken as relative to `folder`. The fields that providers have added are passed on as they are. */
 export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, folder: string): Cluster {
   const { spec } = document;
-  const hasWorkers = spec.groups.some((group) => group.role === "worker" && (group.hosts?.length || group.size));
+  const hasWorkers = spec.groups
+    .filter(isNodeGroup)
+    .some((group) => runsWorkloads(group) && (group.hosts?.length || group.size));
   const ssh = absoluteSsh(spec.ssh, folder);
   const proxy = spec.proxy && {
     ...spec.proxy,
@@ -99,10 +114,11 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   };
 
   const all = spec.groups.map((group): Group | Bastions => {
-    const { name, role, size, openstack } = group;
-    if (role === "bastion") return { name, role, size, openstack, ssh: { ...ssh, ...absoluteSsh(group.ssh, folder) } };
+    const { name, role, size } = group;
+    const added = providerFields(group);
+    if (role === "bastion") return { name, role, size, ...added, ssh: { ...ssh, ...absoluteSsh(group.ssh, folder) } };
     const taints: Taint[] =
-      role === "control-plane" && hasWorkers ? [{ key: CONTROL_PLANE_LABEL, effect: "NoSchedule" }] : [];
+      hasWorkers && !runsWorkloads({ role }) ? [{ key: CONTROL_PLANE_LABEL, effect: "NoSchedule" }] : [];
     const base = { ssh, labels: {}, taints, hugePages: {}, sysctls: {}, files: [], scripts: {} };
     const settings = inherit(base, group, folder);
     const hosts = (group.hosts ?? []).map((written): Host => {
@@ -118,13 +134,10 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
         ssh: { ...own.ssh, ...defined({ user: endpoint?.user, port: endpoint?.port }) },
       };
     });
-    return { name, role, size, ...(openstack && { openstack }), ...settings, hosts };
+    return { name, role, size, ...added, ...settings, hosts };
   });
   const groups = all.filter((group) => group.role !== "bastion");
-  const cloud = spec.provider === "openstack" && {
-    openstack: completeOpenstack(spec.openstack ?? openstackSchema.parse({}), folder),
-    bastions: all.filter((group) => group.role === "bastion"),
-  };
+  const bastions = all.filter((group) => group.role === "bastion");
 
   const image = spec.image && resolveImage(folder, spec.image);
   const network = completeNetwork(spec.network);
@@ -134,15 +147,11 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   const etcd = spec.etcd && { ...spec.etcd, external: spec.etcd.external && absoluteFiles(spec.etcd.external, folder) };
   const upgrade = spec.upgrade && { ...spec.upgrade, via: spec.upgrade.via?.map((one) => resolveImage(folder, one)) };
   const completed = { image, registries, channels, ssh, proxy, network, ca, etcd, upgrade, groups };
-  return { ...document, spec: { ...spec, ...completed, ...cloud }, kubeadm };
-}
-
-function completeOpenstack({ keyPair, addons, ...rest }: OpenStackSettings, folder: string): OpenStackSettings {
-  const credential = addons.credential && {
-    ...addons.credential,
-    secret: absoluteSecret(addons.credential.secret, folder),
+  return {
+    ...document,
+    spec: { ...spec, ...completed, ...(bastions.length > 0 && { bastions }) } as ClusterSpec,
+    kubeadm,
   };
-  return { ...rest, keyPair: keyPair && absoluteFiles(keyPair, folder), addons: { ...addons, credential } };
 }
 
 function completeNetwork({ secondNodePrefix, ...written }: WrittenSpec["network"]): ClusterSpec["network"] {

@@ -1,12 +1,6 @@
 import { z } from "zod";
-import { clusterSchema } from "./schema.ts";
 
 export type JsonSchema = z.core.JSONSchema.JSONSchema;
-
-/** The cluster document's JSON Schema, for editors. */
-export function clusterJsonSchema(): JsonSchema {
-  return jsonSchemaOf(clusterSchema);
-}
 
 export function jsonSchemaOf(schema: z.ZodType): JsonSchema {
   return z.toJSONSchema(schema, {

@@ -5,29 +5,30 @@ import { isImageName, isUrl, resolveImage, resolvePlace } from "./places.ts";
 import type { Path, SourceDocument } from "./yaml.ts";
 
 const LARGEST_SMALL_FILE = 16 * 1024 * 1024;
-const SMALL_FILES = [
-  "identityFile",
-  "configFile",
-  "caFile",
-  "certFile",
-  "keyFile",
-  "publicKeyFile",
-  "file",
-  "valuesFiles",
-  "channels",
-];
+const SMALL_FILES = ["identityFile", "configFile", "caFile", "certFile", "keyFile", "file", "valuesFiles", "channels"];
 const FILES_OR_FOLDERS = ["image", "from", "manifests", "chart", "packages"];
 
-function* namedFiles(value: unknown, path: Path, key: string): Generator<[Path, string, string]> {
-  if (typeof value === "string") {
-    const isInCloud = key === "image" && path.includes("openstack");
+/** For the key of each provider's settings: the dotted paths of those that name a small file. */
+export type ProviderFiles = ReadonlyMap<string, readonly string[]>;
+
+type NamedFile = { path: Path; written: string; key: string };
+
+function* namedFiles(value: unknown, path: Path, key: string, providers: ProviderFiles): Generator<NamedFile> {
+  const isInSpecOrGroup = path.length === 2 || (path.length === 4 && path[1] === "groups");
+  const declared = isInSpecOrGroup && providers.get(key);
+  if (declared) {
+    for (const field of declared.map((one) => one.split("."))) {
+      const written = dig(value, ...field);
+      if (typeof written === "string") yield { path: [...path, ...field], written, key: "file" };
+    }
+  } else if (typeof value === "string") {
     if (path.includes("secretValues") && key !== "file") return;
-    if ([...SMALL_FILES, ...FILES_OR_FOLDERS].includes(key) && !isUrl(value) && !isInCloud) yield [path, key, value];
+    if ([...SMALL_FILES, ...FILES_OR_FOLDERS].includes(key) && !isUrl(value)) yield { path, written: value, key };
   } else if (Array.isArray(value)) {
-    for (const [index, item] of value.entries()) yield* namedFiles(item, [...path, index], key);
+    for (const [index, item] of value.entries()) yield* namedFiles(item, [...path, index], key, providers);
   } else if (isRecord(value) && !["labels", "values", "metadata"].includes(key)) {
     for (const [name, item] of Object.entries(value)) {
-      if (name !== "chart" || !value.repo) yield* namedFiles(item, [...path, name], name);
+      if (name !== "chart" || !value.repo) yield* namedFiles(item, [...path, name], name, providers);
     }
   }
 }
@@ -37,9 +38,10 @@ export async function missingFiles(
   document: SourceDocument,
   folder: string,
   kind: "cluster file" | "recipe",
+  providers: ProviderFiles = new Map(),
 ): Promise<Problem[]> {
   const problems: Problem[] = [];
-  for (const [path, key, written] of namedFiles(dig(document.value, "spec"), ["spec"], "spec")) {
+  for (const { path, key, written } of namedFiles(dig(document.value, "spec"), ["spec"], "spec", providers)) {
     const isImage = path.length === 2;
     const full = isImage ? resolveImage(folder, written) : resolvePlace(folder, written);
     if (isImageName(full)) continue;

@@ -1,17 +1,12 @@
 import type { Problem } from "../errors.ts";
 import { defaultNodePrefix, overlap, parseEndpoint, parseRange } from "./addresses.ts";
-import { subnetRanges } from "./openstack-rules.ts";
 import { addressOf, type Ranges, Reader } from "./rule-reader.ts";
-import { DEFAULTS, FIRST_MACHINE } from "./schema.ts";
+import { DEFAULTS } from "./schema.ts";
 import type { Path, SourceDocument } from "./yaml.ts";
 
 // Rules for ranges, ports and addresses.
 
 export function checkRanges(file: Reader): void {
-  const subnet = parseRange(file.text("local", "subnet") ?? "");
-  if (subnet && (subnet.bits !== 32 || Number(subnet.last - subnet.first) - FIRST_MACHINE < file.total())) {
-    file.report(["local", "subnet"], "the machines do not fit in this range", "use a larger IPv4 range.");
-  }
   const [pods, services] = [file.ranges("pods"), file.ranges("services")];
   const kinds = pods.flatMap((text) => parseRange(text)?.bits ?? []);
   if (new Set(kinds).size < kinds.length) {
@@ -63,7 +58,7 @@ export function checkPorts(file: Reader): void {
   ];
   for (const [path, fallback] of ports.slice(0, file.has("registry") ? 4 : 2)) {
     const port = Number(file.text(...path) ?? fallback);
-    if (taken.has(port)) file.report(path, `another part of the cluster uses port ${port}`, "choose another.");
+    if (taken.has(port)) file.report(path, `another component of the cluster uses port ${port}`, "choose another.");
     if (port > 0) taken.add(port);
   }
 }
@@ -85,8 +80,8 @@ function nodeAddressOf(file: Reader, host: Path): string | undefined {
   return file.text(...host, "nodeAddress") ?? parseEndpoint(addressOf(file, host) ?? "")?.host;
 }
 
-/** Ranges that overlap each other or a host. A cluster that already runs has to live with them. */
-export function findOverlaps(document: SourceDocument): Problem[] {
+/** Ranges that overlap each other, a host or a provider's subnet. A cluster that already runs has to live with them. */
+export function findOverlaps(document: SourceDocument, subnetsIn: (file: Reader) => [Path, string][]): Problem[] {
   const file = new Reader(document);
   const families = file.families();
   for (const { pods, services } of families.filter((ranges) => overlap(ranges.pods, ranges.services))) {
@@ -97,9 +92,7 @@ export function findOverlaps(document: SourceDocument): Problem[] {
     const clash = address === undefined ? undefined : rangeClash(families, address);
     if (clash) file.report(path, clash.message, clash.hint);
   };
-  if (file.text("provider") === "local")
-    check(["local", "subnet"], file.text("local", "subnet") ?? DEFAULTS.localSubnet);
-  for (const [path, cidr] of subnetRanges(file)) check(path, cidr);
+  for (const [path, cidr] of subnetsIn(file)) check(path, cidr);
   for (const host of file.hosts()) check(host, nodeAddressOf(file, host));
   return file.problems;
 }

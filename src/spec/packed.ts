@@ -18,7 +18,7 @@ export const ROOM = { state: 2 ** 18, yaml: 2 ** 22, json: 2 ** 26 } as const;
 type Settings = Record<string, unknown>;
 
 function inheritable(group: PackedCluster["spec"]["groups"][number]): Settings {
-  const { name: _name, role: _role, size: _size, openstack: _openstack, hosts: _hosts, ...settings } = group;
+  const { name: _name, role: _role, size: _size, hosts: _hosts, ...settings } = group;
   return settings;
 }
 

@@ -2,8 +2,9 @@ import { GarboardError, type Problem } from "../errors.ts";
 import { checkAddons } from "./addons.ts";
 import { parseEndpoint } from "./addresses.ts";
 import { checkPorts, checkRanges, checkVirtualIP } from "./network-rules.ts";
-import { checkOpenstack } from "./openstack-rules.ts";
+import { runsApiServer } from "./roles.ts";
 import { addressOf, dashedName, Reader } from "./rule-reader.ts";
+import { GROUP_ROLES, ROLES } from "./schema.ts";
 import { isAnyRegistry } from "./sources.ts";
 import { LIMITS, type Path, type SourceDocument } from "./yaml.ts";
 
@@ -22,7 +23,6 @@ export function checkRules(document: SourceDocument): Problem[] {
   const file = new Reader(document);
   if (!file.has()) return [];
   for (const rule of [checkImage, checkGroups, checkHosts, checkRanges, checkPorts, checkVirtualIP]) rule(file);
-  checkOpenstack(file);
   checkFiles(file, [...file.groups(), ...file.hosts()]);
   return [...file.problems, ...checkAddons(document)];
 }
@@ -87,28 +87,21 @@ function checkImage(file: Reader): void {
 }
 
 function checkGroups(file: Reader): void {
-  const provider = file.text("provider") ?? "ssh";
-  const [wanted, unwanted] = ["local", "openstack"].includes(provider) ? ["size", "hosts"] : ["hosts", "size"];
-  for (const group of file.groups()) {
-    if (file.has(...group, unwanted)) {
-      const other = unwanted === "size" ? "local" : "ssh";
-      const hint = `give \`${wanted}\`, or set \`provider: ${other}\`.`;
-      file.report([...group, unwanted], `provider ${provider} does not take ${unwanted}`, hint);
-    } else if (!file.has(...group, wanted)) {
-      file.report(group, `this group has no ${wanted}`, `add \`${wanted}\`.`);
-    }
-  }
   file.repeats(
     file.groups(),
     (group) => dashedName(file, group),
     (group, first) =>
       file.report([...group, "name"], `the group on line ${file.line(first)} has this name`, "rename one of them."),
   );
-  const isEmptyOrWorker = (group: Path): boolean =>
-    ["worker", "bastion"].includes(file.text(...group, "role") ?? "") ||
+  // A misspelt role has an error of its own, and may be meant for a control plane.
+  const otherRoles: string[] = GROUP_ROLES.filter(
+    (one) => !ROLES.some((role) => role === one && runsApiServer({ role })),
+  );
+  const hasNoApiServer = (group: Path): boolean =>
+    otherRoles.includes(file.text(...group, "role") ?? "") ||
     file.text(...group, "size") === "0" ||
     (file.has(...group, "hosts") && !file.text(...group, "hosts") && file.size(group) === 0);
-  if (file.has("groups") && !file.text("groups") && file.groups().every(isEmptyOrWorker)) {
+  if (file.has("groups") && !file.text("groups") && file.groups().every(hasNoApiServer)) {
     const hint = "give a group `role: control-plane` and a host. To remove the cluster, run `garboard delete`.";
     file.report(["groups"], "there is no control plane", hint);
   }

@@ -2,10 +2,11 @@ import { z } from "zod";
 import { addon } from "./addons.ts";
 import { isDnsName, parseEndpoint, USER_NAME } from "./addresses.ts";
 import * as field from "./fields.ts";
-import { groupOpenstack, openstack } from "./openstack.ts";
 import { overrides, takeOver } from "./overrides.ts";
 import { sourceFields } from "./sources.ts";
 import { LIMITS } from "./yaml.ts";
+
+// The core of the cluster file's schema. cluster-file/schema.ts adds what the providers bring.
 
 const PREFLIGHT_CHECKS = [
   "os",
@@ -29,11 +30,10 @@ export const DEFAULTS = {
   registryProxyPort: 7447,
   pods: "10.244.0.0/16",
   services: "10.96.0.0/12",
-  localSubnet: "172.29.0.0/16",
 } as const;
 
-/** The first local machine's place in its subnet. */
-export const FIRST_MACHINE = 11;
+export const ROLES = ["control-plane", "worker"] as const;
+export const GROUP_ROLES = [...ROLES, "bastion"] as const;
 
 const ssh = z
   .strictObject({
@@ -139,16 +139,13 @@ const host = z
       "An address alone, or a map. Its labels, sysctls and files add to the group's; its taints replace them.",
   });
 
-const group = z
-  .strictObject({
-    name: field.partName.describe("The group's name."),
-    role: z.enum(["control-plane", "worker", "bastion"]).describe("What its hosts do. A bastion only passes SSH on."),
-    hosts: z.array(host).optional().describe("The hosts, for provider `ssh`."),
-    size: field.integer(0, LIMITS.hosts).optional().describe("How many machines to make, for the other providers."),
-    openstack: groupOpenstack.optional().describe("Its servers, for provider `openstack`."),
-    ...nodeSettings,
-  })
-  .meta({ id: "Group", description: "Hosts that share a role and settings." });
+const group = z.strictObject({
+  name: field.partName.describe("The group's name."),
+  role: z.enum(GROUP_ROLES).describe("What its hosts do. A bastion only passes SSH on."),
+  hosts: z.array(host).optional(),
+  size: field.integer(0, LIMITS.hosts).optional(),
+  ...nodeSettings,
+});
 
 const etcd = z.strictObject({
   snapshots: z
@@ -199,7 +196,7 @@ const spec = z.strictObject({
   addons: z.array(addon).optional().describe("Add-ons, besides the image's and the channels'."),
   channels: z.array(field.place).optional().describe("Files or URLs that list add-ons by version."),
   prune: z.array(z.enum(PRUNABLE)).optional().describe("What else may be deleted once no add-on has it."),
-  provider: z.enum(["ssh", "local", "openstack"]).default("ssh").describe("Where the machines come from."),
+  provider: z.string(),
   deletionProtection: field.flag.default(false).describe("Makes `delete` refuse."),
   ssh: ssh.optional().describe("How to log in to every host."),
   copies: z
@@ -265,17 +262,7 @@ const spec = z.strictObject({
     })
     .prefault({})
     .describe("The checks made before any host changes."),
-  local: z
-    .strictObject({
-      subnet: field.cidr.default(DEFAULTS.localSubnet).describe("The machines' private IPv4 network."),
-      outbound: field.flag.default(false).describe("Lets the machines reach what this machine can reach."),
-      network: field.nodeName.optional().describe("Clusters that name the same one reach each other's machines."),
-      apiPort: field.port.optional().describe("The API's port on 127.0.0.1. Default: a free one, which is then kept."),
-    })
-    .prefault({})
-    .describe("Settings for provider `local`."),
-  openstack: openstack.optional().describe("Settings for provider `openstack`."),
-  groups: z.array(group).describe(`The hosts, at most ${LIMITS.hosts} in all.`),
+  groups: z.array(group),
 });
 
 export const clusterName = field.text(
@@ -283,22 +270,21 @@ export const clusterName = field.text(
   "use lower-case letters, digits, dashes and dots.",
 );
 
-export const clusterSchema = z
-  .strictObject({
-    apiVersion: field.apiVersion,
-    kind: z.literal("Cluster").describe("What the document describes."),
-    metadata: z
-      .strictObject({ name: clusterName.describe("The name by which commands know the cluster.") })
-      .describe("The cluster's identity."),
-    spec: spec.describe("What the cluster should be."),
-  })
-  .meta({ title: "garboard cluster file" });
+export const clusterSchema = z.strictObject({
+  apiVersion: field.apiVersion,
+  kind: z.literal("Cluster").describe("What the document describes."),
+  metadata: z
+    .strictObject({ name: clusterName.describe("The name by which commands know the cluster.") })
+    .describe("The cluster's identity."),
+  spec,
+});
 
 export type ClusterDocument = z.output<typeof clusterSchema>;
 export type GroupDocument = z.output<typeof group>;
 export type SshSettings = z.output<typeof ssh>;
 export type ExtraFile = z.output<typeof file>;
 export type Script = z.output<typeof script>;
-export type Role = Exclude<GroupDocument["role"], "bastion">;
+export type Role = (typeof ROLES)[number];
+export type GroupRole = (typeof GROUP_ROLES)[number];
 export type Prunable = (typeof PRUNABLE)[number];
 export type PreflightCheck = (typeof PREFLIGHT_CHECKS)[number];

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { loadCluster } from "../../dist/cluster-file/load.js";
 import { openStore } from "../../dist/reconcile/store.js";
-import { loadCluster } from "../../dist/spec/load.js";
 import { newRecord, State } from "../../dist/state/state.js";
 import { Lab } from "../support/lab.js";
 import { CLI, start, succeeded } from "../support/run.js";

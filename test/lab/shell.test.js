@@ -1,8 +1,8 @@
 import { PassThrough } from "node:stream";
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { loadCluster } from "../../dist/cluster-file/load.js";
 import { SshPool } from "../../dist/host/ssh.js";
-import { loadCluster } from "../../dist/spec/load.js";
 import { Secrets } from "../../dist/spec/secrets.js";
 import { Lab } from "../support/lab.js";
 

@@ -3,8 +3,8 @@ import { stringify } from "yaml";
 import { planAdoption } from "../../src/adopt/plan.ts";
 import { readRunning } from "../../src/adopt/settings.ts";
 import { keysOf, withAllKeys } from "../../src/adopt/survey.ts";
+import { listedMembers } from "../../src/machines/plan.ts";
 import { keyFiles } from "../../src/node/key-files.ts";
-import { listedMembers } from "../../src/providers/ssh/provider.ts";
 import { blankFacts, fileOf, ids, imageOf, keys, refusals } from "../support/world.js";
 
 const SYSTEM = "/api/v1/namespaces/kube-system/configmaps";

@@ -4,9 +4,9 @@ import { Ajv2020 } from "ajv/dist/2020.js";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { clusterJsonSchema } from "../../src/spec/json-schema.ts";
+import { loadCluster } from "../../src/cluster-file/load.ts";
+import { clusterJsonSchema } from "../../src/cluster-file/schema.ts";
 import { mergeSettings } from "../../src/spec/kubeadm-documents.ts";
-import { loadCluster } from "../../src/spec/load.ts";
 import { masked, Secrets } from "../../src/spec/secrets.ts";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
 

@@ -5,9 +5,11 @@ import { isDeepStrictEqual } from "node:util";
 import { afterAll, expect, test } from "vitest";
 import { stringify } from "yaml";
 import { clusterJsonSchema } from "../../src/index.ts";
-import { planFleet, poolsOf } from "../../src/providers/openstack/fleet.ts";
+import { planFleet } from "../../src/machines/fleet.ts";
 import { KINDS as RESOURCES } from "../../src/providers/openstack/kinds/index.ts";
+import { toMachine } from "../../src/providers/openstack/kinds/server.ts";
 import { model } from "../../src/providers/openstack/model.ts";
+import { poolsOf } from "../../src/providers/openstack/pools.ts";
 import { shapesOf } from "../../src/spec/json-schema.ts";
 import { fieldsAt } from "../../src/spec/kubeadm-fields.ts";
 import { KINDS } from "../../src/spec/kubeadm-kinds.ts";
@@ -94,7 +96,10 @@ function documentsWith(fields) {
 function resourcesOf(cluster, servers) {
   const settings = cluster.spec.openstack;
   const pools = poolsOf(cluster, settings);
-  const fleet = planFleet(cluster, pools, { servers, isInUse: () => true, ports: new Map(), failed: new Set() });
+  const fleet = planFleet(cluster, pools, {
+    machines: servers.map((one) => toMachine(one, true)),
+    failures: new Set(),
+  });
   const external = settings.externalNetwork ?? "public";
   return { fleet, all: model({ cluster, clusterId: "id", settings, pools, fleet, external, publicKey: "key" }) };
 }

@@ -7,13 +7,14 @@ import { parse } from "yaml";
 import { complete } from "../../dist/cli/complete.js";
 import { EXAMPLES, examplesOf } from "../../dist/cli/examples.js";
 import { alignColumns } from "../../dist/cli/layout.js";
-import { program } from "../../dist/cli/program.js";
+import { loadInitCommand, program } from "../../dist/cli/program.js";
 import * as library from "../../dist/index.js";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
 import { CLI, run } from "../support/run.js";
 import { oldDocument } from "../support/state.js";
 
 const { init, validate } = library;
+await loadInitCommand();
 
 describe("init", () => {
   async function written(options) {

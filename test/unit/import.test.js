@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
+import { loadCluster } from "../../src/cluster-file/load.ts";
 import { importCluster } from "../../src/operations/import.ts";
-import { loadCluster } from "../../src/spec/load.ts";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
 import { CLI, start } from "../support/run.js";
 

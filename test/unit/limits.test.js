@@ -1,8 +1,8 @@
 import "../model/mocks.js";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { parseCluster } from "../../src/cluster-file/load.ts";
 import { apply, history, plan, savePlan, showRevision } from "../../src/index.ts";
-import { parseCluster } from "../../src/spec/load.ts";
 import { pack, unpack } from "../../src/spec/packed.ts";
 import { Operator } from "../model/operator.js";
 import { HEADER, scratch, write } from "../support/files.js";

@@ -2,15 +2,18 @@ import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parse, stringify } from "yaml";
+import { parseCluster } from "../../src/cluster-file/load.ts";
+import { planFleet } from "../../src/machines/fleet.ts";
+import { nameOf } from "../../src/machines/machine.ts";
+import { userData } from "../../src/machines/user-data.ts";
 import { MachineKeys } from "../../src/pki/machines.ts";
-import { planFleet, poolsOf } from "../../src/providers/openstack/fleet.ts";
+import { toMachine } from "../../src/providers/openstack/kinds/server.ts";
 import { match, removable } from "../../src/providers/openstack/match.ts";
 import { model } from "../../src/providers/openstack/model.ts";
-import { Mark, nameOf } from "../../src/providers/openstack/names.ts";
+import { Owner } from "../../src/providers/openstack/names.ts";
+import { poolsOf } from "../../src/providers/openstack/pools.ts";
 import { Resources } from "../../src/providers/openstack/resource.ts";
 import { planWrites } from "../../src/providers/openstack/steps.ts";
-import { userData } from "../../src/providers/openstack/user-data.ts";
-import { parseCluster } from "../../src/spec/load.ts";
 import { masked } from "../../src/spec/secrets.ts";
 
 const ID = "00000000-0000-4000-8000-000000000001";
@@ -33,10 +36,8 @@ function resourcesOf(cluster, servers = []) {
   const settings = cluster.spec.openstack;
   const pools = poolsOf(cluster, settings);
   const fleet = planFleet(cluster, pools, {
-    servers,
-    isInUse: ({ isUsed }) => isUsed,
-    ports: new Map(),
-    failed: new Set(),
+    machines: servers.map((one) => toMachine(one, one.isUsed)),
+    failures: new Set(),
   });
   return {
     fleet,
@@ -133,15 +134,15 @@ test("names are hostnames, and stay distinct when they are cut", () => {
   expect(nameOf("Big_Disk", 2, "shop.example.com")).toBe("big-disk-2-shop-example-com");
   const [a, b] = ["a", "b"].map((end) => nameOf("worker", 1, "x".repeat(69) + end));
   expect([a, b]).toEqual([expect.stringMatching(/^worker-1-x{45}-[\da-f]{8}$/), expect.not.stringMatching(a)]);
-  expect(new Mark(ID, "shop").tag.length).toBeLessThanOrEqual(60);
+  expect(new Owner(ID, "shop").tag.length).toBeLessThanOrEqual(60);
 });
 
-test("only the exact mark makes a resource ours", () => {
-  const mark = new Mark(ID, "shop");
-  expect(mark.nameIn({ name: "renamed", description: mark.description("worker-1") })).toBe("worker-1");
-  expect(mark.nameIn({ name: "worker-1", description: "edited", tags: [mark.tag] })).toBe("worker-1");
+test("only the exact tag makes a resource ours", () => {
+  const owner = new Owner(ID, "shop");
+  expect(owner.nameIn({ name: "renamed", description: owner.description("worker-1") })).toBe("worker-1");
+  expect(owner.nameIn({ name: "worker-1", description: "edited", tags: [owner.tag] })).toBe("worker-1");
   expect(
-    mark.nameIn({ name: "worker-1", description: `${mark.tag}0 worker-1`, tags: [`${mark.tag}0`, "garboard"] }),
+    owner.nameIn({ name: "worker-1", description: `${owner.tag}0 worker-1`, tags: [`${owner.tag}0`, "garboard"] }),
   ).toBeUndefined();
 });
 
@@ -158,7 +159,7 @@ test("what an unmanaged resource stands on is not deleted", () => {
 
 test("user data is small, and holds one private key: the first-boot one, which OpenSSH can read", () => {
   const keys = new MachineKeys(Buffer.alloc(32, 7).toString("base64"));
-  const text = userData(keys.login().publicKey, keys.firstBoot("nonce"));
+  const text = userData(keys, "nonce");
   expect(text.length).toBeLessThan(1500);
   expect(text.match(/BEGIN/g)).toHaveLength(1);
   const read = 'f=$(mktemp); cat >"$f"; ssh-keygen -y -f "$f"; rm "$f"';
@@ -173,9 +174,9 @@ test("user data is small, and holds one private key: the first-boot one, which O
 function reconcile(cluster, start, cuts = []) {
   let servers = start;
   const states = [];
-  for (let round = 0; round < 60; round++) {
+  for (let pass = 0; pass < 60; pass++) {
     const { fleet, all } = resourcesOf(cluster, servers);
-    const fresh = fleet.slots.filter(({ server }) => !server);
+    const fresh = fleet.slots.filter(({ machine }) => !machine);
     const metadataOf = (name) => all.find((one) => one.kind === "server" && one.name === name).spec.metadata;
     const made = fresh.map(({ name }) => ({
       id: `${name} ${Math.random()}`,
@@ -184,31 +185,31 @@ function reconcile(cluster, start, cuts = []) {
       metadata: metadataOf(name),
       isUsed: true,
     }));
-    if (made.length + fleet.retiring.length + fleet.debris.length === 0) return [start, ...states];
-    servers = [...servers.filter((one) => !fleet.debris.some(({ server }) => server === one)), ...made];
+    if (made.length + fleet.retiring.length + fleet.discarded.length === 0) return [start, ...states];
+    servers = [...servers.filter((one) => !fleet.discarded.some(({ machine }) => machine.id === one.id)), ...made];
     states.push(servers);
-    if (made.length > 0 && cuts[round]) continue;
-    servers = servers.filter((one) => !fleet.retiring.some(({ server }) => server === one));
+    if (made.length > 0 && cuts[pass]) continue;
+    servers = servers.filter((one) => !fleet.retiring.some(({ machine }) => machine.id === one.id));
     states.push(servers);
   }
   throw new Error("it does not reconcile");
 }
 
-test("a roll never lacks a server, adds one control plane at a time, and ends with even zones", async () => {
+test("a rolling replacement never lacks a server, adds one control plane at a time, and ends with even zones", async () => {
   const shape = fc.record({
-    planes: fc.constantFrom(1, 3, 5),
+    controlPlanes: fc.constantFrom(1, 3, 5),
     workers: fc.nat(7),
     wave: fc.integer({ min: 1, max: 3 }),
     cuts: fc.array(fc.boolean(), { maxLength: 30, size: "max" }),
   });
-  const check = async ({ planes, workers, wave, cuts }) => {
-    const groups = [group("worker", "worker", workers), group("control", "control-plane", planes)];
+  const check = async ({ controlPlanes, workers, wave, cuts }) => {
+    const groups = [group("worker", "worker", workers), group("control", "control-plane", controlPlanes)];
     const version = (flavor) => load({ flavor, zones: ["a", "b", "c"] }, groups, { upgrade: { maxUnavailable: wave } });
     const old = reconcile(await version("small"), []).at(-1);
     const states = reconcile(await version("large"), old, cuts);
     const of = (servers, role) => servers.filter(({ metadata }) => metadata["garboard:role"] === role);
     for (const servers of states) {
-      expect([planes, planes + 1]).toContain(of(servers, "control-plane").length);
+      expect([controlPlanes, controlPlanes + 1]).toContain(of(servers, "control-plane").length);
       expect(of(servers, "worker").length).toBeGreaterThanOrEqual(workers);
       expect(of(servers, "worker").length).toBeLessThanOrEqual(workers + wave);
       expect(new Set(servers.map(({ name }) => name)).size).toBe(servers.length);
@@ -225,12 +226,12 @@ test("a roll never lacks a server, adds one control plane at a time, and ends wi
 
 test("a failed server that may hold data waits for its successor, and one that never did is cleared at once", async () => {
   const cluster = await load({});
-  const [plane, worker] = reconcile(cluster, [])
+  const [controlPlane, worker] = reconcile(cluster, [])
     .at(-1)
     .map((one) => ({ ...one, status: "ERROR" }));
-  const { fleet } = resourcesOf(cluster, [plane, { ...worker, isUsed: false }]);
-  expect(fleet.retiring.map(({ server }) => server.name)).toEqual([plane.name]);
-  expect(fleet.debris.map(({ server }) => server.name)).toEqual([worker.name]);
+  const { fleet } = resourcesOf(cluster, [controlPlane, { ...worker, isUsed: false }]);
+  expect(fleet.retiring.map(({ name }) => name)).toEqual([controlPlane.name]);
+  expect(fleet.discarded.map(({ name }) => name)).toEqual([worker.name]);
   expect(fleet.slots.map(({ name }) => name)).toEqual(["control-2-shop-example-com", worker.name]);
 });
 

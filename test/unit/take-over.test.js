@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
 import { planCluster } from "../../src/cluster/plan/cluster.ts";
+import { listedMembers } from "../../src/machines/plan.ts";
 import { sha256 } from "../../src/os/files.ts";
 import { issue } from "../../src/pki/certificates.ts";
-import { listedMembers } from "../../src/providers/ssh/provider.ts";
 import { problemsOf } from "../support/files.js";
 import { blocksOf, follow } from "../support/hand-edits.js";
 import { behind, blankFacts, fileOf, founded, ids, imageOf, keys } from "../support/world.js";

@@ -7,18 +7,18 @@ import { type Command, startDaemon } from "../../os/process.ts";
 import { removeTree } from "./remove-tree.ts";
 
 /**
- * A helper process that outlives garboard. It is known by a mark in its environment, which it has from its first
- * moment: a file with its id could be missing after a kill, or name a stranger after a reboot.
+ * A helper process that outlives garboard. It is found by a token in its environment, which it has from the start:
+ * a PID file could be missing after a kill, or name an unrelated process after a reboot.
  */
 export class Daemon {
   readonly log: string;
   private readonly folder: string;
-  private readonly mark: string;
+  private readonly token: string;
 
   constructor(folder: string) {
     this.folder = folder;
     this.log = join(folder, "log");
-    this.mark = sha256(folder);
+    this.token = sha256(folder);
   }
 
   async isRunning(): Promise<boolean> {
@@ -27,7 +27,7 @@ export class Daemon {
 
   async start(command: Command, descriptors: number[] = []): Promise<void> {
     await mkdir(this.folder, { recursive: true });
-    await startDaemon(command, this.log, { GARBOARD_DAEMON: this.mark }, descriptors);
+    await startDaemon(command, this.log, { GARBOARD_DAEMON: this.token }, descriptors);
   }
 
   async stop(): Promise<void> {
@@ -47,7 +47,7 @@ export class Daemon {
     for (const id of (await readdir("/proc")).filter((name) => /^\d+$/.test(name))) {
       // A process may end while it is being looked at.
       const environment = await readFile(`/proc/${id}/environ`, "latin1").catch(() => "");
-      if (environment.split("\0").includes(`GARBOARD_DAEMON=${this.mark}`)) found.push(Number(id));
+      if (environment.split("\0").includes(`GARBOARD_DAEMON=${this.token}`)) found.push(Number(id));
     }
     return found;
   }

@@ -6,11 +6,12 @@ import { ifExists } from "../../os/files.ts";
 import type { Folders } from "../../os/folders.ts";
 import { attempt, type Command, exec } from "../../os/process.ts";
 import { nthAddress, range } from "../../spec/addresses.ts";
-import { FIRST_MACHINE, type SshSettings } from "../../spec/schema.ts";
+import type { SshSettings } from "../../spec/schema.ts";
 import { Daemon } from "./daemon.ts";
 import { removeTree } from "./remove-tree.ts";
+import { FIRST_MACHINE } from "./schema.ts";
 
-/** Marks what is left of a machine's folder. */
+/** The marker file in what is left of a destroyed machine's folder. */
 export const DESTROYED = ".garboard-destroyed";
 
 /** A bridge in a network namespace of its own, with no way in or out, and the folder of the machines on it. */

@@ -1,52 +1,83 @@
 import type { Change } from "../../engine/change.ts";
-import type { Step } from "../../engine/step.ts";
+import { after } from "../../engine/step.ts";
 import { GarboardError } from "../../errors.ts";
-import type { Folders } from "../../os/folders.ts";
+import type { MachinePlan, MachineStep, Member } from "../../machines/plan.ts";
 import { attempt } from "../../os/process.ts";
 import { dashed, nthAddress } from "../../spec/addresses.ts";
-import { type Cluster, isControlPlane } from "../../spec/cluster.ts";
-import type { MachinePlan, Provider, Teardown } from "../provider.ts";
+import type { Cluster } from "../../spec/cluster.ts";
+import { runsApiServer } from "../../spec/roles.ts";
+import type { OpenContext, Provider, Teardown } from "../provider.ts";
 import { DEFAULT_BASE, ensureBase } from "./base.ts";
 import { LocalMachine } from "./machine.ts";
 import { type LocalNetwork, networkOf } from "./network.ts";
 import { closeOutbound, hasOutbound, openOutbound } from "./outbound.ts";
 import { PublishedApi } from "./published-api.ts";
+import type { LocalSettings } from "./schema.ts";
 import { SharedNetwork } from "./shared.ts";
 
-/** Machines made of namespaces on this one. */
+function localStep(
+  name: "network" | "base" | "api" | "outbound" | "shared" | "destroy",
+  title: string,
+  run: MachineStep["run"],
+): MachineStep {
+  return { id: `local/${name}`, title, needs: [], run };
+}
+
 export class LocalProvider implements Provider {
   private readonly cluster: Cluster;
+  private readonly settings: LocalSettings;
   private readonly cache: string;
   private readonly network: LocalNetwork;
   private readonly api: PublishedApi;
+  private toolsChecked: Promise<unknown> | undefined;
 
-  constructor(cluster: Cluster, id: string, folders: Folders) {
+  constructor({ cluster, clusterId, settings, folders }: OpenContext<LocalSettings>) {
     if (process.platform !== "linux" || process.getuid?.() !== 0) {
       throw new GarboardError("refused", "provider local needs root on Linux", { hint: "run this with sudo." });
     }
     this.cluster = cluster;
+    this.settings = settings;
     this.cache = folders.cache;
-    this.network = networkOf(id, folders, cluster.spec.local.subnet);
+    this.network = networkOf(clusterId, folders, settings.subnet);
     this.api = new PublishedApi(this.network);
   }
 
   async plan(): Promise<MachinePlan> {
-    const { outbound } = this.cluster.spec.local;
-    // Each throws if its program is missing, which is better learnt before anything is made.
-    for (const tool of ["runc", "nsenter", "mmdebstrap", ...(outbound ? ["slirp4netns", "iptables"] : [])]) {
-      await attempt([tool, "--version"]);
-    }
-    const plan = await this.planMachines();
-    await this.planNetwork(plan);
-    return plan;
+    this.toolsChecked ??= this.checkTools();
+    await this.toolsChecked;
+    const { members, changes, starts, dispose } = await this.planMachines();
+    const links = await this.planLinks(members);
+    if (links.length > 0) changes.push({ action: "change", subject: "cluster", reasons: links.map((s) => s.title) });
+
+    const network = localStep("network", "make the network", () => this.network.create());
+    const base = localStep("base", "prepare the machines' system", async (_, { signal }) => {
+      await ensureBase(this.cache, DEFAULT_BASE, signal);
+    });
+    const steps = [
+      ...starts.map((step) => after(step, network, base)),
+      ...(starts.length > 0 ? [{ ...base, deadline: 30 * 60_000 }] : []),
+      ...links.map((step) => after(step, network)),
+    ];
+    const provision = steps.length > 0 ? [network, ...steps] : [];
+    return { members, changes, provision, dispose, progress: "settled", reachable: "after-provisioning" };
   }
 
-  private async planMachines(): Promise<MachinePlan> {
+  /** `attempt` throws if a tool is missing, which is better learnt before anything is made. */
+  private async checkTools(): Promise<void> {
+    const forOutbound = this.settings.outbound ? ["slirp4netns", "iptables"] : [];
+    for (const tool of ["runc", "nsenter", "mmdebstrap", ...forOutbound]) await attempt([tool, "--version"]);
+  }
+
+  private async planMachines(): Promise<
+    Pick<MachinePlan, "members" | "changes" | "dispose"> & { starts: MachineStep[] }
+  > {
     const { network } = this;
     const existing = new Map<string, number | undefined>();
     for (const name of await network.machineNames()) existing.set(name, await new LocalMachine(network, name).number());
-    const plan: MachinePlan = { members: [], changes: [], before: [], after: [] };
     const free = network.freeNumbers(new Set(existing.values()));
+    const members: Member[] = [];
+    const changes: Change[] = [];
+    const starts: MachineStep[] = [];
 
     for (const { name: group, role, size = 0, hosts: _, ...settings } of this.cluster.spec.groups) {
       for (let n = 1; n <= size; n++) {
@@ -56,68 +87,53 @@ export class LocalProvider implements Provider {
         const number = existing.get(name) ?? free.next().value;
         const address = nthAddress(network.subnet, number);
         const target = { address, ssh: network.ssh, namespace: network.namespace };
-        plan.members.push({ group, role, target, host: { ...settings, address, nodeAddress: address, name } });
+        members.push({ group, role, target, host: { ...settings, address, nodeAddress: address, name } });
         existing.delete(name);
         if (!isNew && (await machine.isRunning())) continue;
         const reason = isNew ? `make a machine at ${address}, and add it as a ${role.replace("-", " ")}` : "power on";
-        plan.changes.push({ action: isNew ? "add" : "change", subject: name, reasons: [reason] });
-        plan.before.push(this.start(machine, isNew ? number : undefined));
+        changes.push({ action: isNew ? "add" : "change", subject: name, reasons: [reason] });
+        starts.push(this.start(machine, isNew ? number : undefined));
       }
     }
-    for (const name of existing.keys()) {
-      plan.changes.push({ action: "remove", subject: name, reasons: ["destroy the machine and its disk"] });
+    const dispose = [...existing.keys()].map((name): MachineStep => {
+      changes.push({ action: "remove", subject: name, reasons: ["destroy the machine and its disk"] });
       const run = (): Promise<void> => new LocalMachine(network, name).destroy();
-      plan.after.push({ id: `${name}/destroy`, title: "destroy the machine", host: name, needs: [], run });
-    }
-    return plan;
+      return { id: `${name}/destroy`, title: "destroy the machine", host: name, needs: [], run };
+    });
+    return { members, changes, starts, dispose };
   }
 
-  private start(machine: LocalMachine, newNumber: number | undefined): Step<unknown> {
-    return {
-      id: `${machine.name}/power-on`,
-      title: "start the machine",
-      host: machine.name,
-      needs: ["local/network", "local/base"],
-      run: async () => {
-        if (newNumber !== undefined) await machine.create(newNumber, await ensureBase(this.cache, DEFAULT_BASE));
-        await machine.powerOn();
-      },
+  private start(machine: LocalMachine, newNumber: number | undefined): MachineStep {
+    const run = async (): Promise<void> => {
+      if (newNumber !== undefined) await machine.create(newNumber, await ensureBase(this.cache, DEFAULT_BASE));
+      await machine.powerOn();
     };
+    return { id: `${machine.name}/power-on`, title: "start the machine", host: machine.name, needs: [], run };
   }
 
-  private async planNetwork({ members, changes, before }: MachinePlan): Promise<void> {
-    const { network } = this;
-    const { local, api, network: ranges } = this.cluster.spec;
-    const inner = [ranges.pods, ranges.services];
-    const servers = members.filter(isControlPlane).map(({ host }) => ({ host: host.address, port: api.port }));
-    const change: Change = { action: "change", subject: "cluster", reasons: [] };
-    const add = (id: string, title: string, run: Step<unknown>["run"]): void => {
-      change.reasons.push(title);
-      before.push({ id: `local/${id}`, title, needs: ["local/network"], run });
-    };
-
-    if (before.length > 0) {
-      const run: Step<unknown>["run"] = async (_, { signal }) =>
-        void (await ensureBase(this.cache, DEFAULT_BASE, signal));
-      before.push({ id: "local/base", title: "prepare the machines' system", needs: [], deadline: 30 * 60_000, run });
+  /** The network's links to this machine, to the outside and to other clusters. */
+  private async planLinks(members: Member[]): Promise<MachineStep[]> {
+    const { network, api, settings } = this;
+    const { spec, metadata } = this.cluster;
+    const inner = [spec.network.pods, spec.network.services];
+    const servers = members.filter(runsApiServer).map(({ host }) => ({ host: host.address, port: spec.api.port }));
+    const steps: MachineStep[] = [];
+    if (!(await api.isCurrent(servers, settings.apiPort))) {
+      steps.push(localStep("api", "publish the API on 127.0.0.1", () => api.publish(servers, settings.apiPort)));
     }
-    if (!(await this.api.isCurrent(servers, local.apiPort))) {
-      add("api", "publish the API on 127.0.0.1", () => this.api.publish(servers, local.apiPort));
-    }
-    if (local.outbound !== (await hasOutbound(network))) {
-      if (local.outbound) add("outbound", "open a route out", (_, control) => openOutbound(network, inner, control));
-      else add("outbound", "close the route out", () => closeOutbound(network));
-    }
-    const shared = new SharedNetwork(network, this.cluster.metadata.name, local.network);
-    if (!(await shared.isCurrent(inner))) {
-      add("shared", local.network ? `join the network ${local.network}` : "leave the shared network", () =>
-        shared.connect(),
+    if (settings.outbound !== (await hasOutbound(network))) {
+      steps.push(
+        settings.outbound
+          ? localStep("outbound", "open a route out", (_, control) => openOutbound(network, inner, control))
+          : localStep("outbound", "close the route out", () => closeOutbound(network)),
       );
     }
-    if (change.reasons.length > 0) changes.push(change);
-    if (before.length > 0) {
-      before.unshift({ id: "local/network", title: "make the network", needs: [], run: () => network.create() });
+    const shared = new SharedNetwork(network, metadata.name, settings.network);
+    if (!(await shared.isCurrent(inner))) {
+      const title = settings.network ? `join the network ${settings.network}` : "leave the shared network";
+      steps.push(localStep("shared", title, () => shared.connect()));
     }
+    return steps;
   }
 
   async destroy(): Promise<Teardown> {
@@ -126,7 +142,13 @@ export class LocalProvider implements Provider {
       await Promise.all(names.map((name) => new LocalMachine(this.network, name).destroy()));
       await this.network.destroy();
     };
-    return { steps: [{ id: "local/destroy", title: "destroy the machines and their network", needs: [], run }] };
+    return { steps: [localStep("destroy", "destroy the machines and their network", run)] };
+  }
+
+  /** A local machine has no firmware: when its init has ended, it is off. */
+  async powerOn(name: string): Promise<void> {
+    const machine = new LocalMachine(this.network, name);
+    if (!(await machine.isRunning())) await machine.powerOn();
   }
 
   async endpoint(): Promise<string> {

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { GarboardError } from "../../errors.ts";
 import { assetPath, readJson, writePrivate } from "../../os/files.ts";
+import type { PortForward } from "../provider.ts";
 import type { Daemon } from "./daemon.ts";
 import type { LocalNetwork } from "./network.ts";
 
@@ -14,7 +15,7 @@ interface Publication {
 }
 
 /** A port on this machine's 127.0.0.1 that leads to a live API server. */
-export class PublishedApi {
+export class PublishedApi implements PortForward {
   private readonly network: LocalNetwork;
   private readonly file: string;
   private readonly daemon: Daemon;

@@ -6,8 +6,8 @@ import { attempt, exec } from "../../os/process.ts";
 import { overlap } from "../../spec/addresses.ts";
 import { LocalNetwork } from "./network.ts";
 
-// Clusters that name the same `local.network` get a cable between each two of their namespaces. A cable goes with
-// either end, so no cluster's life depends on another's.
+// Clusters that name the same `local.network` get a veth pair between each two of their namespaces. A pair is deleted
+// with either end, so no cluster's life depends on another's.
 
 interface Membership {
   network: string;
@@ -17,7 +17,7 @@ interface Membership {
 
 const FILE = "shared.json";
 
-function cableTo({ folder }: LocalNetwork): string {
+function vethTo({ folder }: LocalNetwork): string {
   return `to-${basename(folder)}`;
 }
 
@@ -48,7 +48,7 @@ export class SharedNetwork {
     }
     if ((await readJson<Membership>(join(own.folder, FILE)))?.network !== wanted?.network) return false;
     for (const { peer } of peers) {
-      const isRouted = (await attempt(own.inside("ip", "route", "show", peer.subnet))).stdout.includes(cableTo(peer));
+      const isRouted = (await attempt(own.inside("ip", "route", "show", peer.subnet))).stdout.includes(vethTo(peer));
       if (!isRouted && (await peer.isUp())) return false;
     }
     return true;
@@ -59,17 +59,17 @@ export class SharedNetwork {
     // Of two clusters that join at once, the later one thus sees the other.
     if (wanted) await writePrivate(join(own.folder, FILE), JSON.stringify(wanted));
     const peers = (await this.peers()).map(({ peer }) => peer);
-    for (const cable of (await exec(own.inside("ip", "-brief", "link"))).match(/^to-\w+/gm) ?? []) {
-      if (!peers.some((peer) => cableTo(peer) === cable)) await exec(own.inside("ip", "link", "delete", cable));
+    for (const veth of (await exec(own.inside("ip", "-brief", "link"))).match(/^to-\w+/gm) ?? []) {
+      if (!peers.some((peer) => vethTo(peer) === veth)) await exec(own.inside("ip", "link", "delete", veth));
     }
     if (!wanted) await rm(join(own.folder, FILE), { force: true });
     for (const peer of peers) {
       if (!(await peer.isUp())) continue;
-      const farEnd = ["peer", "name", cableTo(own), "netns", peer.name];
+      const farEnd = ["peer", "name", vethTo(own), "netns", peer.name];
       // It may be there already. If it is not, what follows fails.
-      await attempt(own.inside("ip", "link", "add", cableTo(peer), "type", "veth", ...farEnd));
-      await plug(peer, own);
-      await plug(own, peer);
+      await attempt(own.inside("ip", "link", "add", vethTo(peer), "type", "veth", ...farEnd));
+      await route(peer, own);
+      await route(own, peer);
     }
   }
 
@@ -86,10 +86,10 @@ export class SharedNetwork {
   }
 }
 
-async function plug(here: LocalNetwork, there: LocalNetwork): Promise<void> {
+async function route(here: LocalNetwork, there: LocalNetwork): Promise<void> {
   await here.enableForwarding();
   await here.ip(
-    `link set ${cableTo(there)} up`,
-    `route replace ${there.subnet} via ${there.gateway} dev ${cableTo(there)} onlink src ${here.gateway}`,
+    `link set ${vethTo(there)} up`,
+    `route replace ${there.subnet} via ${there.gateway} dev ${vethTo(there)} onlink src ${here.gateway}`,
   );
 }

@@ -1,7 +1,7 @@
 import type { Problem } from "../../errors.ts";
 import { formatList } from "../../os/format.ts";
 import { type Survey, unless } from "./cloud.ts";
-import type { Pool } from "./fleet.ts";
+import type { ServerPool } from "./pools.ts";
 import type { Context } from "./resource.ts";
 
 export interface Flavor {
@@ -40,7 +40,7 @@ async function findImages(reference: string, survey: Survey): Promise<Image[]> {
   return named.filter((one) => one.name === reference);
 }
 
-export async function readCatalog(pools: Pool[], survey: Survey): Promise<Catalog> {
+export async function readCatalog(pools: ServerPool[], survey: Survey): Promise<Catalog> {
   type Zone = { zoneName: string; zoneState: { available: boolean } };
   const references = [...new Set(pools.map(({ image }) => image))];
   const [flavors, zones, images] = await Promise.all([
@@ -62,7 +62,7 @@ export function flavorOf({ flavors }: Catalog, reference: string): Flavor | unde
 }
 
 /** Why the cloud could not make a server of this group, each with the field that is at fault. */
-export function checkPool(pool: Pool, catalog: Catalog): (Problem & { field: string })[] {
+export function checkPool(pool: ServerPool, catalog: Catalog): (Problem & { field: string })[] {
   const problems: (Problem & { field: string })[] = [];
   const report = (field: string, message: string, hint: string): void => void problems.push({ field, message, hint });
   const choices = (names: string[]): string => (names.length > 0 ? `it has ${formatList(names, 12)}.` : "it has none.");
@@ -90,7 +90,7 @@ export function checkPool(pool: Pool, catalog: Catalog): (Problem & { field: str
   return problems;
 }
 
-export function idsIn(catalog: Catalog, pools: Pool[]): Context["catalog"] {
+export function idsIn(catalog: Catalog, pools: ServerPool[]): Context["catalog"] {
   const active = (reference: string): Image | undefined =>
     catalog.images.get(reference)?.find(({ status }) => status === "active");
   return {

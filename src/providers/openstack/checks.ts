@@ -1,20 +1,21 @@
 import type { Problem } from "../../errors.ts";
+import { type Fleet, growingPools } from "../../machines/fleet.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { OpenStackSettings } from "../../spec/openstack.ts";
-import type { Situation } from "../provider.ts";
+import type { ProviderRequest } from "../provider.ts";
 import { type Catalog, checkPool } from "./catalog.ts";
 import type { Survey } from "./cloud.ts";
-import { type Fleet, growingPools, type Pool } from "./fleet.ts";
 import { zoneOf } from "./kinds/dns-record.ts";
 import type { ServerSpec } from "./kinds/server.ts";
 import type { Outcome } from "./match.ts";
+import type { ServerPool } from "./pools.ts";
 import type { Found } from "./resource.ts";
+import type { OpenStackSettings } from "./schema.ts";
 
-interface Case {
+interface Subject {
   cluster: Cluster;
   settings: OpenStackSettings;
-  situation: Situation;
-  pools: Pool[];
+  request: ProviderRequest;
+  pools: ServerPool[];
   fleet: Fleet;
   outcome: Outcome;
   found: Found[];
@@ -23,22 +24,23 @@ interface Case {
 }
 
 /** Whether the cloud has what the file asks for, and garboard could get in. */
-export async function checkCloud(subject: Case): Promise<{ problems: Problem[]; warnings: Problem[] }> {
+export async function checkCloud(subject: Subject): Promise<{ problems: Problem[]; warnings: Problem[] }> {
   const { cluster, settings, pools, outcome, catalog } = subject;
-  const { locate } = subject.situation;
+  const { locate } = subject.request;
   const [problems, warnings] = [await checkServices(subject), [] as Problem[]];
   const growing = growingPools(subject.fleet);
   for (const pool of pools) {
     // An image that has been retired harms no server that runs.
     const list = growing.has(pool) ? problems : warnings;
     for (const { field, ...problem } of checkPool(pool, catalog)) {
-      const owner = field in (pool.group.openstack ?? {}) ? ["groups", pool.group.name] : [];
+      const owner = field in pool.own ? ["groups", pool.group.name] : [];
       if (!list.some(({ message }) => message === problem.message))
         list.push({ ...problem, at: locate(...owner, "openstack", field) });
     }
   }
-  const hasEntrance = pools.some(({ floatingIP, group }) => floatingIP && group.size) || cluster.spec.ssh?.jump;
-  if (!hasEntrance && outcome.missing.length > 0) {
+  const isReachable =
+    pools.some(({ hasPublicAddress, group }) => hasPublicAddress && group.size) || cluster.spec.ssh?.jump;
+  if (!isReachable && outcome.missing.length > 0) {
     const hint = "run garboard inside their network, or set `ssh.jump`.";
     warnings.push({ message: "no server has a floating IP", hint });
   }
@@ -50,7 +52,12 @@ export async function checkCloud(subject: Case): Promise<{ problems: Problem[]; 
 }
 
 /** What needs a service that a cloud may lack. */
-async function checkServices({ situation: { locate }, outcome: { missing }, found, survey }: Case): Promise<Problem[]> {
+async function checkServices({
+  request: { locate },
+  outcome: { missing },
+  found,
+  survey,
+}: Subject): Promise<Problem[]> {
   const problems: Problem[] = [];
   const { api } = survey.cloud;
   const at = locate("openstack", "loadBalancer");

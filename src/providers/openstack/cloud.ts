@@ -2,7 +2,7 @@ import { pause } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import type { OpenStack, Query, Service } from "../../openstack/client.ts";
 import { hasStatus } from "../../openstack/error.ts";
-import type { Mark } from "./names.ts";
+import type { Owner } from "./names.ts";
 
 /** `undefined` if the service answers with one of these statuses. */
 export function unless<T>(request: Promise<T>, ...statuses: number[]): Promise<T | undefined> {
@@ -15,15 +15,15 @@ const SLOWEST_POLL = 5000;
 /** One project, as one cluster sees it. */
 export class Cloud {
   readonly api: OpenStack;
-  readonly mark: Mark;
+  readonly owner: Owner;
   readonly projectId: string;
   readonly userId: string;
   private readonly signal: AbortSignal;
   private next: Promise<Survey> | undefined;
 
-  constructor(api: OpenStack, mark: Mark, who: { projectId: string; userId: string }, signal: AbortSignal) {
+  constructor(api: OpenStack, owner: Owner, who: { projectId: string; userId: string }, signal: AbortSignal) {
     this.api = api;
-    this.mark = mark;
+    this.owner = owner;
     this.projectId = who.projectId;
     this.userId = who.userId;
     this.signal = signal;
@@ -52,10 +52,10 @@ export class Cloud {
     return new Survey(this, this.signal);
   }
 
-  /** Polls until `pending` returns nothing. All who wait share each look, so many servers cost one request. */
+  /** Polls until `pending` returns nothing. All who wait share each poll, so many servers cost one request. */
   async watch(control: StepControl, pending: (survey: Survey) => Promise<string | undefined>): Promise<void> {
-    for (let round = 0; ; round++) {
-      this.next ??= pause(Math.min(POLL + round * 50, SLOWEST_POLL), this.signal).then(() => {
+    for (let polls = 0; ; polls++) {
+      this.next ??= pause(Math.min(POLL + polls * 50, SLOWEST_POLL), this.signal).then(() => {
         this.next = undefined;
         return this.survey();
       });
@@ -67,16 +67,16 @@ export class Cloud {
   }
 }
 
-/** One look at the project, in which each list is fetched once. */
+/** One snapshot of the project, in which each list is fetched once. */
 export class Survey {
   readonly cloud: Cloud;
-  readonly mark: Mark;
+  readonly owner: Owner;
   private readonly signal: AbortSignal;
   private readonly lists = new Map<string, Promise<unknown[]>>();
 
   constructor(cloud: Cloud, signal: AbortSignal) {
     this.cloud = cloud;
-    this.mark = cloud.mark;
+    this.owner = cloud.owner;
     this.signal = signal;
   }
 

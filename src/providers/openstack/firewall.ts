@@ -1,11 +1,11 @@
-import { type Cluster, isStacked, ownRegistry } from "../../spec/cluster.ts";
-import type { OpenStackSettings } from "../../spec/openstack.ts";
-import type { Pool } from "./fleet.ts";
+import { nameOf } from "../../machines/machine.ts";
+import { type Cluster, isNodeGroup, isStacked, ownRegistry } from "../../spec/cluster.ts";
+import { runsApiServer, runsEtcd, runsStaticPods } from "../../spec/roles.ts";
+import { type GroupRole, ROLES, type Role } from "../../spec/schema.ts";
 import type { Rule } from "./kinds/rules.ts";
-import { nameOf } from "./names.ts";
+import type { ServerPool } from "./pools.ts";
 import type { Key } from "./resource.ts";
-
-type ServerRole = Pool["group"]["role"];
+import type { OpenStackSettings } from "./schema.ts";
 
 const SSH = 22;
 const KUBELET = 10250;
@@ -16,21 +16,24 @@ function allow(protocol: "tcp" | "udp", ports: number | [number, number], source
 }
 
 /** What may come in to each role. A cluster without bastions has no rules for them. */
-export function firewall(cluster: Cluster, settings: OpenStackSettings, all: Pool[]): Map<ServerRole, Rule[]> {
+export function firewall(cluster: Cluster, settings: OpenStackSettings, all: ServerPool[]): Map<GroupRole, Rule[]> {
   const { api, network } = cluster.spec;
   const { sshAccess, apiAccess, nodePortAccess, subnets, loadBalancer: balancer, addons } = settings;
   const pools = all.filter(({ group }) => group.size);
-  const groupOf = (role: ServerRole): Key => `security-group/${nameOf(role, cluster.metadata.name)}`;
+  const groupOf = (role: GroupRole): Key => `security-group/${nameOf(role, cluster.metadata.name)}`;
   const subnetOf = (name = subnets[0]?.name ?? ""): Key => `subnet/${nameOf(name, cluster.metadata.name)}`;
-  const isPublic = (role: ServerRole): boolean => pools.some((pool) => pool.group.role === role && pool.floatingIP);
-  const hasBastion = pools.some(({ group }) => group.role === "bastion");
-  const nodes = [groupOf("control-plane"), groupOf("worker")];
+  const isPublic = (role: GroupRole): boolean =>
+    pools.some((pool) => pool.group.role === role && pool.hasPublicAddress);
+  const hasBastion = pools.some(({ group }) => !isNodeGroup(group));
+  const nodes = ROLES.map(groupOf);
+  const etcdClients = ROLES.filter((role) => runsStaticPods({ role })).map(groupOf);
   const nodePorts = [...nodePortAccess, ...(addons.cloudController ? subnets.map(({ name }) => subnetOf(name)) : [])];
+  const registry = ownRegistry(cluster);
 
-  const node = (role: ServerRole): Rule[] => {
-    const isEntrance = isPublic(role) || !pools.some(({ floatingIP }) => floatingIP);
-    // Nodes pass the image on to each other, and one may be the way in to the rest.
-    const logins = [...(hasBastion ? [groupOf("bastion")] : isEntrance ? sshAccess : []), ...nodes];
+  const anyNode = (role: Role): Rule[] => {
+    const isDialled = isPublic(role) || !pools.some(({ hasPublicAddress }) => hasPublicAddress);
+    // Nodes relay the image to each other, and one may be the jump host for the rest.
+    const logins = [...(hasBastion ? [groupOf("bastion")] : isDialled ? sshAccess : []), ...nodes];
     return [
       ...allow("tcp", SSH, logins),
       ...allow("tcp", KUBELET, nodes),
@@ -40,16 +43,19 @@ export function firewall(cluster: Cluster, settings: OpenStackSettings, all: Poo
       ...allow("udp", [30_000, 32_767], nodePorts),
     ];
   };
-  // An amphora connects from an address of its own, and OVN keeps the client's.
-  const isDirect = !balancer?.enabled || balancer.provider === "ovn" || isPublic("control-plane");
-  const clients = [...nodes, ...(balancer?.enabled ? [subnetOf(balancer.subnet)] : []), ...(isDirect ? apiAccess : [])];
-  const registry = ownRegistry(cluster);
-  const controlPlane = [
-    ...node("control-plane"),
-    ...allow("tcp", api.port, clients),
-    ...(isStacked(cluster) ? allow("tcp", [2379, 2380], [groupOf("control-plane")]) : []),
-    ...(registry ? allow("tcp", registry.port, nodes) : []),
-  ];
-  const rules = new Map<ServerRole, Rule[]>(hasBastion ? [["bastion", allow("tcp", SSH, sshAccess)]] : []);
-  return rules.set("control-plane", controlPlane).set("worker", node("worker"));
+  const apiClients = (role: Role): string[] => {
+    // An amphora connects from an address of its own, and OVN keeps the client's.
+    const isDirect = !balancer?.enabled || balancer.provider === "ovn" || isPublic(role);
+    return [...nodes, ...(balancer?.enabled ? [subnetOf(balancer.subnet)] : []), ...(isDirect ? apiAccess : [])];
+  };
+  const rules = new Map<GroupRole, Rule[]>(hasBastion ? [["bastion", allow("tcp", SSH, sshAccess)]] : []);
+  for (const role of ROLES) {
+    rules.set(role, [
+      ...anyNode(role),
+      ...(runsApiServer({ role }) ? allow("tcp", api.port, apiClients(role)) : []),
+      ...(runsEtcd({ role }) && isStacked(cluster) ? allow("tcp", [2379, 2380], etcdClients) : []),
+      ...(runsApiServer({ role }) && registry ? allow("tcp", registry.port, nodes) : []),
+    ]);
+  }
+  return rules;
 }

@@ -12,8 +12,8 @@ export async function hiddenServers(found: Found[], cloud: Cloud): Promise<Probl
   const listed = new Set(ofKind(found, "server").map(({ id }) => id));
   const check = async ({ name, raw: { device_id: id } }: Found<Port>): Promise<Problem[]> => {
     if (!id || listed.has(id) || !(await readServer(id, cloud))) return [];
-    const hint = `if it is the cluster's, give it back its metadata and the tag ${cloud.mark.tag}. If not, detach the port.`;
-    return [{ message: `port/${name}: the server ${id} holds it, and lacks the cluster's mark`, hint }];
+    const hint = `if it is the cluster's, give it back its metadata and the tag ${cloud.owner.tag}. If not, detach the port.`;
+    return [{ message: `port/${name}: the server ${id} holds it, and lacks the cluster's tag`, hint }];
   };
   const own = ofKind<Port>(found, "port").filter(({ isOurs }) => isOurs);
   return (await Promise.all(own.map(check))).flat();

@@ -1,7 +1,7 @@
 import type { Problem } from "../../errors.ts";
-import type { Lifecycle, OpenStackSettings, ResourceKind } from "../../spec/openstack.ts";
 import { KINDS } from "./kinds/index.ts";
 import { type Context, type Found, type Key, keyOf, type Resources, type Wanted } from "./resource.ts";
+import type { Lifecycle, OpenStackSettings, ResourceKind } from "./schema.ts";
 
 // Pairs what is wanted with what was found. It sends no request.
 
@@ -9,7 +9,7 @@ type Lifecycles = OpenStackSettings["lifecycle"];
 type Report = (key: Key, message: string, hint: string) => void;
 type Named = Pick<Found, "kind" | "name">;
 
-/** A part has its parent's name, and its lifecycle unless it is given its own. */
+/** A child resource has its parent's name, and its lifecycle unless it is given its own. */
 const PARENTS: Partial<Record<ResourceKind, ResourceKind>> = {
   "router-interface": "subnet",
   rules: "security-group",
@@ -61,10 +61,10 @@ export function match(all: Wanted[], found: Found[], lifecycles: Lifecycles, con
       const clash = conflict?.(wanted.spec, has.raw, context);
       const reasons = compare?.(wanted.spec, has.raw, context) ?? [];
       if (clash) {
-        report(key, clash, "garboard cannot change that in place. Set the file back, or mend or delete it by hand.");
+        report(key, clash, "garboard cannot change that in place. Set the file back, or repair or delete it by hand.");
       } else if (mode === "checked") {
         for (const reason of reasons) {
-          report(key, `it is only checked, and differs: ${reason}`, "mend it, or change the file.");
+          report(key, `it is only checked, and differs: ${reason}`, "repair it, or change the file.");
         }
       } else if (reasons.length > 0) {
         outcome.drifted.push({ wanted, found: has, reasons });

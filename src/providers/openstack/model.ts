@@ -1,8 +1,9 @@
+import type { Fleet, Slot } from "../../machines/fleet.ts";
+import { nameOf } from "../../machines/machine.ts";
 import { range, tidyRange } from "../../spec/addresses.ts";
-import type { Cluster } from "../../spec/cluster.ts";
-import type { OpenStackSettings, ResourceKind } from "../../spec/openstack.ts";
+import { type Cluster, isNodeGroup } from "../../spec/cluster.ts";
+import { runsApiServer } from "../../spec/roles.ts";
 import { firewall } from "./firewall.ts";
-import type { Fleet, Pool, Slot } from "./fleet.ts";
 import type { RecordSpec } from "./kinds/dns-record.ts";
 import type { FloatingSpec } from "./kinds/floating-ip.ts";
 import type { KeyPairSpec } from "./kinds/key-pair.ts";
@@ -17,15 +18,17 @@ import type { InterfaceSpec } from "./kinds/router-interface.ts";
 import type { RulesSpec } from "./kinds/rules.ts";
 import { META, type ServerSpec } from "./kinds/server.ts";
 import type { SubnetSpec } from "./kinds/subnet.ts";
-import { balancerName, nameOf } from "./names.ts";
+import { balancerName } from "./names.ts";
+import type { ServerPool } from "./pools.ts";
 import { type Key, keyOf, type Wanted } from "./resource.ts";
+import type { OpenStackSettings, ResourceKind } from "./schema.ts";
 
 export interface ModelInput {
   cluster: Cluster;
   clusterId: string;
   settings: OpenStackSettings;
-  pools: Pool[];
-  fleet: Fleet;
+  pools: ServerPool[];
+  fleet: Fleet<ServerPool>;
   /** The name or id of the external network. */
   external: string;
   publicKey: string;
@@ -97,30 +100,30 @@ class Model {
     return this.add<RouterSpec>("router", nameOf(this.name), { external }, { needs: [external] });
   }
 
-  /** `wayOut` is its router interface. An existing subnet is taken to be routed already. */
-  private subnet(written: string | undefined): { subnet: Key; wayOut: Key[] } {
+  /** `routing` is its router interface. An existing subnet is taken to be routed already. */
+  private subnet(written: string | undefined): { subnet: Key; routing: Key[] } {
     const { subnets } = this.input.settings;
     const { cidr, existing, dnsServers } = subnets.find(({ name }) => name === written) ?? {};
     const name = nameOf(written ?? "", this.name);
-    // A server that waits for its turn in a roll may be on a subnet that the file has dropped.
-    if (!cidr && !existing) return { subnet: `subnet/${name}`, wayOut: [] };
+    // A server that has yet to be replaced may be on a subnet that the file has dropped.
+    if (!cidr && !existing) return { subnet: `subnet/${name}`, routing: [] };
     const network = this.network();
     const subnet = this.add<SubnetSpec>("subnet", name, { network, cidr, dnsServers }, { existing, needs: [network] });
-    if (existing) return { subnet, wayOut: [] };
+    if (existing) return { subnet, routing: [] };
     const router = this.router();
     return {
       subnet,
-      wayOut: [this.add<InterfaceSpec>("router-interface", name, { router, subnet }, { needs: [router, subnet] })],
+      routing: [this.add<InterfaceSpec>("router-interface", name, { router, subnet }, { needs: [router, subnet] })],
     };
   }
 
-  private floatingIP(name: string, holder: Key, wayOut: Key[], server?: string): Key {
+  private floatingIP(name: string, holder: Key, routing: Key[], server?: string): Key {
     const external = this.external();
     return this.add<FloatingSpec>(
       "floating-ip",
       name,
       { external, holder },
-      { server, needs: [external, holder], uses: wayOut },
+      { server, needs: [external, holder], uses: routing },
     );
   }
 
@@ -130,25 +133,25 @@ class Model {
     return this.add<KeyPairSpec>("key-pair", nameOf(this.name), { publicKey: this.input.publicKey });
   }
 
-  private server({ name, number, pool, zone, subnet: subnetName, server }: Slot): void {
+  private server({ name, number, pool, zone, subnet: subnetName = "", machine }: Slot<ServerPool>): void {
     const { cluster, clusterId } = this.input;
     const { group, flavor, image, bootVolume, configDrive, affinity: policy } = pool;
-    const { subnet, wayOut } = this.subnet(subnetName);
+    const { subnet, routing } = this.subnet(subnetName);
     const network = this.network();
     const securityGroups: Key[] = [
       `security-group/${nameOf(group.role, this.name)}`,
       ...(pool.securityGroups ?? []).map((reference) => this.existing("security-group", reference, {})),
     ];
     const { plugin, pods } = cluster.spec.network;
-    const mayUse = plugin === "none" && group.role !== "bastion" ? [pods] : [];
+    const mayUse = plugin === "none" && isNodeGroup(group) ? [pods] : [];
     const links = { server: name, needs: [network, subnet], uses: securityGroups };
     const port = this.add<PortSpec>("port", name, { network, subnet, securityGroups, mayUse }, links);
-    if (pool.floatingIP) this.floatingIP(name, port, wayOut, name);
+    if (pool.hasPublicAddress) this.floatingIP(name, port, routing, name);
 
     const placement =
       policy === "none" ? undefined : this.add("server-group", nameOf(group.name, policy, this.name), { policy });
     // Another member of a team cannot see this user's key pair, and needs one only to make a server.
-    const keyPair = server ? undefined : this.keyPair();
+    const keyPair = machine ? undefined : this.keyPair();
     const metadata = {
       ...pool.metadata,
       [META.cluster]: this.name,
@@ -161,11 +164,11 @@ class Model {
       ...(zone && { [META.zone]: zone }),
     };
     const spec = { flavor, image, zone, bootVolume, configDrive, port, group: placement, keyPair, metadata };
-    const uses = [placement, keyPair, ...wayOut].filter((key) => key !== undefined);
+    const uses = [placement, keyPair, ...routing].filter((key) => key !== undefined);
     this.add<ServerSpec>("server", name, spec, { server: name, needs: [port], uses });
   }
 
-  /** Each part waits for the one before it, because Octavia takes one change at a time. */
+  /** Each resource waits for the one before it, because Octavia takes one change at a time. */
   private balancer(): void {
     const { cluster, settings, fleet } = this.input;
     const { loadBalancer: written, apiAccess, subnets } = settings;
@@ -173,9 +176,9 @@ class Model {
     const { provider, flavor, dnsName, algorithm = provider === "ovn" ? "SOURCE_IP_PORT" : "ROUND_ROBIN" } = written;
     const { port } = cluster.spec.api;
     const name = balancerName(this.name);
-    const { subnet, wayOut } = this.subnet(written.subnet ?? subnets[0]?.name);
+    const { subnet, routing } = this.subnet(written.subnet ?? subnets[0]?.name);
     const balancer = this.add<BalancerSpec>("load-balancer", name, { subnet, provider, flavor }, { needs: [subnet] });
-    const target = written.floatingIP ? this.floatingIP(name, balancer, wayOut) : balancer;
+    const target = written.floatingIP ? this.floatingIP(name, balancer, routing) : balancer;
     if (dnsName) this.add<RecordSpec>("dns-record", dnsName, { target }, { needs: [target] });
 
     const ranges = apiAccess.filter((one) => range(one).bits === 32).map(tidyRange);
@@ -186,12 +189,8 @@ class Model {
     const pool = this.add<PoolSpec>("pool", name, { balancer, listener, algorithm }, { needs: [listener] });
     const before = { needs: [pool], uses: [listener] };
     const monitor = this.add<MonitorSpec>("monitor", name, { balancer, pool, ...written.monitor }, before);
-    const serving = [
-      ...fleet.slots,
-      ...fleet.retiring.map(({ server, pool: own }) => ({ name: server.name, pool: own })),
-    ];
-    const ports = serving
-      .filter((one) => one.pool?.group.role === "control-plane")
+    const ports = [...fleet.slots, ...fleet.retiring]
+      .filter((one) => one.pool && isNodeGroup(one.pool.group) && runsApiServer(one.pool.group))
       .map((one): Key => `port/${one.name}`);
     this.add<MembersSpec>(
       "members",

@@ -1,21 +1,11 @@
-import { sha256 } from "../../os/files.ts";
-import { dashed } from "../../spec/addresses.ts";
-
-const LONGEST = 63;
-
-/** Joins words into a name that is also a hostname. One that must be cut ends in a hash of the whole. */
-export function nameOf(...words: (string | number)[]): string {
-  const whole = dashed(words.join("-"));
-  if (whole.length <= LONGEST) return whole;
-  return `${whole.slice(0, LONGEST - 9).replace(/-+$/, "")}-${sha256(whole).slice(0, 8)}`;
-}
+import { nameOf } from "../../machines/machine.ts";
 
 export function balancerName(cluster: string): string {
   return nameOf("api", cluster);
 }
 
-/** How a cluster marks what it makes. Its id is random, so nothing of a stranger's has the mark by chance. */
-export class Mark {
+/** How a cluster tags the resources that it owns. Its id is random, so no unmanaged resource has the tag by chance. */
+export class Owner {
   readonly id: string;
   readonly cluster: string;
   readonly tag: string;
@@ -26,7 +16,7 @@ export class Mark {
     this.tag = `garboard=${id}`;
   }
 
-  /** Neutron takes no tags at creation, but does take this. */
+  /** Neutron takes no tags at creation, so the description carries the tag too. */
   description(name: string): string {
     return `${this.tag} ${name}`;
   }
@@ -38,12 +28,12 @@ export class Mark {
     return resource.tags?.includes(this.tag) ? (resource.name ?? "") : undefined;
   }
 
-  /** For kinds that have only a name. */
-  brand(name: string): string {
+  /** For kinds that take neither a tag nor a description. */
+  withId(name: string): string {
     return `${name}-${this.id}`;
   }
 
-  unbrand(name: string): string | undefined {
-    return name.endsWith(this.brand("")) ? name.slice(0, -this.brand("").length) : undefined;
+  withoutId(name: string): string | undefined {
+    return name.endsWith(this.withId("")) ? name.slice(0, -this.withId("").length) : undefined;
   }
 }

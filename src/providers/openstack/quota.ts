@@ -1,13 +1,14 @@
 import type { Problem } from "../../errors.ts";
+import { type Fleet, growingPools } from "../../machines/fleet.ts";
 import type { Service } from "../../openstack/client.ts";
-import type { ResourceKind } from "../../spec/openstack.ts";
 import { type Catalog, flavorOf } from "./catalog.ts";
 import { type Cloud, unless } from "./cloud.ts";
-import { type Fleet, growingPools } from "./fleet.ts";
 import type { RulesSpec } from "./kinds/rules.ts";
-import type { ServerSpec } from "./kinds/server.ts";
+import type { Server, ServerSpec } from "./kinds/server.ts";
 import type { Outcome } from "./match.ts";
+import type { ServerPool } from "./pools.ts";
 import { type Found, ofKind } from "./resource.ts";
+import type { ResourceKind } from "./schema.ts";
 
 interface Demand {
   what: string;
@@ -20,7 +21,7 @@ interface Demand {
 export interface Order {
   outcome: Outcome;
   found: Found[];
-  fleet: Fleet;
+  fleet: Fleet<ServerPool>;
   catalog: Catalog;
 }
 
@@ -58,16 +59,17 @@ async function compute(order: Order, cloud: Cloud): Promise<Demand[]> {
   const groups = specsOf(order, "server-group").length;
   if (flavors.length + groups === 0) return [];
   const limits = await limitsOf(cloud, "compute");
-  // Debris is deleted before anything is made.
-  const { debris, slots, retiring } = order.fleet;
+  const { discarded, slots, retiring } = order.fleet;
+  // These are deleted before any server is created.
+  const freed = ofKind<Server>(order.found, "server").filter(({ id }) => discarded.some((d) => d.machine.id === id));
   const grouped = [...slots, ...retiring].filter(({ pool }) => pool?.affinity !== "none");
   const sizes = [...growingPools(order.fleet)].map((pool) => grouped.filter((one) => one.pool === pool).length);
   const net = (key: "vcpus" | "ram"): number =>
-    sum(flavors.map((one) => one?.[key])) - sum(debris.map(({ server }) => server.flavor[key]));
+    sum(flavors.map((one) => one?.[key])) - sum(freed.map(({ raw }) => raw.flavor[key]));
   return [
     {
       what: "servers",
-      needed: flavors.length - debris.length,
+      needed: flavors.length - freed.length,
       limit: limits.maxTotalInstances,
       used: limits.totalInstancesUsed,
     },

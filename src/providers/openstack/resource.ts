@@ -1,7 +1,7 @@
 import type { StepControl } from "../../engine/step.ts";
 import type { MachineKeys } from "../../pki/machines.ts";
-import type { ResourceKind } from "../../spec/openstack.ts";
 import type { Cloud, Survey } from "./cloud.ts";
+import type { ResourceKind } from "./schema.ts";
 
 /** `KIND/NAME`. */
 export type Key = `${ResourceKind}/${string}`;
@@ -31,7 +31,7 @@ export interface Found<Raw = unknown> {
   id: string;
   name: string;
   isOurs: boolean;
-  /** A stranger's, which does the job of the one of this name. */
+  /** It is unmanaged, and does the job of the resource of this name. */
   standsIn?: boolean | undefined;
   /** The ids of what cannot be deleted before it. */
   refers: string[];
@@ -42,14 +42,14 @@ export function ofKind<Raw>(found: Found[], kind: ResourceKind): Found<Raw>[] {
   return found.filter((one) => one.kind === kind) as Found<Raw>[];
 }
 
-/** For a kind that can bear the mark only in its name. */
+/** For a kind that can carry the cluster's id only in its name. */
 export function foundByName<Raw extends { name: string }>(
   kind: ResourceKind,
   id: string,
   raw: Raw,
-  { mark }: Survey,
+  { owner }: Survey,
 ): Found<Raw> {
-  const own = mark.unbrand(raw.name);
+  const own = owner.withoutId(raw.name);
   return { kind, id, name: own ?? raw.name, isOurs: own !== undefined, refers: [], raw };
 }
 
@@ -88,11 +88,11 @@ export interface Kind<Spec, Raw> {
   detail?(spec: Spec): string;
   /** For a kind that is a list. A plan shows a missing one as it differs from this, entry by entry. */
   empty?: Raw;
-  /** The differences that `update` mends, in words. */
+  /** The differences that `update` repairs, in words. */
   compare?(spec: Spec, raw: Raw, context: Context): string[];
-  /** A difference that nothing can mend in place. */
+  /** A difference that cannot be repaired in place. */
   conflict?(spec: Spec, raw: Raw, context: Context): string | undefined;
-  /** One request makes it and marks it, so that a crash cannot leave it unmarked. */
+  /** One request creates and tags it, so that a crash cannot leave it untagged. */
   create(wanted: Wanted<Spec>, work: Work): Promise<Pick<Found<Raw>, "id" | "raw">>;
   update?(wanted: Wanted<Spec>, found: Found<Raw>, work: Work): Promise<void>;
   /** Absent for what goes with its parent. Resolves once it is gone. */

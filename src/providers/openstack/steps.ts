@@ -1,24 +1,24 @@
 import type { Change } from "../../engine/change.ts";
-import type { Step } from "../../engine/step.ts";
-import { PER_SERVER } from "../../spec/openstack.ts";
+import type { MachineStep } from "../../machines/plan.ts";
 import { KINDS } from "./kinds/index.ts";
 import type { Outcome } from "./match.ts";
 import { type Context, type Found, type Key, keyOf, type Wanted, type Work } from "./resource.ts";
+import { PER_SERVER } from "./schema.ts";
 
-// The steps that make, mend and delete resources of any kind, and the lines of the plan that stand for them.
+// The steps that create, repair and delete resources of any kind, and the lines of the plan that stand for them.
 
-export interface Planned {
+interface Planned<By> {
   changes: Change[];
-  steps: Step<unknown>[];
+  steps: Map<By, MachineStep>;
 }
 
-export const CLOUD_DEADLINE = 20 * 60_000;
+const CLOUD_DEADLINE = 20 * 60_000;
 
-export function stepId(key: Key): string {
+function stepId(key: Key): string {
   return `openstack/${key}`;
 }
 
-export function removalId({ kind, id }: Pick<Found, "kind" | "id">): string {
+function removalId({ kind, id }: Pick<Found, "kind" | "id">): string {
   return `openstack/delete/${kind}/${id}`;
 }
 
@@ -48,9 +48,10 @@ function creation(wanted: Wanted): (work: Work) => Promise<void> {
   };
 }
 
-export function planWrites({ missing, drifted }: Outcome, context: Context): Planned {
+/** The steps are keyed by the resource that each writes. */
+export function planWrites({ missing, drifted }: Outcome, context: Context): Planned<Key> {
   const planned = new Set([...missing, ...drifted.map(({ wanted }) => wanted)].map(keyOf));
-  const step = (wanted: Wanted, verb: string, run: (work: Work) => Promise<void> | undefined): Step<unknown> => ({
+  const step = (wanted: Wanted, verb: string, run: (work: Work) => Promise<void> | undefined): MachineStep => ({
     id: stepId(keyOf(wanted)),
     title: `${verb} ${noun(wanted, wanted.server)}`,
     host: wanted.server,
@@ -73,17 +74,18 @@ export function planWrites({ missing, drifted }: Outcome, context: Context): Pla
         return { action, subject: subject(wanted), reasons: reasons.map((reason) => about + reason) };
       }),
     ],
-    steps: [
-      ...missing.map((wanted) => step(wanted, "make", creation(wanted))),
-      ...drifted.map(({ wanted, found }) =>
-        step(wanted, "mend", (work) => KINDS[wanted.kind].update?.(wanted, found, work)),
-      ),
-    ],
+    steps: new Map([
+      ...missing.map((wanted) => [keyOf(wanted), step(wanted, "make", creation(wanted))] as const),
+      ...drifted.map(({ wanted, found }) => {
+        const update = step(wanted, "repair", (work) => KINDS[wanted.kind].update?.(wanted, found, work));
+        return [keyOf(wanted), update] as const;
+      }),
+    ]),
   };
 }
 
-/** Each waits for what refers to it. `reasons` says why a server goes, by its id. */
-export function planRemovals(doomed: Found[], context: Context, reasons = new Map<string, string>()): Planned {
+/** Each step waits for the deletion of what refers to its resource. The steps, and `reasons` for servers, are by id. */
+export function planRemovals(doomed: Found[], context: Context, reasons = new Map<string, string>()): Planned<string> {
   const holders = new Map<string, string[]>(doomed.map(({ id }) => [id, []]));
   for (const one of doomed) for (const id of new Set(one.refers)) holders.get(id)?.push(removalId(one));
   // A port goes only with its server or after it, and stands under the same name in both plans.
@@ -91,6 +93,14 @@ export function planRemovals(doomed: Found[], context: Context, reasons = new Ma
   const serverOf = ({ kind, name }: Found): string | undefined =>
     PER_SERVER.includes(kind) && servers.has(name) ? name : undefined;
   const inOrder = doomed.toSorted((a, b) => Number(b.kind === "server") - Number(a.kind === "server"));
+  const step = (one: Found): MachineStep => ({
+    id: removalId(one),
+    title: `delete ${noun(one, serverOf(one))}`,
+    host: serverOf(one),
+    needs: holders.get(one.id) ?? [],
+    deadline: CLOUD_DEADLINE,
+    run: async (_, control) => KINDS[one.kind].remove?.(one, { ...context, control }),
+  });
   return {
     changes: inOrder.map((one) => {
       const [server, why] = [serverOf(one), reasons.get(one.id)];
@@ -100,13 +110,6 @@ export function planRemovals(doomed: Found[], context: Context, reasons = new Ma
           : `delete ${server ? noun(one, server) : "it"}`;
       return { action: "remove", subject: server ?? keyOf(one), reasons: [reason] };
     }),
-    steps: inOrder.map((one) => ({
-      id: removalId(one),
-      title: `delete ${noun(one, serverOf(one))}`,
-      host: serverOf(one),
-      needs: holders.get(one.id) ?? [],
-      deadline: CLOUD_DEADLINE,
-      run: async (_, control) => KINDS[one.kind].remove?.(one, { ...context, control }),
-    })),
+    steps: new Map(inOrder.map((one) => [one.id, step(one)])),
   };
 }

@@ -1,15 +1,17 @@
+import { after } from "../../engine/step.ts";
 import { count, GarboardError, refuse } from "../../errors.ts";
 import { formatList } from "../../os/format.ts";
-import type { OpenStackSettings } from "../../spec/openstack.ts";
+import type { Teardown } from "../provider.ts";
 import { hiddenServers } from "./hidden.ts";
 import { findAll } from "./kinds/index.ts";
 import type { Balancer } from "./kinds/load-balancer.ts";
 import { addressOf, type Port } from "./kinds/port.ts";
 import { removable } from "./match.ts";
 import { type Context, type Found, keyOf, ofKind } from "./resource.ts";
-import { type Planned, planRemovals } from "./steps.ts";
+import type { OpenStackSettings } from "./schema.ts";
+import { planRemovals } from "./steps.ts";
 
-/** Others' ports that would keep a subnet or a security group from being deleted. */
+/** Unmanaged ports that would keep a subnet or a security group from being deleted. */
 function inTheWay(doomed: Found[], found: Found[]): Found<Port>[] {
   const ids = new Set(doomed.map(({ id }) => id));
   const balancers = ofKind<Balancer>(doomed, "load-balancer").map(({ raw }) => raw);
@@ -26,8 +28,8 @@ function inTheWay(doomed: Found[], found: Found[]): Found<Port>[] {
   );
 }
 
-/** Deletes all that bears the cluster's mark, and is managed. */
-export async function planTeardown({ lifecycle }: OpenStackSettings, context: Context): Promise<Planned> {
+/** Deletes every managed resource that has the cluster's tag. */
+export async function planTeardown({ lifecycle }: OpenStackSettings, context: Context): Promise<Teardown> {
   const look = async (): Promise<{ found: Found[]; doomed: Found[] }> => {
     const found = await findAll(context.cloud.survey());
     const own = found.filter(({ isOurs }) => isOurs);
@@ -35,9 +37,9 @@ export async function planTeardown({ lifecycle }: OpenStackSettings, context: Co
   };
   const { found, doomed } = await look();
   refuse(await hiddenServers(found, context.cloud));
-  const strangers = inTheWay(doomed, found).map(({ name, id, raw }) => `${name || id} (${addressOf(raw)})`);
-  if (strangers.length > 0) {
-    const message = `${count(strangers.length, "port")} that garboard did not make would be cut off: ${formatList(strangers, 8)}`;
+  const unmanaged = inTheWay(doomed, found).map(({ name, id, raw }) => `${name || id} (${addressOf(raw)})`);
+  if (unmanaged.length > 0) {
+    const message = `${count(unmanaged.length, "port")} that garboard did not make would be cut off: ${formatList(unmanaged, 8)}`;
     throw new GarboardError("refused", `${message}; nothing was changed`, {
       hint: "delete what they belong to, such as Services of type LoadBalancer, and run this again.",
     });
@@ -49,9 +51,6 @@ export async function planTeardown({ lifecycle }: OpenStackSettings, context: Co
     if (left.length === 0) return;
     throw new GarboardError("api", `the cloud still has ${formatList(left, 8)}`, { hint: "run delete again." });
   };
-  const needs = steps.map(({ id }) => id);
-  return {
-    changes,
-    steps: [...steps, { id: "openstack/verify", title: "see that nothing is left", needs, run: verify }],
-  };
+  const last = { id: "openstack/verify", title: "see that nothing is left", needs: [], run: verify };
+  return { changes, steps: [...steps.values(), after(last, ...steps.values())] };
 }

@@ -2,13 +2,12 @@ import { GarboardError } from "../../../errors.ts";
 import { hasStatus } from "../../../openstack/error.ts";
 import type { Cloud } from "../cloud.ts";
 import { foundByName, type Kind } from "../resource.ts";
+import { CREDENTIAL_PURPOSE } from "../schema.ts";
 
 interface Credential {
   id: string;
   name: string;
 }
-
-export const CREDENTIAL_PURPOSE = "cloud add-ons";
 
 function pathOf({ userId }: Cloud): string {
   return `/users/${userId}/application_credentials`;
@@ -22,7 +21,7 @@ export const credential: Kind<object, Credential> = {
     );
   },
   async create({ name }, { cloud, keys }) {
-    const fields = { name: cloud.mark.brand(name), secret: keys.password(CREDENTIAL_PURPOSE) };
+    const fields = { name: cloud.owner.withId(name), secret: keys.password(CREDENTIAL_PURPOSE) };
     try {
       const { id } = await cloud.write<Credential>("identity", "POST", pathOf(cloud), "application_credential", fields);
       return { id, raw: { id, name: fields.name } };

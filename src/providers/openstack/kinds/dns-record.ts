@@ -38,7 +38,7 @@ export const dnsRecord: Kind<RecordSpec, RecordSet> = {
     return all
       .filter(({ action }) => action !== "DELETE")
       .map((raw) => {
-        const isOurs = survey.mark.nameIn(raw) !== undefined;
+        const isOurs = survey.owner.nameIn(raw) !== undefined;
         return { kind: "dns-record", id: raw.id, name: raw.name.replace(/\.$/, ""), isOurs, refers: [], raw };
       });
   },
@@ -49,7 +49,7 @@ export const dnsRecord: Kind<RecordSpec, RecordSet> = {
     const path = `/zones/${await zoneOf(name, cloud.survey())}/recordsets`;
     const raw = await cloud.send<RecordSet>("dns", "POST", path, {
       ...fields,
-      description: cloud.mark.description("api"),
+      description: cloud.owner.description("api"),
     });
     return { id: raw.id, raw };
   },

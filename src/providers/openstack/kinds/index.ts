@@ -1,6 +1,6 @@
-import type { ResourceKind } from "../../../spec/openstack.ts";
 import type { Survey } from "../cloud.ts";
 import type { Found, Kind } from "../resource.ts";
+import type { ResourceKind } from "../schema.ts";
 import { credential } from "./credential.ts";
 import { dnsRecord } from "./dns-record.ts";
 import { floatingIP } from "./floating-ip.ts";

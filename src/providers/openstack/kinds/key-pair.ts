@@ -11,7 +11,7 @@ export interface KeyPair {
 }
 
 async function create({ name, spec }: Wanted<KeyPairSpec>, { cloud }: Work): Promise<{ id: string; raw: KeyPair }> {
-  const fields = { name: cloud.mark.brand(name), public_key: spec.publicKey };
+  const fields = { name: cloud.owner.withId(name), public_key: spec.publicKey };
   return { id: fields.name, raw: await cloud.write<KeyPair>("compute", "POST", "/os-keypairs", "keypair", fields) };
 }
 

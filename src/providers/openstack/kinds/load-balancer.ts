@@ -29,7 +29,7 @@ export const loadBalancer: Kind<BalancerSpec, Balancer> = {
     return all
       .filter((raw) => raw.provisioning_status !== "DELETED")
       .map((raw) => {
-        const own = survey.mark.nameIn(raw);
+        const own = survey.owner.nameIn(raw);
         const refers = [raw.vip_subnet_id, ...wayOut(raw.vip_subnet_id)];
         return { kind: "load-balancer", id: raw.id, name: own ?? raw.name, isOurs: own !== undefined, refers, raw };
       });
@@ -45,9 +45,9 @@ export const loadBalancer: Kind<BalancerSpec, Balancer> = {
     ][0];
   },
   async create({ name, spec }, { cloud, resources }) {
-    const marks = { name, description: cloud.mark.description(name), tags: [cloud.mark.tag] };
+    const identity = { name, description: cloud.owner.description(name), tags: [cloud.owner.tag] };
     const fields = {
-      ...marks,
+      ...identity,
       vip_subnet_id: resources.id(spec.subnet),
       provider: spec.provider,
       flavor_id: spec.flavor,

@@ -38,7 +38,7 @@ async function set(spec: MembersSpec, work: Work): Promise<{ id: string; raw: Me
 export const members: Kind<MembersSpec, Member[]> = {
   async find(survey) {
     const pools = (await pool.find(survey)).filter(
-      ({ isOurs, name }) => isOurs || name === balancerName(survey.mark.cluster),
+      ({ isOurs, name }) => isOurs || name === balancerName(survey.owner.cluster),
     );
     const list = (id: string): Promise<Member[]> => survey.list("load-balancer", `/pools/${id}/members`, "members");
     return Promise.all(pools.map(async (one) => ({ ...one, kind: "members" as const, raw: await list(one.id) })));

@@ -1,6 +1,6 @@
-import type { ResourceKind } from "../../../spec/openstack.ts";
 import { type Survey, unless } from "../cloud.ts";
 import type { Context, Found, Work } from "../resource.ts";
+import type { ResourceKind } from "../schema.ts";
 
 // What Neutron's resources have in common.
 
@@ -32,27 +32,27 @@ export class Collection<Raw extends NeutronResource> {
 
   async find(survey: Survey, refers: (raw: Raw) => string[] = () => []): Promise<Found<Raw>[]> {
     return (await this.list(survey)).map((raw) => {
-      const own = survey.mark.nameIn(raw);
+      const own = survey.owner.nameIn(raw);
       const name = own ?? raw.name ?? "";
       return { kind: this.kind, id: raw.id, name, isOurs: own !== undefined, refers: refers(raw), raw };
     });
   }
 
   /** A crash between the two requests of `create` leaves one like this. */
-  untagged(raw: Raw, { cloud: { mark } }: Context): string[] {
-    return mark.nameIn(raw) !== undefined && raw.tags?.includes(mark.tag) === false
+  untagged(raw: Raw, { cloud: { owner } }: Context): string[] {
+    return owner.nameIn(raw) !== undefined && raw.tags?.includes(owner.tag) === false
       ? ["it lacks the cluster's tag"]
       : [];
   }
 
   async create(name: string, fields: object, work: Work): Promise<{ id: string; raw: Raw }> {
     const { cloud } = work;
-    const marked = {
+    const described = {
       ...(this.kind !== "floating-ip" && { name }),
-      description: cloud.mark.description(name),
+      description: cloud.owner.description(name),
       ...fields,
     };
-    const raw = await cloud.write<Raw>("network", "POST", this.path, this.key, marked);
+    const raw = await cloud.write<Raw>("network", "POST", this.path, this.key, described);
     await this.tag(raw, work);
     return { id: raw.id, raw };
   }
@@ -72,6 +72,6 @@ export class Collection<Raw extends NeutronResource> {
 
   private async tag(raw: Raw, work: Work): Promise<void> {
     if (this.untagged(raw, work).length === 0) return;
-    await work.cloud.send("network", "PUT", `${this.path}/${raw.id}/tags/${encodeURIComponent(work.cloud.mark.tag)}`);
+    await work.cloud.send("network", "PUT", `${this.path}/${raw.id}/tags/${encodeURIComponent(work.cloud.owner.tag)}`);
   }
 }

@@ -1,7 +1,7 @@
 import { GarboardError } from "../../../errors.ts";
-import type { ResourceKind } from "../../../spec/openstack.ts";
 import { type Survey, unless } from "../cloud.ts";
 import type { Found, Key, Work } from "../resource.ts";
+import type { ResourceKind } from "../schema.ts";
 
 // What a load balancer and its parts have in common.
 

@@ -13,7 +13,7 @@ interface Interface {
   subnetId: string;
 }
 
-/** It can bear no mark, and is ours if its subnet is. It has its subnet's name. */
+/** It cannot be tagged, and is ours if its subnet is. It has its subnet's name. */
 export const routerInterface: Kind<InterfaceSpec, Interface> = {
   async find(survey) {
     const [all, subnets] = await Promise.all([ports.list(survey), subnet.find(survey)]);

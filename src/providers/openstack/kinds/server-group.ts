@@ -22,7 +22,7 @@ export const serverGroup: Kind<{ policy: string }, ServerGroup> = {
   },
   conflict: ({ policy }, raw) => (raw.policy === policy ? undefined : `its policy is ${raw.policy}`),
   async create({ name, spec: { policy } }, { cloud }) {
-    const fields = { name: cloud.mark.brand(name), policy };
+    const fields = { name: cloud.owner.withId(name), policy };
     const raw = await cloud.write<ServerGroup>("compute", "POST", "/os-server-groups", "server_group", fields);
     return { id: raw.id, raw };
   },

@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { GarboardError } from "../../../errors.ts";
+import type { Machine } from "../../../machines/machine.ts";
+import { userData } from "../../../machines/user-data.ts";
+import { GROUP_ROLES } from "../../../spec/schema.ts";
 import { type Cloud, type Survey, unless } from "../cloud.ts";
 import type { Found, Key, Kind, Wanted, Work } from "../resource.ts";
-import { userData } from "../user-data.ts";
 import { ports } from "./port.ts";
 import { serverGroup } from "./server-group.ts";
 
@@ -16,7 +18,7 @@ export const META = {
   generation: "garboard:generation",
   zone: "garboard:zone",
   subnet: "garboard:subnet",
-  /** From which its first-boot key follows. */
+  /** The nonce from which its first-boot key is derived. */
   boot: "garboard:boot",
   /** Tells whether the state's keys are those that it was made with. */
   keys: "garboard:keys",
@@ -49,13 +51,26 @@ export interface Server {
   "OS-EXT-STS:task_state"?: string | null;
 }
 
-export function isGoing(raw: Server): boolean {
-  return raw["OS-EXT-STS:task_state"] === "deleting" || raw.status.endsWith("DELETED");
+const STATES: Record<string, Machine["state"]> = { ACTIVE: "running", SHUTOFF: "stopped", ERROR: "failed" };
+
+export function toMachine(server: Server, isInUse: boolean): Machine {
+  const { id, name, status, metadata } = server;
+  const isDeleting = server["OS-EXT-STS:task_state"] === "deleting" || status.endsWith("DELETED");
+  return {
+    ...{ id, name, status, isInUse },
+    state: isDeleting ? "deleting" : (STATES[status] ?? "booting"),
+    group: metadata[META.group] ?? "",
+    role: GROUP_ROLES.find((role) => role === metadata[META.role]),
+    number: Number(metadata[META.number]),
+    generation: metadata[META.generation] ?? "",
+    zone: metadata[META.zone],
+    subnet: metadata[META.subnet],
+  };
 }
 
 /** Nova would ignore a filter that it did not know, so each one is checked here too. */
 async function ownServers(survey: Survey): Promise<Server[]> {
-  const { tag, id } = survey.mark;
+  const { tag, id } = survey.owner;
   const all = await survey.list<Server>("compute", "/servers/detail", "servers", { tags: tag });
   return all.filter(({ tags, metadata }) => tags.includes(tag) && metadata[META.clusterId] === id);
 }
@@ -77,7 +92,7 @@ async function create({ name, spec }: Wanted<ServerSpec>, work: Work): Promise<{
   const { cloud, resources, keys, catalog } = work;
   const nonce = randomUUID();
   const metadata = { ...spec.metadata, [META.boot]: nonce, [META.keys]: keys.fingerprint() };
-  const tags = [cloud.mark.tag];
+  const tags = [cloud.owner.tag];
   const group = resources.id(spec.group);
   const fields = {
     name,
@@ -87,7 +102,7 @@ async function create({ name, spec }: Wanted<ServerSpec>, work: Work): Promise<{
     networks: [{ port: resources.id(spec.port) }],
     key_name: resources.id(spec.keyPair),
     config_drive: spec.configDrive,
-    user_data: Buffer.from(userData(keys.login().publicKey, keys.firstBoot(nonce))).toString("base64"),
+    user_data: Buffer.from(userData(keys, nonce)).toString("base64"),
     metadata,
     tags,
   };
@@ -153,7 +168,7 @@ export const server: Kind<ServerSpec, Server> = {
   async find(survey) {
     const [own, all, groups] = await Promise.all([ownServers(survey), ports.list(survey), serverGroup.find(survey)]);
     const portOf = new Map(
-      all.flatMap((one) => [one.device_id, survey.mark.nameIn(one)].map((key) => [key, one.id] as const)),
+      all.flatMap((one) => [one.device_id, survey.owner.nameIn(one)].map((key) => [key, one.id] as const)),
     );
     const groupOf = new Map(groups.flatMap(({ id, raw }) => raw.members.map((member) => [member, id] as const)));
     return own.map((raw) => {

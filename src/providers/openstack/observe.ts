@@ -1,30 +1,32 @@
 import { GarboardError, type Problem, refuse } from "../../errors.ts";
+import { isRecorded } from "../../machines/first-contact.ts";
+import { type Fleet, type Inventory, planFleet } from "../../machines/fleet.ts";
+import { nameOf } from "../../machines/machine.ts";
 import { formatList } from "../../os/format.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { OpenStackSettings } from "../../spec/openstack.ts";
 import { readSource } from "../../spec/yaml.ts";
-import type { Situation } from "../provider.ts";
+import type { ProviderRequest } from "../provider.ts";
 import { idsIn, readCatalog } from "./catalog.ts";
 import { checkCloud } from "./checks.ts";
-import { type Fleet, type Pool, planFleet, poolsOf, type Stock } from "./fleet.ts";
 import { hiddenServers } from "./hidden.ts";
 import { findAll } from "./kinds/index.ts";
 import type { Network } from "./kinds/network.ts";
 import type { Port } from "./kinds/port.ts";
 import type { Router } from "./kinds/router.ts";
-import { CONTACTED, META, type Server } from "./kinds/server.ts";
+import { CONTACTED, META, type Server, toMachine } from "./kinds/server.ts";
 import { lifecycleOf, match, type Outcome } from "./match.ts";
 import { model } from "./model.ts";
-import { nameOf } from "./names.ts";
+import { poolsOf, type ServerPool } from "./pools.ts";
 import { checkQuotas } from "./quota.ts";
 import { type Context, type Found, ofKind, type Wanted } from "./resource.ts";
+import type { OpenStackSettings } from "./schema.ts";
 
 /** What the cloud has, what it should have, and all that speaks against getting there. */
-export interface Study extends Pick<Stock, "isInUse"> {
+export interface Observation {
   settings: OpenStackSettings;
   context: Context;
   found: Found[];
-  fleet: Fleet;
+  fleet: Fleet<ServerPool>;
   wanted: Wanted[];
   outcome: Outcome;
   problems: Problem[];
@@ -35,17 +37,17 @@ export interface Subject {
   cluster: Cluster;
   settings: OpenStackSettings;
   context: Context;
-  situation: Situation;
-  failed: Stock["failed"];
+  request: ProviderRequest;
+  failures: Inventory["failures"];
 }
 
 /** Stands for the external network when there is not exactly one. */
 const UNDECIDED = "(external)";
 
 /** Its requests do not grow with the number of servers. */
-export async function study(subject: Subject): Promise<Study> {
-  const { cluster, settings, context, situation } = subject;
-  const { record, locate } = situation;
+export async function observeCloud(subject: Subject): Promise<Observation> {
+  const { cluster, settings, context, request } = subject;
+  const { record, locate } = request;
   const survey = context.cloud.survey();
   const pools = poolsOf(cluster, settings);
   const [all, catalog, publicKey] = await Promise.all([
@@ -57,10 +59,7 @@ export async function study(subject: Subject): Promise<Study> {
 
   refuse(await hiddenServers(all, context.cloud));
 
-  const hostKeys = new Set(record.hosts.flatMap(({ target }) => target.made?.hostKeys ?? []));
-  const isInUse = ({ id, tags }: Server): boolean =>
-    tags.includes(CONTACTED) || hostKeys.has(context.keys.host(id).publicKey);
-  const { fleet, problems } = chooseFleet(subject, pools, all, isInUse);
+  const { fleet, problems } = chooseFleet(subject, pools, all);
   const externals = ofKind<Network>(all, "network").filter(({ raw }) => raw["router:external"]);
   const gateway = ofKind<Router>(all, "router").find(({ isOurs }) => isOurs)?.raw.external_gateway_info?.network_id;
   const external =
@@ -68,7 +67,7 @@ export async function study(subject: Subject): Promise<Study> {
   const wanted = model({ cluster, clusterId: record.id, settings, pools, fleet, external, publicKey });
 
   // A server that goes must not be taken for the one that gets its name.
-  const kept = new Set([...fleet.slots, ...fleet.retiring].map(({ server }) => server?.id));
+  const kept = new Set([...fleet.slots, ...fleet.retiring].map(({ machine }) => machine?.id));
   const isSetAside = ({ kind, id }: Found): boolean => kind === "server" && !kept.has(id);
   const outcome = match(
     wanted,
@@ -93,27 +92,26 @@ export async function study(subject: Subject): Promise<Study> {
   problems.push(...findings.problems);
   if (problems.length === 0)
     problems.push(...(await checkQuotas({ outcome, found: all, fleet, catalog }, context.cloud)));
-  return { settings, context, found: all, fleet, wanted, outcome, problems, warnings: findings.warnings, isInUse };
+  return { settings, context, found: all, fleet, wanted, outcome, problems, warnings: findings.warnings };
 }
 
-async function publicKeyOf({ settings, context, situation }: Subject): Promise<string> {
+async function publicKeyOf({ settings, context, request }: Subject): Promise<string> {
   const path = settings.keyPair?.publicKeyFile;
   if (!path) return context.keys.login().publicKey;
   const text = (await readSource(path)).trim();
   if (/^(ssh|ecdsa|sk)-[\w@.-]+ [\w+/=]+( .*)?$/.test(text)) return text;
   throw new GarboardError("invalid-file", `${path} is not one SSH public key`, {
-    at: situation.locate("openstack", "keyPair", "publicKeyFile"),
+    at: request.locate("openstack", "keyPair", "publicKeyFile"),
     hint: "name the .pub file, which has one line.",
   });
 }
 
 function chooseFleet(
   subject: Subject,
-  pools: Pool[],
+  pools: ServerPool[],
   all: Found[],
-  isInUse: Stock["isInUse"],
-): { fleet: Fleet; problems: Problem[] } {
-  const { cluster, settings, context, situation, failed } = subject;
+): { fleet: Fleet<ServerPool>; problems: Problem[] } {
+  const { cluster, settings, context, request, failures } = subject;
   const servers = ofKind<Server>(all, "server").map(({ raw }) => raw);
   const subnets = new Map(ofKind(all, "subnet").map(({ id, name }) => [id, name]));
   for (const { name, existing } of settings.subnets) {
@@ -123,19 +121,25 @@ function chooseFleet(
   const own = ofKind<Port>(all, "port").filter(({ isOurs }) => isOurs);
   const ports = new Map(own.map(({ name, raw }) => [name, subnets.get(raw.fixed_ips[0]?.subnet_id ?? "") ?? ""]));
   const mode = lifecycleOf(settings.lifecycle, { kind: "server", name: "" });
-  const limit = mode === "ignored" ? "keep" : situation.machinesOnly ? "grow" : undefined;
-  const fleet = planFleet(cluster, pools, { servers, isInUse, ports, failed, limit });
+  const limit = mode === "ignored" ? "keep" : request.machinesOnly ? "grow" : undefined;
+  const machines = servers.map((server) =>
+    toMachine(server, server.tags.includes(CONTACTED) || isRecorded(request.record, context.keys, server.id)),
+  );
+  // A port that has outlived its server keeps the address, and is used again.
+  const mayUseSubnet = (name: string, subnet: string): boolean =>
+    !ports.has(name) || ports.get(name) === nameOf(subnet, cluster.metadata.name);
+  const fleet = planFleet(cluster, pools, { machines, failures, limit, mayUseSubnet });
 
   const problems: Problem[] = [];
-  for (const { server, reason } of mode === "checked" ? [...fleet.debris, ...fleet.retiring, ...fleet.outdated] : []) {
+  for (const { name, reason } of mode === "checked" ? [...fleet.discarded, ...fleet.retiring, ...fleet.outdated] : []) {
     problems.push({
-      message: `server/${server.name}: it is only checked, and ${reason}`,
+      message: `server/${name}: it is only checked, and ${reason}`,
       hint: "change the file, or let servers be managed.",
     });
   }
-  const strange = servers.filter(({ metadata }) => metadata[META.keys] !== context.keys.fingerprint());
-  if (strange.length > 0) {
-    const names = strange.map(({ name }) => name);
+  const withOtherKeys = servers.filter(({ metadata }) => metadata[META.keys] !== context.keys.fingerprint());
+  if (withOtherKeys.length > 0) {
+    const names = withOtherKeys.map(({ name }) => name);
     problems.push({
       message: `the state lacks the keys with which these were made: ${formatList(names, 8)}`,
       hint: "use the cluster's own state, or a backup from `garboard etcd backup`. Failing that, delete them.",

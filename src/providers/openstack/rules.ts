@@ -1,36 +1,20 @@
-import { overlap, parseRange } from "./addresses.ts";
-import { LIMITS } from "./limits.ts";
-import { DEFAULT_AFFINITY, DEFAULT_MONITOR, DEFAULT_SUBNET } from "./openstack.ts";
-import { dashedName, type Reader } from "./rule-reader.ts";
-import type { Path } from "./yaml.ts";
+import { overlap, parseRange } from "../../spec/addresses.ts";
+import { LIMITS } from "../../spec/limits.ts";
+import { dashedName, type Reader } from "../../spec/rule-reader.ts";
+import type { Path } from "../../spec/yaml.ts";
+import { DEFAULT_AFFINITY, DEFAULT_MONITOR, DEFAULT_SUBNET } from "./schema.ts";
 
 // Rules for provider openstack that span fields.
 
 export function checkOpenstack(file: Reader): void {
-  if (file.text("provider") !== "openstack") {
-    const hint = "set `provider: openstack`, or take this out.";
-    for (const path of [[], ...file.groups()].map((owner) => [...owner, "openstack"])) {
-      if (file.has(...path)) file.report(path, "these settings are for provider openstack", hint);
-    }
-    for (const group of file.groups().filter((path) => file.text(...path, "role") === "bastion")) {
-      file.report([...group, "role"], "only provider openstack makes bastions", "name a jump host in `ssh.jump`.");
-    }
-    return;
-  }
   for (const rule of [checkServers, checkServerGroups, checkSubnets, checkCluster]) rule(file);
 }
-
-const ONLY_FOR_NODES = ["labels", "taints", "hugePages", "sysctls", "files", "scripts"];
 
 function checkServers(file: Reader): void {
   for (const group of file.groups()) {
     for (const key of ["flavor", "image"]) {
       if (file.has("openstack", key) || file.has(...group, "openstack", key)) continue;
       file.report(group, `this group has no ${key}`, `set \`openstack.${key}\`, here or in spec.`);
-    }
-    for (const key of file.text(...group, "role") === "bastion" ? ONLY_FOR_NODES : []) {
-      if (file.has(...group, key))
-        file.report([...group, key], `a bastion is no node, and has no ${key}`, "take it out.");
     }
   }
   for (const owner of [[], ...file.groups()]) {
@@ -63,7 +47,6 @@ function checkServerGroups(file: Reader): void {
 
 /** The range of each subnet that is to be made. */
 export function subnetRanges(file: Reader): [Path, string][] {
-  if (file.text("provider") !== "openstack") return [];
   if (!file.has("openstack", "subnets")) return [[["openstack"], DEFAULT_SUBNET.cidr]];
   return file.items("openstack", "subnets").flatMap((path): [Path, string][] => {
     const cidr = file.text(...path, "cidr");

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { isDnsName, parseRange } from "./addresses.ts";
-import * as field from "./fields.ts";
+import { isDnsName, parseRange } from "../../spec/addresses.ts";
+import * as field from "../../spec/fields.ts";
 
 const RESOURCE_KINDS = [
   "network",
@@ -30,6 +30,9 @@ export const DEFAULT_SUBNET = { name: "main", cidr: "10.80.0.0/20" } as const;
 export const DEFAULT_AFFINITY = "anti-affinity";
 
 export const DEFAULT_MONITOR = { delay: 5, timeout: 3 } as const;
+
+/** The purpose from which `MachineKeys` derives the secret of the add-ons' application credential. */
+export const CREDENTIAL_PURPOSE = "cloud add-ons";
 
 /** Their names come and go with the machines, so a setting for one of them would not last. */
 export const PER_SERVER: string[] = ["port", "server", "floating-ip"];
@@ -67,7 +70,7 @@ const machine = {
     .describe("More metadata for the servers."),
 };
 
-export const groupOpenstack = z
+export const serverSettings = z
   .strictObject({
     ...machine,
     subnets: z.array(field.partName).min(1, "list at least one.").optional().describe("Used in turn. Default: all."),
@@ -116,7 +119,7 @@ function isLifecycleKey(key: string): boolean {
   return (RESOURCE_KINDS as readonly string[]).includes(kind) && (name === undefined || !PER_SERVER.includes(kind));
 }
 
-export const openstack = z.strictObject({
+export const openstackSettings = z.strictObject({
   cloud: reference.optional().describe("An entry of clouds.yaml. Default: `OS_CLOUD`, or the other `OS_` variables."),
   region: reference.optional().describe("Default: the login's."),
   externalNetwork: reference.optional().describe("For the router and floating IPs. Default: the only one."),
@@ -164,6 +167,13 @@ export const openstack = z.strictObject({
     .describe("OpenStack's own add-ons."),
 });
 
-export type OpenStackSettings = z.output<typeof openstack>;
-export type ServerSettings = z.output<typeof groupOpenstack>;
+export const openstackStatus = z.object({
+  project: z.object({ id: z.string(), region: z.string().optional() }),
+  /** The add-ons' application credential, which only the user who made it can see. */
+  credential: z.object({ id: z.string(), userId: z.string() }).optional(),
+});
+
+export type OpenStackSettings = z.output<typeof openstackSettings>;
+export type OpenStackStatus = z.output<typeof openstackStatus>;
+export type ServerSettings = z.output<typeof serverSettings>;
 export type Lifecycle = OpenStackSettings["lifecycle"][string];

@@ -1,0 +1,94 @@
+import { type Change, mergeChanges } from "../engine/change.ts";
+import { isNodeGroup } from "../spec/cluster.ts";
+import { runsApiServer, runsStaticPods } from "../spec/roles.ts";
+import { orderDeletions } from "./disposal.ts";
+import type { Provisioning } from "./driver.ts";
+import { type Awaited, bootStep, type ContactContext, FirstContact } from "./first-contact.ts";
+import type { Fleet, Removal, Slot } from "./fleet.ts";
+import type { MachinePlan, MachineStep } from "./plan.ts";
+import { type Destination, Routes } from "./routes.ts";
+
+export interface RolloutContext extends Omit<ContactContext, "routes"> {
+  /** Nobody logs in to a machine, and none that is in use is deleted. */
+  machinesOnly: boolean;
+}
+
+/** Plans one pass towards `fleet`: create machines, wait for them, hand them to the cluster, and delete the retired. */
+export function planRollout(fleet: Fleet, context: RolloutContext): MachinePlan<never> {
+  const { driver, keys, machinesOnly } = context;
+  const { provisioning } = driver;
+  const { ready, pending, failed } = sortSlots(fleet, context);
+  const routes = new Routes(jumpHostCandidates(fleet, ready, pending), driver, keys);
+  const deletions = orderDeletions(fleet, driver, machinesOnly);
+
+  const poweredOn = fleet.slots.filter((slot) => slot.machine?.state === "stopped" && provisioning.stepFor(slot.name));
+  const awaited = [...new Set([...pending, ...poweredOn])].map(
+    (slot): Awaited => ({ slot, isRequired: machinesOnly || isRequired(slot, fleet, routes) }),
+  );
+  const contact = new FirstContact(awaited, { ...context, routes });
+  const booting = pending
+    .filter((slot) => slot.machine && !poweredOn.includes(slot))
+    .map(({ name }): Change => ({ action: "add", subject: name, reasons: ["wait until it is up"] }));
+  const changes: Change[] = [];
+  mergeChanges(changes, [...provisioning.changes, ...booting, ...deletions.changes]);
+
+  // A retiring machine stays in the cluster until every replacement is up.
+  const isWaiting = pending.length > 0 || failed.length > 0;
+  const members = [...ready, ...(isWaiting ? fleet.retiring : [])].flatMap((one) => routes.member(one) ?? []);
+  // The load balancer lists a retiring API server until it is deleted, and drops it in the pass after.
+  const hasStaleBackend = driver.hasApiLoadBalancer && fleet.retiring.some(isApiServer);
+  const isRolling = fleet.outdated.length > 0 || hasStaleBackend;
+  return {
+    members,
+    changes,
+    provision: [...deletions.provision, ...(machinesOnly ? contact.bootSteps() : contact.steps())],
+    // A failure is reported last, so that it does not keep the other machines from joining.
+    dispose: pending.length > 0 ? [] : failed.length > 0 ? failed : deletions.dispose,
+    progress: isWaiting ? "booting" : isRolling ? "rolling" : "settled",
+    reachable: keepsRoutes(ready, pending, poweredOn, routes.jumpHost, provisioning) ? "now" : "after-provisioning",
+    retiring: fleet.retiring.map((one) => routes.target(one)),
+  };
+}
+
+/** `failed` has a step that reports the error of each machine that failed to boot earlier in this run. */
+function sortSlots(
+  { slots }: Fleet,
+  { failures, machinesOnly }: RolloutContext,
+): { ready: Slot[]; pending: Slot[]; failed: MachineStep[] } {
+  const isReady = ({ machine }: Slot): boolean => (machinesOnly ? machine?.state === "running" : !!machine?.isInUse);
+  const failureOf = ({ machine }: Slot): Error | undefined => machine && failures.get(machine.id);
+  return {
+    ready: slots.filter(isReady),
+    pending: slots.filter((slot) => !isReady(slot) && !failureOf(slot)),
+    failed: slots.filter(failureOf).map((slot) => bootStep(slot.name, () => Promise.reject(failureOf(slot)))),
+  };
+}
+
+/** Running and up to date is best. A retiring machine comes before its replacement, which is not up yet. */
+function jumpHostCandidates({ outdated, retiring }: Fleet, ready: Slot[], pending: Slot[]): Destination[] {
+  const old = new Set(outdated.map(({ name }) => name));
+  const score = ({ name, machine }: Slot): number => 2 * Number(machine?.state === "running") + Number(!old.has(name));
+  return [...ready.toSorted((a, b) => score(b) - score(a)), ...retiring, ...pending];
+}
+
+/** Only a new worker may be late, and only if nothing is reached through it and nothing waits to be retired. */
+function isRequired({ name, pool: { group }, machine }: Slot, { retiring }: Fleet, { jumpHost }: Routes): boolean {
+  const isWorker = isNodeGroup(group) && !runsStaticPods(group);
+  return !isWorker || !!machine?.isInUse || name === jumpHost?.name || retiring.length > 0;
+}
+
+function isApiServer({ machine: { role } }: Removal): boolean {
+  return role !== undefined && role !== "bastion" && runsApiServer({ role });
+}
+
+/** Whether the members can be observed, and their certificates planned, before the provisioning has run. */
+function keepsRoutes(
+  ready: Slot[],
+  pending: Slot[],
+  poweredOn: Slot[],
+  jumpHost: Destination | undefined,
+  provisioning: Provisioning,
+): boolean {
+  if (provisioning.changesApiAddress || pending.some((slot) => slot === jumpHost)) return false;
+  return !ready.some((slot) => poweredOn.includes(slot) || provisioning.changesAddressOf(slot.name));
+}

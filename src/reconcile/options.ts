@@ -1,0 +1,34 @@
+import type { World } from "../cluster/observe/world.ts";
+import type { Change } from "../engine/change.ts";
+import type { DesiredState } from "./desired-state.ts";
+import type { Plan } from "./types.ts";
+
+/** What the caller has chosen for one run of `plan`, `apply` or a restore. */
+export interface ReconcileOptions {
+  /** Give adopted nodes garboard's binaries and files, although the file asks nothing new of them. */
+  takeOver: boolean;
+  /** The bound PersistentVolumes that removing a node may strand. */
+  strandVolumes: readonly string[];
+  /** Run only the provider's steps. */
+  machinesOnly: boolean;
+  /** Do not ask for confirmation. */
+  yes: boolean;
+  /** Check every layer of the images against its digest. A plan installs nothing, and saves that time. */
+  verifyImages: boolean;
+  review: Reviewer;
+}
+
+/** May refuse a pass before any of it runs. `fresh` are the changes that no earlier pass covered. */
+export type Reviewer = (pass: { desired: DesiredState; world?: World; plan: Plan; fresh: Change[] }) => Promise<void>;
+
+/** An operation calls this once. From there on, every option has a value, and travels in `DesiredState.options`. */
+export function resolveOptions({
+  takeOver = false,
+  strandVolumes = [],
+  machinesOnly = false,
+  yes = false,
+  verifyImages = true,
+  review = async () => {},
+}: Partial<ReconcileOptions>): ReconcileOptions {
+  return { takeOver, strandVolumes, machinesOnly, yes, verifyImages, review };
+}
