@@ -1,49 +1,79 @@
 import type { Problem } from "../../errors.ts";
-import type { Variant } from "../../image/image.ts";
-import type { NodeObject } from "../../kube/objects.ts";
 import { type ClusterInput, clusterConfiguration } from "../../node/kubeadm.ts";
 import { dig } from "../../os/data.ts";
+import { formatList } from "../../os/format.ts";
 import type { ClusterFile } from "../../spec/load.ts";
 import { compareVersions, minorOf, plainVersion } from "../../spec/versions.ts";
-import type { SeenHost } from "../observe/world.ts";
+import type { ApiFacts } from "../observe/world.ts";
+import { nodeStepId } from "../steps/names.ts";
 import { howToChoose, placeOfVersion } from "./upgrade.ts";
 
-// A cluster may run a newer containerd or CoreDNS than its image has, above all an adopted one. Neither is replaced by an
-// older one unless the file names that version. A restore is exempt: it is how an upgrade is rolled back.
+// A cluster may run a newer containerd or CoreDNS than its image has, above all an adopted one.
 
-/** For a node that is about to be brought to its image. `live` is its Node, which reports the running version. */
-export function guardContainerd(
+type Observed = ApiFacts & { dnsImage?: string | undefined };
+
+export interface PlannedChange {
+  file: ClusterFile;
+  input: ClusterInput;
+  /** Undefined during a restore, which is how an upgrade is rolled back. */
+  api: Observed | undefined;
+  /** The nodes' own steps. */
+  steps: readonly { id: string }[];
+  /** The digest of the settings that CoreDNS is to have. */
+  coredns: string | undefined;
+}
+
+/** Refuses to put an older one in its place, unless the file names that version. */
+export function guardDowngrades({ file, input, api, steps, coredns }: PlannedChange): Problem[] {
+  if (!api) return [];
+  const updatesCoreDns = coredns !== undefined && coredns !== api.systemObjects.coredns;
+  return [...guardContainerd(file, input, api, steps), ...(updatesCoreDns ? guardCoreDns(file, input, api) : [])];
+}
+
+function guardContainerd(
   file: ClusterFile,
-  node: SeenHost,
-  variant: Variant,
-  live: NodeObject | null | undefined,
+  { variant }: ClusterInput,
+  { nodes }: ApiFacts,
+  steps: PlannedChange["steps"],
 ): Problem[] {
-  const [, running] = /^containerd:\/\/(.+)/.exec(live?.status.nodeInfo?.containerRuntimeVersion ?? "") ?? [];
-  const layer = variant.layers.find(({ name }) => name === "containerd");
-  if (!running || !layer || node.facts.installation?.layers.containerd === layer.digest) return [];
-  const wanted = variant.components.find(({ name }) => name === "containerd")?.version;
-  if (!wanted || compareVersions(wanted, running) >= 0) return [];
-  // containerd promises compatibility between the patches of one minor version, and none with an earlier minor.
-  if (file.cluster.spec.versions?.containerd && minorOf(wanted) === minorOf(running)) return [];
+  const planned = new Set(steps.map(({ id }) => id));
+  const wanted = variant.components.find(({ name }) => name === "containerd")?.version ?? "";
+  const newer = nodes.flatMap(({ metadata, status: { nodeInfo } }) => {
+    const [, running] = /^containerd:\/\/(.+)/.exec(nodeInfo?.containerRuntimeVersion ?? "") ?? [];
+    const isReplaced = (["copy", "install"] as const).some((verb) =>
+      planned.has(nodeStepId(metadata, `${verb}/containerd`)),
+    );
+    if (!running || !isReplaced || compareVersions(wanted, running) >= 0) return [];
+    // A node that was off during a restore is rolled back later, and whole.
+    if (compareVersions(variant.kubernetes, nodeInfo?.kubeletVersion ?? "") < 0) return [];
+    // containerd promises compatibility between the patches of one minor version, and none with an earlier minor.
+    if (file.cluster.spec.versions?.containerd && minorOf(wanted) === minorOf(running)) return [];
+    return { name: metadata.name, running: plainVersion(running) };
+  });
+  const newest = newer
+    .map(({ running }) => running)
+    .sort(compareVersions)
+    .at(-1);
+  if (!newest) return [];
+  const names = formatList(newer.map(({ name, running }) => `${name} (${running})`));
   return [
     {
-      message: `${node.name} runs containerd ${plainVersion(running)}, and the image has ${plainVersion(wanted)}, which is older`,
-      hint: `${howToChoose(file, "containerd", running)}, or a later one.`,
+      message: `the image's containerd ${plainVersion(wanted)} would replace a newer one on ${names}`,
+      hint: `${howToChoose(file, "containerd", newest)}, or a later release.`,
       at: placeOfVersion(file),
     },
   ];
 }
 
-/** For a cluster whose CoreDNS is about to be updated. `image` is the one that its Deployment has. */
-export function guardCoreDns(file: ClusterFile, input: ClusterInput, image: string | undefined): Problem[] {
-  const [, running] = /:(v?\d+\.\d+\.\d+[^:/@]*)(@|$)/.exec(image ?? "") ?? [];
+function guardCoreDns(file: ClusterFile, input: ClusterInput, { dnsImage }: Observed): Problem[] {
+  const [, running] = /:(v?\d+\.\d+\.\d+[^:/@]*)(@|$)/.exec(dnsImage ?? "") ?? [];
   const wanted = dig(clusterConfiguration(input), "dns", "imageTag");
   const isChosen = file.cluster.spec.versions?.coredns ?? dig(file.cluster.kubeadm, "cluster", "dns", "imageTag");
   if (!running || typeof wanted !== "string" || isChosen || compareVersions(wanted, running) >= 0) return [];
   return [
     {
-      message: `${file.cluster.metadata.name} runs CoreDNS ${plainVersion(running)}, and the image has ${plainVersion(wanted)}, which is older`,
-      hint: `${howToChoose(file, "coredns", running)}. Or keep it with \`dns: {imageTag: ${running}}\` in a ClusterConfiguration, if the nodes can pull it.`,
+      message: `the image's CoreDNS ${plainVersion(wanted)} would replace the newer ${plainVersion(running)}`,
+      hint: `${howToChoose(file, "coredns", running)}. Or, if the nodes can pull it, keep it with \`dns: {imageTag: ${running}}\` in a ClusterConfiguration.`,
       at: placeOfVersion(file),
     },
   ];
