@@ -8,7 +8,7 @@ import { CONTROL_PLANE_LABEL } from "../spec/cluster.ts";
 import type { HostRecord } from "../state/state.ts";
 import { componentOf, type Surveyed } from "./survey.ts";
 
-// Which of a running cluster's Nodes the file's hosts are. All of it is pure.
+// Matches the file's hosts to the Nodes of a running cluster. Pure.
 
 export interface Match {
   seen: Surveyed;
@@ -42,13 +42,13 @@ export function matchHosts(hosts: Surveyed[], nodes: NodeObject[], ca: string, p
     }
     const api = componentOf(seen, "kube-apiserver");
     const [first = "", secondAddress] = addressOf(live);
-    const found = {
+    const actual = {
       role: api ? "control-plane" : "worker",
       name: live.metadata.name,
       nodeAddress: canonical(api?.flags["advertise-address"] ?? first),
     };
     for (const [key, wanted] of Object.entries({ role, name: host.name, nodeAddress: host.nodeAddress })) {
-      const has = found[key as keyof typeof found];
+      const has = actual[key as keyof typeof actual];
       if (wanted !== undefined && wanted !== has)
         report(`its ${key} is ${has}, and the file says ${wanted}`, "correct the file.");
     }
@@ -60,12 +60,12 @@ export function matchHosts(hosts: Surveyed[], nodes: NodeObject[], ca: string, p
       report("its containerd has another root or snapshotter", hint);
     }
     const etcd = componentOf(seen, "etcd");
-    if (etcd && (etcd.flags["data-dir"] !== "/var/lib/etcd" || etcd.flags.name !== found.name)) {
+    if (etcd && (etcd.flags["data-dir"] !== "/var/lib/etcd" || etcd.flags.name !== actual.name)) {
       report("its etcd has another folder than /var/lib/etcd, or another name than the node", "change that first.");
     }
     const publicAddress = seen.direct ? seen.dialled?.toLowerCase() : undefined;
     const record = {
-      ...found,
+      ...actual,
       role,
       group,
       machineId: facts.machineId,
@@ -80,11 +80,11 @@ export function matchHosts(hosts: Surveyed[], nodes: NodeObject[], ca: string, p
 
 /** Nodes that the file lacks. garboard needs every control plane that it did not enrol. */
 export function compareNodes(nodes: NodeObject[], known: Set<string>): { problems: Problem[]; warnings: Problem[] } {
-  const names = (planes: boolean): string[] =>
+  const names = (controlPlanes: boolean): string[] =>
     nodes
       .filter(
         ({ metadata }) =>
-          !known.has(metadata.name) && (metadata.labels?.[CONTROL_PLANE_LABEL] !== undefined) === planes,
+          !known.has(metadata.name) && (metadata.labels?.[CONTROL_PLANE_LABEL] !== undefined) === controlPlanes,
       )
       .map(({ metadata }) => metadata.name);
   const about = (list: string[], what: string, hint: string): Problem[] =>

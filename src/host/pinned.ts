@@ -5,7 +5,7 @@ import { quoted, sshOptions } from "./ssh-config.ts";
 const ALIAS = "garboard-machine";
 
 /**
- * Lends ssh a login key, and lets it trust these host keys and no others. Clouds hand addresses out again, so the
+ * Gives ssh a login key, and has it trust these host keys and no others. Clouds reuse IP addresses, so the
  * user's known_hosts is neither read nor written. The files, named after `stem`, last only for the login.
  */
 export async function withPinnedKeys(

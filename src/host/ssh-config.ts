@@ -5,7 +5,7 @@ import type { SshTarget } from "../spec/cluster.ts";
 
 export type { SshTarget };
 
-/** A target as OpenSSH sees it, once its configuration files have had their say. */
+/** A target as OpenSSH sees it, after it has read its configuration files. */
 export interface ResolvedTarget {
   /** Arguments that select this target, without the address. */
   options: string[];
@@ -37,7 +37,7 @@ export async function resolveTarget(target: SshTarget): Promise<ResolvedTarget> 
     ...sshOptions({
       Port: ssh.port,
       IdentityFile: ssh.identityFile && quoted(ssh.identityFile),
-      // Otherwise a well-stocked agent uses up sshd's MaxAuthTries before this key has its turn.
+      // Otherwise an ssh-agent with many keys uses up sshd's MaxAuthTries before this key is tried.
       IdentitiesOnly: ssh.identityFile && "yes",
       UserKnownHostsFile: ssh.knownHostsFile && quoted(ssh.knownHostsFile),
     }),

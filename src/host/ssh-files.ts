@@ -17,7 +17,7 @@ async function copyPlain(path: string | undefined, copy: string): Promise<boolea
   return true;
 }
 
-/** Lends `logIn` options that lead ssh to plain copies. These lie in the private folder of `socket`, for that long. */
+/** Calls `logIn` with options that point ssh at normalised copies, which exist beside `socket` until it returns. */
 export async function withPlainCopies<T>(
   socket: string,
   { knownHostsFile, identityFile }: SshSettings,

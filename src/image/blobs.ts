@@ -93,7 +93,7 @@ export class Blobs {
     return this.receive({ digest, size: from.size, name: from.path, open });
   }
 
-  /** Goes on from what an earlier attempt left, also one of a run that was killed. */
+  /** Resumes an earlier download, also one whose process was killed. */
   async receive({ digest, size, name, open }: Expected): Promise<FileSlice> {
     const found = await this.find(digest);
     if (found && found.size === (size ?? found.size)) return found;
@@ -162,7 +162,7 @@ export class Blobs {
     return join(this.files, `${prefix}.${process.pid}.${randomUUID()}`);
   }
 
-  /** Makes what an earlier attempt left into `draft`, and resolves to its size. */
+  /** Renames an earlier partial download to `draft`, and resolves to its size. */
   private async resume(hex: string, draft: string): Promise<number> {
     const left = (await readdir(this.files)).find((name) => name.startsWith(`${hex}.`) && !isBeingWritten(name));
     if (left) await ifExists(rename(join(this.files, left), draft));

@@ -3,7 +3,7 @@ import { GarboardError } from "../errors.ts";
 import { digestOf, type FileSlice } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { containerReference, formatReference, type Reference } from "../spec/reference.ts";
-import { isManifest, partsFor, type Source } from "./container-parts.ts";
+import { blobsFor, isManifest, type Source } from "./container-blobs.ts";
 import { bare, blobPath, type Descriptor, digestSchema, IMAGE_NAME, indexSchema, MEDIA } from "./format.ts";
 import { Layout } from "./layout.ts";
 import type { ImageStore } from "./store.ts";
@@ -37,17 +37,17 @@ async function combined(
   const manifests: Descriptor[] = [];
   for (const architecture of architectures) {
     for (const source of sources) {
-      const parts = await partsFor(source, source.root, architecture, name);
-      const manifest = parts.find(isManifest);
+      const needed = await blobsFor(source, source.root, architecture, name);
+      const manifest = needed.find(isManifest);
       if (!manifest) continue;
       manifests.push({ ...bare(manifest), platform: { os: "linux", architecture } });
-      for (const part of parts) owners.set(part.digest, source);
+      for (const blob of needed) owners.set(blob.digest, source);
       break;
     }
   }
   const { blobs } = imageStore.cache;
   const root = await blobs.json(MEDIA.index, { schemaVersion: 2, mediaType: MEDIA.index, manifests });
-  return { root, get: async (part) => owners.get(part.digest)?.get(part) ?? blobs.slice(part) };
+  return { root, get: async (blob) => owners.get(blob.digest)?.get(blob) ?? blobs.slice(blob) };
 }
 
 const dockerSchema = z.array(
@@ -71,10 +71,10 @@ async function fromFile(imageStore: ImageStore, reference: Reference, path: stri
     return found;
   };
   const known = new Map<string, FileSlice>();
-  const get = async (part: Descriptor): Promise<FileSlice> => {
-    const slice = known.get(part.digest) ?? (await layout.blob(part));
-    if (!known.has(part.digest) && (await digestOf(slice)) !== part.digest) {
-      throw layout.damaged(`${blobPath(part.digest)} does not match its digest`);
+  const get = async (blob: Descriptor): Promise<FileSlice> => {
+    const slice = known.get(blob.digest) ?? (await layout.blob(blob));
+    if (!known.has(blob.digest) && (await digestOf(slice)) !== blob.digest) {
+      throw layout.damaged(`${blobPath(blob.digest)} does not match its digest`);
     }
     return slice;
   };

@@ -2,8 +2,8 @@ import { GarboardError } from "../errors.ts";
 import { fingerprint } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { formatReference, fullReference, type Reference } from "../spec/reference.ts";
+import { blobsFor, isIndex, isManifest, type Source } from "./container-blobs.ts";
 import { fromFiles } from "./container-files.ts";
-import { isIndex, isManifest, partsFor, type Source } from "./container-parts.ts";
 import { bare, type Descriptor } from "./format.ts";
 import type { Repository } from "./repository.ts";
 import type { ImageStore } from "./store.ts";
@@ -18,16 +18,16 @@ async function pack(
   reference: string,
   architecture: string,
 ): Promise<Descriptor> {
-  const parts = await partsFor(source, source.root, architecture, reference);
-  if (parts.length === 0) {
+  const needed = await blobsFor(source, source.root, architecture, reference);
+  if (needed.length === 0) {
     throw new GarboardError("bad-image", `${reference} has no variant for linux/${architecture}`, {
       hint: "build it for that architecture too, or take the architecture out of `architectures`.",
     });
   }
   const slices = await mapAtOnce(
     TRANSFERS_AT_ONCE,
-    parts,
-    async (part) => [part.digest, await source.get(part)] as const,
+    needed,
+    async (blob) => [blob.digest, await source.get(blob)] as const,
   );
   const container = { reference, root: bare(source.root), blobs: new Map(slices) };
   return new LayoutWriter(imageStore.cache.folder, imageStore.options.signal).container(container);
@@ -78,11 +78,11 @@ function fromRegistry(imageStore: ImageStore, reference: Reference): Promise<Sou
   };
   return imageStore.pull(reference, async (repository) => ({
     root: await manifest(repository, reference.digest ?? reference.tag ?? "latest"),
-    async get(part) {
-      const found = await blobs.find(part.digest);
-      if (found && (await imageStore.cache.dropDamaged([part.digest])) === 0) return found;
-      if (isIndex(part) || isManifest(part)) return blobs.slice(await manifest(repository, part.digest));
-      return imageStore.blob(repository, part);
+    async get(blob) {
+      const found = await blobs.find(blob.digest);
+      if (found && (await imageStore.cache.dropDamaged([blob.digest])) === 0) return found;
+      if (isIndex(blob) || isManifest(blob)) return blobs.slice(await manifest(repository, blob.digest));
+      return imageStore.blob(repository, blob);
     },
   }));
 }

@@ -40,7 +40,7 @@ export function basic(username: string, password: string): string {
   return `Basic ${Buffer.from(`${username}:${password}`).toString("base64")}`;
 }
 
-/** Goes through the environment's proxy, follows redirects, and tries again where that can help. */
+/** An HTTP client that uses the environment's proxy, follows redirects, and retries transient failures. */
 export class Http {
   private readonly options: HttpOptions;
   private readonly agents = new Map<string, Promise<Dispatcher>>();

@@ -11,9 +11,9 @@ import { DOCKER_HUB } from "../spec/reference.ts";
 export interface Login {
   username?: string | undefined;
   password?: string | undefined;
-  /** Is traded for access tokens. */
+  /** An OAuth refresh token. */
   identitytoken?: string | undefined;
-  /** Is an access token. */
+  /** A bearer token that the registry takes as it is. */
   registrytoken?: string | undefined;
 }
 

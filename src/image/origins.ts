@@ -1,7 +1,7 @@
 import { DOCKER_HUB } from "../spec/reference.ts";
 import { ANY_REGISTRY, type Mirror, parseMirror, type RegistrySettings } from "../spec/sources.ts";
 
-// Where a registry's images are asked for, by garboard and by the nodes alike.
+// Which hosts serve a registry's images. garboard and the nodes' containerd follow the same rules.
 
 export function dialledHost(host: string): string {
   return host === DOCKER_HUB ? "registry-1.docker.io" : host;
@@ -12,7 +12,7 @@ export function original(host: string): Mirror {
   return { origin: `https://${dialledHost(host)}`, host, prefix: "" };
 }
 
-/** A registry's own mirrors, or else those for all, unless it is a mirror itself. */
+/** A registry's own mirrors, or else those of "*". A host that is a mirror itself does not get the latter. */
 export function mirrorsOf(registries: Record<string, RegistrySettings> | undefined, host: string): Mirror[] {
   const listed = (name: string): Mirror[] | undefined =>
     registries?.[name]?.mirrors?.flatMap((text) => parseMirror(text) ?? []);

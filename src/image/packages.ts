@@ -54,13 +54,13 @@ export async function fetchPackages(kubernetes: string, place: Workplace): Promi
     const own = wanted.split("\n").find((line) => line.includes(`/${name}:`)) ?? "";
     return name === "etcd" || name === "coredns" ? own.replace(/[^:]*$/, tags[name]) : own;
   };
-  const program = (name: string, folder = "usr/local/bin"): TarEntry => ({
+  const binary = (name: string, folder = "usr/local/bin"): TarEntry => ({
     name: join(folder, name),
     file: join(conda, "bin", name),
     mode: 0o755,
   });
 
-  const layers = [...(await hostLayers(debian, program)), ...(await assembledImages(debian, program, reference))];
+  const layers = [...(await hostLayers(debian, binary)), ...(await assembledImages(debian, binary, reference))];
   return {
     config: {
       architecture: place.architecture,
@@ -69,7 +69,7 @@ export async function fetchPackages(kubernetes: string, place: Workplace): Promi
       components,
       kubeadm: { cluster: { dns: { imageTag: tags.coredns }, etcd: { local: { imageTag: tags.etcd } } } },
     },
-    // The base layer brings hosts their zstd, so it cannot need one.
+    // Hosts get their zstd from the base layer, so that one stays in gzip.
     layers: [
       ...layers.map((layer) => (layer.name === "base" ? layer : { ...layer, zstd: join(conda, "bin/zstd") })),
       helmLayer(join(conda, "bin/helm")),
@@ -105,9 +105,9 @@ async function installConda(version: string, prefix: string, signal: AbortSignal
   return Promise.all(files.sort().map(describe));
 }
 
-type Program = (name: string, folder?: string) => TarEntry;
+type CondaBinary = (name: string, folder?: string) => TarEntry;
 
-async function hostLayers(debian: DebianTree, program: Program): Promise<LayerContent[]> {
+async function hostLayers(debian: DebianTree, binary: CondaBinary): Promise<LayerContent[]> {
   const etcd = [
     ...(await debian.forHost(ETCD_CLIENTS, "usr/local/bin")),
     ...(await debian.forHost([ETCD], "opt/garboard/bin")),
@@ -117,13 +117,13 @@ async function hostLayers(debian: DebianTree, program: Program): Promise<LayerCo
     { name: "containerd", entries: await debian.forHost(RUNTIME, "usr/local/bin") },
     { name: "cni-plugins", entries: await debian.forHost(CNI, "opt/cni/bin") },
     { name: "etcd-tools", entries: etcd, controlPlaneOnly: true },
-    ...["kubeadm", "kubelet", "kubectl"].map((name) => ({ name, entries: [program(name)] })),
+    ...["kubeadm", "kubelet", "kubectl"].map((name) => ({ name, entries: [binary(name)] })),
   ];
 }
 
 async function assembledImages(
   debian: DebianTree,
-  program: Program,
+  binary: CondaBinary,
   reference: (name: string) => string,
 ): Promise<LayerContent[]> {
   const image = (name: string, entries: TarEntry[], entrypoint?: string[]): LayerContent => ({
@@ -138,7 +138,7 @@ async function assembledImages(
     image("etcd", await debian.forContainer([ETCD, ...ETCD_CLIENTS])),
     // conda-forge's servers load no library, yet start through the dynamic loader.
     ...["kube-apiserver", "kube-controller-manager", "kube-scheduler"].map((name) =>
-      image(name, [debian.loader(), program(name)]),
+      image(name, [debian.loader(), binary(name)]),
     ),
   ];
   const pause = { name: "pause", content: asset("image/pause.sh"), mode: 0o755 };
@@ -146,12 +146,12 @@ async function assembledImages(
     image("pause", [pause, copy("bin/sh", BUSYBOX), copy("bin/catatonit", "usr/bin/catatonit")], ["/pause"]),
     ...controlPlane.map((layer) => ({ ...layer, controlPlaneOnly: true })),
     image("kube-proxy", [
-      program("kube-proxy"),
+      binary("kube-proxy"),
       ...(await debian.forContainer(proxyTools)),
       ...IPTABLES.map((name) => ({ name: `usr/sbin/${name}`, link: basename(XTABLES) })),
       { name: "etc/protocols", file: debian.path("etc/protocols") },
     ]),
-    image("coredns", [program("coredns", ".")], ["/coredns"]),
+    image("coredns", [binary("coredns", ".")], ["/coredns"]),
     image("busybox", [copy("bin/busybox", BUSYBOX), ...applets.map((n) => ({ name: `bin/${n}`, link: "busybox" }))]),
   ];
 }

@@ -22,7 +22,7 @@ export interface ImageStoreOptions extends Pick<SourceSettings, "mirrors" | "reg
   caFiles?: readonly string[] | undefined;
   /** No registry has TLS, unless its entry says otherwise. */
   plainHttp?: boolean | undefined;
-  /** Ask again what tags and unpinned URLs stand for. */
+  /** Resolve tags and unpinned URLs again, and rebuild stock images. */
   refresh?: boolean | undefined;
   onStage(message: string): void;
   onWarning(problem: Problem): void;
@@ -34,7 +34,7 @@ function isBrokenConnection(error: unknown): boolean {
   return /^(UND_ERR|HPE_|ECONN|ETIMEDOUT)/.test(String((error as { code?: string }).code));
 }
 
-/** Where a run gets things from: the cache, web servers and registries. */
+/** Fetches files and blobs from web servers and registries, through the cache. */
 export class ImageStore {
   readonly options: ImageStoreOptions;
   readonly cache: ImageCache;

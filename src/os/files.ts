@@ -71,7 +71,7 @@ export function asset(name: string): string {
   return content;
 }
 
-/** A run of bytes in a file. */
+/** A range of bytes in a file. */
 export interface FileSlice {
   path: string;
   start: number;
@@ -164,7 +164,7 @@ export async function ensureFolder(path: string, fill: (draft: string) => Promis
   });
 }
 
-/** Lends `use` an empty folder inside `parent`. */
+/** Calls `use` with a temporary folder inside `parent`. */
 export async function withScratch<T>(parent: string, use: (scratch: string) => Promise<T>): Promise<T> {
   await mkdir(parent, { recursive: true });
   const scratch = await mkdtemp(join(parent, "scratch-"));
@@ -188,7 +188,7 @@ export async function checkOutput(path: string): Promise<void> {
   });
 }
 
-/** For programs that take no byte-order mark, no line end but LF, and no space before it. */
+/** Drops a byte-order mark, CRs and trailing spaces, which ssh and PEM parsers reject. */
 export function plainLines(text: string): string {
   const lines = text.replace(/^\uFEFF/, "").split(/\r\n?|\n/);
   return `${lines.map((line) => line.trimEnd()).join("\n")}${lines.at(-1) === "" ? "" : "\n"}`;

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 
-/** Maps `most` items at a time. After a failure no more start, and it is thrown once those that have started end. */
+/** Maps at most `most` items at a time. The first failure stops new ones, and is thrown once the running ones end. */
 export async function mapAtOnce<T, R>(
   most: number,
   items: Iterable<T>,

@@ -19,7 +19,7 @@ export interface LeafRequest {
 
 export const DAY = 24 * 60 * 60_000;
 
-/** As far as kubeadm and the cluster's own signer go, so that a clock a little behind accepts a new certificate. */
+/** kubeadm and the cluster's signer backdate by as much, so that a host whose clock is behind accepts a new certificate. */
 export const BACKDATE = 5 * 60_000;
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
@@ -105,7 +105,7 @@ export interface CertificateInfo {
   starts: Date;
   expires: Date;
   signedBy(caCert: string): boolean;
-  /** If so, renewing it gains nothing. */
+  /** It expires no earlier than this CA, so renewing it gains nothing. */
   outlasts(caCert: string): boolean;
 }
 

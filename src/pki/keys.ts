@@ -9,7 +9,7 @@ export interface Authorities {
   frontProxyCa: KeyPair;
 }
 
-/** Each CA's name for people, and its files' under kubeadm's pki folder. */
+/** Each CA's name in messages, and the stem of its files in kubeadm's pki folder. */
 export const AUTHORITIES = [
   { key: "ca", name: "ca", file: "ca" },
   { key: "etcdCa", name: "etcd-ca", file: "etcd/ca" },
@@ -20,7 +20,7 @@ export const AUTHORITIES = [
 export interface ClusterKeys extends Authorities {
   rotation?: Rotation | undefined;
   serviceAccount: { publicKey: string; privateKey: string };
-  /** Encrypts Secrets in etcd. 32 bytes, in base64. Empty for an adopted cluster, which keeps its own way. */
+  /** Encrypts Secrets in etcd. 32 bytes, in base64. Empty for an adopted cluster, which keeps its own configuration. */
   encryption: string;
   /** The whole EncryptionConfiguration, as the control planes had it, if it holds more than `encryption`. */
   encryptionConfig?: string | undefined;
@@ -32,7 +32,7 @@ export interface ClusterKeys extends Authorities {
 export interface Rotation {
   /** The stage that the cluster is being brought to. */
   stage: "trust" | "clients" | "reissue" | "drop";
-  /** Trusted beside the signers: the new CAs until `reissue`, and the old ones during it. */
+  /** Trusted beside the signing CAs: the new CAs until `reissue`, and the old ones during it. */
   others?: Authorities | undefined;
   /** The user has paused it at the end of this stage. */
   isReached?: boolean | undefined;
@@ -40,7 +40,7 @@ export interface Rotation {
   isAbrupt?: boolean | undefined;
 }
 
-/** The certificates that are trusted in a CA's place. kubeadm signs with the first. */
+/** A CA's certificate, and during a rotation the other one too. kubeadm signs with the first. */
 export function trustBundle(keys: ClusterKeys, authority: keyof Authorities = "ca"): string {
   return keys[authority].cert + (keys.rotation?.others?.[authority].cert ?? "");
 }
@@ -51,7 +51,7 @@ export async function beginRotation(
   now: number,
 ): Promise<ClusterKeys> {
   const others = await createAuthorities(supplied);
-  // With an expired CA nothing works that stages could keep up, and kubeadm would refuse to use it.
+  // The stages avoid downtime, but with an expired CA the cluster is down already, and kubeadm would refuse to sign.
   const hasExpired = AUTHORITIES.some(({ key }) => (inspect(keys[key].cert)?.expires.getTime() ?? 0) < now);
   return hasExpired
     ? { ...keys, ...others, rotation: { stage: "drop", isAbrupt: true } }

@@ -12,7 +12,7 @@ export interface RegistryKeys {
   hash: string;
 }
 
-/** Those that are there, unless they are missing or about to expire. */
+/** Keeps the `present` keys, unless their certificate expires within 180 days. */
 export async function registryKeys(present: RegistryKeys | undefined, now: number): Promise<RegistryKeys> {
   if (present && (inspect(present.server.cert)?.expires.getTime() ?? 0) - now > 180 * DAY) return present;
   const ca = await createCa("garboard-registry-ca");

@@ -3,7 +3,7 @@ import { GarboardError } from "../errors.ts";
 import { readSource } from "../spec/yaml.ts";
 import { type KeyPair, signingAlgorithm } from "./certificates.ts";
 
-// Certificates and keys that users bring. Each is written anew, so that hosts get plain PEM whatever was around it.
+// Certificates and keys that users bring. Each is encoded again, so that hosts get plain PEM whatever was around it.
 
 function unusable(file: string, message: string, hint: string): GarboardError {
   return new GarboardError("invalid-file", message, { at: { file, line: 1, column: 1 }, hint });

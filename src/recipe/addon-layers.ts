@@ -74,7 +74,7 @@ export async function addAddons(
     for (const image of built.images) images.set(image, i);
     order.push({ name, needs: built.needs });
   }
-  // Refuses a circle. The order itself is settled for each cluster.
+  // Only to refuse a dependency cycle. Each cluster sorts them again, together with its own add-ons.
   sortByNeeds(order, recipe.locate("addons"), false);
   return images;
 }

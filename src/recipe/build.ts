@@ -48,16 +48,16 @@ function fullName(name: string): string {
   return formatReference(fullReference(name));
 }
 
-/** `found` are the images that add-ons name, each with its add-on's place in the recipe. */
+/** `inAddons` are the images that add-ons name, each with its add-on's place in the recipe. */
 async function addContainers(
   imageStore: ImageStore,
   recipe: Recipe,
   drafts: Draft[],
-  found: Map<string, number>,
+  inAddons: Map<string, number>,
 ): Promise<void> {
   const inBase = new Map(drafts[0]?.base.layers.map((layer) => [layer.container?.reference, layer]));
   const wanted = new Map<string, { from: string[]; at: Location }>();
-  for (const [name, i] of found) {
+  for (const [name, i] of inAddons) {
     const at = recipe.locate("addons", i);
     if (!containerReference(name)) {
       const message = `the add-on ${recipe.addons[i]?.name} has the image ${JSON.stringify(name)}, which is no name`;

@@ -21,7 +21,7 @@ async function entriesOf({ path, from, content = "", mode }: HostFile): Promise<
   if (!from) return [{ name: path.slice(1), content, mode: modeOf(mode ?? "644") }];
   const names = (await stat(from)).isDirectory() ? await filesIn(from) : [""];
   const entry = async (name: string): Promise<TarEntry> => {
-    // Only this bit is taken over, so that the builder's umask leaves no trace.
+    // Only the executable bit is kept, so that the builder's umask leaves no trace.
     const isExecutable = ((await stat(join(from, name))).mode & 0o100) !== 0;
     return {
       name: posix.join(path, name).slice(1),
@@ -94,8 +94,8 @@ export async function addPackages(imageStore: ImageStore, recipe: Recipe, drafts
         hint: "fetch it again.",
       });
     }
-    const takers = drafts.filter(({ config }) => ["all", config.architecture].includes(architecture));
-    if (takers.length === 0) {
+    const matching = drafts.filter(({ config }) => ["all", config.architecture].includes(architecture));
+    if (matching.length === 0) {
       const hint = "use the package of the image's architecture.";
       throw new GarboardError("invalid-file", `${basename(path)} is for ${architecture}, which the image is not`, {
         at,
@@ -116,6 +116,6 @@ export async function addPackages(imageStore: ImageStore, recipe: Recipe, drafts
       source: basename(path),
       digest,
     };
-    for (const draft of takers) draft.add(layer, component);
+    for (const draft of matching) draft.add(layer, component);
   }
 }

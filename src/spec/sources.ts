@@ -3,12 +3,12 @@ import { resolvePath } from "../os/files.ts";
 import * as field from "./fields.ts";
 import { REGISTRY_HOST } from "./reference.ts";
 
-// Where programs and container images come from. Recipes and cluster files say it alike.
+// Where binaries and container images come from. Recipes and cluster files have the same fields for it.
 
 export const SOURCES = ["packages", "upstream"] as const;
 export const ARCHITECTURES = ["amd64", "arm64"] as const;
 
-/** The entry of `registries` for all that have no mirrors of their own, and containerd's name for it. */
+/** The key in `registries` whose mirrors serve every registry that lists none, and containerd's name for it. */
 export const ANY_REGISTRY = "*";
 export const DEFAULT_REGISTRY = "_default";
 
@@ -58,7 +58,7 @@ const release = (what: string): z.ZodOptional<z.ZodString> =>
     .describe(`The release of ${what}.`);
 
 export const sourceFields = {
-  source: z.enum(SOURCES).optional().describe("With `kubernetes`: where its programs come from. Default: `packages`."),
+  source: z.enum(SOURCES).optional().describe("With `kubernetes`: where its binaries come from. Default: `packages`."),
   architectures: z
     .array(z.enum(ARCHITECTURES))
     .min(1, "list at least one.")

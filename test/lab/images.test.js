@@ -10,7 +10,7 @@ import { LOGIN, makeTls, startRegistry } from "../support/servers.js";
 import { imageFile, unpack } from "../support/setup.js";
 import { chart, claim, server, service, shopImage, WIDGETS } from "../support/shop.js";
 
-const PLANES = ["cp-1", "cp-2", "cp-3"];
+const CONTROL_PLANES = ["cp-1", "cp-2", "cp-3"];
 const lab = new Lab();
 const inside = (...command) => lab.network.inside(...command);
 const at = (name) => join(lab.folder, name);
@@ -57,7 +57,7 @@ function describeCluster(more) {
     image: `${site.host}/copied/shop:1`,
     registry: {},
     registries,
-    groups: lab.groups(PLANES, ["w-1"]),
+    groups: lab.groups(CONTROL_PLANES, ["w-1"]),
     ...more,
   });
 }
@@ -90,7 +90,7 @@ function writeSource({
 }
 
 beforeAll(async () => {
-  await lab.up([...PLANES, "w-1"]);
+  await lab.up([...CONTROL_PLANES, "w-1"]);
   await rm(join(lab.home, "cache"));
   blank = await snapshot(lab, "cp-2");
   tls = await makeTls(lab.folder, lab.network.gateway);

@@ -15,7 +15,7 @@ import { makeTls, startRegistry, startServer } from "../support/servers.js";
 import { CACHE, imageFile, KUBERNETES, unpack } from "../support/setup.js";
 import { BUSYBOX, checkWorkload } from "../support/workload.js";
 
-// The mirror holds conda-forge's and Debian's builds for amd64, and for arm64, files that only say so.
+// The mirror holds conda-forge's and Debian's builds for amd64, and for other architectures, files that only say so.
 
 const lab = new Lab();
 const inside = (...command) => lab.network.inside(...command);
@@ -37,13 +37,16 @@ beforeAll(async () => {
   const registry = await startRegistry(lab.folder, { tls, inside, port: 5000 });
   stops.push(registry.stop);
   const [{ layers, components }] = (await openImage(imageFile())).variants;
-  const foreign = await containerArchive(at("arm64.tar"), [{ name: "arm64", content: "" }], "arm64");
+  const foreign = {};
+  for (const one of ["386", "arm", "arm64"])
+    foreign[one] = await containerArchive(at(`${one}.tar`), [{ name: one, content: "" }], one);
   for (const { name, container, content, ...layer } of layers) {
-    if (/^(kubeadm|kubelet|kubectl|helm)$/.test(name)) await unpack({ ...layer, content }, at("programs"));
+    if (/^(kubeadm|kubelet|kubectl|helm)$/.test(name)) await unpack({ ...layer, content }, at("binaries"));
     if (!container) continue;
     await writeFile(at(`${name}.tar`), await readSlice(content));
-    const mirrored = container.reference.replace(/^[^/]*/, `${registry.host}/k8s`);
-    await pushArchives({ amd64: at(`${name}.tar`), arm64: foreign }, mirrored, { tls, inside });
+    // Like some real releases, this etcd has no tag in kubeadm's form.
+    const mirrored = container.reference.replace(/^[^/]*/, `${registry.host}/k8s`).replace(/etcd:(.*)-0$/, "etcd:v$1");
+    await pushArchives({ amd64: at(`${name}.tar`), ...foreign }, mirrored, { tls, inside });
   }
 
   const versionOf = (name) => /\d+\.\d+\.\d+/.exec(components.find((one) => one.name === name).version)[0];
@@ -58,8 +61,8 @@ beforeAll(async () => {
   const versions = Object.fromEntries(Object.entries(names).map(([key, name]) => [key, versionOf(name)]));
   const debian = await fetchDebian(DEBIAN, { architecture: "amd64", cache: CACHE });
   const folders = [
-    at("programs/usr/local/bin"),
-    at("programs/opt/garboard/bin"),
+    at("binaries/usr/local/bin"),
+    at("binaries/opt/garboard/bin"),
     ...["usr/lib/cni", "usr/bin", "usr/sbin"].map((one) => debian.path(one)),
   ];
   const all = { ...versions, kubernetes: KUBERNETES };
@@ -125,7 +128,7 @@ test("a dual-stack cluster comes up from the upstream source, and both families 
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("both: no changes\n");
 });
 
-test("a second architecture is fetched alone, and gets its own programs", async () => {
+test("a second architecture is fetched alone, and gets its own binaries", async () => {
   const before = await requests();
   await writeTree(lab.folder, {
     "two.yaml": recipe("two", { ...settings, kubernetes: KUBERNETES, architectures: ["arm64", "amd64"] }),

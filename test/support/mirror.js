@@ -5,9 +5,9 @@ import { run } from "./run.js";
 
 /**
  * Lays out one architecture's releases as their projects publish them, under a folder for each host.
- * `program` gives the path of a program by its name.
+ * `binary` gives the path of a binary by its name.
  */
-export async function writeReleases(root, architecture, versions, program) {
+export async function writeReleases(root, architecture, versions, binary) {
   const { kubernetes, containerd, runc, cni, etcd, helm } = versions;
   const github = (project, version) => `github.com/${project}/releases/download/v${version}`;
   const place = async (path) => {
@@ -19,7 +19,7 @@ export async function writeReleases(root, architecture, versions, program) {
   const archive = async (path, prefix, names) =>
     withScratch(root, async (scratch) => {
       await mkdir(join(scratch, prefix), { recursive: true });
-      for (const name of names) await copyFile(program(name), join(scratch, prefix, name));
+      for (const name of names) await copyFile(binary(name), join(scratch, prefix, name));
       await writeFile(join(scratch, prefix, "README.md"), "");
       await run(["tar", "-I", "gzip -1", "-cf", await place(path), "-C", scratch, prefix]);
       return join(root, path);
@@ -28,7 +28,7 @@ export async function writeReleases(root, architecture, versions, program) {
   await writeFile(await place(`dl.k8s.io/release/stable-${kubernetes.replace(/\.\d+$/, "")}.txt`), `v${kubernetes}`);
   for (const name of ["kubeadm", "kubelet", "kubectl"]) {
     const file = await place(`dl.k8s.io/release/v${kubernetes}/bin/linux/${architecture}/${name}`);
-    await copyFile(program(name), file);
+    await copyFile(binary(name), file);
     await writeFile(`${file}.sha256`, await hex(file));
   }
   const linux = `linux-${architecture}`;
@@ -54,7 +54,7 @@ export async function writeReleases(root, architecture, versions, program) {
   ]);
   await writeFile(join(dirname(tarball), "SHA256SUMS"), await line(tarball), { flag: "a" });
   const file = await place(`${github("opencontainers/runc", runc)}/runc.${architecture}`);
-  await copyFile(program("runc"), file);
+  await copyFile(binary("runc"), file);
   const signed = `-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n${await line(file)}-----BEGIN PGP SIGNATURE-----\n`;
   await writeFile(join(dirname(file), "runc.sha256sum"), signed, { flag: "a" });
 }

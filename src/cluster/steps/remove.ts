@@ -19,7 +19,7 @@ export function markLeaving(host: HostRecord): ClusterStep {
   );
 }
 
-/** Pods can confirm that they have stopped only where a kubelet runs. */
+/** Only a kubelet can report that a pod has stopped, so without one the drain does not wait for that. */
 export function drain(host: HostRecord, hasKubelet: boolean): ClusterStep {
   const step = hostStep(host, "drain", "drain the node", async (runtime, control) => {
     const api = await runtime.api();

@@ -11,9 +11,9 @@ import {
   parseJson,
 } from "./format.ts";
 
-// Which of a container image's blobs one architecture needs.
+// Selects the blobs of a container image that one architecture needs.
 
-/** Whatever it hands over has been checked against its digest. */
+/** A container image in a registry or in files. `get` returns a blob only once it has matched its digest. */
 export interface Source {
   root: Descriptor;
   get(descriptor: Descriptor): Promise<FileSlice>;
@@ -30,7 +30,7 @@ async function read<T>(source: Source, schema: z.ZodType<T>, descriptor: Descrip
 }
 
 /** The blobs that one architecture needs, from the top down; or none if the image lacks it. */
-export async function partsFor(
+export async function blobsFor(
   source: Source,
   top: Descriptor,
   architecture: string,
@@ -44,10 +44,10 @@ export async function partsFor(
     // A variant such as amd64/v3 runs on only some processors.
     const baseline = candidates.filter(({ platform }) => /^(v1|v8|)$/.test(platform?.variant ?? ""));
     // An import needs every manifest for its platform, and an index may have one for gzip and one for zstd.
-    const parts: Descriptor[] = [];
+    const blobs: Descriptor[] = [];
     for (const child of baseline.length > 0 ? baseline : candidates.slice(0, 1))
-      parts.push(...(await partsFor(source, child, architecture, name)));
-    return parts.length > 0 ? [top, ...parts] : [];
+      blobs.push(...(await blobsFor(source, child, architecture, name)));
+    return blobs.length > 0 ? [top, ...blobs] : [];
   }
   const hint = "if it is a very old one, push it again with a current tool.";
   if (!isManifest(top))
