@@ -41,13 +41,13 @@ export async function waitUntil(
   pending: () => Promise<string | undefined>,
   interval = 250,
 ): Promise<void> {
-  for (let round = 0; ; round++) {
+  for (let poll = 0; ; poll++) {
     const reason = await pending().catch((error: unknown) => {
       if (isTransient(error)) return `another try: ${messageOf(error)}`;
       throw error;
     });
     if (reason === undefined) return;
     control.waiting(reason);
-    await pause(round < 60 ? interval : interval * 4, control.signal);
+    await pause(poll < 60 ? interval : interval * 4, control.signal);
   }
 }

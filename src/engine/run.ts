@@ -46,7 +46,7 @@ export async function runSteps<Context>(
     const name = vertex.step.pool ?? "default";
     const pool = pools.get(name) ?? { running: 0, limit: options.limits?.[name] ?? DEFAULT_LIMIT, ready: [] };
     pools.set(name, pool);
-    // Sorted backwards, so the step whose turn it is gets popped.
+    // Sorted backwards, so the next step to run gets popped.
     pool.ready.splice(pool.ready.findLastIndex((other) => other.order > vertex.order) + 1, 0, vertex);
   };
 
@@ -154,9 +154,9 @@ async function runStep<Context>(
     if (signal.aborted) return problem;
     const { recover } = step;
     if (recover) {
-      const outcome = await persist({ title: "go back", deadline: RECOVERY_DEADLINE }, info, options, (control) =>
+      const outcome = await persist({ title: "roll back", deadline: RECOVERY_DEADLINE }, info, options, (control) =>
         recover(context, control),
-      ).catch((failure: unknown) => `going back failed too: ${messageOf(failure)}.`);
+      ).catch((failure: unknown) => `the rollback failed too: ${messageOf(failure)}.`);
       problem.hint = [outcome, problem.hint ?? []].flat().join(" ");
     }
     emit({ type: "step-failed", step: info, ms: performance.now() - started, problem });

@@ -50,9 +50,9 @@ export type StepEvent = { step: StepInfo } & (
   | { type: "step-skipped"; because: string }
 );
 
-/** Makes each step wait for the one before it. */
-export function inOrder<Context>(...steps: Step<Context>[]): Step<Context>[] {
-  return steps.map((step, i) => after(step, steps[i - 1]));
+/** Makes each step wait for the one before it. `false` stands for one that is not planned. */
+export function inOrder<Context>(...steps: (Step<Context> | false)[]): Step<Context>[] {
+  return steps.filter((step) => step !== false).map((step, i, planned) => after(step, planned[i - 1]));
 }
 
 /** Adds needs to a step. A step that was not planned, because its work is done, holds nothing up. */

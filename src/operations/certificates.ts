@@ -1,15 +1,12 @@
 import { resolve } from "node:path";
-import { guardKeys } from "../cluster/checks/state.ts";
+import { guardAsFound } from "../cluster/checks/adopted.ts";
+import { needBundles } from "../cluster/checks/enrolled.ts";
+import { guardRotation } from "../cluster/checks/rotation.ts";
+import { guardKeys, guardUnfinished } from "../cluster/checks/state.ts";
+import { type Enrolled, enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { type OwnWorld, observeOwn, observeOwnHosts } from "../cluster/observe/observe.ts";
-import { guardAsFound } from "../cluster/plan/adopted.ts";
-import {
-  describeRotation,
-  guardRotation,
-  guardUnfinished,
-  planCertificates,
-  withStageSteps,
-} from "../cluster/plan/certificates.ts";
-import { type Enrolled, enrolledNodes, lackingTrust, needBundles } from "../cluster/plan/enrolled.ts";
+import { describeRotation, planCertificates, stageSteps } from "../cluster/plan/certificates.ts";
+import { lackingTrust } from "../cluster/plan/enrolled.ts";
 import type { CredentialPolicy } from "../cluster/plan/node/certificates.ts";
 import { apiClients } from "../cluster/steps/pods.ts";
 import { GarboardError, refuse } from "../errors.ts";
@@ -20,7 +17,7 @@ import { awaitHealth } from "../reconcile/health.ts";
 import { type ApplyResult, isOutsideFile } from "../reconcile/outcome.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { runsStaticPods } from "../spec/roles.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import type { Finding } from "../support/evidence.ts";
 import { type CertificateExpiry, expiries } from "../support/expiry.ts";
@@ -48,7 +45,7 @@ export interface RenewOptions extends Options {
   yes?: boolean | undefined;
 }
 
-async function look(session: Session, keys: ClusterKeys): Promise<[CredentialPolicy, OwnWorld]> {
+async function observeCluster(session: Session, keys: ClusterKeys): Promise<[CredentialPolicy, OwnWorld]> {
   // Each stage of a rotation is a generation of its own.
   const record = await session.existingRecord();
   const { cluster } = record;
@@ -64,12 +61,12 @@ export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
   return Session.open(name, { name: "renew", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     refuse(guardUnfinished(record));
-    const [policy, world] = await look(session, await session.state.keys());
+    const [policy, world] = await observeCluster(session, await session.state.keys());
     refuse(guardKeys(record, policy.keys, world.hosts), "bad-state");
     refuse(guardAsFound(record, world.hosts));
     const plan = planCertificates(record, { ...policy, renewAll: true }, world);
-    const planes = enrolledNodes(world.api?.nodes, record.hosts).filter(isControlPlane);
-    plan.warnings.push(...needBundles(record.cluster, planes, "that renews a control plane's certificates"));
+    const enrolled = enrolledNodes(world.api?.nodes, record.hosts).filter(runsStaticPods);
+    plan.warnings.push(...needBundles(record.cluster, enrolled, "that renews a control plane's certificates"));
     if (plan.servers.length === 0)
       refuse([{ message: "no control plane can be reached", hint: "bring one back first." }]);
     session.announce(plan);
@@ -130,7 +127,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
     const stored = await session.state.keys();
     const supplied = await newCa(options, record, stored);
     let keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
-    let [policy, world] = await look(session, keys);
+    let [policy, world] = await observeCluster(session, keys);
     refuse(guardKeys(record, stored, world.hosts), "bad-state");
     refuse(guardRotation(record, world));
     if (!world.api && keys.rotation?.stage === "trust" && !stored.rotation) {
@@ -159,7 +156,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       const { stage } = keys.rotation;
       await session.state.writeKeys(keys);
       session.emit({ type: "stage", message: `rotating the CAs: ${stage}` });
-      const plan = withStageSteps(planCertificates(record, policy, world), policy, keepPods);
+      const plan = planCertificates(record, policy, world, stageSteps(policy.keys, keepPods));
       await session.run(plan.steps, plan.servers);
       // Until it has followed this stage, the next would cut an enrolled node off.
       const behind = needBundles(
@@ -177,7 +174,7 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       }
       keys = advanceRotation(keys);
       if (!keys.rotation) break;
-      [policy, world] = await look(session, keys);
+      [policy, world] = await observeCluster(session, keys);
       refuse(guardRotation(record, world));
     }
     await session.state.writeKeys(keys);

@@ -40,10 +40,10 @@ test("with the majority lost, apply refuses, and a survivor's data is restored w
   await lab.kubectl(["create", "configmap", "last-word"]);
   await Promise.all(["cp-3", "cp-4"].map((name) => lab.powerOff(name)));
   const file = await describe(["cp-5"]);
-  expect((await lab.garboard("apply", "-f", file, "--yes")).stderr).toMatch(/etcd has no majority: cp-3, cp-4/);
+  expect((await lab.garboard("apply", "-f", file, "--yes")).stderr).toMatch(/etcd has no quorum: cp-3, cp-4/);
   const backup = join(lab.folder, "backup.tar");
   expect((await lab.garboard("etcd", "backup", "planes", "--out", backup)).stderr).toContain(
-    "warning: etcd has no majority",
+    "warning: etcd has no quorum",
   );
   succeeded(await lab.garboard("etcd", "restore", "-f", file, "--from", backup, "--dead", "cp-3,cp-4", "--yes"));
   await expectOnly(["cp-5"]);

@@ -4,7 +4,7 @@ import { gzipSync } from "node:zlib";
 import { generateIdentity, identityToRecipient } from "age-encryption";
 import { expect, test } from "vitest";
 import { describeBackup, encryptKeys, keysForBackup, openBackup, writeBackup } from "../../src/backup/archive.ts";
-import { guardBackup } from "../../src/cluster/plan/restore.ts";
+import { guardBackup } from "../../src/cluster/checks/restore.ts";
 import { snapshotBytes } from "../model/host.js";
 import { scratch, write } from "../support/files.js";
 import { fileOf, founded, keys, refusals } from "../support/world.js";

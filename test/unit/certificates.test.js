@@ -3,7 +3,7 @@ import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { guardRotation } from "../../src/cluster/plan/certificates.ts";
+import { guardRotation } from "../../src/cluster/checks/rotation.ts";
 import { adviseOnKeys, dueCertificates } from "../../src/cluster/plan/node/certificates.ts";
 import { trustFiles } from "../../src/node/trust.ts";
 import { DAY, issue } from "../../src/pki/certificates.ts";

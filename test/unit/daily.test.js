@@ -77,7 +77,7 @@ describe("reboot", () => {
     operator.host(3).isUp = false;
     expect(await problemsOf(operator.run(reboot))).toMatchObject([{ message: "h3 (10.0.0.3): cannot connect" }]);
     const [problem] = await problemsOf(operator.run(reboot, { nodes: ["h1"] }));
-    expect(problem.message).toContain("etcd would lose its majority, because the member on h3 is down");
+    expect(problem.message).toContain("etcd would lose quorum, because the member on h3 is down");
     await operator.run(reboot, { groups: ["workers"] });
     expect(operator.site.rebooted).toEqual(["h6"]);
   });

@@ -148,10 +148,10 @@ test.each([
 test("a step that has failed for good recovers once, also past its deadline, and says how things stand", async () => {
   const hangs = (_, control) => waitUntil(control, async () => "ever", 1);
   const recover = async (_, { signal }) => (signal.aborted ? "too late." : "it is back.");
-  const broken = () => Promise.reject(new Error("no way back"));
+  const broken = () => Promise.reject(new Error("no copy"));
   const { done } = run([step("a", [], hangs, { deadline: 5, recover }), step("b", ["a"], broken, { recover: broken })]);
   expect(await problemsOf(done)).toMatchObject([{ hint: "it is back." }]);
   expect(await problemsOf(run([step("b", [], broken, { recover: broken })]).done)).toMatchObject([
-    { hint: "going back failed too: no way back." },
+    { hint: "the rollback failed too: no copy." },
   ]);
 });

@@ -15,7 +15,7 @@ test("a dead member goes first, new ones come one at a time, and a live one goes
   expect(behind(plan, "h2/reset")).toContain("h2/expel");
 });
 
-test("a member that has its data and does not serve is a warning, and is repaired without waiting for a turn", async () => {
+test("a member that has its data and does not serve is a warning, and is repaired without waiting for the rolling update", async () => {
   const world = await founded();
   world.hosts[3] = world.member(3, { members: undefined });
   const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), world);
@@ -23,7 +23,7 @@ test("a member that has its data and does not serve is a warning, and is repaire
   expect(behind(plan, "h1/begin-turn")).toContain("h3/end-turn");
 });
 
-test("a host that takes a leaving one's name waits for the next round", async () => {
+test("a host that takes a leaving one's name waits for the next pass", async () => {
   const file = await fileOf([{ address: "10.0.0.9", name: "h1" }, 2, 3], [4, 5]);
   const plan = await planFor(file, { ...(await founded()), others: { h1: DOWN } });
   expect(plan.hasNextPass).toBe(true);
@@ -50,7 +50,7 @@ test.each([
   ["two of three are taken out while they are down", {}, [3]],
   ["one is down and one is blank", { 1: DOWN, 2: {} }, [1, 2, 3]],
   ["all are blank", { 1: {}, 2: {}, 3: {} }, [1, 2, 3]],
-])("when %s, nothing is founded and the way forward is a restore", async (_, changes, planes) => {
+])("when %s, no etcd is bootstrapped and the way forward is a restore", async (_, changes, planes) => {
   const world = await founded();
   const hosts = { ...world.hosts, 3: world.member(3, { members: undefined }), ...changes };
   const plan = planFor(await fileOf(planes, [4, 5]), {
@@ -60,7 +60,7 @@ test.each([
     others: { h1: DOWN, h2: DOWN },
   });
   expect(await problemsOf(plan)).toMatchObject([
-    { message: expect.stringMatching(/no majority/), hint: expect.stringMatching(/etcd restore/) },
+    { message: expect.stringMatching(/no quorum/), hint: expect.stringMatching(/etcd restore/) },
   ]);
 });
 

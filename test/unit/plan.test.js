@@ -93,7 +93,7 @@ describe("a running cluster", () => {
     expect(plan.changes.filter(({ action }) => action === "remove")).toEqual([]);
   });
 
-  test("nodes that restart take turns, control planes first", async () => {
+  test("nodes that restart do so one at a time, control planes first", async () => {
     const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await founded());
     expect(behind(plan, "h2/files")).toContain("h1/control-plane");
     expect(behind(plan, "h4/files")).toContain("h3/ready");
@@ -193,7 +193,8 @@ test("only garboard's own labels and taints are ever taken off a Node", () => {
 
 test("a step can be put behind the 150,000 of a plan for 5,000 hosts", () => {
   const steps = Array.from({ length: 150_001 }, (_, i) => ({ id: `${i}`, needs: [] }));
-  const graph = new Graph(steps);
-  graph.putLast(steps[0]);
+  const graph = new Graph();
+  graph.add(steps);
+  graph.hold(steps[0]).until(steps.slice(1));
   expect(graph.all()[0].needs).toHaveLength(150_000);
 });

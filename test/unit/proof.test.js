@@ -1,8 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { link } from "../../src/cluster/plan/order.ts";
+import { Schedule } from "../../src/cluster/plan/schedule.ts";
+import { endWithAddons, verifyNodes } from "../../src/cluster/plan/verify.ts";
 import { behind, fileOf, founded, ids, planFor, refusals } from "../support/world.js";
 
-describe("the proof that a node works", () => {
+describe("the verification that a node works", () => {
   test("a new node is done only after the kubelet's probes, a Service and DNS", async () => {
     const plan = await planFor(await fileOf([1], [2]));
     for (const name of ["h1", "h2"]) {
@@ -21,7 +22,7 @@ describe("the proof that a node works", () => {
   test("another pod network is tried after the add-ons", async () => {
     const { cluster } = await fileOf([1], [2], { network: { plugin: "none" } });
     const addon = { id: "cluster/addon/cni", needs: [] };
-    const steps = link({ cluster, ...untouched(), own: [], last: [addon] });
+    const steps = verified(cluster, [], [addon]);
     expect(behind({ steps }, "up/pod-network")).toContain(addon.id);
     expect(ids({ steps }).filter((id) => /^(down|adopted)/.test(id))).toEqual([]);
   });
@@ -29,24 +30,25 @@ describe("the proof that a node works", () => {
   test("a new kube-proxy is tried on nodes that do not change, unless they are down or still as adopted", async () => {
     const { cluster } = await fileOf([1], [2]);
     const own = ["kube-proxy", "kube-proxy-ready"].map((name) => ({ id: `cluster/${name}`, needs: [] }));
-    const steps = link({ cluster, ...untouched(), own });
+    const steps = verified(cluster, own);
     expect(behind({ steps }, "up/finish")).toEqual(expect.arrayContaining(["up/dns", "cluster/kube-proxy-ready"]));
     expect(ids({ steps }).filter((id) => /^(down|adopted)/.test(id))).toEqual([]);
-    expect(link({ cluster, ...untouched(), own: [] })).toEqual([]);
+    expect(verified(cluster, [])).toEqual([]);
   });
 });
 
-function untouched() {
-  const plan = (name, files) => ({ node: { name, role: "worker", facts: { installation: { files } } }, steps: [] });
+/** The plan for three nodes that have no steps of their own. */
+function verified(cluster, own, addons = []) {
+  const node = (name, files) => ({ node: { name, role: "worker", facts: { installation: { files } } }, steps: [] });
   const live = (name, status) => ({ metadata: { name }, status: { conditions: [{ type: "Ready", status }] } });
-  return {
-    nodes: [plan("up", [{}]), plan("down", [{}]), plan("adopted", [])],
-    removals: [],
-    api: {
-      nodes: [live("up", "True"), live("down", "Unknown"), live("adopted", "True")],
-      systemObjects: { "kube-proxy": "old", coredns: "old" },
-    },
-  };
+  const plan = new Schedule(cluster, [node("up", [{}]), node("down", [{}]), node("adopted", [])], {
+    nodes: [live("up", "True"), live("down", "Unknown"), live("adopted", "True")],
+    systemObjects: { "kube-proxy": "old", coredns: "old" },
+  });
+  plan.add(own);
+  verifyNodes(plan);
+  endWithAddons(plan, addons);
+  return plan.all();
 }
 
 describe("what a host brings with it", () => {

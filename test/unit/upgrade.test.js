@@ -6,7 +6,7 @@ import { behind, DOWN, fileOf, founded, ids, imageOf, planFor, refusals } from "
 const WORKERS = [4, 5, 6, 7];
 const older = () => founded({ workers: WORKERS, version: "1.33.4" });
 
-test("the backup and every copy come first, then control planes in turn, then workers in waves", async () => {
+test("the backup and every copy come first, then control planes one at a time, then workers in waves", async () => {
   const world = await older();
   world.api.systemObjects["kube-proxy"] = "old";
   const plan = await planFor(await fileOf([1, 2, 3], WORKERS, { upgrade: { maxUnavailable: "50%" } }), world);

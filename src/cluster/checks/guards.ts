@@ -4,10 +4,11 @@ import { formatList } from "../../os/format.ts";
 import type { KeyPair } from "../../pki/certificates.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
 import { range } from "../../spec/addresses.ts";
-import { type Family, familiesOf, isControlPlane, isStacked } from "../../spec/cluster.ts";
+import { type Family, familiesOf, isStacked } from "../../spec/cluster.ts";
 import { unusableSettings } from "../../spec/kubeadm-rules.ts";
 import type { ClusterFile } from "../../spec/load.ts";
 import { isSupported, MINORS } from "../../spec/releases.ts";
+import { runsApiServer, runsEtcd } from "../../spec/roles.ts";
 import type { ClusterRecord } from "../../state/state.ts";
 import type { HostSet } from "../observe/identify.ts";
 import { type ApiFacts, hasJoined, hasMarker, isReachable, label, type World } from "../observe/world.ts";
@@ -90,7 +91,7 @@ export function refusedLogins({ leaving }: HostSet, { others }: World): Problem[
 export function guardHostSet(file: ClusterFile, hostSet: HostSet, api: ApiFacts | undefined): Problem[] {
   const { cluster } = file;
   const problems = duplicates(hostSet, api);
-  if (hasNewcomer(hostSet.nodes)) problems.push(...differingMtus(file, hostSet.nodes));
+  if (hasJoiningNode(hostSet.nodes)) problems.push(...differingMtus(file, hostSet.nodes));
   for (const { pods, nodePrefix } of familiesOf(cluster)) {
     const room = 2 ** (nodePrefix - range(pods).prefix);
     if (hostSet.nodes.length > room || hostSet.nodes.length + hostSet.leaving.length <= room) continue;
@@ -100,11 +101,21 @@ export function guardHostSet(file: ClusterFile, hostSet: HostSet, api: ApiFacts 
   return problems;
 }
 
+/** `hostSet` is without the hosts that wait for a leaving one's name or address. */
+export function guardSuccession({ nodes }: HostSet): Problem[] {
+  if (nodes.some(runsApiServer)) return [];
+  const message =
+    "the new control planes take the names or addresses of the old ones, which would all have to go first";
+  return [
+    { message, hint: "give one another name and address. If the old ones are lost, use `garboard etcd restore`." },
+  ];
+}
+
 /** Names, machine ids and addresses are each unique among the file's hosts and the nodes that are not ours. */
 function duplicates({ nodes, leaving }: HostSet, api: ApiFacts | undefined): Problem[] {
   const ours = new Set([...nodes.flatMap((node) => node.known?.name ?? node.facts?.installation?.node ?? [])]);
   for (const host of leaving) ours.add(host.name);
-  const strangers = (api?.nodes ?? [])
+  const unmanaged = (api?.nodes ?? [])
     .filter((node) => !ours.has(node.metadata.name))
     .map(({ metadata: { name }, status }) => ({
       who: `the cluster's node ${name}`,
@@ -114,7 +125,7 @@ function duplicates({ nodes, leaving }: HostSet, api: ApiFacts | undefined): Pro
       nodeAddress: status.addresses?.find(({ type }) => type === "InternalIP")?.address ?? "",
     }));
   const all = [
-    ...strangers,
+    ...unmanaged,
     ...nodes.map((node) => ({
       ...node,
       who: label({ target: node.target }),
@@ -143,20 +154,20 @@ function duplicates({ nodes, leaving }: HostSet, api: ApiFacts | undefined): Pro
   });
 }
 
-/** Things worth knowing about a cluster whose hosts change. */
+/** Warnings about the set of hosts. */
 export function advise(file: ClusterFile, record: ClusterRecord, { nodes }: HostSet): Problem[] {
   const { cluster } = file;
   const warnings: Problem[] = [];
-  const planes = nodes.filter(isControlPlane).length;
-  const before = record.hosts.filter(isControlPlane).length;
-  if (isStacked(cluster) && planes !== before && planes > 0 && planes % 2 === 0) {
-    const message = `${planes} control planes survive no more failures than ${planes - 1}`;
-    warnings.push({ message, hint: "etcd needs a majority, so use an odd number." });
+  const members = nodes.filter(runsEtcd).length;
+  const before = record.hosts.filter(runsEtcd).length;
+  if (isStacked(cluster) && members !== before && members > 0 && members % 2 === 0) {
+    const message = `${members} control planes survive no more failures than ${members - 1}`;
+    warnings.push({ message, hint: "quorum is more than half of etcd's members, so use an odd number." });
   }
-  return [...warnings, ...(hasNewcomer(nodes) ? [] : differingMtus(file, nodes))];
+  return [...warnings, ...(hasJoiningNode(nodes) ? [] : differingMtus(file, nodes))];
 }
 
-function hasNewcomer(nodes: HostSet["nodes"]): boolean {
+function hasJoiningNode(nodes: HostSet["nodes"]): boolean {
   return nodes.some((node) => isReachable(node) && !hasJoined(node));
 }
 

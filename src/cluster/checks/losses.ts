@@ -82,7 +82,14 @@ export function describeHostPaths(pods: Pod[]): string[] {
   return having(pods, "hostPath", "pods whose hostPath data stays behind");
 }
 
-export const UNPROTECT = "set `deletionProtection: false`, and apply that by itself first.";
+const UNPROTECT = "set `deletionProtection: false`, and apply that by itself first.";
+
+/** For a cluster with deletionProtection. `workers` are those that leave, if no other stays. */
+export function guardLastWorkers(workers: { name: string }[]): Problem[] {
+  if (workers.length === 0) return [];
+  const message = `removing ${formatList(workers.map(({ name }) => name))} would leave no worker, and the cluster has deletionProtection`;
+  return [{ message, hint: `keep one, or ${UNPROTECT}` }];
+}
 
 export function guardStranding(
   stranded: StrandedVolume[],

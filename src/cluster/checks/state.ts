@@ -7,7 +7,7 @@ import { sha256 } from "../../os/files.ts";
 import { formatList } from "../../os/format.ts";
 import { inspect, sameCertificates } from "../../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
-import type { Role } from "../../spec/schema.ts";
+import { holdsKeys } from "../../spec/roles.ts";
 import { generationsOf, isKnown, latestOf } from "../../state/generations.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 
@@ -16,6 +16,21 @@ import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 type Seen = Pick<HostRecord, "name" | "role"> & { facts: Facts | undefined };
 
 const EMPTY = sha256("");
+
+/** For commands that cannot resume another operation. */
+export function guardUnfinished({ cluster, upgrade, restore, deleting, adopting }: ClusterRecord): Problem[] {
+  const what =
+    (upgrade && "an upgrade") ||
+    (restore && "a restore") ||
+    (deleting && "the deletion") ||
+    (adopting && "the adoption");
+  if (!what) return [];
+  const hint =
+    deleting || adopting
+      ? `finish it with \`garboard ${deleting ? "delete" : "adopt"}\`.`
+      : "finish it with `garboard apply`, which also renews what is due.";
+  return [{ message: `${what} of ${cluster.metadata.name} is unfinished`, hint }];
+}
 
 /** The generations that the cluster's own hosts name. */
 export function generationsOn(record: ClusterRecord, all: (Facts | undefined)[]): { node: string; at: number }[] {
@@ -57,8 +72,8 @@ export function guardKeys({ id, cluster }: ClusterRecord, keys: ClusterKeys, hos
   const isKey = ({ path }: NodeFile): boolean => /(ca\.crt|ca\.key)$/.test(path);
   const digests = (files: NodeFile[]): Map<string, string> =>
     new Map(files.map(({ path, content }) => [path, sha256(content)]));
-  const cas = (role: Role): Map<string, string> => digests(trustFiles(cluster, keys, role).filter(isKey));
-  const authorities = { "control-plane": cas("control-plane"), worker: cas("worker") };
+  const roles = new Set(hosts.map(({ role }) => role));
+  const authorities = new Map([...roles].map((role) => [role, digests(trustFiles(cluster, keys, role).filter(isKey))]));
   const others = digests(keyFiles(keys));
   const found = { edited: new Map<string, string[]>(), written: new Map<string, string[]>() };
 
@@ -69,8 +84,8 @@ export function guardKeys({ id, cluster }: ClusterRecord, keys: ClusterKeys, hos
     const note = (how: keyof typeof found, path: string): void =>
       void found[how].set(name, [...(found[how].get(name) ?? []), path]);
     for (const { path, digest = EMPTY, installed } of installation.files) {
-      const authority = authorities[role].get(path);
-      const wanted = authority ?? (role === "worker" ? undefined : others.get(path));
+      const authority = authorities.get(role)?.get(path);
+      const wanted = authority ?? (holdsKeys({ role }) ? others.get(path) : undefined);
       if (wanted === undefined || digest === wanted || digest === EMPTY) continue;
       // During a rotation a host may still hold the CAs of the stage before.
       if (digest !== installed) note("edited", path);

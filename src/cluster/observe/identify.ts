@@ -145,7 +145,7 @@ export function identify(cluster: Cluster, record: ClusterRecord, members: SeenM
 }
 
 /** The addresses of the other IP family on the interface that has `nodeAddress`. */
-function otherFamily({ addresses }: Facts, nodeAddress = ""): string[] {
+export function otherFamily({ addresses }: Facts, nodeAddress = ""): string[] {
   const device = addresses.find(({ address }) => address === nodeAddress)?.device;
   return addresses
     .filter((one) => one.device === device && isIP(one.address) !== isIP(nodeAddress))
@@ -165,10 +165,14 @@ function chooseAddress(cluster: Cluster, member: SeenMember, facts: Facts): stri
 
 /** Pairs each new node with a leaving host whose name, address or machine id it takes over, and so must wait for. */
 export function successions({ nodes, leaving }: HostSet): Map<Node, HostRecord[]> {
-  const marks = (host: HostRecord): string[] => [`name ${host.name}`, `at ${host.nodeAddress}`, `id ${host.machineId}`];
-  const holders = new Map(leaving.flatMap((host) => marks(host).map((mark) => [mark, host] as const)));
+  const identifiers = (host: HostRecord): string[] => [
+    `name ${host.name}`,
+    `at ${host.nodeAddress}`,
+    `id ${host.machineId}`,
+  ];
+  const holders = new Map(leaving.flatMap((host) => identifiers(host).map((key) => [key, host] as const)));
   const pairs = nodes
     .filter(({ known }) => !known)
-    .map((node) => [node, marks(node).flatMap((m) => holders.get(m) ?? [])] as const);
+    .map((node) => [node, identifiers(node).flatMap((key) => holders.get(key) ?? [])] as const);
   return new Map(pairs.filter(([, hosts]) => hosts.length > 0));
 }

@@ -9,13 +9,13 @@ import type { NodeObject, PersistentVolume, Pod, Workload } from "../../kube/obj
 import { requiredSysctls } from "../../node/system.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import type { Member } from "../../providers/provider.ts";
-import { type Cluster, isControlPlane } from "../../spec/cluster.ts";
+import type { Cluster } from "../../spec/cluster.ts";
+import { holdsKeys } from "../../spec/roles.ts";
 import { minorOf } from "../../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { surveyAddons } from "../addons/survey.ts";
 import { guardGeneration } from "../checks/state.ts";
 import { mayNeedDrain } from "../plan/node/compare-settings.ts";
-import { formerNode } from "../plan/returning.ts";
 import { CLUSTER_INFO, COREDNS, OBJECTS, STAMPS } from "../steps/cluster.ts";
 import { isMovable } from "../steps/evict.ts";
 import { podsOn } from "../steps/remove.ts";
@@ -26,9 +26,11 @@ import { hasHealthyEtcd } from "./membership.ts";
 import {
   type ApiFacts,
   factsOfOwn,
+  formerNode,
   isReachable,
   label,
   type Observation,
+  type OwnHosts,
   type SeenHost,
   type SystemObject,
   startsAfresh,
@@ -115,14 +117,14 @@ export async function observe(
   const isStopping = record.restore?.stopped === false;
   const leaves = new Set(leaving.map(({ name }) => name));
   const afresh = nodes.filter(startsAfresh);
-  const resettled = new Set(
+  const reconfigured = new Set(
     nodes
       .filter(isReachable)
       .flatMap((node) => (mayNeedDrain({ cluster, status: record.status }, node) ? node.name : [])),
   );
   const mayDrain = (live: NodeObject): boolean =>
     leaves.has(live.metadata.name) ||
-    resettled.has(live.metadata.name) ||
+    reconfigured.has(live.metadata.name) ||
     minorOf(live.status.nodeInfo?.kubeletVersion ?? version) !== minorOf(version) ||
     afresh.some((node) => formerNode(node, [live]));
   const client = servers.length > 0 && !isStopping ? await connect(servers) : undefined;
@@ -134,9 +136,7 @@ export async function observe(
   return { members: seen, others, api, found: await observeFound(seen, observer) };
 }
 
-export interface OwnWorld extends Pick<World, "others" | "api"> {
-  /** The hosts that answered. */
-  hosts: SeenHost[];
+export interface OwnWorld extends OwnHosts {
   client: KubeClient;
 }
 
@@ -165,10 +165,9 @@ export async function observeOwnHosts(
   return { others, hosts: hosts.flatMap(withFacts) };
 }
 
-/** For before a provider acts. Its machines, and the SSH files that it keeps for them, may be gone, which is no objection. */
+/** Runs before a provider acts. Its machines, and the SSH files that it keeps for them, may be gone, which is not an error. */
 export async function refuseOlderState(record: ClusterRecord, observer: Observer): Promise<void> {
-  const planes = record.hosts.filter(isControlPlane);
-  await observeOwnHosts(record, planes, observer).catch((error: unknown) => {
+  await observeOwnHosts(record, record.hosts.filter(holdsKeys), observer).catch((error: unknown) => {
     if (!hasCode(error, "invalid-file")) throw error;
   });
 }
@@ -221,9 +220,9 @@ function readApi(api: KubeClient, mayDrain: (node: NodeObject) => boolean): Prom
     };
     const look = (path: string): unknown => (path === CLUSTER_INFO ? info : api.get(path));
     await Promise.all(
-      (Object.entries(OBJECTS) as [SystemObject, string[]][]).map(async ([part, paths]) => {
-        const digest = stamps?.data?.[part];
-        if (digest && (await Promise.all(paths.map(look))).every(Boolean)) facts.systemObjects[part] = digest;
+      (Object.entries(OBJECTS) as [SystemObject, string[]][]).map(async ([object, paths]) => {
+        const digest = stamps?.data?.[object];
+        if (digest && (await Promise.all(paths.map(look))).every(Boolean)) facts.systemObjects[object] = digest;
       }),
     );
     const drained = nodes.filter(mayDrain).map(({ metadata }) => metadata.name);

@@ -3,6 +3,7 @@ import type { Facts } from "../../host/facts.ts";
 import type { NodeObject, PersistentVolume, Pod } from "../../kube/objects.ts";
 import type { Member } from "../../providers/provider.ts";
 import type { NodeSettings } from "../../spec/cluster.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import type { AddonFacts } from "../addons/survey.ts";
 import type { Found } from "../take-over/found.ts";
@@ -19,12 +20,12 @@ export interface Observation {
 
 export type SeenMember = Member & Observation;
 
-/** The things that garboard keeps in the cluster. */
+/** The groups of API objects that garboard keeps in the cluster, besides add-ons. */
 export type SystemObject = "access" | "joining" | "config" | "kube-proxy" | "coredns";
 
 export interface ApiFacts extends AddonFacts {
   nodes: NodeObject[];
-  /** For each part whose objects exist, the digest of the settings that they were made from. */
+  /** For each one that exists, the digest of the settings that it was made from. */
   systemObjects: Partial<Record<SystemObject, string>>;
   /** The pods that a drain would move, on the nodes that may be drained. */
   podsOn: Record<string, Pod[]>;
@@ -55,10 +56,16 @@ export interface World {
   found?: Record<string, Found> | undefined;
 }
 
+/** What a command that has no cluster file knows: the hosts in the state. */
+export interface OwnHosts extends Pick<World, "others" | "api"> {
+  /** Those that answered. */
+  hosts: SeenHost[];
+}
+
 /** A member of the file, once it is known which node it is. */
 export interface Node extends HostRecord {
   settings: NodeSettings;
-  /** Undefined if it is unreachable, which never means blank. */
+  /** Undefined if it is unreachable. Such a host is never taken for a blank one. */
   facts: Facts | undefined;
   /** Its entry in the state, if we own it already. */
   known: HostRecord | undefined;
@@ -83,16 +90,25 @@ export function hasJoined(node: SeenHost): boolean {
   return hasMarker(node.facts, "done/joined");
 }
 
-/** Its removal went too far to be taken back, or it was dropped while it was down and cannot go on as the node that it was. */
+/** Whether it must be reset before it joins: its removal went too far to undo, or it was removed while it was down. */
 export function startsAfresh({ known, name, role, facts, isUnregistered }: Node): boolean {
   const was = facts?.installation;
   // A new Node would get another pod range than the one that the host's pods and bridge have.
   if (was && isUnregistered && (!known || known.leaving)) return true;
-  // A worker is whole until its reset begins.
-  const isWhole = role === "worker" && !!facts && hasMarker(facts, "done/joined");
+  // A leaving worker is intact until its reset begins.
+  const isIntact = !runsStaticPods({ role }) && !!facts && hasMarker(facts, "done/joined");
   return (
-    (!!known?.leaving && !isWhole) ||
-    (!!was && (was.node !== name || was.role !== role || (!known && role === "control-plane")))
+    (!!known?.leaving && !isIntact) ||
+    (!!was && (was.node !== name || was.role !== role || (!known && runsStaticPods({ role }))))
+  );
+}
+
+/** The Node that a host still runs as, if it is about to be reset. */
+export function formerNode(node: Node, nodes: NodeObject[]): NodeObject | undefined {
+  if (!isReachable(node) || !startsAfresh(node)) return undefined;
+  const { installation, machineId } = node.facts;
+  return nodes.find(
+    ({ metadata, status }) => metadata.name === installation?.node && status.nodeInfo?.machineID === machineId,
   );
 }
 

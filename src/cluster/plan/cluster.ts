@@ -1,87 +1,99 @@
-import { refuse } from "../../errors.ts";
+import type { Change } from "../../engine/change.ts";
+import { type Problem, refuse } from "../../errors.ts";
 import { formatList } from "../../os/format.ts";
-import { isControlPlane } from "../../spec/cluster.ts";
-import { advise, guardHostSet, refusedLogins } from "../checks/guards.ts";
+import { isStacked } from "../../spec/cluster.ts";
+import type { HostRecord } from "../../state/state.ts";
+import { guardEndpoint } from "../checks/adopted.ts";
+import { advise, guardHostSet, guardSuccession, refusedLogins } from "../checks/guards.ts";
 import { preflight } from "../checks/preflight.ts";
+import { adviseOnMembers } from "../checks/quorum.ts";
+import { guardStopping } from "../checks/restore.ts";
 import { guardKeys } from "../checks/state.ts";
-import { identify, successions } from "../observe/identify.ts";
-import { adviseOnMembers } from "../observe/membership.ts";
-import { isReachable, label, type World } from "../observe/world.ts";
-import { afterCopies, guardRestoredNodes } from "../take-over/restore.ts";
-import { guardEndpoint } from "./adopted.ts";
-import type { ClusterPlan, Intent } from "./intent.ts";
+import { enrolledNodes } from "../observe/enrolled.ts";
+import { type HostSet, identify, successions } from "../observe/identify.ts";
+import { readMembership } from "../observe/membership.ts";
+import { type ApiFacts, isReachable, label, type Node, type World } from "../observe/world.ts";
+import { planCreate } from "./create.ts";
+import { type ClusterPlan, type Intent, versionsOf } from "./intent.ts";
 import { adviseOnKeys } from "./node/certificates.ts";
-import { planPass } from "./pass.ts";
-import { recordOf, saving } from "./record.ts";
-import { guardStopping, planStopping } from "./restore.ts";
+import type { Pass, PassPlan } from "./pass.ts";
+import { nextRecord } from "./record.ts";
+import { planRestore, planStop } from "./restore.ts";
+import { withMigratedStamps } from "./stamp-migration.ts";
+import { planUpdate } from "./update.ts";
+import { planUpgrade } from "./upgrade.ts";
 
-/** Pure. Throws one error with every reason why the cluster cannot be made to match. */
-export function planCluster(intent: Intent, world: World): ClusterPlan {
-  const { file, image, record } = intent;
-  const { cluster } = file;
-  const { restore } = record;
-  // A restored API lists the Nodes of another day.
-  const api = restore ? undefined : world.api;
-  const everyone = identify(cluster, record, world.members, api?.nodes);
-  // A host that the state does not list was removed while it was off, and may have missed a rotation.
-  refuse(
-    guardKeys(
-      record,
-      intent.keys,
-      everyone.nodes.filter((node) => (node.known ?? restore) && !node.known?.leaving),
-    ),
-    "bad-state",
-  );
-  const isRunning = record.initialMembers.length > 0;
-  const findings = everyone.nodes.filter(isReachable).map((node) => preflight({ cluster, image, node, isRunning }));
-  refuse([
-    ...everyone.problems,
-    ...guardEndpoint(intent.status, everyone),
-    ...guardHostSet(file, everyone, api),
-    ...findings.flatMap(({ problems }) => problems),
-    ...refusedLogins(everyone, world),
-    ...(restore?.stopped === false ? guardStopping(record, restore, everyone, world) : []),
-  ]);
+/** Plans one reconcile pass. It is pure, and throws one error with every reason why the cluster cannot be made to match. */
+export function planCluster(given: Intent, world: World): ClusterPlan {
+  const intent = { ...given, record: withMigratedStamps(given.record, given.image) };
+  const { file, record } = intent;
+  // A restored API lists the Nodes that there were at the time of the backup.
+  const api = record.restore ? undefined : world.api;
+  const everyone = identify(file.cluster, record, world.members, api?.nodes);
+  const warnings = checkHosts(intent, world, everyone, api);
 
+  // A host that takes the name or address of a leaving one joins in the next pass.
   const waiting = successions(everyone);
   const hostSet = { ...everyone, nodes: everyone.nodes.filter((node) => !waiting.has(node)) };
-  const common = {
-    unreachable: hostSet.nodes.filter((node) => !isReachable(node)).map((node) => node.name),
-    warnings: [
-      ...everyone.warnings,
-      ...findings.flatMap((f) => f.warnings),
-      ...advise(file, record, everyone),
-      ...adviseOnMembers(everyone),
-      ...adviseOnKeys({ ...intent, cluster }),
-    ],
-  };
-  if (restore?.stopped === false) {
-    refuse(guardRestoredNodes(intent, hostSet, world.found));
-    const next = {
-      ...record,
-      cluster,
-      status: intent.status,
-      hosts: [
-        ...hostSet.nodes.map((node) => ({ ...recordOf(node), leaving: node.known?.leaving })),
-        ...hostSet.leaving,
-      ],
-    };
-    const { changes, steps } = planStopping(next, restore, everyone, world);
-    return { ...common, changes, steps: saving(next, afterCopies(hostSet, steps)), servers: [], hasNextPass: true };
+  const unreachable = hostSet.nodes.filter((node) => !isReachable(node)).map(({ name }) => name);
+  if (record.restore?.stopped === false) {
+    const stop = planStop(intent, record.restore, world, { everyone, hostSet });
+    return { ...stop, warnings, unreachable, servers: [], hasNextPass: true };
   }
+  refuse(guardSuccession(hostSet));
 
-  if (!hostSet.nodes.some(isControlPlane)) {
-    const message =
-      "the new control planes take the names or addresses of the old ones, which would all have to go first";
-    refuse([
-      { message, hint: "give one another name and address. If the old ones are lost, use `garboard etcd restore`." },
-    ]);
-  }
   const hasNextPass = waiting.size > 0 || intent.later.length > 0;
-  const round = planPass(intent, hostSet, world, !hasNextPass && !intent.isIncomplete);
-  for (const [node, hosts] of waiting) {
-    const reason = `join as a ${node.role.replace("-", " ")} at ${node.nodeAddress}, once ${formatList([...new Set(hosts.map(label))])} is removed`;
-    round.changes.push({ action: "add", subject: node.name, reasons: [reason] });
-  }
-  return { ...common, ...round, warnings: [...common.warnings, ...round.warnings], hasNextPass };
+  const membership = isStacked(file.cluster) ? readMembership(record, hostSet, world) : undefined;
+  const plan = planOperation({
+    ...{ intent, world, hostSet, membership },
+    enrolled: enrolledNodes(api?.nodes, [...hostSet.nodes, ...hostSet.leaving]),
+    versions: versionsOf(file.cluster, intent.image),
+    record: { ...nextRecord(intent, hostSet, membership), upgrade: undefined },
+    isLast: !hasNextPass && !intent.isIncomplete,
+  });
+  const changes = [...plan.changes, ...[...waiting].map(describeWaiting)];
+  return { ...plan, changes, warnings: [...warnings, ...plan.warnings], unreachable, hasNextPass };
+}
+
+function planOperation(pass: Pass): PassPlan {
+  const { intent, membership, versions } = pass;
+  const { restore, initialMembers, kubernetes, etcd } = intent.record;
+  if (restore) return planRestore(pass, restore);
+  if (membership?.isBootstrapping ?? initialMembers.length === 0) return planCreate(pass);
+  if (versions.kubernetes !== kubernetes || versions.etcd !== etcd) return planUpgrade(pass);
+  return planUpdate(pass);
+}
+
+/** The checks that come before every operation. Returns their warnings. */
+function checkHosts(intent: Intent, world: World, hostSet: HostSet, api: ApiFacts | undefined): Problem[] {
+  const { file, image, record, keys } = intent;
+  const { cluster } = file;
+  const { restore } = record;
+  // A host that the state does not list was removed while it was off, and may have missed a rotation.
+  const current = hostSet.nodes.filter((node) => (node.known ?? restore) && !node.known?.leaving);
+  refuse(guardKeys(record, keys, current), "bad-state");
+
+  const isRunning = record.initialMembers.length > 0;
+  const findings = hostSet.nodes.filter(isReachable).map((node) => preflight({ cluster, image, node, isRunning }));
+  refuse([
+    ...hostSet.problems,
+    ...guardEndpoint(intent.status, hostSet),
+    ...guardHostSet(file, hostSet, api),
+    ...findings.flatMap(({ problems }) => problems),
+    ...refusedLogins(hostSet, world),
+    ...(restore?.stopped === false ? guardStopping(record, restore, hostSet, world) : []),
+  ]);
+  return [
+    ...hostSet.warnings,
+    ...findings.flatMap(({ warnings }) => warnings),
+    ...advise(file, record, hostSet),
+    ...adviseOnMembers(hostSet),
+    ...adviseOnKeys({ ...intent, cluster }),
+  ];
+}
+
+function describeWaiting([node, predecessors]: [Node, HostRecord[]]): Change {
+  const others = formatList([...new Set(predecessors.map(label))]);
+  const reason = `join as a ${node.role.replace("-", " ")} at ${node.nodeAddress}, once ${others} is removed`;
+  return { action: "add", subject: node.name, reasons: [reason] };
 }

@@ -1,48 +1,96 @@
-import { after } from "../../engine/step.ts";
-import type { ClusterStep } from "../steps/runtime.ts";
+import {
+  type ClusterSeriesName,
+  type ClusterStepName,
+  clusterStepId,
+  type NodeStepName,
+  nodeStepId,
+} from "../steps/names.ts";
+import { type ClusterStep, clusterStep } from "../steps/runtime.ts";
 
-/** Steps, of which any may not have been planned. */
-export type Needs = (ClusterStep | undefined)[];
+/** Steps, nested at will. One that is not planned, because its work is done, holds nothing up. */
+export type Steps = ClusterStep | undefined | false | readonly Steps[];
 
-/** A plan's steps, while needs are added to them. */
+function flatten(steps: Steps, into: ClusterStep[] = []): ClusterStep[] {
+  if (steps && "id" in steps) into.push(steps);
+  else for (const inner of steps || []) flatten(inner, into);
+  return into;
+}
+
+function idsOf(steps: Steps): string[] {
+  return flatten(steps).map(({ id }) => id);
+}
+
+/** A plan's steps, while ordering rules add needs to them. */
 export class Graph {
-  private readonly steps: Map<string, ClusterStep>;
+  private readonly steps = new Map<string, ClusterStep>();
 
-  constructor(steps: ClusterStep[]) {
-    this.steps = new Map(steps.map((step) => [step.id, step]));
+  add<Added extends Steps>(steps: Added): Added {
+    for (const step of flatten(steps)) this.steps.set(step.id, step);
+    return steps;
   }
 
   all(): ClusterStep[] {
     return [...this.steps.values()];
   }
 
-  of(plans: { node: { name: string } }[], ...kinds: string[]): ClusterStep[] {
-    return plans.flatMap(({ node }) => kinds.flatMap((kind) => this.steps.get(`${node.name}/${kind}`) ?? []));
+  /** Those of the named steps that are planned for these nodes. */
+  of(plans: readonly { node: { name: string } }[], ...names: NodeStepName[]): ClusterStep[] {
+    return plans.flatMap(({ node }) => names.flatMap((name) => this.steps.get(nodeStepId(node, name)) ?? []));
   }
 
-  own(...names: string[]): ClusterStep[] {
-    return names.flatMap((name) => this.steps.get(`cluster/${name}`) ?? []);
+  ofCluster(...names: ClusterStepName[]): ClusterStep[] {
+    return names.flatMap((name) => this.steps.get(clusterStepId(name)) ?? []);
   }
 
-  hold(held: Needs, ...needs: Needs): void {
-    for (const { id } of held.filter((step) => step !== undefined)) {
-      const step = this.steps.get(id);
-      if (step) this.steps.set(id, after(step, ...needs));
-    }
+  /** An ordering rule: none of `held` starts until all of `needs` have succeeded. */
+  hold(...held: Steps[]): { until(...needs: Steps[]): void } {
+    return {
+      until: (...needs) => {
+        const ids = idsOf(needs);
+        for (const id of idsOf(held)) {
+          const step = this.steps.get(id);
+          if (!step) throw new Error(`a rule holds ${id}, which is not in the plan`);
+          this.steps.set(id, { ...step, needs: step.needs.concat(ids) });
+        }
+      },
+    };
   }
 
-  /** Makes a step need all others. A large plan has more of them than a call can take as arguments. */
-  putLast(step: ClusterStep): void {
-    this.steps.set(step.id, { ...step, needs: [...this.steps.keys()].filter((id) => id !== step.id) });
+  /**
+   * A step that does nothing, and succeeds once all of `needs` have, or `enough` of them.
+   * Where many steps wait for many others, it keeps the number of edges linear.
+   */
+  gate(
+    name: ClusterStepName | ClusterSeriesName,
+    title: string,
+    needs: Steps,
+    enough?: number,
+  ): ClusterStep | undefined {
+    const ids = [...new Set(idsOf(needs))];
+    if (ids.length === 0) return undefined;
+    const some = enough === undefined ? {} : { enough: Math.min(enough, ids.length) };
+    return this.add({ ...clusterStep(name, title, async () => {}), needs: ids, ...some });
+  }
+}
+
+/** Stages that run one at a time. A failure stops all that come after it. */
+export class Sequence {
+  private readonly graph: Graph;
+  /** What the next stage waits for. */
+  end: Steps;
+
+  constructor(graph: Graph) {
+    this.graph = graph;
   }
 
-  /** A step that does nothing but pass once `enough` of the others have, whichever they are. */
-  gate(name: string, title: string, others: Needs, enough?: number): ClusterStep | undefined {
-    const needs = [...new Set(others.flatMap((step) => step?.id ?? []))];
-    if (needs.length === 0) return undefined;
-    const some = enough === undefined ? {} : { enough: Math.min(enough, needs.length) };
-    const step = { id: `cluster/${name}`, title, needs, ...some, run: async () => {} };
-    this.steps.set(step.id, step);
-    return step;
+  /** Adds a stage that begins with `first`, and is over when `last` is. */
+  next(first: Steps, last: Steps): void {
+    this.graph.hold(first).until(this.end);
+    this.end = last;
+  }
+
+  /** The next stage also waits for these, which themselves do not wait for the sequence. */
+  waitFor(...steps: Steps[]): void {
+    this.end = [this.end, steps];
   }
 }

@@ -19,7 +19,7 @@ export interface Intent {
   /** The state's, with what the provider has just found. */
   status: Status;
   image: ClusterImage;
-  /** The versions that later rounds upgrade to, after this image's. */
+  /** The versions that later passes upgrade to, after this image's. */
   later: string[];
   /** The registries that any image on the way has container images of. */
   seededHosts: string[];
@@ -28,7 +28,7 @@ export interface Intent {
   takeOver?: boolean | undefined;
   /** The PersistentVolumes that a removal may strand. */
   strandVolumes?: readonly string[] | undefined;
-  /** Each after those that it needs. Only the last round applies them. */
+  /** Each after those that it needs. Only the last pass applies them. */
   addons: WantedAddon[];
   content: UserContent;
   /** From the state, or new. */

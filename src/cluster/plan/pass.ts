@@ -1,139 +1,179 @@
 import { isDeepStrictEqual } from "node:util";
-import { mergeChanges } from "../../engine/change.ts";
-import { refuse } from "../../errors.ts";
-import type { NodeIdentity } from "../../node/input.ts";
-import { isControlPlane, isStacked, ownRegistry } from "../../spec/cluster.ts";
+import { type Change, mergeChanges } from "../../engine/change.ts";
+import type { Problem } from "../../errors.ts";
+import type { NodeInput } from "../../node/input.ts";
+import { ownRegistry } from "../../spec/cluster.ts";
+import { runsApiServer, runsEtcd, runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import { guardUpgrade, guardVersions, hasBegun, runningVersions } from "../checks/upgrade.ts";
+import { needBundles } from "../checks/enrolled.ts";
+import { usesHelm } from "../checks/layers.ts";
+import { guardQuorum } from "../checks/quorum.ts";
+import { guardVersions, runningVersions, type Versions } from "../checks/upgrade.ts";
+import { controlPlanesBehind, type Enrolled } from "../observe/enrolled.ts";
 import type { HostSet } from "../observe/identify.ts";
-import { guardQuorum, hasHealthyEtcd, isLiveMember, type Membership, readMembership } from "../observe/membership.ts";
+import { hasHealthyEtcd, isLiveMember, type Membership } from "../observe/membership.ts";
 import { factsOfOwn, hasJoined, isReachable, type World } from "../observe/world.ts";
 import { wantedSystemObjects } from "../steps/cluster.ts";
-import { enrolledNodes, needBundles, planEnrolled, planesBehind } from "./enrolled.ts";
-import { type ClusterPlan, type Intent, variantFor, versionsOf } from "./intent.ts";
-import { planLayersAndAddons, usesHelm } from "./layers.ts";
+import { planEnrolled } from "./enrolled.ts";
+import { type ClusterPlan, type Intent, variantFor } from "./intent.ts";
+import { planLayersAndAddons } from "./layers.ts";
 import { planNodes } from "./node/nodes.ts";
-import { link } from "./order.ts";
-import { asStored, nextRecord, saving } from "./record.ts";
+import { orderSystemObjects } from "./order.ts";
+import { asStored, saving } from "./record.ts";
 import { planRelay } from "./relay.ts";
-import { planRemovals } from "./remove.ts";
-import { restoreSteps } from "./restore.ts";
+import { planRemovals, type RemovalPlan } from "./remove.ts";
 import { withReturns } from "./returning.ts";
+import { Schedule } from "./schedule.ts";
 import { planSystemObjects } from "./system-objects.ts";
-import { guardEnrolled, planUpgrade } from "./upgrade.ts";
+import { endWithAddons } from "./verify.ts";
 
-/** The steps that can be planned from what is known now. `isLast`: no further round follows. */
-export function planPass(
-  intent: Intent,
-  hostSet: HostSet,
-  world: World,
-  isLast: boolean,
-): Pick<ClusterPlan, "changes" | "steps" | "servers" | "warnings" | "stranded"> {
-  const { file, image, keys } = intent;
-  const { cluster } = file;
-  const { api } = world;
-  const membership = isStacked(cluster) ? readMembership(intent.record, hostSet, world) : undefined;
-  const isNew = !intent.record.restore && (membership?.isBootstrapping ?? intent.record.initialMembers.length === 0);
-  const versions = versionsOf(cluster, image);
-  const isUpgrade =
-    !isNew && (versions.kubernetes !== intent.record.kubernetes || versions.etcd !== intent.record.etcd);
-  const record = {
-    ...nextRecord(intent, hostSet, membership),
-    ...(isNew && versions),
-    ...(!isUpgrade && { upgrade: undefined }),
-  };
-  const servers = serversOf(record, hostSet, world, membership);
+// The phases that create.ts, update.ts, upgrade.ts and restore.ts share.
 
-  const controlPlanes: NodeIdentity[] = hostSet.nodes.filter(isControlPlane).sort((a, b) => (a.name < b.name ? -1 : 1));
+/** What one reconcile pass is planned from. */
+export interface Pass {
+  intent: Intent;
+  world: World;
+  hostSet: HostSet;
+  /** Undefined with an external etcd. */
+  membership: Membership | undefined;
+  /** The nodes that joined from a bundle. */
+  enrolled: Enrolled[];
+  /** Those of this pass's image. */
+  versions: Versions;
+  /** What the pass writes to the state before it touches a host. */
+  record: ClusterRecord;
+  isLast: boolean;
+}
+
+export type PassPlan = Omit<ClusterPlan, "unreachable" | "hasNextPass">;
+
+/** A pass's plan, from each host's own steps on. The operation adds the cluster's steps, and the order. */
+export interface Draft {
+  pass: Pass;
+  plan: Schedule;
+  /** What every node's configuration is made from. */
+  shared: Omit<NodeInput, "node" | "settings" | "profile">;
+  /** The digest of each system object's settings. */
+  wanted: ReturnType<typeof wantedSystemObjects>;
+  servers: HostRecord[];
+  removals: RemovalPlan[];
+  /** What each host holds that the image has dropped. */
+  surplus: Map<HostRecord, string[]>;
+  /** Beyond those of the nodes, the cluster and the removals. */
+  changes: Change[];
+  warnings: Problem[];
+  /** What speaks against the removals. */
+  problems: Problem[];
+}
+
+/** Plans each host by itself: it joins, is updated, is removed, or stays as it is. */
+export function planHosts(pass: Pass): Draft {
+  const { intent, world, hostSet, membership, enrolled, record } = pass;
+  const { image, keys, status, content } = intent;
+  const { cluster } = intent.file;
+  const { api, found } = world;
   const shared = {
-    cluster,
-    status: intent.status,
+    ...{ cluster, status, keys, content },
     clusterId: record.id,
-    keys,
-    controlPlanes,
+    controlPlanes: hostSet.nodes.filter(runsApiServer).sort((a, b) => (a.name < b.name ? -1 : 1)),
     variant: variantFor(image),
-    content: intent.content,
     seededHosts: ownRegistry(cluster) ? intent.seededHosts : [],
     usesHelm: usesHelm(intent.addons, api),
   };
-  const wanted = wantedSystemObjects(shared);
-  const enrolled = record.restore ? [] : enrolledNodes(api?.nodes, [...hostSet.nodes, ...hostSet.leaving]);
-  // Workers and kube-proxy may not be newer than any API server.
-  const behind = planesBehind(enrolled, image.kubernetes);
-  if (behind.length > 0)
-    Object.assign(wanted, { "kube-proxy": api?.systemObjects["kube-proxy"], coredns: api?.systemObjects.coredns });
-  const due = hostSet.nodes.filter(isReachable).filter(({ role }) => role === "control-plane" || behind.length === 0);
+
+  // Neither a kubelet nor kube-proxy may be newer than an API server, and only a bundle upgrades an enrolled one.
+  const behind = controlPlanesBehind(enrolled, image.kubernetes);
+  const due = hostSet.nodes.filter(isReachable).filter((node) => runsStaticPods(node) || behind.length === 0);
+  const wanted = {
+    ...wantedSystemObjects(shared),
+    ...(behind.length > 0 && { "kube-proxy": api?.systemObjects["kube-proxy"], coredns: api?.systemObjects.coredns }),
+  };
+  const why = `the workers wait until it runs ${image.kubernetes}`;
+  const waiting = needBundles(cluster, behind, why, " after the apply. Then apply again");
+
+  const servers = serversOf(pass);
   const has = { kubeProxy: wanted["kube-proxy"] !== undefined, dns: wanted.coredns !== undefined };
-  const planned = planNodes(intent, due, { shared, membership, api, record, has, peers: servers, found: world.found });
-  const { surplus } = planned;
-  const nodes = withReturns(planned.nodes, due, api);
-  const { removals, problems } = planRemovals(hostSet.leaving, { intent, record, world, membership, peers: servers });
-
-  const restarting = nodes.filter(({ restartsEtcd }) => restartsEtcd).map(({ node }) => node);
-  const way = { next: image.kubernetes, last: intent.later.at(-1) ?? image.kubernetes };
-  refuse([
-    ...problems,
-    ...(membership ? guardQuorum(intent.record, hostSet, world, membership, restarting) : []),
-    ...(isNew ? [] : guardVersions(file, intent.record, runningVersions(intent.record, hostSet.nodes), versions)),
-    ...guardEnrolled(intent, enrolled, isUpgrade),
-    ...(isUpgrade ? guardUpgrade({ file, record: intent.record, nodes: hostSet.nodes, membership, api, ...way }) : []),
-  ]);
-
-  const { steps: own, action, reasons } = planSystemObjects(shared, wanted, nodes, api, isNew);
-  if (isUpgrade) {
-    const upgrade = planUpgrade(intent, record, versions, servers, hasBegun(record, hostSet.nodes));
-    own.push(...upgrade.steps);
-    reasons.unshift(...upgrade.reasons);
-  }
-  if (record.restore) {
-    own.push(...restoreSteps(record, hostSet));
-    reasons.splice(0, reasons.length, `finish restoring ${record.restore.path}`);
-  }
-  const final = planLayersAndAddons(intent, { nodes, surplus, api, isNew, isLast });
-  const groups = { ...shared, variants: image.variants };
-  const outside = planEnrolled(
-    enrolled.filter((node) => !behind.includes(node)),
-    groups,
+  const { nodes, surplus } = planNodes(intent, due, { shared, membership, api, record, has, peers: servers, found });
+  const { removals, problems } = planRemovals(pass, servers);
+  const current = enrolled.filter((node) => !behind.includes(node));
+  const { steps, changes, warnings } = planEnrolled(
+    current,
+    { ...shared, variants: image.variants },
     image.kubernetes,
     intent.now,
   );
-  const warnings = [
-    ...needBundles(
-      cluster,
-      behind,
-      `the workers wait until it runs ${image.kubernetes}`,
-      " after the apply. Then apply again",
-    ),
-    ...outside.warnings,
-  ];
-  const linked = link({ cluster, nodes, own: [...own, ...outside.steps], removals, last: final.steps, api });
-  const { steps, changes: leftovers } = planRelay(cluster, nodes, linked);
-  const changes = [
-    ...nodes.flatMap(({ change }) => change ?? []),
-    ...(reasons.length > 0 ? [{ action, subject: "cluster", reasons }] : []),
-    ...removals.map(({ change }) => change),
-  ];
-  mergeChanges(changes, [...outside.changes, ...final.changes, ...leftovers]);
-  const stranded = removals.flatMap((removal) => removal.stranded);
-  if (isDeepStrictEqual(asStored(record), asStored(intent.record)))
-    return { changes, steps, servers, warnings, stranded };
-  if (changes.length === 0)
-    changes.push({ action: "change", subject: "cluster", reasons: ["note the file's new settings in the state"] });
-  return { changes, steps: saving(record, steps), servers, warnings, stranded };
+
+  const plan = new Schedule(cluster, withReturns(nodes, due, api), api);
+  plan.add([steps, removals.map((removal) => removal.steps)]);
+  return {
+    pass,
+    plan,
+    shared,
+    wanted,
+    servers,
+    removals,
+    surplus,
+    changes,
+    problems,
+    warnings: [...waiting, ...warnings],
+  };
 }
 
-/** Healthy control planes that stay, then those that are on their way out, then those that are not up yet. */
-function serversOf(
-  record: ClusterRecord,
-  { nodes, leaving }: HostSet,
-  world: World,
-  membership: Membership | undefined,
-): HostRecord[] {
-  const planes = nodes.filter(isReachable).filter(isControlPlane);
-  const working = planes.filter((node) => hasJoined(node) && (!membership || hasHealthyEtcd(node.facts)));
-  const outgoing = leaving.filter((host) => {
-    const facts = host.role === "control-plane" ? factsOfOwn(host, record, world) : undefined;
-    return facts && (!membership || isLiveMember(facts, membership));
+/** What speaks against any change to a cluster that exists. */
+export function checkChange({ pass, plan, problems }: Draft): Problem[] {
+  const { intent, hostSet, world, membership, versions } = pass;
+  const { file, record } = intent;
+  const restarting = plan.nodes.filter(({ restartsEtcd }) => restartsEtcd).map(({ node }) => node);
+  return [
+    ...problems,
+    ...(membership ? guardQuorum(record, hostSet, world, membership, restarting) : []),
+    ...guardVersions(file, record, runningVersions(record, hostSet.nodes), versions),
+  ];
+}
+
+/** RBAC, kubeadm's ConfigMaps, kube-proxy and CoreDNS. Returns the reasons to show for them. */
+export function installSystemObjects({ plan, shared, wanted }: Draft, { isNew = false } = {}): string[] {
+  const { steps, reasons } = planSystemObjects(shared, wanted, plan.nodes, plan.api, isNew);
+  plan.add(steps);
+  orderSystemObjects(plan);
+  return reasons;
+}
+
+/** After every step so far. */
+export function installAddons({ pass, plan, surplus, changes }: Draft, { isNew = false } = {}): void {
+  const { nodes, api } = plan;
+  const addons = planLayersAndAddons(pass.intent, { nodes, surplus, api, isNew, isLast: pass.isLast });
+  endWithAddons(plan, addons.steps);
+  changes.push(...addons.changes);
+}
+
+/** Routes the copies from host to host, and puts the write of the state first. `own` is the cluster's own change. */
+export function finishPlan(draft: Draft, own: Omit<Change, "subject">): PassPlan {
+  const { pass, plan, removals, servers, warnings } = draft;
+  const relayed = planRelay(plan.cluster, plan.nodes, plan.all());
+  const changes = [
+    ...plan.nodes.flatMap(({ change }) => change ?? []),
+    ...(own.reasons.length > 0 ? [{ action: own.action, subject: "cluster", reasons: own.reasons }] : []),
+    ...removals.map(({ change }) => change),
+  ];
+  mergeChanges(changes, [...draft.changes, ...relayed.changes]);
+
+  const isStored = isDeepStrictEqual(asStored(pass.record), asStored(pass.intent.record));
+  if (!isStored && changes.length === 0)
+    changes.push({ action: "change", subject: "cluster", reasons: ["note the file's new settings in the state"] });
+  const steps = isStored ? relayed.steps : saving(pass.record, relayed.steps);
+  return { changes, steps, servers, warnings, stranded: removals.flatMap(({ stranded }) => stranded) };
+}
+
+/** Healthy control planes that stay, then those that are to be removed, then those that are not up yet. */
+function serversOf({ record, hostSet, world, membership }: Pass): HostRecord[] {
+  const staying = hostSet.nodes.filter(isReachable).filter(runsApiServer);
+  const working = staying.filter(
+    (node) => hasJoined(node) && (!membership || !runsEtcd(node) || hasHealthyEtcd(node.facts)),
+  );
+  const leaving = hostSet.leaving.filter(runsApiServer).filter((host) => {
+    const facts = factsOfOwn(host, record, world);
+    return facts && (!membership || !runsEtcd(host) || isLiveMember(facts, membership));
   });
-  return [...working, ...outgoing, ...planes.filter((node) => !working.includes(node))];
+  return [...working, ...leaving, ...staying.filter((node) => !working.includes(node))];
 }

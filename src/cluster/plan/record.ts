@@ -1,7 +1,7 @@
 import { after } from "../../engine/step.ts";
 import { withoutValues } from "../../spec/addon-values.ts";
-import { isControlPlane } from "../../spec/cluster.ts";
 import { pack } from "../../spec/packed.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import type { HostSet } from "../observe/identify.ts";
 import type { Membership } from "../observe/membership.ts";
@@ -9,7 +9,7 @@ import { type Node, startsAfresh } from "../observe/world.ts";
 import { type ClusterStep, recordStep } from "../steps/runtime.ts";
 import type { Intent } from "./intent.ts";
 
-// What a round writes to the state.
+// What a reconcile pass writes to the state.
 
 /** The state is written before any host is touched. */
 export function saving(record: ClusterRecord, steps: ClusterStep[]): ClusterStep[] {
@@ -33,11 +33,11 @@ export function nextRecord(
   membership: Membership | undefined,
 ): ClusterRecord {
   const hosts = nodes.map((node): HostRecord => {
-    const isAdmitted = membership?.paths.get(node.name) === "admit";
-    return { ...recordOf(node), leaving: startsAfresh(node) || undefined, admitting: isAdmitted || node.admitting };
+    const isLearner = membership?.paths.get(node.name) === "admit";
+    return { ...recordOf(node), leaving: startsAfresh(node) || undefined, admitting: isLearner || node.admitting };
   });
-  const planes = hosts.filter(isControlPlane).map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
+  const controlPlanes = hosts.filter(runsStaticPods).map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
   const initialMembers =
-    membership?.initialMembers ?? (record.initialMembers.length > 0 ? record.initialMembers : planes);
+    membership?.initialMembers ?? (record.initialMembers.length > 0 ? record.initialMembers : controlPlanes);
   return { ...record, cluster: withoutValues(file.cluster), status, initialMembers, hosts: [...hosts, ...leaving] };
 }

@@ -1,19 +1,23 @@
 import type { Change } from "../../engine/change.ts";
 import { after } from "../../engine/step.ts";
 import type { Cluster } from "../../spec/cluster.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
 import { NEEDS } from "../checks/preflight.ts";
 import { hasMarker } from "../observe/world.ts";
+import { isNodeStep, nodeStepId } from "../steps/names.ts";
 import { type Delivery, isDelivery, Source, stopSharing } from "../steps/relay.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import type { NodePlan } from "./node/context.ts";
 
 // Each layer goes to one host, and from there down a tree of the hosts that need it.
 
-/** With two copies each, their logins stay under the ten that sshd lets begin at once. */
+/** With two copies each, their logins stay under sshd's default MaxStartups of ten. */
 const CLIENTS_PER_SOURCE = 4;
 
 /** A host that this run erases or stops first would hold up the others. */
-const DELAYS = /\/(reset|expel|stand-down)$/;
+function delays(step: ClusterStep): boolean {
+  return isNodeStep(step, "reset", "expel", "stand-down");
+}
 
 interface Recipient {
   step: Delivery;
@@ -23,13 +27,13 @@ interface Recipient {
 /** For each layer, those who can take it from another host, in the plan's order. */
 function recipientsOf(nodes: NodePlan[], steps: Map<string, ClusterStep>): Recipient[][] {
   const byLayer = new Map<string, Recipient[]>();
-  const planesFirst = nodes.toSorted((a, b) => Number(a.node.role === "worker") - Number(b.node.role === "worker"));
-  for (const { node, steps: own } of planesFirst) {
+  const controlPlanesFirst = nodes.toSorted((a, b) => Number(runsStaticPods(b.node)) - Number(runsStaticPods(a.node)));
+  for (const { node, steps: own } of controlPlanesFirst) {
     const deliveries = own.flatMap(({ id }) => steps.get(id) ?? []).filter(isDelivery);
     const bytes = deliveries.reduce((sum, { parcel }) => sum + parcel.layer.content.size, 0);
-    // A layer lies on its disk until it is unpacked. Local machines have no link to spare.
+    // A relayed layer takes disk space until it is unpacked. Local machines have no slow link to save.
     if (node.target.namespace || (node.facts.mounts.lib?.free ?? 0) < NEEDS[node.role].disk + 4 * bytes) continue;
-    const maySupply = !own.some(({ id }) => DELAYS.test(id));
+    const maySupply = !own.some(delays);
     for (const step of deliveries) {
       const { digest } = step.parcel.layer;
       const recipients = byLayer.get(digest) ?? [];
@@ -43,54 +47,54 @@ function recipientsOf(nodes: NodePlan[], steps: Map<string, ClusterStep>): Recip
 }
 
 /** A source, with the steps that fill it and the ids of those that draw on it. */
-interface Station {
+interface Relay {
   source: Source;
   holds: ClusterStep[];
   users: string[];
 }
 
-/** Copies only follow their source's steps, and do not need them, so no host's failure stops another. */
+/** A copy waits for its relay host, but does not fail with it: the layer can still be sent directly. */
 export function planRelay(
   cluster: Cluster,
   nodes: NodePlan[],
   planned: ClusterStep[],
 ): { steps: ClusterStep[]; changes: Change[] } {
   const steps = new Map(planned.map((step) => [step.id, step]));
-  const stations = new Map<string, Station>();
+  const relays = new Map<string, Relay>();
   for (const recipients of cluster.spec.copies === "direct" ? [] : recipientsOf(nodes, steps)) {
     const willing = recipients.filter(({ maySupply }) => maySupply).length;
     const suppliers = Math.min(willing, Math.ceil((recipients.length - 1) / CLIENTS_PER_SOURCE));
-    const holders: { station: Station; hold: ClusterStep }[] = [];
+    const holders: { relay: Relay; hold: ClusterStep }[] = [];
     for (const [i, { step }] of recipients.entries()) {
       const { host, layer } = step.parcel;
       const parent = i > 0 ? holders[Math.floor((i - 1) / CLIENTS_PER_SOURCE) % suppliers] : undefined;
-      parent?.station.source.clients.add(host);
+      parent?.relay.source.clients.add(host);
       if (i < suppliers) {
-        const station = stations.get(host.name) ?? { source: new Source(host), holds: [], users: [] };
-        stations.set(host.name, station);
+        const relay = relays.get(host.name) ?? { source: new Source(host), holds: [], users: [] };
+        relays.set(host.name, relay);
         // One at a time, so that the layer that is needed first has the whole link.
-        const follows = [station.holds.at(-1), parent?.hold].flatMap((earlier) => earlier?.id ?? []);
-        const hold = { ...station.source.hold(layer, parent?.station.source), follows };
-        station.holds.push(hold);
-        parent?.station.users.push(hold.id);
-        holders.push({ station, hold });
+        const follows = [relay.holds.at(-1), parent?.hold].flatMap((earlier) => earlier?.id ?? []);
+        const hold = { ...relay.source.hold(layer, parent?.relay.source), follows };
+        relay.holds.push(hold);
+        parent?.relay.users.push(hold.id);
+        holders.push({ relay, hold });
       }
       const from = holders[i] ?? parent;
       if (!from) continue;
-      from.station.users.push(step.id);
+      from.relay.users.push(step.id);
       // Further down the tree, copies have links of their own, and need not wait for those at the top.
       const pool = from === holders[0] ? "copy" : "relayed";
-      steps.set(step.id, { ...from.station.source.supply(step), follows: [from.hold.id], pool });
+      steps.set(step.id, { ...from.relay.source.supply(step), follows: [from.hold.id], pool });
     }
   }
 
-  const added = [...stations.values()].flatMap(({ source, holds, users }) => {
-    const open = after(source.open(), steps.get(`${source.host.name}/claim`));
+  const added = [...relays.values()].flatMap(({ source, holds, users }) => {
+    const open = after(source.open(), steps.get(nodeStepId(source.host, "claim")));
     const close = { ...stopSharing(source.host), follows: users };
     return [open, ...[...holds, close].map((step) => after(step, open))];
   });
   const leftOpen = nodes.filter(({ node }) => hasMarker(node.facts, "done/sharing")).map(({ node }) => node);
-  const closing = leftOpen.filter(({ name }) => !stations.has(name));
+  const closing = leftOpen.filter(({ name }) => !relays.has(name));
   return {
     steps: [...steps.values(), ...added, ...closing.map(stopSharing)],
     changes: closing.map(({ name }) => ({

@@ -2,134 +2,176 @@ import type { Change } from "../../engine/change.ts";
 import { inOrder } from "../../engine/step.ts";
 import { GarboardError, type Problem } from "../../errors.ts";
 import { isReady, type NodeObject, type PersistentVolume } from "../../kube/objects.ts";
-import { formatList } from "../../os/format.ts";
+import { runsEtcd, runsWorkloads } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import {
   describeHostPaths,
   describeStranded,
+  guardLastWorkers,
   guardStranding,
   type StrandedVolume,
   strandedVolumes,
-  UNPROTECT,
 } from "../checks/losses.ts";
-import { isLiveMember, type Membership } from "../observe/membership.ts";
-import { factsOfOwn, type World } from "../observe/world.ts";
-import { expel } from "../steps/etcd.ts";
+import { enrolledNodes } from "../observe/enrolled.ts";
+import { isLiveMember } from "../observe/membership.ts";
+import { factsOfOwn } from "../observe/world.ts";
+import { removeMember } from "../steps/etcd.ts";
 import { reset } from "../steps/install.ts";
 import { deleteNodeObject, drain, forget, markLeaving, podsOn } from "../steps/remove.ts";
 import { block } from "../steps/removed-hosts.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
-import { enrolledNodes } from "./enrolled.ts";
+import { Sequence } from "./graph.ts";
 import type { Intent } from "./intent.ts";
 import { describeDrain } from "./node/update.ts";
+import type { Pass } from "./pass.ts";
+import type { Schedule } from "./schedule.ts";
+
+/** Takes one host out of the cluster. `peers` are the control planes through which etcd can be asked. */
+function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecord[]): ClusterStep[] {
+  const { node, isDead, isMember, isOurs, mayReturn } = leaving;
+  const drained = drainStep(leaving, intent);
+  return inOrder(
+    // 1. Drain it. Until it is marked as leaving, putting it back in the file only uncordons it.
+    !isDead && drained,
+    markLeaving(node),
+    // 2. Leave etcd before the reset: a stopped member still counts towards quorum.
+    isMember && removeMember(node, peers, isOurs),
+    // A dead one is drained only now, because the API may need its member gone first.
+    isDead && drained,
+    // 3. Reset it before its Node goes, or its kubelet could register again. One that cannot be reset is kept out.
+    isOurs && reset(node, record.id),
+    mayReturn && block(node),
+    // 4. Delete its Node, and drop it from the state.
+    deleteNodeObject(node),
+    forget(node),
+  );
+}
+
+/** Dead hosts go at once, and live ones last, one at a time. The `early` ones have been given their place already. */
+export function removeNodes(plan: Schedule, removals: RemovalPlan[], early: RemovalPlan[] = []): void {
+  plan.hold(plan.of(removals, "drain")).until(plan.apiIsUp);
+
+  const live = removals.filter((removal) => !removal.isDead && !early.includes(removal));
+  if (live.length === 0) return;
+  // Evicted pods need somewhere to go, and every proxy must have dropped a control plane before that stops.
+  const othersDone = [plan.apiIsUp, plan.of(plan.nodes, "finish", "backends"), plan.disruptions.end];
+  const sequence = new Sequence(plan);
+  sequence.waitFor(plan.gate("capacity", "wait for the other nodes", othersDone));
+  for (const { steps } of live) sequence.next(steps[0], steps.at(-1));
+}
 
 export interface RemovalPlan {
   node: HostRecord;
   change: Change;
   /** In order. */
   steps: ClusterStep[];
-  /** It serves nobody, so nothing is gained by waiting with it. */
+  /** It serves nothing, so there is no reason to keep it until others are ready. */
   isDead: boolean;
   stranded: StrandedVolume[];
 }
 
-export interface Removing {
-  intent: Intent;
-  /** As this round writes it. */
-  record: ClusterRecord;
-  world: World;
-  /** Undefined with an external etcd. */
-  membership: Membership | undefined;
-  peers: HostRecord[];
+/** What is known of a host that the file no longer lists. */
+interface Leaving extends Omit<RemovalPlan, "change" | "steps"> {
+  /** The names of all hosts that leave. */
+  all: string[];
+  /** It answers, and is still this node. */
+  isOurs: boolean;
+  isMember: boolean;
+  hasKubelet: boolean;
+  /** It cannot be reset, and its machine may still exist. */
+  mayReturn: boolean;
+  /** Whether volumes that only it has can stop its removal. */
+  guardsVolumes: boolean;
 }
 
-/** The protection that was last applied holds until its removal has been applied by itself. */
+/** `problems` refuse the plan. */
+export function planRemovals(pass: Pass, peers: HostRecord[]): { removals: RemovalPlan[]; problems: Problem[] } {
+  const { intent, hostSet, record } = pass;
+  const names = hostSet.leaving.map(({ name }) => name);
+  const lastWorkers = keepsWorkers(pass) ? [] : hostSet.leaving.filter(runsWorkloads);
+  const removals = hostSet.leaving.map((node): RemovalPlan => {
+    const leaving = assess(node, names, pass);
+    const reasons = describeRemoval(leaving, pass);
+    if (node === lastWorkers.at(-1)) reasons.push("it is the last worker: pods can then run only on control planes");
+    return {
+      ...leaving,
+      steps: removeHost(leaving, pass, peers),
+      change: { action: "remove", subject: node.name, reasons },
+    };
+  });
+  if (!isProtected(intent)) return { removals, problems: [] };
+  const stranded = removals.flatMap((removal) => removal.stranded);
+  return {
+    removals,
+    problems: [...guardStranding(stranded, [], true), ...(record.restore ? [] : guardLastWorkers(lastWorkers))],
+  };
+}
+
+/** The protection that was last applied holds until an apply of its own has turned it off. */
 function isProtected({ record, file }: Intent): boolean {
   return !!(record.cluster.spec.deletionProtection || file.cluster.spec.deletionProtection);
 }
 
-/** `problems` refuse the plan. */
-export function planRemovals(
-  leaving: HostRecord[],
-  removing: Removing,
-): { removals: RemovalPlan[]; problems: Problem[] } {
-  const { intent, record, world } = removing;
-  const names = leaving.map(({ name }) => name);
-  const removals = leaving.map((host) => planRemoval(host, names, removing));
-  const stranded = removals.flatMap((removal) => removal.stranded);
-  const problems = isProtected(intent) ? guardStranding(stranded, [], true) : [];
-
-  const workers = removals.filter(({ node }) => node.role === "worker");
-  const hasOthers =
-    intent.file.cluster.spec.groups.some(({ role, hosts, size }) => role === "worker" && (hosts.length > 0 || size)) ||
-    enrolledNodes(world.api?.nodes, record.hosts).some(({ role }) => role === "worker");
-  if (workers.length > 0 && !hasOthers) {
-    workers.at(-1)?.change.reasons.push("it is the last worker: pods can then run only on control planes");
-    const message = `removing ${formatList(workers.map(({ node }) => node.name))} would leave no worker, and the cluster has deletionProtection`;
-    if (isProtected(intent) && !record.restore) problems.push({ message, hint: `keep one, or ${UNPROTECT}` });
-  }
-  return { removals, problems };
+function keepsWorkers({ intent, world, record }: Pass): boolean {
+  return (
+    intent.file.cluster.spec.groups.some((group) => runsWorkloads(group) && (group.hosts.length > 0 || group.size)) ||
+    enrolledNodes(world.api?.nodes, record.hosts).some(runsWorkloads)
+  );
 }
 
-function planRemoval(host: HostRecord, leaving: string[], removing: Removing): RemovalPlan {
-  const { intent, record, world, membership, peers } = removing;
+function assess(node: HostRecord, all: string[], { record, world, membership }: Pass): Leaving {
   const { api } = world;
-  const facts = factsOfOwn(host, record, world);
-  // A restore leaves the old cluster's hosts out of the new etcd.
-  const isOld =
-    record.restore !== undefined &&
-    !host.etcdStarted &&
-    !host.admitting &&
-    !record.initialMembers.some(({ name }) => name === host.name);
-  const isMember = host.role === "control-plane" && membership?.isBootstrapping === false && !isOld;
+  const facts = factsOfOwn(node, record, world);
+  const isMember = runsEtcd(node) && membership?.isBootstrapping === false && !predatesRestore(node, record);
   const isDead = isMember
     ? !isLiveMember(facts, membership)
-    : !facts && !isReady(api?.nodes.find((node) => node.metadata.name === host.name));
+    : !facts && !isReady(api?.nodes.find(({ metadata }) => metadata.name === node.name));
   // A restore must be able to finish without the hosts that were lost.
-  const mayStrand = !record.restore || facts !== undefined;
-  const pods = api?.podsOn[host.name] ?? [];
-  const storage = { volumes: api?.volumes ?? [], nodes: api?.nodes ?? [], pods };
-  const stranded = mayStrand ? strandedVolumes(host.name, leaving, storage) : [];
-  const mayReturn = !facts && !world.others[host.name]?.failure?.isGone;
+  const guardsVolumes = !record.restore || facts !== undefined;
+  const storage = { volumes: api?.volumes ?? [], nodes: api?.nodes ?? [], pods: api?.podsOn[node.name] ?? [] };
+  return {
+    ...{ node, all, isMember, isDead, guardsVolumes },
+    isOurs: facts !== undefined,
+    hasKubelet: facts?.activeUnits.includes("kubelet") ?? false,
+    mayReturn: !facts && !world.others[node.name]?.failure?.isGone,
+    stranded: guardsVolumes ? strandedVolumes(node.name, all, storage) : [],
+  };
+}
 
-  const reasons = [
+/** A restore leaves the old cluster's hosts out of the new etcd. */
+function predatesRestore(
+  { name, etcdStarted, admitting }: HostRecord,
+  { restore, initialMembers }: ClusterRecord,
+): boolean {
+  return restore !== undefined && !etcdStarted && !admitting && !initialMembers.some((member) => member.name === name);
+}
+
+function describeRemoval({ node, stranded, isMember, mayReturn }: Leaving, { world }: Pass): string[] {
+  const pods = world.api?.podsOn[node.name] ?? [];
+  const unreachable = "it is unreachable, so it is not reset: it keeps its data and keys, and cannot register again";
+  return [
     ...describeDrain("drain and remove", pods),
     ...describeHostPaths(pods),
     ...describeStranded(stranded),
+    ...(isMember ? ["remove its etcd member"] : []),
+    ...(mayReturn && !world.others[node.name]?.facts ? [unreachable] : []),
   ];
-  if (isMember) reasons.push("remove its etcd member");
-  if (mayReturn && !world.others[host.name]?.facts)
-    reasons.push("it is unreachable, so it is not reset: it keeps its data and keys, and cannot register again");
-
-  // A kubelet that has been stopped by an earlier attempt confirms nothing.
-  const plain = drain(host, facts?.activeUnits.includes("kubelet") ?? false);
-  const drained = mayStrand ? checkingVolumes(plain, host, leaving, intent) : plain;
-  const expelled = isMember ? [expel(host, peers, facts !== undefined)] : [];
-  const steps = inOrder(
-    // Until it is marked, taking the removal back is only an uncordon.
-    ...(isDead ? [markLeaving(host), ...expelled, drained] : [drained, markLeaving(host), ...expelled]),
-    // Reset first: a running kubelet could register again.
-    ...(facts ? [reset(host, record.id)] : []),
-    ...(mayReturn ? [block(host)] : []),
-    deleteNodeObject(host),
-    forget(host),
-  );
-  return { node: host, steps, isDead, stranded, change: { action: "remove", subject: host.name, reasons } };
 }
 
-/** The plan may have been made while no API answered, or before a volume was bound. */
-function checkingVolumes(step: ClusterStep, { name }: HostRecord, leaving: string[], intent: Intent): ClusterStep {
+/** It looks at the volumes again: the plan may have been made while no API answered, or before one was bound. */
+function drainStep({ node, all, hasKubelet, guardsVolumes }: Leaving, intent: Intent): ClusterStep {
+  const step = drain(node, hasKubelet);
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await runtime.api();
     const [volumes, nodes, pods] = await Promise.all([
       api.list<PersistentVolume>("/api/v1/persistentvolumes"),
       api.list<NodeObject>("/api/v1/nodes"),
-      podsOn(api, name),
+      podsOn(api, node.name),
     ]);
-    const stranded = strandedVolumes(name, leaving, { volumes, nodes, pods });
+    const stranded = strandedVolumes(node.name, all, { volumes, nodes, pods });
     const [problem] = guardStranding(stranded, intent.strandVolumes ?? [], isProtected(intent));
     if (problem) throw new GarboardError("refused", problem.message, problem);
     await step.run(runtime, control);
   };
-  return { ...step, run };
+  return guardsVolumes ? { ...step, run } : step;
 }

@@ -1,212 +1,119 @@
-import type { Backup } from "../../backup/archive.ts";
 import type { Change } from "../../engine/change.ts";
-import { waitUntil } from "../../engine/retry.ts";
 import { after, inOrder } from "../../engine/step.ts";
-import type { Problem } from "../../errors.ts";
-import type { NodeObject } from "../../kube/objects.ts";
-import { ENROLLED } from "../../node/kubelet.ts";
-import { CONTROL_PLANE_LABEL, isControlPlane, isStacked } from "../../spec/cluster.ts";
-import type { ClusterFile } from "../../spec/load.ts";
-import { minorOf } from "../../spec/versions.ts";
-import type { ClusterRecord, RestoreRecord } from "../../state/state.ts";
-import { guardSecondFamily } from "../checks/guards.ts";
-import { placeOfVersion } from "../checks/upgrade.ts";
+import { refuse } from "../../errors.ts";
+import { runsEtcd, runsStaticPods } from "../../spec/roles.ts";
+import type { HostRecord, RestoreRecord } from "../../state/state.ts";
+import { guardRestoredEtcd } from "../checks/restore.ts";
 import { type HostSet, successions } from "../observe/identify.ts";
-import { factsOfOwn, isReachable, label, type World } from "../observe/world.ts";
-import { standDown } from "../steps/etcd.ts";
+import { factsOfOwn, isReachable, type Node, type World } from "../observe/world.ts";
+import { stopControlPlane } from "../steps/etcd.ts";
 import { reset } from "../steps/install.ts";
-import { OWN_LABELS } from "../steps/node.ts";
 import { restartAddons } from "../steps/pods.ts";
-import { CORDONED, deleteNode, forget, liftCordon } from "../steps/remove.ts";
-import { blockHost, blockName, listBlocks, unblockHost } from "../steps/removed-hosts.ts";
-import { type ClusterStep, recordStep } from "../steps/runtime.ts";
+import { forget } from "../steps/remove.ts";
+import { noteRestored, noteStopped, pruneNodes } from "../steps/restore.ts";
+import { afterCopies, guardRestoredNodes } from "../take-over/restore.ts";
+import type { ClusterPlan, Intent } from "./intent.ts";
+import { checkChange, finishPlan, installAddons, type Pass, type PassPlan, planHosts } from "./pass.ts";
+import { recordOf, saving } from "./record.ts";
+import { updateCluster } from "./update.ts";
 
-// A restore takes two rounds. The first stops every old member. The second founds etcd as for a new cluster, with the
-// snapshot in place of an empty database.
+export { guardBackup } from "../checks/restore.ts";
 
-/** Whether the backup fits the file, and the state if there is one. */
-export function guardBackup(
-  file: ClusterFile,
-  stored: ClusterRecord | undefined,
-  backup: Backup,
-  version: string,
-  dead: string[],
-): Problem[] {
-  const { about, path } = backup;
-  const { metadata, spec } = file.cluster;
-  if (!isStacked(file.cluster)) {
-    return [
-      {
-        message: "an external etcd is not garboard's to restore",
-        hint: "restore the backup's snapshot.db where it runs.",
-        at: file.locate("etcd"),
-      },
-    ];
-  }
-  if (!about) {
-    const hint = "use a backup from `garboard etcd backup`, or point --state at the cluster's state.";
-    return stored ? [] : [{ message: `${path} is a bare snapshot, and is useless without the cluster's keys`, hint }];
-  }
-  const problems: Problem[] = [];
-  if (stored ? stored.id !== about.id : metadata.name !== about.name) {
-    const hint = `to bring that one back, name it ${about.name} in the file, and use a state store that has no other of that name.`;
-    problems.push({ message: `${path} is a backup of another cluster`, hint });
-  }
-  for (const key of ["pods", "services", "nodePrefix", "dnsDomain"] as const) {
-    if (about.network[key] === spec.network[key]) continue;
-    problems.push({
-      message: `the backup has another network.${key}`,
-      hint: `set it to ${about.network[key]}.`,
-      at: file.locate("network", key),
-    });
-  }
-  problems.push(...guardSecondFamily(file, about.network.second, "the backup"));
-  if (![0, 1].includes(minorOf(version) - minorOf(about.kubernetes))) {
-    const message = `the backup is from Kubernetes ${about.kubernetes}, which ${version} may not be able to read`;
-    problems.push({
-      message,
-      hint: `restore with ${about.kubernetes}.`,
-      at: placeOfVersion(file),
-    });
-  }
-  // Without the state there is no way to log in to them.
-  const listed = new Set(spec.groups.flatMap(({ hosts }) => hosts.map((host) => host.nodeAddress ?? host.address)));
-  for (const { name, nodeAddress } of stored ? [] : about.controlPlanes) {
-    if (!listed.has(nodeAddress) && !dead.includes(name)) problems.push(mayStillRun(`${name} (${nodeAddress})`, name));
-  }
-  return problems;
-}
+// A restore takes two passes. The first stops every old etcd member. The second bootstraps etcd as for a new cluster,
+// with the snapshot in place of an empty database.
 
-function mayStillRun(who: string, name: string): Problem {
-  return {
-    message: `${who}: this old control plane cannot be stopped from here`,
-    hint: `if it came back, there would be two clusters. Make sure that it stays off, and add --dead ${name}.`,
-  };
-}
-
-export function guardStopping(
-  record: ClusterRecord,
+/** The first pass. `hostSet` is `everyone` but the new hosts that take a leaving one's name or address. */
+export function planStop(
+  intent: Intent,
   restore: RestoreRecord,
-  { nodes, leaving }: HostSet,
   world: World,
-): Problem[] {
-  const unseen = leaving.filter(
-    ({ role, name }) => role === "control-plane" && !world.others[name]?.facts && !restore.dead.includes(name),
-  );
-  const down = nodes.filter((node) => node.role === "control-plane" && !isReachable(node));
-  return [
-    ...unseen.map((host) => mayStillRun(label(host), host.name)),
-    ...(record.enrols?.includes("control-plane") && !restore.dead.includes("enrolled")
-      ? [mayStillRun("any that joined from a bundle", "enrolled")]
-      : []),
-    ...down.map((node) => ({
-      message: `${label(node)}: ${record.cluster.metadata.name} cannot be restored onto a host that is unreachable`,
-      hint: `bring it back, or take it out of the file and add --dead ${node.name}.`,
-    })),
-  ];
-}
+  { everyone, hostSet }: Record<"everyone" | "hostSet", HostSet>,
+): Pick<ClusterPlan, "steps" | "changes"> {
+  const { record, file, status } = intent;
+  const { nodes, leaving } = everyone;
+  refuse(guardRestoredNodes(intent, hostSet, world.found));
+  const alive = leaving.filter((host) => factsOfOwn(host, record, world));
+  const replaced = new Set([...successions(everyone).values()].flat());
 
-/** The first round. Old hosts keep their data until the restored cluster works, unless a new one takes their place. */
-export function planStopping(
-  next: ClusterRecord,
-  restore: RestoreRecord,
-  hostSet: HostSet,
-  world: World,
-): { steps: ClusterStep[]; changes: Change[] } {
-  const { nodes, leaving } = hostSet;
-  const replaced = new Set([...successions(hostSet).values()].flat());
-  const alive = leaving.filter((host) => factsOfOwn(host, next, world));
-  const installed = nodes.filter((node) => node.facts?.installation);
-  const stops = [...installed, ...alive.filter((host) => !replaced.has(host))].filter(isControlPlane).map(standDown);
-  const clears = [...replaced].flatMap((host) =>
-    inOrder(...(alive.includes(host) ? [reset(host, next.id)] : []), forget(host)),
-  );
-  const gone = new Set(leaving.map(({ name }) => name));
-  const stopped = recordStep("stopped", "note that no old member runs", (record) => ({
-    ...record,
-    restore: { ...restore, stopped: true },
-    initialMembers: [],
-    hosts: record.hosts.map((host) => ({
-      ...host,
-      etcdStarted: undefined,
-      admitting: undefined,
-      leaving: host.leaving || gone.has(host.name) || undefined,
-    })),
-  }));
+  // 1. Stop every old control plane. It keeps its data until the restored cluster works.
+  const old = [...nodes.filter(isInstalled), ...alive.filter((host) => !replaced.has(host))];
+  const stops = old.filter(runsStaticPods).map(stopControlPlane);
 
-  const changes: Change[] = [
-    {
-      action: "change",
-      subject: "cluster",
-      reasons: [`restore ${restore.path}, with Kubernetes ${next.kubernetes}`],
-      effect: "stops the API, and loses all that was written since that backup",
-    },
-    ...nodes.filter(isReachable).map((node): Change => {
-      if (!installed.includes(node))
-        return {
-          action: "add",
-          subject: node.name,
-          reasons: [`join as a ${node.role.replace("-", " ")} at ${node.nodeAddress}`],
-        };
-      const reason =
-        node.role === "worker" ? "restart its kubelet" : "set its etcd data aside, and give it the backup's";
-      return { action: "change", subject: node.name, reasons: [reason] };
-    }),
-    ...leaving.map((host): Change => {
-      const reset = replaced.has(host)
-        ? "reset it first: a new host takes its place"
-        : "reset it once the restored cluster works";
-      return {
-        action: "remove",
-        subject: host.name,
-        reasons: [alive.includes(host) ? reset : "forget it: it keeps its data and keys until you wipe it"],
-      };
-    }),
-  ];
-  return { changes, steps: [...stops, ...clears, after(stopped, ...stops, ...clears)] };
-}
+  // 2. A host whose place a new one takes cannot wait for that, and is reset now.
+  const resets = [...replaced].flatMap((host) => inOrder(alive.includes(host) && reset(host, record.id), forget(host)));
 
-/** A member that was off and never got the snapshot must later catch up from the others, not start from an empty database. */
-function withoutRestore(record: ClusterRecord): ClusterRecord {
-  const started = new Set(record.hosts.filter(({ etcdStarted }) => etcdStarted).map(({ name }) => name));
+  // 3. Only then does the state allow a new etcd cluster.
+  const stopped = after(noteStopped(restore, leaving), ...stops, ...resets);
+
+  const hosts = [...hostSet.nodes.map((node) => ({ ...recordOf(node), leaving: node.known?.leaving })), ...leaving];
   return {
-    ...record,
-    restore: undefined,
-    initialMembers: record.initialMembers.filter(({ name }) => started.has(name)),
+    steps: saving(
+      { ...record, cluster: file.cluster, status, hosts },
+      afterCopies(hostSet, [...stops, ...resets, stopped]),
+    ),
+    changes: [
+      describeRestore(restore, record.kubernetes),
+      ...nodes.filter(isReachable).map(describeNode),
+      ...leaving.map((host) => describeLeaving(host, alive.includes(host), replaced.has(host))),
+    ],
   };
 }
 
-/** The second round's own steps. */
-export function restoreSteps(record: ClusterRecord, { nodes }: HostSet): ClusterStep[] {
-  const machines = new Map(nodes.map(({ name, machineId }) => [name, machineId]));
-  const stayed = nodes.filter(({ facts }) => facts?.installation);
-  const run: ClusterStep["run"] = async (runtime, control) => {
-    await waitUntil(control, async () => {
-      const api = await runtime.api();
-      for (const { metadata, status } of await api.list<NodeObject>("/api/v1/nodes")) {
-        // An enrolled worker finds the restored cluster by itself.
-        const isEnrolled =
-          metadata.labels?.[ENROLLED] !== undefined && metadata.labels[CONTROL_PLANE_LABEL] === undefined;
-        if (isEnrolled && !machines.has(metadata.name)) continue;
-        const isOurs =
-          metadata.annotations?.[OWN_LABELS] !== undefined || record.hosts.some(({ name }) => name === metadata.name);
-        const machineId = status.nodeInfo?.machineID ?? "";
-        const isStaying = machines.get(metadata.name) === machineId;
-        // The backup may have been taken during a drain.
-        if (isStaying && metadata.annotations?.[CORDONED] !== undefined) await liftCordon(api, metadata.name);
-        if (!isOurs || isStaying) continue;
-        // The backup may be from before its removal.
-        if (machineId) await blockHost(api, { name: metadata.name, machineId });
-        await deleteNode(api, metadata.name);
-      }
-      const blocks = await listBlocks(api);
-      for (const node of nodes) if (blocks.includes(blockName(node))) await unblockHost(api, node);
-      return undefined;
-    });
+/** The second pass. */
+export function planRestore(pass: Pass, restore: RestoreRecord): PassPlan {
+  const { intent, record, hostSet } = pass;
+  const draft = planHosts(pass);
+  const { plan, removals } = draft;
+  refuse([...checkChange(draft), ...guardRestoredEtcd(intent.file, intent.record, pass.versions)]);
+  const stayed = new Set(hostSet.nodes.filter(isInstalled).map(({ name }) => name));
+  const prune = plan.add(pruneNodes(record, hostSet.nodes));
+  const restart = plan.add(stayed.size > 0 && restartAddons(stayed));
+
+  // 4. The control planes start from the snapshot, and the workers' kubelets restart. The rest is as in any update.
+  updateCluster(draft);
+
+  // 5. The first thing that the new API does is to drop the Nodes of hosts that are gone. A kubelet registers only when
+  //    it starts, so its Node must not be deleted after that, and no pod should be placed on a Node that is gone.
+  plan.hold(prune).until(plan.apiIsUp);
+  plan.hold(plan.of(plan.controlPlanes, "controllers"), plan.of(plan.workers, "kubelet")).until(prune);
+  plan
+    .hold(plan.ofCluster("joining", "config", "kube-proxy", "coredns", "coredns-ready"), plan.of(removals, "drain"))
+    .until(prune);
+
+  // 6. kube-proxy and CoreDNS would go on serving what they knew, so they restart once every kubelet is back.
+  plan.hold(restart).until(plan.ofCluster("kube-proxy"), plan.of(plan.nodes, "controllers", "kubelet", "join"));
+  plan.hold(plan.ofCluster("coredns-ready"), plan.of(plan.nodes, "services")).until(restart);
+
+  // 7. Add-ons. Until all of this has succeeded, any apply goes on with the restore.
+  installAddons(draft);
+  const everything = plan.all();
+  plan.hold(plan.add(noteRestored())).until(everything);
+  return finishPlan(draft, { action: "change", reasons: [`finish restoring ${restore.path}`] });
+}
+
+function isInstalled({ facts }: Node): boolean {
+  return facts?.installation !== undefined;
+}
+
+function describeRestore({ path }: RestoreRecord, kubernetes: string): Change {
+  return {
+    action: "change",
+    subject: "cluster",
+    reasons: [`restore ${path}, with Kubernetes ${kubernetes}`],
+    effect: "stops the API, and loses all that was written since that backup",
   };
-  return [
-    { id: "cluster/prune", title: "delete the Nodes of hosts that are gone", needs: [], run },
-    ...(stayed.length > 0 ? [restartAddons(new Set(stayed.map(({ name }) => name)))] : []),
-    recordStep("restored", "note that the restore is done", withoutRestore),
-  ];
+}
+
+function describeNode(node: Node): Change {
+  const { name: subject, role, nodeAddress } = node;
+  if (!isInstalled(node))
+    return { action: "add", subject, reasons: [`join as a ${role.replace("-", " ")} at ${nodeAddress}`] };
+  const reason = runsEtcd(node) ? "set its etcd data aside, and give it the backup's" : "restart its kubelet";
+  return { action: "change", subject, reasons: [reason] };
+}
+
+function describeLeaving({ name }: HostRecord, isAlive: boolean, isReplaced: boolean): Change {
+  const when = isReplaced ? "first: a new host takes its place" : "once the restored cluster works";
+  const reason = isAlive ? `reset it ${when}` : "forget it: it keeps its data and keys until you wipe it";
+  return { action: "remove", subject: name, reasons: [reason] };
 }

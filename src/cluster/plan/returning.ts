@@ -1,6 +1,6 @@
 import { after } from "../../engine/step.ts";
-import type { NodeObject } from "../../kube/objects.ts";
-import { type ApiFacts, isReachable, type Node, startsAfresh } from "../observe/world.ts";
+import { type ApiFacts, formerNode, type Node } from "../observe/world.ts";
+import { nodeStepId } from "../steps/names.ts";
 import { drain } from "../steps/remove.ts";
 import { blockName, unblock } from "../steps/removed-hosts.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
@@ -8,15 +8,6 @@ import type { NodePlan } from "./node/context.ts";
 import { describeDrain } from "./node/update.ts";
 
 // What a host that had left the cluster, or was leaving it, needs before its own steps.
-
-/** The Node that a host still runs as, if it is about to be reset. */
-export function formerNode(node: Node, nodes: NodeObject[]): NodeObject | undefined {
-  if (!isReachable(node) || !startsAfresh(node)) return undefined;
-  const { installation, machineId } = node.facts;
-  return nodes.find(
-    ({ metadata, status }) => metadata.name === installation?.node && status.nodeInfo?.machineID === machineId,
-  );
-}
 
 /** Pure. `listed` are the nodes as they were observed. */
 export function withReturns(plans: NodePlan[], listed: Node[], api: ApiFacts | undefined): NodePlan[] {
@@ -29,7 +20,7 @@ export function withReturns(plans: NodePlan[], listed: Node[], api: ApiFacts | u
     const first: ClusterStep[] = [];
     const reasons: string[] = [];
     if (former !== undefined && node?.facts?.activeUnits.includes("kubelet")) {
-      first.push({ ...drain({ ...node, name: former }, true), id: `${node.name}/drain`, host: node.name });
+      first.push({ ...drain({ ...node, name: former }, true), id: nodeStepId(node, "drain"), host: node.name });
       reasons.push(...describeDrain("drain it before the reset", api.podsOn[former] ?? []));
     }
     if (blocks.size > 0 && blocks.has(blockName(plan.node))) {

@@ -1,98 +1,84 @@
 import { readyNames } from "../../kube/objects.ts";
-import { type Cluster, waveSize } from "../../spec/cluster.ts";
+import { waveSize } from "../../spec/cluster.ts";
+import { runsEtcd } from "../../spec/roles.ts";
 import { hasHealthyEtcd } from "../observe/membership.ts";
-import type { ApiFacts } from "../observe/world.ts";
-import type { Graph, Needs } from "./graph.ts";
+import type { Steps } from "./graph.ts";
 import type { NodePlan } from "./node/context.ts";
 import type { RemovalPlan } from "./remove.ts";
+import type { Schedule } from "./schedule.ts";
 
-// All that could cost etcd a member, or the cluster a node, stands in one line, where a failure stops the rest.
+// Whatever could cost etcd its quorum, or the cluster a node, runs one at a time, and a failure stops the rest.
 
-export interface Lineup extends Record<"running" | "founding" | "admitted" | "workers", NodePlan[]> {
-  cluster: Cluster;
-  removals: RemovalPlan[];
-  api: ApiFacts | undefined;
-}
+type Update = NonNullable<NodePlan["turn"]>;
 
-class Line {
-  /** What the next in line waits for. */
-  end: Needs = [];
-  readonly graph: Graph;
-
-  constructor(graph: Graph) {
-    this.graph = graph;
-  }
-
-  alsoWaitFor(...steps: Needs): void {
-    this.end = [...this.end, ...steps];
-  }
-
-  add(first: Needs, last: Needs = first): void {
-    this.graph.hold(first, ...this.end);
-    this.end = last;
-  }
-}
-
-/** One that was interrupted goes first: it may be down. */
-function turnsOf(plans: NodePlan[]): NonNullable<NodePlan["turn"]>[] {
+/** An interrupted update goes first, since its node may be down. */
+function updatesOf(plans: NodePlan[]): Update[] {
   return plans.flatMap(({ turn }) => turn ?? []).sort((a, b) => Number(b.isUrgent) - Number(a.isUrgent));
 }
 
-/** No worker may be newer than an API server. */
-export function goesBeforeWorkers(graph: Graph, { node, isDead }: RemovalPlan): boolean {
-  return !isDead && node.role === "control-plane" && graph.own("upgraded").length > 0;
-}
-
-/** Repairs, the removal of dead members, new members, control planes in turn, and workers in waves. Returns the end. */
-export function lineUp(graph: Graph, lineup: Lineup): Needs {
-  const { running, founding, admitted, workers, removals, api } = lineup;
-  const line = new Line(graph);
+/** Repairs, then etcd's membership, then each healthy control plane. No update starts before the `backup`. */
+export function rollControlPlanes(plan: Schedule, removals: RemovalPlan[], backup?: Steps): void {
+  const { api, disruptions, running, learners, starting } = plan;
   const hasQuorum = running.some(({ node }) => hasHealthyEtcd(node.facts));
-  // These disturb nothing, and each may be needed to bring the majority back.
-  const ailing = running.filter(({ node }) => !api || (hasQuorum && !hasHealthyEtcd(node.facts)));
-  const repairs = turnsOf(ailing);
-  for (const { first } of repairs) graph.hold([first], ...graph.own("backup"));
-  if (api || hasQuorum) for (const step of graph.of(ailing, "control-plane")) line.add([step]);
-  line.alsoWaitFor(...graph.of(ailing, "control-plane", "kubelet", "containerd"));
-  if (founding.length > 0) line.alsoWaitFor(...graph.own("api"));
+  const broken = running.filter(({ node }) => !api || (hasQuorum && runsEtcd(node) && !hasHealthyEtcd(node.facts)));
+  const healthy = running.filter((one) => !broken.includes(one));
 
+  // 1. Repair broken control planes. Without quorum they restart together, since none gets healthy alone.
+  const repairs = updatesOf(broken);
+  plan.hold(repairs.map(({ first }) => first)).until(backup);
+  if (api || hasQuorum) for (const restart of plan.of(broken, "control-plane")) disruptions.next(restart, restart);
+  disruptions.waitFor(plan.of(broken, "control-plane", "kubelet", "containerd"));
+
+  // 2. Remove dead members, which count against quorum. That takes a Lease, and so needs an API server.
+  disruptions.waitFor(starting.length > 0 && plan.ofCluster("api"));
   const dead = removals.filter(({ isDead }) => isDead);
-  for (const step of graph.of([...dead, ...admitted], "expel")) line.add([step]);
-  line.alsoWaitFor(...graph.of(founding, "promote"), ...graph.own("backup"));
-  for (const plan of admitted) line.add(graph.of([plan], "admit"), graph.of([plan], "promote"));
+  for (const removal of plan.of([...dead, ...learners], "expel")) disruptions.next(removal, removal);
 
-  const copies = [...running, ...workers].flatMap(({ turn }) => turn?.copies ?? []);
-  line.alsoWaitFor(...graph.of(admitted, "controllers"), graph.gate("copied", "wait for every copy", copies));
-  line.alsoWaitFor(...repairs.map(({ last }) => last));
-  for (const { first, last } of turnsOf(running.filter((plan) => !ailing.includes(plan)))) line.add([first], [last]);
-  for (const { steps } of removals.filter((one) => goesBeforeWorkers(graph, one))) line.add([steps[0]], [steps.at(-1)]);
-  if (workers.some(({ turn }) => turn)) lineUpWorkers(line, lineup);
-  return line.end;
+  // 3. Add members. etcd allows one learner at a time, so any that an interrupted run left is promoted first.
+  disruptions.waitFor(plan.of(starting, "promote"), backup);
+  for (const learner of learners) disruptions.next(plan.of([learner], "admit"), plan.of([learner], "promote"));
+
+  // 4. Update the healthy ones, once all others can stand in for them.
+  disruptions.waitFor(
+    plan.of(learners, "controllers"),
+    repairs.map(({ last }) => last),
+  );
+  // A copy that fails then leaves every node on its old version.
+  const copies = [...running, ...plan.workers].map(({ turn }) => turn?.copies);
+  disruptions.waitFor(plan.gate("copied", "wait for every copy", copies));
+  for (const { first, last } of updatesOf(healthy)) disruptions.next(first, last);
 }
 
-function lineUpWorkers(line: Line, { cluster, workers, api }: Lineup): void {
-  const { graph } = line;
+/** In waves of `upgrade.maxUnavailable`, after the control planes. */
+export function rollWorkers(plan: Schedule): void {
+  const { api, disruptions, workers } = plan;
+  if (!workers.some(({ turn }) => turn)) return;
+  const controlPlanesDone = plan.gate("planes", "wait for the control planes", disruptions.end);
+  disruptions.end = controlPlanesDone;
+
+  // A worker that is down already costs no capacity, so it joins no wave and holds none up.
   const ready = readyNames(api?.nodes);
   const isUp = ({ node, turn }: NodePlan): boolean =>
     turn?.isUrgent || (api ? ready.has(node.name) : node.facts.activeUnits.includes("kubelet"));
-  line.end = [graph.gate("planes", "wait for the control planes", line.end)];
-  // A worker that is down already takes no other's place, and holds none up.
-  for (const { first } of turnsOf(workers.filter((plan) => !isUp(plan)))) graph.hold([first], ...line.end);
-  // While a node's kube-proxy is away, its Services still lead to pods that a drain has evicted.
-  line.alsoWaitFor(...graph.own("kube-proxy-ready"));
+  plan.hold(workers.map((one) => !isUp(one) && one.turn?.first)).until(controlPlanesDone);
 
-  // A change that cuts pods off stops at the first wave. Other nodes' pods are not asked for: a later wave may mend them.
-  // After a restore, Services wait for every kubelet.
-  const gated = graph.own("restart-addons").length > 0 ? [] : workers;
-  const served = new Map(gated.map((plan) => [plan.turn, graph.of([plan], "services")]));
-  const size = waveSize(cluster, workers.length);
-  const waiting = turnsOf(workers.filter(isUp));
-  for (let i = 0; i < waiting.length; i += size) {
-    const wave = waiting.slice(i, i + size);
-    const [starts, ends] = [
+  // While a node's kube-proxy is down, its Services still lead to pods that a drain has evicted.
+  disruptions.waitFor(plan.ofCluster("kube-proxy-ready"));
+
+  // A wave ends when its nodes reach a Service, so a change that breaks the network stops at the first. DNS is not
+  // waited for, since its pods may be on a node that a later wave repairs. Nor are Services in a restore, where
+  // kube-proxy restarts only after every kubelet.
+  const verified = plan.ofCluster("restart-addons").length > 0 ? [] : workers;
+  const services = new Map(verified.map((one) => [one.turn, plan.of([one], "services")]));
+  const size = waveSize(plan.cluster, workers.length);
+  const updates = updatesOf(workers.filter(isUp));
+  for (let i = 0; i < updates.length; i += size) {
+    const wave = updates.slice(i, i + size);
+    const ends = wave.map((update) => [update.last, services.get(update)]);
+    const end = size > 1 ? plan.gate(`wave-${i / size + 1}`, "wait for a wave of workers", ends) : ends;
+    disruptions.next(
       wave.map(({ first }) => first),
-      wave.flatMap((turn) => [turn.last, ...(served.get(turn) ?? [])]),
-    ];
-    line.add(starts, size > 1 ? [graph.gate(`wave-${i / size + 1}`, "wait for a wave of workers", ends)] : ends);
+      end,
+    );
   }
 }

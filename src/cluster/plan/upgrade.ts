@@ -1,51 +1,84 @@
 import { join } from "node:path";
-import type { Problem } from "../../errors.ts";
-import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import type { Versions } from "../checks/upgrade.ts";
+import { type Problem, refuse } from "../../errors.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
+import { guardEnrolledUpgrade } from "../checks/enrolled-upgrade.ts";
+import { guardUpgrade, hasBegun } from "../checks/upgrade.ts";
 import { beginUpgrade } from "../steps/backup.ts";
-import { type ClusterStep, recordStep } from "../steps/runtime.ts";
-import { type Enrolled, needBundles, planesBehind } from "./enrolled.ts";
-import type { Intent } from "./intent.ts";
+import { recordStep } from "../steps/runtime.ts";
+import { controlPlanesAreUpdated, orderJoins } from "./order.ts";
+import {
+  checkChange,
+  finishPlan,
+  installAddons,
+  installSystemObjects,
+  type Pass,
+  type PassPlan,
+  planHosts,
+} from "./pass.ts";
+import { removeNodes } from "./remove.ts";
+import { rollControlPlanes, rollWorkers } from "./rolling-update.ts";
+import { verifyNodes } from "./verify.ts";
 
-// What a round that upgrades has beyond its nodes' steps.
+/** Moves to a new version of Kubernetes or etcd. Each minor version on the way is a pass of its own. */
+export function planUpgrade(pass: Pass): PassPlan {
+  const { versions } = pass;
+  const record = { ...pass.record, upgrade: pass.intent.record.upgrade };
+  const draft = planHosts({ ...pass, record });
+  const { plan, removals, servers } = draft;
+  refuse([...checkChange(draft), ...checkUpgrade(pass)]);
 
-const ONE_MINOR = {
-  message: "with enrolled control planes, an upgrade goes one minor version at a time",
-  hint: "put the next one into the file.",
-};
+  // 1. Back up etcd, while every node copies the new binaries and images.
+  const out = backupDue(pass);
+  const backup = plan.add(out !== undefined && beginUpgrade({ record, sources: servers, out }, versions.kubernetes));
 
-/** Only their bundles can move enrolled control planes, so the cluster may not run ahead of them. */
-export function guardEnrolled(
-  { file, record, image, later }: Intent,
-  enrolled: Enrolled[],
-  isUpgrade: boolean,
-): Problem[] {
-  const behind = isUpgrade ? planesBehind(enrolled, record.kubernetes) : [];
+  // 2. Upgrade the control planes one at a time. One that fails is rolled back (node/update.ts), and the run stops.
+  rollControlPlanes(plan, removals, backup);
+
+  // 3. Remove the control planes that the file has dropped: no kubelet may be newer than an API server.
+  const outdated = removals.filter(({ node, isDead }) => runsStaticPods(node) && !isDead);
+  for (const { steps } of outdated) plan.disruptions.next(steps[0], steps.at(-1));
+  const outdatedAreGone = outdated.map(({ steps }) => steps.at(-1));
+  plan.hold(plan.of(plan.workers, "join")).until(outdatedAreGone);
+
+  // 4. Upgrade kubeadm's ConfigMaps, kube-proxy and CoreDNS.
+  const reasons = installSystemObjects(draft);
+
+  // 5. The cluster now has the new version. After an interruption, the workers that are left are an ordinary update.
+  const upgraded = plan.add(
+    recordStep("upgraded", "note the new version", (now) => ({ ...now, ...versions, upgrade: undefined })),
+  );
+  plan.hold(upgraded).until(backup, controlPlanesAreUpdated(plan), plan.of(plan.controlPlanes, "controllers"));
+  plan.hold(upgraded).until(outdatedAreGone, plan.ofCluster("config", "kube-proxy", "coredns"));
+
+  // 6. Upgrade the workers in waves, and verify every node. Then come the other removals, and the add-ons.
+  orderJoins(plan);
+  rollWorkers(plan);
+  verifyNodes(plan);
+  removeNodes(plan, removals, outdated);
+  installAddons(draft);
+  return finishPlan(draft, { action: "change", reasons: [...describeUpgrade(pass, out), ...reasons] });
+}
+
+function checkUpgrade({ intent, hostSet, membership, world, enrolled }: Pass): Problem[] {
+  const { file, record, image, later } = intent;
+  const way = { next: image.kubernetes, last: later.at(-1) ?? image.kubernetes };
   return [
-    ...needBundles(file.cluster, behind, `it must run ${record.kubernetes} before this upgrade`),
-    ...(later.length > 0 && planesBehind(enrolled, image.kubernetes).length > 0 ? [ONE_MINOR] : []),
+    ...guardEnrolledUpgrade(file.cluster, enrolled, { from: record.kubernetes, ...way }),
+    ...guardUpgrade({ file, record, nodes: hostSet.nodes, membership, api: world.api, ...way }),
   ];
 }
 
-export function planUpgrade(
-  intent: Intent,
-  record: ClusterRecord,
-  to: Versions,
-  sources: HostRecord[],
-  isResumed: boolean,
-): { steps: ClusterStep[]; reasons: string[] } {
-  const out = join(intent.backupFolder, `${record.id.slice(0, 8)}-before-${to.kubernetes}.tar`);
-  const hasBackup = isResumed && record.upgrade?.kubernetes === to.kubernetes;
-  const moves = (["kubernetes", "etcd"] as const).filter((key) => record[key] !== to[key]);
-  return {
-    steps: [
-      ...(hasBackup ? [] : [beginUpgrade({ record, sources, out }, to.kubernetes)]),
-      recordStep("upgraded", "note the new version", (latest) => ({ ...latest, ...to, upgrade: undefined })),
-    ],
-    reasons: [
-      ...moves.map((key) => `upgrade ${key === "etcd" ? key : "Kubernetes"} from ${record[key]} to ${to[key]}`),
-      ...(hasBackup ? [] : [`first back up etcd to ${out}`]),
-      ...intent.later.map((version) => `then upgrade every node again, to ${version}`),
-    ],
-  };
+/** Where the backup goes. An upgrade that is resumed keeps the one from before it began. */
+function backupDue({ intent: { record, backupFolder }, hostSet, versions }: Pass): string | undefined {
+  if (hasBegun(record, hostSet.nodes) && record.upgrade?.kubernetes === versions.kubernetes) return undefined;
+  return join(backupFolder, `${record.id.slice(0, 8)}-before-${versions.kubernetes}.tar`);
+}
+
+function describeUpgrade({ intent: { record, later }, versions }: Pass, backup: string | undefined): string[] {
+  const moves = (["kubernetes", "etcd"] as const).filter((key) => record[key] !== versions[key]);
+  return [
+    ...moves.map((key) => `upgrade ${key === "etcd" ? key : "Kubernetes"} from ${record[key]} to ${versions[key]}`),
+    ...(backup ? [`first back up etcd to ${backup}`] : []),
+    ...later.map((version) => `then upgrade every node again, to ${version}`),
+  ];
 }

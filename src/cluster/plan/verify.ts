@@ -1,54 +1,53 @@
 import { inOrder } from "../../engine/step.ts";
 import { readyNames } from "../../kube/objects.ts";
-import type { Cluster } from "../../spec/cluster.ts";
-import type { ApiFacts } from "../observe/world.ts";
 import { finish, verifyServices } from "../steps/node.ts";
 import { verifyDns, verifyPodNetwork } from "../steps/pod-network.ts";
 import { awaitProbes } from "../steps/probes.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import type { NodePlan } from "./node/context.ts";
+import { orderVerification } from "./order.ts";
+import type { Schedule } from "./schedule.ts";
 
-// Checks of nodes that a change to the whole cluster calls for.
+// A node that changes verifies itself. These are the checks that a change to the whole cluster calls for.
 
-function isProved({ node, steps }: NodePlan): boolean {
-  return steps.some(({ id }) => id === `${node.name}/finish`);
+/** A new kube-proxy or CoreDNS affects every node, also those on which nothing else changes. */
+export function verifyNodes(plan: Schedule): void {
+  const { cluster, api } = plan;
+  if (plan.ofCluster("kube-proxy", "coredns").length > 0 && api?.systemObjects["kube-proxy"] !== undefined) {
+    const hasDns = cluster.spec.network.plugin !== "none" && api.systemObjects.coredns !== undefined;
+    for (const { node, steps } of verifiable(plan).filter((one) => !isVerified(plan, one))) {
+      const dns = hasDns ? [verifyDns(node, cluster)] : [];
+      const [first] = plan.add(inOrder(awaitProbes(node), verifyServices(node, cluster), ...dns, finish(node)));
+      // Its own steps, if it has any, may restart what is checked.
+      plan.hold(first).until(steps);
+    }
+  }
+  orderVerification(plan);
 }
 
-/** A node that is down is not this change's doing, and one that is still as it was adopted lacks garboard's programs. */
-function canBeProved({ node }: NodePlan, ready: ReadonlySet<string>): boolean {
-  return ready.has(node.name) && (node.facts.installation?.files.length ?? 0) > 0;
-}
-
-/** A new kube-proxy or CoreDNS touches every node, also those on which nothing else changes. */
-export function withClusterProof(
-  cluster: Cluster,
-  nodes: NodePlan[],
-  own: ClusterStep[],
-  api: ApiFacts | undefined,
-): NodePlan[] {
-  const isDue = own.some(({ id }) => id === "cluster/kube-proxy" || id === "cluster/coredns");
-  if (!isDue || api?.systemObjects["kube-proxy"] === undefined) return nodes;
-  const hasDns = cluster.spec.network.plugin !== "none" && api.systemObjects.coredns !== undefined;
-  const ready = readyNames(api.nodes);
-  return nodes.map((plan) => {
-    const { node, steps } = plan;
-    if (isProved(plan) || !canBeProved(plan, ready)) return plan;
-    const checks = [awaitProbes(node), verifyServices(node, cluster), ...(hasDns ? [verifyDns(node, cluster)] : [])];
-    const [first, ...rest] = inOrder(...checks, finish(node));
-    return first ? { ...plan, steps: [...steps, { ...first, needs: steps.map(({ id }) => id) }, ...rest] } : plan;
-  });
-}
-
-/** Without the built-in network, pods can be tried only after the add-ons, any of which may be the network. */
-export function lateProof(
-  cluster: Cluster,
-  nodes: NodePlan[],
-  changesAddons: boolean,
-  api: ApiFacts | undefined,
-): ClusterStep[] {
-  if (cluster.spec.network.plugin !== "none") return [];
-  const ready = readyNames(api?.nodes);
-  return nodes
-    .filter((plan) => isProved(plan) || (changesAddons && canBeProved(plan, ready)))
+/** Adds the add-ons' steps after all others, and then tries the pod network if an add-on may bring it. */
+export function endWithAddons(plan: Schedule, addons: ClusterStep[]): void {
+  const { cluster } = plan;
+  const affected = new Set(addons.length > 0 ? verifiable(plan) : []);
+  const checks = (cluster.spec.network.plugin === "none" ? plan.nodes : [])
+    .filter((one) => isVerified(plan, one) || affected.has(one))
     .map(({ node }) => verifyPodNetwork(node, cluster));
+  if (addons.length + checks.length === 0) return;
+
+  // An add-on's pods may land on any node.
+  const nodesDone = plan.gate("nodes", "wait for the nodes", plan.all());
+  plan.add([addons, checks]);
+  plan.hold(addons, checks).until(nodesDone);
+  // Any of them may be the pod network.
+  plan.hold(checks).until(addons);
+}
+
+function isVerified(plan: Schedule, node: NodePlan): boolean {
+  return plan.of([node], "finish").length > 0;
+}
+
+/** A node that is down is not this change's fault, and one that is still as it was adopted lacks garboard's binaries. */
+function verifiable({ nodes, api }: Schedule): NodePlan[] {
+  const ready = readyNames(api?.nodes);
+  return nodes.filter(({ node }) => ready.has(node.name) && (node.facts.installation?.files.length ?? 0) > 0);
 }

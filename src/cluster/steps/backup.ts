@@ -4,7 +4,7 @@ import { finished } from "node:stream/promises";
 import { type Backup, describeBackup, encryptKeys, keysForBackup, writeBackup } from "../../backup/archive.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { withScratch } from "../../os/files.ts";
-import { isControlPlane } from "../../spec/cluster.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { type ClusterStep, clusterStep, onAny, type Runtime } from "./runtime.ts";
 
@@ -22,8 +22,8 @@ export async function saveBackup(request: BackupRequest, runtime: Runtime, contr
   const { record, sources, out, recipients = [] } = request;
   const plain = keysForBackup(await runtime.state.keys());
   const keys = recipients.length > 0 ? await encryptKeys(plain, recipients) : plain;
-  const planes = record.hosts.filter(isControlPlane);
-  const about = describeBackup(record.cluster, record.id, record.kubernetes, planes);
+  const controlPlanes = record.hosts.filter(runsStaticPods);
+  const about = describeBackup(record.cluster, record.id, record.kubernetes, controlPlanes);
   return withScratch(dirname(out), (scratch) =>
     onAny(sources, async (host) => {
       const snapshotFile = join(scratch, "snapshot.db");

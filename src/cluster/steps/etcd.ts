@@ -10,7 +10,7 @@ import { isMemberOf, peerUrl } from "../observe/membership.ts";
 import { withMembersLock } from "./members-lock.ts";
 import { type ClusterStep, hostStep, onAny, type Runtime, scriptStep } from "./runtime.ts";
 
-// Steps that change etcd's members. Each looks at the members when it runs, so a plan that has aged does no harm.
+// Steps that change etcd's members. Each looks at the members when it runs, so a stale plan does no harm.
 // `peers` are the control planes that may be asked.
 
 type Surveyed = EtcdMember & { isHealthy: boolean };
@@ -61,7 +61,7 @@ function besides(host: HostRecord, peers: HostRecord[]): HostRecord[] {
   return peers.filter(({ name }) => name !== host.name);
 }
 
-function ailing(members: Surveyed[]): string {
+function describeUnhealthy(members: Surveyed[]): string {
   const names = members.filter(({ isHealthy }) => !isHealthy).map((member) => member.name || member.peerUrl);
   return `etcd on ${formatList(names) || "another host"} to be healthy`;
 }
@@ -78,7 +78,7 @@ function backupOf(restore: RestoreRecord): Promise<Backup> {
 export function seedEtcd(host: HostRecord, record: ClusterRecord): ClusterStep {
   const { restore } = record;
   const members = record.initialMembers.map(({ name, address }) => `${name}=${peerUrl(address)}`).join(",");
-  const title = restore ? "restore the snapshot" : "write etcd's founding members";
+  const title = restore ? "restore the snapshot" : "write etcd's initial members";
   const step = hostStep(host, "seed-etcd", title, async (runtime, control) => {
     if (restore) {
       const { snapshot, digest } = await backupOf(restore);
@@ -105,12 +105,12 @@ export function claimExternalEtcd(host: HostRecord, record: ClusterRecord): Clus
   return scriptStep(host, "claim-etcd", "check the external etcd", { script: "claim-etcd", args: [record.id] });
 }
 
-export function standDown(host: HostRecord): ClusterStep {
+export function stopControlPlane(host: HostRecord): ClusterStep {
   return scriptStep(host, "stand-down", "stop the control plane", { script: "stand-down", args: ["all"] });
 }
 
-/** Removes the host's member if it has one, once the rest would be a healthy majority. */
-export function expel(host: HostRecord, peers: HostRecord[], hasApi: boolean): ClusterStep {
+/** Removes the host's member if it has one, once the rest would be a healthy quorum. */
+export function removeMember(host: HostRecord, peers: HostRecord[], hasApi: boolean): ClusterStep {
   return hostStep(host, "expel", "remove its etcd member", async (runtime, control) => {
     const members = new Members(runtime, control, besides(host, peers));
     await members.until(
@@ -118,7 +118,7 @@ export function expel(host: HostRecord, peers: HostRecord[], hasApi: boolean): C
       async (all) => {
         const own = all.find(isMemberOf(host));
         const rest = all.filter((member) => member !== own && !member.isLearner);
-        if (rest.filter(({ isHealthy }) => isHealthy).length <= rest.length / 2) return ailing(rest);
+        if (rest.filter(({ isHealthy }) => isHealthy).length <= rest.length / 2) return describeUnhealthy(rest);
         // Without its member, its API server would leave requests hanging.
         if (hasApi) await runtime.perform(host, { script: "stand-down", args: ["api"] }, control);
         await members.run("remove", own?.id ?? "");
@@ -129,7 +129,7 @@ export function expel(host: HostRecord, peers: HostRecord[], hasApi: boolean): C
 }
 
 /** A learner has no vote, so one that never starts costs nothing. */
-export function admit(host: HostRecord, peers: HostRecord[]): ClusterStep {
+export function addLearner(host: HostRecord, peers: HostRecord[]): ClusterStep {
   const step = hostStep(host, "admit", "add it to etcd as a learner", async (runtime, control) => {
     const members = new Members(runtime, control, besides(host, peers));
     const all = await members.until(
@@ -137,7 +137,7 @@ export function admit(host: HostRecord, peers: HostRecord[]): ClusterStep {
       async (listed) => {
         const learner = listed.find(({ isLearner }) => isLearner);
         if (learner) return `etcd's learner at ${learner.peerUrl} to be promoted or removed`;
-        if (listed.some(({ isHealthy }) => !isHealthy)) return ailing(listed);
+        if (listed.some(({ isHealthy }) => !isHealthy)) return describeUnhealthy(listed);
         await members.run("add", host.name, "--learner", `--peer-urls=${peerUrl(host.nodeAddress)}`);
         return undefined;
       },
@@ -169,3 +169,5 @@ export function promote(host: HostRecord, peers: HostRecord[]): ClusterStep {
     await runtime.state.updateHost(host.name, { etcdStarted: true, admitting: undefined });
   });
 }
+
+export { addLearner as admit, removeMember as expel, stopControlPlane as standDown };

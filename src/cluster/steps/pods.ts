@@ -22,7 +22,7 @@ import { type ClusterStep, clusterStep } from "./runtime.ts";
 const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
 const ROOT_CA = "kube-root-ca.crt";
 
-/** Sees kube-proxy's new settings onto these nodes. Its own rollout would stop at the first node that is down. */
+/** Rolls kube-proxy's new spec out to these nodes. The DaemonSet's own rollout would stop at the first node that is down. */
 export function rollKubeProxy(nodes: string[]): ClusterStep {
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await runtime.api();

@@ -9,7 +9,7 @@ import type { HostRecord } from "../../state/state.ts";
 import { isMemberOf } from "../observe/membership.ts";
 import { type ClusterStep, hostStep, onAny, type Runtime } from "./runtime.ts";
 
-// Steps that take a node down, and see it back.
+// Steps that reboot a node, and wait until it is back.
 
 /** Firmware on a large server can take a quarter of an hour. */
 const BACK_WITHIN = 20 * 60_000;
@@ -36,7 +36,7 @@ export async function componentsDown(
 }
 
 /** Why the cluster cannot do without this control plane now, if it cannot. */
-async function need(runtime: Runtime, node: Rebooting, control: StepControl): Promise<string | undefined> {
+async function whyNeeded(runtime: Runtime, node: Rebooting, control: StepControl): Promise<string | undefined> {
   const { host, cluster, planes } = node;
   const others = planes.filter(({ name }) => name !== host.name);
   if (isStacked(cluster)) {
@@ -46,7 +46,7 @@ async function need(runtime: Runtime, node: Rebooting, control: StepControl): Pr
     const rest = voters.filter((member) => !isMemberOf(host)(member));
     // One or two members have none to spare, so all that can be asked is that the other is well.
     const needed = Math.min(rest.length, Math.floor(voters.length / 2) + 1);
-    if (rest.filter(({ isHealthy }) => isHealthy).length < needed) return "etcd to have a majority without it";
+    if (rest.filter(({ isHealthy }) => isHealthy).length < needed) return "etcd to have quorum without it";
   }
   for (const other of others) {
     const down = await componentsDown(other, cluster, (action) => runtime.perform(other, action, control)).catch(
@@ -59,7 +59,7 @@ async function need(runtime: Runtime, node: Rebooting, control: StepControl): Pr
 
 export function awaitSpare(node: Rebooting, name: "spare" | "still-spare"): ClusterStep {
   return hostStep(node.host, name, "see that it can be spared", (runtime, control) =>
-    waitUntil(control, () => need(runtime, node, control), 1000),
+    waitUntil(control, () => whyNeeded(runtime, node, control), 1000),
   );
 }
 

@@ -16,7 +16,7 @@ import {
 
 /** What steps act through. */
 export interface Runtime {
-  state: State<ClusterKeys>;
+  state: Pick<State<ClusterKeys>, "record" | "keys" | "update" | "updateHost" | "dropHost">;
   secrets: Secrets;
   /** Names this machine and state store in locks that are taken in the cluster. */
   holder: string;

@@ -1,0 +1,101 @@
+import type { Backup } from "../../backup/archive.ts";
+import type { Problem } from "../../errors.ts";
+import { isStacked } from "../../spec/cluster.ts";
+import type { ClusterFile } from "../../spec/load.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
+import { minorOf } from "../../spec/versions.ts";
+import type { ClusterRecord, RestoreRecord } from "../../state/state.ts";
+import type { HostSet } from "../observe/identify.ts";
+import { isReachable, label, type World } from "../observe/world.ts";
+import { guardSecondFamily } from "./guards.ts";
+import { placeOfVersion, type Versions } from "./upgrade.ts";
+
+/** Whether the backup fits the file, and the state if there is one. */
+export function guardBackup(
+  file: ClusterFile,
+  stored: ClusterRecord | undefined,
+  backup: Backup,
+  version: string,
+  dead: string[],
+): Problem[] {
+  const { about, path } = backup;
+  const { metadata, spec } = file.cluster;
+  if (!isStacked(file.cluster)) {
+    return [
+      {
+        message: "an external etcd is not garboard's to restore",
+        hint: "restore the backup's snapshot.db where it runs.",
+        at: file.locate("etcd"),
+      },
+    ];
+  }
+  if (!about) {
+    const hint = "use a backup from `garboard etcd backup`, or point --state at the cluster's state.";
+    return stored ? [] : [{ message: `${path} is a bare snapshot, and is useless without the cluster's keys`, hint }];
+  }
+  const problems: Problem[] = [];
+  if (stored ? stored.id !== about.id : metadata.name !== about.name) {
+    const hint = `to bring that one back, name it ${about.name} in the file, and use a state store that has no other of that name.`;
+    problems.push({ message: `${path} is a backup of another cluster`, hint });
+  }
+  for (const key of ["pods", "services", "nodePrefix", "dnsDomain"] as const) {
+    if (about.network[key] === spec.network[key]) continue;
+    problems.push({
+      message: `the backup has another network.${key}`,
+      hint: `set it to ${about.network[key]}.`,
+      at: file.locate("network", key),
+    });
+  }
+  problems.push(...guardSecondFamily(file, about.network.second, "the backup"));
+  if (![0, 1].includes(minorOf(version) - minorOf(about.kubernetes))) {
+    const message = `the backup is from Kubernetes ${about.kubernetes}, which ${version} may not be able to read`;
+    problems.push({
+      message,
+      hint: `restore with ${about.kubernetes}.`,
+      at: placeOfVersion(file),
+    });
+  }
+  // Without the state there is no way to log in to them.
+  const listed = new Set(spec.groups.flatMap(({ hosts }) => hosts.map((host) => host.nodeAddress ?? host.address)));
+  for (const { name, nodeAddress } of stored ? [] : about.controlPlanes) {
+    if (!listed.has(nodeAddress) && !dead.includes(name)) problems.push(mayStillRun(`${name} (${nodeAddress})`, name));
+  }
+  return problems;
+}
+
+function mayStillRun(who: string, name: string): Problem {
+  return {
+    message: `${who}: this old control plane cannot be stopped from here`,
+    hint: `if it came back, there would be two clusters. Make sure that it stays off, and add --dead ${name}.`,
+  };
+}
+
+/** An old member that kept running would be a second cluster with the same keys. */
+export function guardStopping(
+  record: ClusterRecord,
+  restore: RestoreRecord,
+  { nodes, leaving }: HostSet,
+  world: World,
+): Problem[] {
+  const unseen = leaving.filter(
+    (host) => runsStaticPods(host) && !world.others[host.name]?.facts && !restore.dead.includes(host.name),
+  );
+  const down = nodes.filter((node) => runsStaticPods(node) && !isReachable(node));
+  return [
+    ...unseen.map((host) => mayStillRun(label(host), host.name)),
+    ...(record.enrols?.some((role) => runsStaticPods({ role })) && !restore.dead.includes("enrolled")
+      ? [mayStillRun("any that joined from a bundle", "enrolled")]
+      : []),
+    ...down.map((node) => ({
+      message: `${label(node)}: ${record.cluster.metadata.name} cannot be restored onto a host that is unreachable`,
+      hint: `bring it back, or take it out of the file and add --dead ${node.name}.`,
+    })),
+  ];
+}
+
+/** An upgrade starts with a backup of a working cluster, so it cannot be part of a restore. */
+export function guardRestoredEtcd(file: ClusterFile, record: ClusterRecord, wanted: Versions): Problem[] {
+  if (wanted.etcd === record.etcd || wanted.kubernetes !== record.kubernetes) return [];
+  const hint = "finish it with that version first, or run `garboard etcd restore` again.";
+  return [{ message: `a restore with etcd ${record.etcd} is unfinished`, hint, at: placeOfVersion(file) }];
+}
