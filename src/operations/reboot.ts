@@ -1,7 +1,8 @@
 import { z } from "zod";
+import { guardReboot } from "../cluster/checks/reboot.ts";
+import { guardUnfinished } from "../cluster/checks/state.ts";
 import { observeOwn } from "../cluster/observe/observe.ts";
-import { guardUnfinished } from "../cluster/plan/certificates.ts";
-import { guardReboot, planReboot, type RebootTurn } from "../cluster/plan/reboot.ts";
+import { type NodeReboot, planReboot } from "../cluster/plan/reboot.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { podsOn } from "../cluster/steps/remove.ts";
 import { refuse } from "../errors.ts";
@@ -29,10 +30,10 @@ export interface RebootResult {
 /** An unfinished rolling reboot. */
 interface Progress {
   began: string;
-  /** All nodes that were chosen, and those of them that are through. */
+  /** All nodes that were chosen, and those of them that are done. */
   nodes: string[];
   done: string[];
-  /** The node whose turn it is. Once it may have been told to reboot, also the boot that is to end. */
+  /** The node that is being rebooted. Once it may have been told to reboot, also the boot that is to end. */
   turn?: { node: string; boot?: string | undefined } | undefined;
 }
 
@@ -54,37 +55,47 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
     const chosen = selectHosts(record, options).map((host) => host.name);
     refuse(guardUnfinished(record));
     const progress = await readProgress(session, chosen);
-    const { turn } = progress;
+    const { turn: current } = progress;
     const isDue = ({ name: node }: HostRecord): boolean =>
-      node === turn?.node || (chosen.includes(node) && !progress.done.includes(node));
+      node === current?.node || (chosen.includes(node) && !progress.done.includes(node));
     const hosts = record.hosts.filter(isDue);
 
     const keys = await session.state.keys();
-    const world = await observeOwn(record, session.observer(), (planes) =>
-      session.client(session.routes(planes, record.cluster), keys),
+    const world = await observeOwn(record, session.observer(), (servers) =>
+      session.client(session.routes(servers, record.cluster), keys),
     );
-    refuse(guardReboot(hosts, turn?.boot && turn.node, world));
-    const planes = record.hosts.filter(runsApiServer);
+    refuse(guardReboot(hosts, current?.boot && current.node, world));
+    const controlPlanes = record.hosts.filter(runsApiServer);
     const provider = await session.provider(record.cluster, record.id);
-    const turns = await mapAtOnce(16, hosts, async (host): Promise<RebootTurn> => {
-      const isBegun = host.name === turn?.node;
+    const reboots = await mapAtOnce(16, hosts, async (host): Promise<NodeReboot> => {
+      const isBegun = host.name === current?.node;
       const isUp = world.hosts.some((seen) => seen.name === host.name);
       const now = isUp ? (await quietly(session, host, { script: "reboot" })).trim() : undefined;
-      const boot = (isBegun && turn.boot) || (now ?? "");
-      const note: RebootTurn["note"] = (stage) => {
+      const boot = (isBegun && current.boot) || (now ?? "");
+      const note: NodeReboot["note"] = (stage) => {
         if (stage === "done") progress.done.push(host.name);
         progress.turn = stage === "done" ? undefined : { node: host.name, boot: stage === "told" ? boot : undefined };
         return store.write(name, PROGRESS, formatDocument(progress));
       };
       const pods = world.api ? (await podsOn(world.client, host.name)).filter(isMovable) : [];
       const powerOn = async (): Promise<void> => provider.powerOn?.(host.name);
-      return { host, cluster: record.cluster, planes, boot, isBegun, hasGone: boot !== now, pods, note, powerOn };
+      return {
+        host,
+        cluster: record.cluster,
+        controlPlanes,
+        boot,
+        isBegun,
+        hasGone: boot !== now,
+        pods,
+        note,
+        powerOn,
+      };
     });
 
-    const { problems, ...plan } = planReboot(record, turns, world);
+    const { problems, ...plan } = planReboot(record, reboots, world);
     refuse(problems);
     if (progress.done.length > 0) {
-      const message = `this finishes the reboot that began at ${progress.began}, and leaves out the nodes that are through`;
+      const message = `this finishes the reboot that began at ${progress.began}, and leaves out the nodes that are done`;
       plan.warnings.push({ message, hint: "to reboot those again too, run it once more afterwards." });
     }
     session.announce(plan);
@@ -95,7 +106,7 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
   });
 }
 
-/** Another choice of nodes begins afresh, but still finishes an interrupted turn. */
+/** Another choice of nodes begins afresh, but still finishes the node that was interrupted. */
 async function readProgress({ store, name }: Session, nodes: string[]): Promise<Progress> {
   const text = await store.read(name, PROGRESS);
   const earlier = text === undefined ? undefined : parseDocument<Progress>(store, name, PROGRESS, text, progressSchema);

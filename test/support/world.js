@@ -1,9 +1,9 @@
 import { stringify } from "yaml";
 import { planCluster } from "../../src/cluster/plan/cluster.ts";
+import { loadCluster } from "../../src/cluster-file/load.ts";
+import { listedMembers } from "../../src/machines/plan.ts";
 import { makeNodeConfig } from "../../src/node/config.ts";
 import { createKeys } from "../../src/pki/keys.ts";
-import { sshProvider } from "../../src/providers/ssh/provider.ts";
-import { loadCluster } from "../../src/spec/load.ts";
 import { newRecord } from "../../src/state/state.ts";
 import { problemsOf, write } from "./files.js";
 
@@ -27,7 +27,7 @@ export function imageOf(kubernetes = "1.34.3", kubeadm = { cluster: { etcd: { lo
     ...["pause", "kube-proxy"].map((name) => container(name)),
     ...["etcd", "kube-apiserver"].map((name) => container(name, { controlPlaneOnly: true })),
   ];
-  return { kubernetes, variants: [{ architecture: "amd64", kubernetes, kubeadm, layers }] };
+  return { kubernetes, variants: [{ architecture: "amd64", kubernetes, kubeadm, layers, components: [] }] };
 }
 
 /** A bare host that passes preflight. 10.0.0.7 is called h7. */
@@ -79,7 +79,7 @@ export async function planFor(
   file,
   { hosts = {}, record, api, others = {}, addons = [], image = imageOf(), now = Date.now() } = {},
 ) {
-  const members = (await sshProvider(file.cluster).plan()).members.map((member) => {
+  const members = listedMembers(file.cluster).map((member) => {
     const { address } = member.target;
     const given = hosts[address.split(".").at(-1)];
     return {
@@ -147,7 +147,7 @@ export function behind(plan, id) {
   return [...found].slice(1);
 }
 
-/** h1 to h3 as healthy control planes and the rest as workers. They have none of their files, so each has a turn. */
+/** h1 to h3 as healthy control planes and the rest as workers. They have none of their files, so each is due for an update. */
 export async function founded({ workers = [4, 5], version = "1.34.3" } = {}) {
   const record = await recordOf(await planFor(await fileOf([1, 2, 3], workers), { image: imageOf(version) }));
   for (const host of record.hosts.slice(0, 3)) host.etcdStarted = true;

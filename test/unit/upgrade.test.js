@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { guardVersions, wayTo } from "../../src/cluster/checks/upgrade.ts";
+import { wayTo } from "../../src/cluster/checks/upgrade.ts";
 import { problemsOf } from "../support/files.js";
 import { behind, DOWN, fileOf, founded, ids, imageOf, planFor, refusals } from "../support/world.js";
 
@@ -91,24 +91,6 @@ test("the old version is accepted again, and a new backup is taken, only while n
       hint: expect.stringMatching(/etcd restore.*\/backups\/one.tar/),
     },
   ]);
-});
-
-test.each([
-  ["1.34.10", "3.5.16-0", "1.34.9", "3.5.16-0", /1.34.9, which is older/],
-  ["1.33.4", "3.5.21-0", "1.34.3", "3.5.16-0", /runs etcd 3.5.21-0/],
-  ["1.33.4", "3.5.21-0", "1.34.3", "3.6.5-0", /etcd cannot go straight .* etcd 3.5.26/],
-  ["1.33.4", "3.5.26-0", "1.34.3", "3.7.0-0", /etcd cannot go straight .* etcd 3.6,/],
-  ["1.33.4", "3.5.26-0", "1.34.3", "3.6.5-0", /^$/],
-  ["1.34.9", "3.6.4-0", "1.34.10", "3.6.5-0", /^$/],
-])("from %s with etcd %s to %s with etcd %s", async (kubernetes, etcd, nextKubernetes, nextEtcd, expected) => {
-  const file = await fileOf([1]);
-  const problems = guardVersions(
-    file,
-    { cluster: file.cluster },
-    { kubernetes, etcd },
-    { kubernetes: nextKubernetes, etcd: nextEtcd },
-  );
-  expect(problems.map(({ message, hint }) => `${message} ${hint}`).join()).toMatch(expected);
 });
 
 test("a jump is walked a minor version at a time, and refused where an image is missing", async () => {

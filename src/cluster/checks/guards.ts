@@ -3,6 +3,7 @@ import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import type { KeyPair } from "../../pki/certificates.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
+import { immutableProviderFields } from "../../providers/lookup.ts";
 import { range } from "../../spec/addresses.ts";
 import { type Family, familiesOf, isStacked } from "../../spec/cluster.ts";
 import { unusableSettings } from "../../spec/kubeadm-rules.ts";
@@ -49,8 +50,7 @@ export function guardFile(file: ClusterFile, record: ClusterRecord, kubernetes: 
       hint: `run \`garboard delete ${name}\` to finish that first.`,
     });
   }
-  const local = record.cluster.spec.provider === "local" ? ["local.subnet"] : [];
-  for (const field of ["provider", ...local, ...FIXED]) {
+  for (const field of [...immutableProviderFields(record.cluster), ...FIXED]) {
     const path = field.split(".");
     const [was, now] = [dig(record.cluster.spec, ...path), dig(cluster.spec, ...path)];
     if (was === now) continue;

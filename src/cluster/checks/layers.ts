@@ -1,7 +1,7 @@
 import type { Addon } from "../../addons/addon.ts";
 import type { Problem } from "../../errors.ts";
 import type { ClusterImage } from "../../image/image.ts";
-import { type Cluster, ownRegistry } from "../../spec/cluster.ts";
+import { layersNeeded } from "../../node/layers.ts";
 import type { ClusterFile } from "../../spec/load.ts";
 import type { ApiFacts } from "../observe/world.ts";
 import { placeOfVersion } from "./upgrade.ts";
@@ -11,15 +11,6 @@ import { placeOfVersion } from "./upgrade.ts";
 /** Uninstalling a chart takes Helm too. */
 export function usesHelm(addons: Addon[], api: ApiFacts | undefined): boolean {
   return addons.some(({ chart }) => chart) || !!api?.addons?.some((installed) => installed.release);
-}
-
-/** The optional layers that a cluster needs, each with what needs it. */
-export function layersNeeded(cluster: Cluster, hasCharts: boolean): Record<string, string> {
-  return {
-    ...(cluster.spec.api.virtualIP && { keepalived: "api.virtualIP" }),
-    ...(ownRegistry(cluster) && { registry: "`registry`" }),
-    ...(hasCharts && { helm: "a chart" }),
-  };
 }
 
 export function guardLayers({

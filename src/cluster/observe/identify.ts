@@ -2,7 +2,7 @@ import { isIP } from "node:net";
 import type { Problem } from "../../errors.ts";
 import type { Facts } from "../../host/facts.ts";
 import type { NodeObject } from "../../kube/objects.ts";
-import type { Member } from "../../providers/provider.ts";
+import type { Member } from "../../machines/plan.ts";
 import { canonical, isDnsName, range } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import { isNodeName, NODE_NAME_RULE } from "../../spec/fields.ts";

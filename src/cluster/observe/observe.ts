@@ -6,9 +6,11 @@ import type { SshPool } from "../../host/ssh.ts";
 import type { SshTarget } from "../../host/ssh-config.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { NodeObject, PersistentVolume, Pod, Workload } from "../../kube/objects.ts";
+import type { Member } from "../../machines/plan.ts";
 import { requiredSysctls } from "../../node/system.ts";
+import { dig } from "../../os/data.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
-import type { Member } from "../../providers/provider.ts";
+import { providerOf } from "../../providers/lookup.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import { holdsKeys } from "../../spec/roles.ts";
 import { minorOf } from "../../spec/versions.ts";
@@ -16,10 +18,11 @@ import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { surveyAddons } from "../addons/survey.ts";
 import { guardGeneration } from "../checks/state.ts";
 import { mayNeedDrain } from "../plan/node/compare-settings.ts";
-import { CLUSTER_INFO, COREDNS, OBJECTS, STAMPS } from "../steps/cluster.ts";
 import { isMovable } from "../steps/evict.ts";
+import { SYSTEM_PODS } from "../steps/pods.ts";
 import { podsOn } from "../steps/remove.ts";
 import { listBlocks } from "../steps/removed-hosts.ts";
+import { CLUSTER_INFO, COREDNS, OBJECTS, STAMPS } from "../system-objects/paths.ts";
 import { observeFound } from "../take-over/found.ts";
 import { identify, recordFinder } from "./identify.ts";
 import { hasHealthyEtcd } from "./membership.ts";
@@ -49,7 +52,6 @@ export interface Observer {
 const PATIENCE_WITH_OWN = 5000;
 const LEADER = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
 const VOLUMES = "/api/v1/persistentvolumes";
-const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
 
 export async function observeHost(target: SshTarget, sysctls: string[], observer: Observer): Promise<Observation> {
   const { pool, signal, patience } = observer;
@@ -95,8 +97,8 @@ export async function observe(
   const find = recordFinder(record);
   const looks = members.map(async (member) => {
     const sysctls = Object.keys({ ...requiredSysctls(cluster), ...member.host.sysctls });
-    // A local machine that has just been powered on is booting.
-    const isPatient = !find(member) || cluster.spec.provider === "local";
+    // A machine that its provider has just powered on may be booting.
+    const isPatient = !find(member) || providerOf(cluster).leavesMachinesBooting;
     return { ...member, ...(await observeHost(member.target, sysctls, isPatient ? observer : briefly(observer))) };
   });
   // The first client takes a while to make, which is done while the hosts gather their facts.
@@ -200,8 +202,10 @@ export async function observeApi(
     pods("k8s-app=kube-proxy"),
   ]);
   const dnsReplicas = dns && api?.systemObjects.coredns ? (dns.status.availableReplicas ?? 0) : undefined;
+  const containers = (dig(dns, "spec", "template", "spec", "containers") ?? []) as { name: string; image: string }[];
+  const dnsImage = containers.find(({ name }) => name === "coredns")?.image;
   const systemPods = lists.flatMap((list) => list ?? []);
-  return api && { ...api, ...addons, blocks, dnsReplicas, leaderRenewed: lease?.spec.renewTime, systemPods };
+  return api && { ...api, ...addons, blocks, dnsReplicas, dnsImage, leaderRenewed: lease?.spec.renewTime, systemPods };
 }
 
 function readApi(api: KubeClient, mayDrain: (node: NodeObject) => boolean): Promise<ApiFacts | undefined> {

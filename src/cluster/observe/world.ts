@@ -1,7 +1,7 @@
 import type { Problem } from "../../errors.ts";
 import type { Facts } from "../../host/facts.ts";
 import type { NodeObject, PersistentVolume, Pod } from "../../kube/objects.ts";
-import type { Member } from "../../providers/provider.ts";
+import type { Member } from "../../machines/plan.ts";
 import type { NodeSettings } from "../../spec/cluster.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
@@ -41,6 +41,8 @@ export interface ApiFacts extends AddonFacts {
   systemPods?: Pod[] | undefined;
   /** How many of CoreDNS's pods are available, if the cluster has it. */
   dnsReplicas?: number | undefined;
+  /** The container image of CoreDNS's Deployment. */
+  dnsImage?: string | undefined;
   /** Before an upgrade: the APIs that clients have used, and that a later version removes. */
   deprecated?: { name: string; removedIn: string }[];
 }

@@ -33,6 +33,5 @@ export function planAsFound(node: ReachableNode, live: NodeObject | null | undef
     steps: change ? [labelNode(node)] : [],
     isJoining: false,
     restartsEtcd: false,
-    turn: undefined,
   };
 }

@@ -8,10 +8,10 @@ import { runsApiServer } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { hasHealthyEtcd } from "../observe/membership.ts";
 import { hasJoined, type OwnHosts } from "../observe/world.ts";
-import { installPart } from "../steps/cluster.ts";
 import { isClusterStep, isNodeStep } from "../steps/names.ts";
 import { forgetClientCas, isOwnAddon, isReplaceable, restartClients } from "../steps/pods.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
+import { installSystemObject } from "../system-objects/steps.ts";
 import type { ClusterPlan } from "./intent.ts";
 import type { CredentialPolicy } from "./node/certificates.ts";
 import { Difference } from "./node/compare.ts";
@@ -47,7 +47,7 @@ export function planCertificates(
 
   // 2. The CAs that joining nodes are told to trust.
   if (!tellsJoinersRight(world.api, keys)) {
-    plan.add(installPart("joining", { cluster, status: record.status, digest: undefined, hosts: servers }));
+    plan.add(installSystemObject("joining", { cluster, status: record.status, digest: undefined, hosts: servers }));
     changes.push({ action: "change", subject: "cluster", reasons: ["publish its CAs for joining nodes"] });
   }
   orderSystemObjects(plan);

@@ -13,7 +13,7 @@ import type { ClusterStep } from "../steps/runtime.ts";
 import type { Intent } from "./intent.ts";
 import type { NodePlan } from "./node/context.ts";
 
-export { guardLayers, layersNeeded } from "../checks/layers.ts";
+export { guardLayers } from "../checks/layers.ts";
 
 // The end of a plan: add-ons, and then deleting the layers that the image has dropped.
 

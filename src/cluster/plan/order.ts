@@ -11,7 +11,7 @@ export function controlPlanesAreUpdated(plan: Schedule): Steps {
   return [
     plan.apiIsUp,
     plan.of(running, "files", "proxy", "copy/kubeadm", "control-plane"),
-    running.map(({ turn }) => turn?.last),
+    running.map(({ update }) => update?.last),
   ];
 }
 

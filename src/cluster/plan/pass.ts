@@ -5,6 +5,7 @@ import type { NodeInput } from "../../node/input.ts";
 import { ownRegistry } from "../../spec/cluster.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import { guardDowngrades } from "../checks/downgrades.ts";
 import { needBundles } from "../checks/enrolled.ts";
 import { usesHelm } from "../checks/layers.ts";
 import { guardQuorum } from "../checks/quorum.ts";
@@ -13,7 +14,7 @@ import { controlPlanesBehind, type Enrolled } from "../observe/enrolled.ts";
 import type { HostSet } from "../observe/identify.ts";
 import { hasHealthyEtcd, isLiveMember, type Membership } from "../observe/membership.ts";
 import { factsOfOwn, hasJoined, isReachable, type World } from "../observe/world.ts";
-import { wantedSystemObjects } from "../steps/cluster.ts";
+import { wantedSystemObjects } from "../system-objects/digests.ts";
 import { planEnrolled } from "./enrolled.ts";
 import { type ClusterPlan, type Intent, variantFor } from "./intent.ts";
 import { planLayersAndAddons } from "./layers.ts";
@@ -120,7 +121,7 @@ export function planHosts(pass: Pass): Draft {
 }
 
 /** What speaks against any change to a cluster that exists. */
-export function checkChange({ pass, plan, problems }: Draft): Problem[] {
+export function checkChange({ pass, plan, shared, wanted, problems }: Draft): Problem[] {
   const { intent, hostSet, world, membership, versions } = pass;
   const { file, record } = intent;
   const restarting = plan.nodes.filter(({ restartsEtcd }) => restartsEtcd).map(({ node }) => node);
@@ -128,6 +129,13 @@ export function checkChange({ pass, plan, problems }: Draft): Problem[] {
     ...problems,
     ...(membership ? guardQuorum(record, hostSet, world, membership, restarting) : []),
     ...guardVersions(file, record, runningVersions(record, hostSet.nodes), versions),
+    ...guardDowngrades({
+      file,
+      input: shared,
+      api: record.restore ? undefined : world.api,
+      steps: plan.all(),
+      coredns: wanted.coredns,
+    }),
   ];
 }
 

@@ -15,9 +15,6 @@ import { drain, uncordon } from "../steps/remove.ts";
 import { type ClusterStep, hostStep } from "../steps/runtime.ts";
 import type { ClusterPlan } from "./intent.ts";
 
-export { guardReboot } from "../checks/reboot.ts";
-export type RebootTurn = NodeReboot;
-
 export interface NodeReboot extends Rebooting {
   /** An earlier run told it to reboot, and it has gone down or come back since. */
   hasGone: boolean;

@@ -9,11 +9,11 @@ import type { Schedule } from "./schedule.ts";
 
 // Whatever could cost etcd its quorum, or the cluster a node, runs one at a time, and a failure stops the rest.
 
-type Update = NonNullable<NodePlan["turn"]>;
+type Update = NonNullable<NodePlan["update"]>;
 
 /** An interrupted update goes first, since its node may be down. */
 function updatesOf(plans: NodePlan[]): Update[] {
-  return plans.flatMap(({ turn }) => turn ?? []).sort((a, b) => Number(b.isUrgent) - Number(a.isUrgent));
+  return plans.flatMap(({ update }) => update ?? []).sort((a, b) => Number(b.isUrgent) - Number(a.isUrgent));
 }
 
 /** Repairs, then etcd's membership, then each healthy control plane. No update starts before the `backup`. */
@@ -44,7 +44,7 @@ export function rollControlPlanes(plan: Schedule, removals: RemovalPlan[], backu
     repairs.map(({ last }) => last),
   );
   // A copy that fails then leaves every node on its old version.
-  const copies = [...running, ...plan.workers].map(({ turn }) => turn?.copies);
+  const copies = [...running, ...plan.workers].map(({ update }) => update?.copies);
   disruptions.waitFor(plan.gate("copied", "wait for every copy", copies));
   for (const { first, last } of updatesOf(healthy)) disruptions.next(first, last);
 }
@@ -52,15 +52,15 @@ export function rollControlPlanes(plan: Schedule, removals: RemovalPlan[], backu
 /** In waves of `upgrade.maxUnavailable`, after the control planes. */
 export function rollWorkers(plan: Schedule): void {
   const { api, disruptions, workers } = plan;
-  if (!workers.some(({ turn }) => turn)) return;
+  if (!workers.some(({ update }) => update)) return;
   const controlPlanesDone = plan.gate("planes", "wait for the control planes", disruptions.end);
   disruptions.end = controlPlanesDone;
 
   // A worker that is down already costs no capacity, so it joins no wave and holds none up.
   const ready = readyNames(api?.nodes);
-  const isUp = ({ node, turn }: NodePlan): boolean =>
-    turn?.isUrgent || (api ? ready.has(node.name) : node.facts.activeUnits.includes("kubelet"));
-  plan.hold(workers.map((one) => !isUp(one) && one.turn?.first)).until(controlPlanesDone);
+  const isUp = ({ node, update }: NodePlan): boolean =>
+    update?.isUrgent || (api ? ready.has(node.name) : node.facts.activeUnits.includes("kubelet"));
+  plan.hold(workers.map((one) => !isUp(one) && one.update?.first)).until(controlPlanesDone);
 
   // While a node's kube-proxy is down, its Services still lead to pods that a drain has evicted.
   disruptions.waitFor(plan.ofCluster("kube-proxy-ready"));
@@ -69,7 +69,7 @@ export function rollWorkers(plan: Schedule): void {
   // waited for, since its pods may be on a node that a later wave repairs. Nor are Services in a restore, where
   // kube-proxy restarts only after every kubelet.
   const verified = plan.ofCluster("restart-addons").length > 0 ? [] : workers;
-  const services = new Map(verified.map((one) => [one.turn, plan.of([one], "services")]));
+  const services = new Map(verified.map((one) => [one.update, plan.of([one], "services")]));
   const size = waveSize(plan.cluster, workers.length);
   const updates = updatesOf(workers.filter(isUp));
   for (let i = 0; i < updates.length; i += size) {

@@ -13,13 +13,13 @@ import {
 } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import { sameCertificates } from "../../pki/certificates.ts";
-import { KUBE_PROXY } from "./cluster.ts";
+import { KUBE_PROXY } from "../system-objects/paths.ts";
 import { evictAll } from "./evict.ts";
 import { type ClusterStep, clusterStep } from "./runtime.ts";
 
 // Steps that replace pods.
 
-const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
+export const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
 const ROOT_CA = "kube-root-ca.crt";
 
 /** Rolls kube-proxy's new spec out to these nodes. The DaemonSet's own rollout would stop at the first node that is down. */

@@ -3,8 +3,8 @@ import type { StepControl } from "../../engine/step.ts";
 import { hasCode, messageOf } from "../../errors.ts";
 import type { Action } from "../../host/actions.ts";
 import { parseSurvey } from "../../host/etcd.ts";
-import { COMPONENTS } from "../../node/input.ts";
 import { type Cluster, isStacked } from "../../spec/cluster.ts";
+import { STATIC_PODS } from "../../spec/overrides.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { isMemberOf } from "../observe/membership.ts";
 import { type ClusterStep, hostStep, onAny, type Runtime } from "./runtime.ts";
@@ -17,8 +17,8 @@ const BACK_WITHIN = 20 * 60_000;
 export interface Rebooting {
   host: HostRecord;
   cluster: Cluster;
-  /** All control planes of ours. */
-  planes: HostRecord[];
+  /** Those of our hosts that run an API server. */
+  controlPlanes: HostRecord[];
   /** The boot that is to end. */
   boot: string;
   /** For machines that nothing else would start again. */
@@ -32,13 +32,13 @@ export async function componentsDown(
   perform: (action: Action) => Promise<string>,
 ): Promise<string[]> {
   const output = await perform({ script: "health", args: [host.nodeAddress, String(cluster.spec.api.port)] });
-  return COMPONENTS.filter((name) => !output.includes(`healthy ${name}\n`));
+  return STATIC_PODS.filter((name) => !output.includes(`healthy ${name}\n`));
 }
 
 /** Why the cluster cannot do without this control plane now, if it cannot. */
 async function whyNeeded(runtime: Runtime, node: Rebooting, control: StepControl): Promise<string | undefined> {
-  const { host, cluster, planes } = node;
-  const others = planes.filter(({ name }) => name !== host.name);
+  const { host, cluster, controlPlanes } = node;
+  const others = controlPlanes.filter(({ name }) => name !== host.name);
   if (isStacked(cluster)) {
     const survey = { script: "members", args: ["survey"] };
     const members = parseSurvey(await onAny([host, ...others], (one) => runtime.perform(one, survey, control)));
@@ -50,7 +50,7 @@ async function whyNeeded(runtime: Runtime, node: Rebooting, control: StepControl
   }
   for (const other of others) {
     const down = await componentsDown(other, cluster, (action) => runtime.perform(other, action, control)).catch(
-      (error: unknown) => (hasCode(error, "unreachable") ? COMPONENTS : Promise.reject(error)),
+      (error: unknown) => (hasCode(error, "unreachable") ? STATIC_PODS : Promise.reject(error)),
     );
     if (!down.includes("kube-apiserver")) return undefined;
   }
