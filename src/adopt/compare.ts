@@ -13,10 +13,10 @@ import { componentOf, readYaml, type Surveyed } from "./survey.ts";
 // Where the settings of a cluster file and of a running cluster disagree. All of it is pure.
 
 /** What the file must say as the cluster has it, since it can never change. */
-export function compareFixed(file: ClusterFile, running: Running, plane: Surveyed, isOwn: boolean): Problem[] {
+export function compareFixed(file: ClusterFile, running: Running, controlPlane: Surveyed, isOwn: boolean): Problem[] {
   const { cluster } = file;
   const { network, api } = cluster.spec;
-  const manager = componentOf(plane, "kube-controller-manager")?.flags ?? {};
+  const manager = componentOf(controlPlane, "kube-controller-manager")?.flags ?? {};
   const networking = (key: string): string => String(dig(running.configuration, "networking", key) ?? "");
   const prefixes = networking("podSubnet")
     .split(",")
@@ -26,7 +26,7 @@ export function compareFixed(file: ClusterFile, running: Running, plane: Surveye
         manager[`node-cidr-mask-size-ipv${range(pods).bits === 32 ? 4 : 6}`] ?? manager["node-cidr-mask-size"];
       return flag ?? defaultNodePrefix(pods);
     });
-  const hasWatcher = plane.facts.addresses.some(({ device }) => device === "garboard0");
+  const hasWatcher = controlPlane.facts.addresses.some(({ device }) => device === "garboard0");
   const fields: [path: string, has: unknown, wanted: unknown][] = [
     // Without a range of kubeadm's, the pod network hands out addresses by itself.
     ["network.pods", networking("podSubnet") || undefined, rangesOf(cluster, "pods")],
@@ -34,7 +34,7 @@ export function compareFixed(file: ClusterFile, running: Running, plane: Surveye
     ["network.services", networking("serviceSubnet"), rangesOf(cluster, "services")],
     ["network.dnsDomain", networking("dnsDomain"), network.dnsDomain],
     ["network.plugin", isOwn && hasWatcher ? "vxlan" : "none", network.plugin],
-    ["api.port", componentOf(plane, "kube-apiserver")?.flags["secure-port"], api.port],
+    ["api.port", componentOf(controlPlane, "kube-apiserver")?.flags["secure-port"], api.port],
     ["api.proxyPort", isOwn ? running.endpoint.split(":").at(-1) : undefined, api.proxyPort],
   ];
   const problems: Problem[] = fields
@@ -53,7 +53,10 @@ export function compareFixed(file: ClusterFile, running: Running, plane: Surveye
       at: file.locate("etcd"),
     });
   }
-  const [driver, chosen] = [dig(readYaml(plane.files.kubelet), "cgroupDriver"), cluster.kubeadm.kubelet?.cgroupDriver];
+  const [driver, chosen] = [
+    dig(readYaml(controlPlane.files.kubelet), "cgroupDriver"),
+    cluster.kubeadm.kubelet?.cgroupDriver,
+  ];
   if (chosen !== undefined && driver !== undefined && chosen !== driver) {
     problems.push({ message: `the cluster's cgroupDriver is ${driver}`, hint: "take it out of the file." });
   }
@@ -71,9 +74,9 @@ function differingPaths(before: unknown, after: unknown, path: string): string[]
 }
 
 /** What the file asks of every node, and the cluster does not have. */
-export function compareSettings(cluster: Cluster, has: KubeadmSettings, plane: Surveyed): string[] {
+export function compareSettings(cluster: Cluster, has: KubeadmSettings, controlPlane: Surveyed): string[] {
   const { api, registry, registries, proxy, etcd } = cluster.spec;
-  const names = inspect(plane.files["apiserver.crt"])?.names ?? [];
+  const names = inspect(controlPlane.files["apiserver.crt"])?.names ?? [];
   const slots = Object.keys(cluster.kubeadm) as (keyof KubeadmSettings)[];
   const features = {
     "api.virtualIP": api.virtualIP,

@@ -1,6 +1,6 @@
 import { guardVersions } from "../cluster/checks/upgrade.ts";
+import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { label } from "../cluster/observe/world.ts";
-import { enrolledNodes } from "../cluster/plan/enrolled.ts";
 import { variantFor } from "../cluster/plan/intent.ts";
 import { DIFFERS } from "../cluster/plan/stamp-migration.ts";
 import { adoptionStamp } from "../cluster/plan/stamps.ts";
@@ -20,13 +20,14 @@ import { inspect } from "../pki/certificates.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { mergeSettings } from "../spec/kubeadm-documents.ts";
 import type { ClusterFile } from "../spec/load.ts";
+import { runsApiServer } from "../spec/roles.ts";
 import type { Status } from "../spec/status.ts";
 import { compareVersions } from "../spec/versions.ts";
 import { type ClusterRecord, newRecord } from "../state/state.ts";
 import { compareFixed, compareSettings } from "./compare.ts";
 import { compareNodes, type Match, matchHosts } from "./match.ts";
 import type { Running } from "./settings.ts";
-import { clusterSteps, markSteps } from "./steps.ts";
+import { claimSteps, clusterSteps } from "./steps.ts";
 import { componentOf, type Surveyed } from "./survey.ts";
 
 export interface Findings {
@@ -52,11 +53,11 @@ export interface Adoption {
 
 const LATER = "the next `apply` brings that about, one node at a time. To keep the cluster as it is, change the file.";
 
-function statusOf({ running, plane, isOwn }: Findings, matches: Match[]): Status {
+function statusOf({ running, plane: controlPlane, isOwn }: Findings, matches: Match[]): Status {
   if (isOwn) return {};
   // A name that was added to the certificate alone must survive the next one.
   const own = new Set(matches.flatMap(({ host }) => [host.name, host.nodeAddress]));
-  const certSANs = inspect(plane.files["apiserver.crt"])?.names.filter(
+  const certSANs = inspect(controlPlane.files["apiserver.crt"])?.names.filter(
     (name) => !own.has(name) && !/^kubernetes(\.default|$)/.test(name),
   );
   const kubeadm = { ...running.kubeadm, cluster: mergeSettings(running.kubeadm.cluster, { apiServer: { certSANs } }) };
@@ -71,31 +72,31 @@ export function planAdoption(
   found: Findings,
   id: string | undefined,
 ): Adoption {
-  const { plane, keys, nodes, running, isOwn } = found;
+  const { plane: controlPlane, keys, nodes, running, isOwn } = found;
   const problems: Problem[] = [];
   const matches = matchHosts(found.hosts, nodes, keys.ca.cert, problems);
-  const planes = matches.filter(({ host }) => host.role === "control-plane");
+  const apiServers = matches.filter(({ host }) => runsApiServer(host));
   const { cluster } = file;
   const status = statusOf(found, matches);
   const listed = matches.map(({ host }) => host);
   const enrolled = enrolledNodes(nodes, listed);
   const others = compareNodes(nodes, new Set([...listed, ...enrolled].map(({ name }) => name)));
   const oldest = (name: string): string | undefined =>
-    planes.flatMap(({ seen }) => componentOf(seen, name)?.tag ?? []).sort(compareVersions)[0];
+    apiServers.flatMap(({ seen }) => componentOf(seen, name)?.tag ?? []).sort(compareVersions)[0];
   const versions = { kubernetes: oldest("kube-apiserver") ?? "", etcd: oldest("etcd") ?? "external" };
   const blank = newRecord(cluster, versions.kubernetes, versions.etcd);
   const owners = found.hosts.flatMap(({ facts }) => facts.installation ?? []);
-  const stranger = owners.find(
+  const other = owners.find(
     (one) => one.clusterName !== cluster.metadata.name || one.clusterId !== owners[0]?.clusterId,
   );
-  if (stranger) {
+  if (other) {
     problems.push({
-      message: `a host belongs to the cluster ${stranger.clusterName} (${stranger.clusterId})`,
+      message: `a host belongs to the cluster ${other.clusterName} (${other.clusterId})`,
       hint: "give the file that name, and list only its hosts.",
     });
   }
   const wanted = { kubernetes: image.kubernetes, etcd: etcdVersion({ cluster, variant: variantFor(image) }) };
-  refuse([...problems, ...others.problems, ...compareFixed(file, running, plane, isOwn)]);
+  refuse([...problems, ...others.problems, ...compareFixed(file, running, controlPlane, isOwn)]);
   refuse(
     guardVersions(file, blank, versions, wanted).map((problem) => ({
       ...problem,
@@ -103,7 +104,7 @@ export function planAdoption(
     })),
   );
 
-  const asked = isOwn ? [] : compareSettings(cluster, status.adopted?.kubeadm ?? {}, plane);
+  const asked = isOwn ? [] : compareSettings(cluster, status.adopted?.kubeadm ?? {}, controlPlane);
   if (versions.kubernetes !== wanted.kubernetes) asked.unshift(`Kubernetes ${wanted.kubernetes}`);
   if (versions.etcd !== wanted.etcd) asked.unshift(`etcd ${wanted.etcd}`);
   const warnings = [...others.warnings];
@@ -113,7 +114,7 @@ export function planAdoption(
       hint: LATER,
     });
 
-  const controlPlanes = planes.map(({ host }) => host);
+  const controlPlanes = apiServers.map(({ host }) => host);
   const foreign = matches.filter(({ seen }) => !seen.facts.installation?.files.length);
   const hosts = matches.map((match) => {
     const { host, seen } = match;
@@ -148,7 +149,7 @@ export function planAdoption(
   warnings.push(...guardTakeOver(file, takeOvers, versions));
 
   const work = [
-    ...foreign.flatMap((match) => markSteps(match, record, image, running)),
+    ...foreign.flatMap((match) => claimSteps(match, record, image, running)),
     ...(foreign.length > 0 ? clusterSteps(record, image, keys, asked) : []),
   ];
   const done = recordStep("adopted", "note that it is adopted", (latest) => ({ ...latest, adopting: undefined }));

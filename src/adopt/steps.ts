@@ -1,4 +1,5 @@
 import { variantFor } from "../cluster/plan/intent.ts";
+import { DIFFERS } from "../cluster/plan/stamp-migration.ts";
 import { installPart, STAMPS, wantedSystemObjects } from "../cluster/steps/cluster.ts";
 import { copyLayer } from "../cluster/steps/install.ts";
 import { type ClusterStep, clusterStep, scriptStep } from "../cluster/steps/runtime.ts";
@@ -7,13 +8,13 @@ import type { ClusterImage } from "../image/image.ts";
 import { dig } from "../os/data.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { hostPort } from "../spec/addresses.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { runsApiServer, runsStaticPods } from "../spec/roles.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import type { Match } from "./match.ts";
 import type { Running } from "./settings.ts";
 
-/** Control planes also get the programs with which garboard looks at etcd. */
-export function markSteps(
+/** Control planes also get the binaries with which garboard looks at etcd. */
+export function claimSteps(
   { host, seen }: Match,
   record: ClusterRecord,
   image: ClusterImage,
@@ -32,7 +33,7 @@ export function markSteps(
     ...etcd,
   ];
   const { layers } = variantFor(image, seen.facts.architecture);
-  const tools = (host.role === "worker" ? [] : ["base", "etcd-tools"]).flatMap((name) =>
+  const tools = (runsStaticPods(host) ? ["base", "etcd-tools"] : []).flatMap((name) =>
     layers.filter((layer) => layer.name === name),
   );
   return inOrder(
@@ -48,8 +49,8 @@ export function clusterSteps(
   keys: ClusterKeys,
   asked: string[],
 ): ClusterStep[] {
-  const controlPlanes = hosts.filter(isControlPlane).sort((a, b) => (a.name < b.name ? -1 : 1));
-  const { access, ...parts } = wantedSystemObjects({
+  const controlPlanes = hosts.filter(runsApiServer).sort((a, b) => (a.name < b.name ? -1 : 1));
+  const { access, ...objects } = wantedSystemObjects({
     cluster,
     status,
     controlPlanes,
@@ -57,7 +58,7 @@ export function clusterSteps(
     variant: variantFor(image),
   });
   const data = Object.fromEntries(
-    Object.entries(parts).map(([part, digest]) => [part, asked.length > 0 ? "differs" : digest]),
+    Object.entries(objects).map(([name, digest]) => [name, asked.length > 0 ? DIFFERS : digest]),
   );
   const run: ClusterStep["run"] = async (runtime) => (await runtime.api()).patch(STAMPS, { data });
   return inOrder(

@@ -6,6 +6,7 @@ import type { Facts } from "../host/facts.ts";
 import { encryptionConfigFor } from "../node/key-files.ts";
 import { dig } from "../os/data.ts";
 import { createCa, type KeyPair } from "../pki/certificates.ts";
+import { secretsIn } from "../pki/encryption.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 
 /** A host, with the files that assets/steps/survey.sh has read from it. */
@@ -60,37 +61,31 @@ function isPair(cert: string, key: string): boolean {
   }
 }
 
-/** The keys of an EncryptionConfiguration, of any provider and for any resource. */
-function secretsIn(text: string | undefined): string[] {
-  const visit = (value: unknown): string[] =>
-    Object.entries(typeof value === "object" && value !== null ? value : {}).flatMap(([key, inner]) =>
-      key === "secret" ? [String(inner)] : visit(inner),
-    );
-  return visit(readYaml(text));
-}
-
-function encryptionOf(text: string | undefined): Pick<ClusterKeys, "encryption" | "encryptionConfig"> {
+function encryptionOf(text: string | undefined, unused: string): Pick<ClusterKeys, "encryption" | "encryptionConfig"> {
   if (!text) return { encryption: "" };
   // With a KMS alone there is no such key, and the file is kept all the same.
-  const encryption =
-    secretsIn(text).find((secret) => Buffer.from(secret, "base64").length === 32) ?? randomBytes(32).toString("base64");
+  const encryption = secretsIn(readYaml(text)).find((secret) => Buffer.from(secret, "base64").length === 32) ?? unused;
   return text === encryptionConfigFor(encryption) ? { encryption } : { encryption, encryptionConfig: text };
 }
 
 /** The control plane whose encryption.yaml has every key that any has. During a key rotation they may differ. */
-export function withAllKeys<Plane extends Pick<Surveyed, "files">>(planes: Plane[]): Plane {
-  const keysOn = ({ files }: Plane): string[] => secretsIn(files["encryption.yaml"]);
-  const all = new Set(planes.flatMap(keysOn));
-  const plane = planes.find((one) => new Set(keysOn(one)).size === all.size);
-  if (plane) return plane;
+export function withAllKeys<Host extends Pick<Surveyed, "files">>(hosts: Host[]): Host {
+  const keysOn = ({ files }: Host): string[] => secretsIn(readYaml(files["encryption.yaml"]));
+  const all = new Set(hosts.flatMap(keysOn));
+  const complete = hosts.find((one) => new Set(keysOn(one)).size === all.size);
+  if (complete) return complete;
   throw refused(
     "no control plane's encryption.yaml has all the keys that the others have",
     "put every key into /etc/kubernetes/pki/encryption.yaml on one of them: each may have encrypted something.",
   );
 }
 
-/** `isOwn`: garboard made the cluster, and so its key for Secrets. */
-export async function keysOf({ files }: Pick<Surveyed, "files">, isOwn: boolean): Promise<ClusterKeys> {
+/** `isOwn`: garboard made the cluster, and so its key for Secrets. `unused` stands in for that key where a KMS has it. */
+export async function keysOf(
+  { files }: Pick<Surveyed, "files">,
+  isOwn: boolean,
+  unused = randomBytes(32).toString("base64"),
+): Promise<ClusterKeys> {
   const authority = (name: string): KeyPair => {
     const [cert = "", key] = [files[`${name}.crt`], files[`${name}.key`]];
     if (!key)
@@ -121,7 +116,7 @@ export async function keysOf({ files }: Pick<Surveyed, "files">, isOwn: boolean)
     // With an external etcd it signs nothing.
     etcdCa: files["etcd.yaml"] || files["etcd/ca.key"] ? authority("etcd/ca") : await createCa("etcd-ca"),
     serviceAccount: { publicKey, privateKey },
-    ...encryptionOf(isOwn ? files["encryption.yaml"] : undefined),
+    ...encryptionOf(isOwn ? files["encryption.yaml"] : undefined, unused),
     registry:
       ca && cert && key && login && password
         ? { ca, server: { cert, key }, password, hash: login.trim().split(":")[1] ?? "" }

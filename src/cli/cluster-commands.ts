@@ -10,7 +10,7 @@ import { federationVerbs as federation, orFederation } from "./federation-verbs.
 import { FILE, STRAND, wholeNumber, YES } from "./flags.ts";
 import { formatClusters, formatFaults, formatPlan, formatStatus } from "./text.ts";
 
-const TAKE_OVER = ["--take-over", "give adopted nodes garboard's programs and files now"] as const;
+const TAKE_OVER = ["--take-over", "give adopted nodes garboard's binaries and files now"] as const;
 const MACHINES_ONLY = ["--machines-only", "only the cloud's resources: log in to no server"] as const;
 const SKIP = ["--skip-unreachable", "for a federation: forget a leaving cluster that cannot be reached"] as const;
 

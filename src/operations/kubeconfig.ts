@@ -6,7 +6,7 @@ import { type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { hostPort } from "../spec/addresses.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { runsApiServer } from "../spec/roles.ts";
 import { stableEndpoint } from "../spec/status.ts";
 import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
@@ -56,19 +56,20 @@ export async function mergeIfAsked(config: Kubeconfig, { merge }: KubeconfigOpti
 
 async function liveEndpoint(session: Session, record: ClusterRecord, keys: ClusterKeys): Promise<string> {
   const { port } = record.cluster.spec.api;
-  const planes = record.hosts.filter(isControlPlane);
+  const controlPlanes = record.hosts.filter(runsApiServer);
   const probe = async (host: HostRecord, direct: boolean): Promise<string> => {
     const api = await session.client(direct ? directRouteTo(host, port) : [tunnelTo(host, port, session.pool)], keys);
     if ((await api.send({ method: "GET", path: "/readyz" })).status !== 200) throw new Error("not ready");
     return hostPort((direct && host.publicAddress) || host.nodeAddress, port);
   };
   const first = (direct: boolean): Promise<string | undefined> =>
-    Promise.any(planes.map((host) => probe(host, direct))).catch(() => undefined);
+    Promise.any(controlPlanes.map((host) => probe(host, direct))).catch(() => undefined);
 
   const reached = await first(true);
   if (reached) return reached;
   const endpoint =
-    (await first(false)) ?? (planes[0] && hostPort(planes[0].publicAddress ?? planes[0].nodeAddress, port));
+    (await first(false)) ??
+    (controlPlanes[0] && hostPort(controlPlanes[0].publicAddress ?? controlPlanes[0].nodeAddress, port));
   session.signal.throwIfAborted();
   if (!endpoint) throw new GarboardError("not-found", "the cluster has no control plane yet", { hint: "run apply." });
   const message = `no API server answers this machine directly; the kubeconfig names ${endpoint}`;

@@ -1,20 +1,22 @@
 import { isDeepStrictEqual } from "node:util";
 import { keysOf, parseSurvey } from "../adopt/survey.ts";
 import { generationsOn, guardGeneration } from "../cluster/checks/state.ts";
+import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { observeHost } from "../cluster/observe/observe.ts";
 import { label, type SeenHost } from "../cluster/observe/world.ts";
-import { enrolledNodes } from "../cluster/plan/enrolled.ts";
 import { OWN_LABELS } from "../cluster/steps/node.ts";
 import type { Change } from "../engine/change.ts";
-import { isTransient, refuse } from "../errors.ts";
+import { refuse } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import { orWithout } from "../reconcile/health.ts";
 import { quietly } from "../reconcile/quietly.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
-import { isControlPlane, isStacked } from "../spec/cluster.ts";
+import { isStacked } from "../spec/cluster.ts";
+import { holdsKeys } from "../spec/roles.ts";
 import { generationsOf, latestOf } from "../state/generations.ts";
 import type { ClusterRecord } from "../state/state.ts";
 
@@ -46,11 +48,11 @@ async function sharedKeys(
   session: Session,
   record: ClusterRecord,
   stored: Shared,
-  planes: SeenHost[],
+  controlPlanes: SeenHost[],
 ): Promise<Shared> {
   const read = async (host: SeenHost): Promise<Shared> => {
     const files = parseSurvey(await quietly(session, host, { script: "survey", args: ["keys"] }));
-    const found = await keysOf({ files }, stored.encryption !== "");
+    const found = await keysOf({ files }, stored.encryption !== "", stored.encryption);
     const { ca, frontProxyCa, serviceAccount, encryptionConfig } = found;
     const etcdCa = isStacked(record.cluster) ? found.etcdCa : stored.etcdCa;
     // A file that has gone from the hosts is no reason to forget its key.
@@ -58,10 +60,10 @@ async function sharedKeys(
     const { encryption, encryptionConfig: config } = secrets;
     return { ca, etcdCa, frontProxyCa, serviceAccount, encryption, encryptionConfig: config };
   };
-  const [first, ...rest] = await Promise.all(planes.map(read));
+  const [first, ...rest] = await Promise.all(controlPlanes.map(read));
   if (first && rest.every((other) => isDeepStrictEqual(other, first))) return first;
   const message = first
-    ? `${formatList(planes.map(label))} do not have the same keys`
+    ? `${formatList(controlPlanes.map(label))} do not have the same keys`
     : "no control plane can be reached";
   const hint = first
     ? "give them all the right ones first."
@@ -75,17 +77,18 @@ async function refuseUnknownNodes(
   session: Session,
   record: ClusterRecord,
   keys: ClusterKeys,
-  planes: SeenHost[],
+  controlPlanes: SeenHost[],
 ): Promise<void> {
-  const api = await session.client(session.routes(planes, record.cluster), keys);
-  const nodes = await api
-    .list<NodeObject>("/api/v1/nodes")
-    .catch((error: unknown) => (isTransient(error) ? [] : Promise.reject(error)));
+  const api = await session.client(session.routes(controlPlanes, record.cluster), keys);
+  // Refusing here would leave no way to repair an API that is down. etcd's members are still compared.
+  const nodes =
+    (await orWithout(session, "the Nodes, of which this state may lack some", api.list<NodeObject>("/api/v1/nodes"))) ??
+    [];
   const known = new Set([...record.hosts, ...enrolledNodes(nodes, record.hosts)].map(({ name }) => name));
   const joined = nodes
     .filter(({ metadata }) => metadata.annotations?.[OWN_LABELS] !== undefined)
     .map(({ metadata }) => metadata.name);
-  const members = planes.flatMap(({ facts }) => facts.installation?.members ?? []).map(({ name }) => name);
+  const members = controlPlanes.flatMap(({ facts }) => facts.installation?.members ?? []).map(({ name }) => name);
   const unknown = [...new Set([...joined, ...members])].filter((name) => name && !known.has(name));
   if (unknown.length === 0) return;
   const hint = "use the state that they were added with, or run `garboard adopt` with an empty store.";
@@ -103,15 +106,15 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
       return facts?.installation?.clusterId === record.id ? [{ ...host, facts }] : [];
     });
     const hosts = looks.flat();
-    const planes = hosts.filter(isControlPlane);
+    const controlPlanes = hosts.filter(holdsKeys);
     const facts = hosts.map((host) => host.facts);
     const isBehind = guardGeneration(record, facts).length > 0;
     if (stored.rotation && !isBehind) {
       refuse([{ message: "a rotation of the CAs is unfinished", hint: `run \`garboard certs rotate-ca ${name}\`.` }]);
     }
-    const shared = await sharedKeys(session, record, stored, planes);
+    const shared = await sharedKeys(session, record, stored, controlPlanes);
     const keys = { ...stored, ...shared, rotation: undefined };
-    if (isBehind) await refuseUnknownNodes(session, record, keys, planes);
+    if (isBehind) await refuseUnknownNodes(session, record, keys, controlPlanes);
 
     const differing = (Object.keys(NAMES) as (keyof Shared)[]).filter(
       (key) => !isDeepStrictEqual(stored[key], shared[key]),
@@ -129,7 +132,7 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
     await session.state.writeKeys(keys);
     const times = generationsOn(record, facts).map(({ at }) => at);
     await session.state.catchUp(times.reduce((a, b) => Math.max(a, b), latestOf(generationsOf(record))));
-    await session.beginGeneration(planes);
+    await session.beginGeneration(controlPlanes);
     return { cluster: name, changes };
   });
 }

@@ -1,4 +1,4 @@
-import { enrolledNodes } from "../cluster/plan/enrolled.ts";
+import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { parseSurvey } from "../host/etcd.ts";
 import { isReady } from "../kube/objects.ts";
 import { examine, faultsIn } from "../reconcile/health.ts";
@@ -6,7 +6,8 @@ import { quietly } from "../reconcile/quietly.ts";
 import { Session } from "../reconcile/session.ts";
 import { openStore } from "../reconcile/store.ts";
 import type { Options } from "../reconcile/types.ts";
-import { isControlPlane, isStacked } from "../spec/cluster.ts";
+import { isStacked } from "../spec/cluster.ts";
+import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
 import type { Role } from "../spec/schema.ts";
 import { State } from "../state/state.ts";
 import { downOn } from "../support/causes.ts";
@@ -67,7 +68,7 @@ export function status(options: Options & { name: string }): Promise<ClusterStat
 function verdictOn({ hosts, api, state }: Evidence, faults: Finding[]): ClusterStatus["verdict"] {
   if (faults.length === 0) return "healthy";
   if (!api)
-    return state.length === 0 && hosts.some(({ host, facts }) => facts && isControlPlane(host)) ? "down" : "unknown";
+    return state.length === 0 && hosts.some(({ host, facts }) => facts && runsApiServer(host)) ? "down" : "unknown";
   const closed = new Set(hosts.filter(({ failure }) => failure?.unreachable === false).map(({ host }) => host.name));
   const isOurs = ({ cause, host = "" }: Finding): boolean => cause === "state" || closed.has(host);
   return faults.every(isOurs) && api.nodes.every(isReady) ? "unknown" : "degraded";
@@ -82,7 +83,7 @@ function describeNodes(evidence: Evidence): NodeStatus[] {
     const { host, facts, failure } = seen.get(name) ?? {};
     const object = objects.get(name);
     const pressures = object?.status.conditions?.filter((c) => c.type !== "Ready" && c.status === "True") ?? [];
-    const down = facts && host && isControlPlane(host) ? downOn(name, facts, evidence) : [];
+    const down = facts && host && runsStaticPods(host) ? downOn(name, facts, evidence) : [];
     return {
       name,
       role: (host ?? enrolled.get(name))?.role,
@@ -104,8 +105,8 @@ async function countMembers(
   evidence: Evidence,
 ): Promise<Pick<ClusterStatus, "etcd"> & { ailing: string[] }> {
   const { record, hosts, api } = evidence;
-  const planes = hosts.filter(({ host }) => isControlPlane(host));
-  const seen = planes.filter(({ host, facts }) => facts && !downOn(host.name, facts, evidence).includes("etcd"));
+  const members = hosts.filter(({ host }) => runsEtcd(host));
+  const seen = members.filter(({ host, facts }) => facts && !downOn(host.name, facts, evidence).includes("etcd"));
   // Only etcd itself knows how the members of enrolled control planes are.
   if (seen[0] && isStacked(record.cluster) && record.enrols?.includes("control-plane")) {
     const survey = await quietly(session, seen[0].host, { script: "members", args: ["survey"] }).catch(() => "");
@@ -115,12 +116,12 @@ async function countMembers(
       return { etcd: { members: members.length, healthy: members.length - ailing.length }, ailing };
   }
   // Where this machine cannot log in, the kubelet's word stands.
-  const vouched = planes.filter(
+  const vouched = members.filter(
     ({ host, failure }) =>
       failure?.unreachable === false &&
       isReady(api?.pods.find(({ metadata }) => metadata.name === `etcd-${host.name}`)),
   );
-  return { etcd: { members: planes.length, healthy: seen.length + vouched.length }, ailing: [] };
+  return { etcd: { members: members.length, healthy: seen.length + vouched.length }, ailing: [] };
 }
 
 export interface ClusterSummary {
@@ -140,7 +141,7 @@ export async function list(options: Options = {}): Promise<ClusterSummary[]> {
     const record = await new State(store, name).record();
     if (!record) continue;
     const { cluster, kubernetes, created, hosts } = record;
-    const controlPlanes = hosts.filter(isControlPlane).length;
+    const controlPlanes = hosts.filter(runsApiServer).length;
     const workers = hosts.length - controlPlanes;
     summaries.push({ name, provider: cluster.spec.provider, kubernetes, controlPlanes, workers, created });
   }

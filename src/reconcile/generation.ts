@@ -25,9 +25,9 @@ export class Generation {
   };
 
   /** For the control planes, which must know of a change that touches no host. One that is down hears of the next. */
-  async tell(planes: HostRecord[], signal: AbortSignal): Promise<void> {
+  async tell(controlPlanes: HostRecord[], signal: AbortSignal): Promise<void> {
     const control = { signal, waiting() {}, progress() {}, log() {} };
-    const own = planes.filter(({ name }) => this.record.hosts.some((host) => host.name === name));
+    const own = controlPlanes.filter(({ name }) => this.record.hosts.some((host) => host.name === name));
     const unlessDown = (error: unknown): unknown => hasCode(error, "unreachable") || Promise.reject(error);
     await Promise.all(own.map((host) => this.once(host, control).catch(unlessDown)));
   }

@@ -9,7 +9,7 @@ import { GarboardError, messageOf } from "../errors.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { runsApiServer, runsStaticPods } from "../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../state/state.ts";
 import { findCauses } from "../support/causes.ts";
 import { type Cause, type Evidence, type Finding, type HostEvidence, parseParts } from "../support/evidence.ts";
@@ -93,7 +93,7 @@ export async function examine(session: Session, depth: Depth = {}): Promise<Evid
     if (seen.facts?.installation?.clusterId !== record.id) return { ...seen, host, parts: {} };
     const logs = depth.logs && quietly(session, host, { script: "diagnose" });
     const output = logs ? await orWithout(session, `the logs of ${host.name}`, logs) : undefined;
-    if (depth.components && isControlPlane(host)) {
+    if (depth.components && runsStaticPods(host)) {
       const asking = componentsDown(host, cluster, (action) => quietly(session, host, action));
       const names = await orWithout(session, `the health of ${host.name}`, asking);
       if (names) down[host.name] = names;
@@ -102,10 +102,10 @@ export async function examine(session: Session, depth: Depth = {}): Promise<Evid
   };
   const hosts = await mapAtOnce(HOSTS_AT_ONCE, record.hosts, look);
 
-  const planes = hosts.filter(({ host }) => isControlPlane(host));
-  const up = serving(planes.flatMap(({ host, facts }) => (facts ? [{ ...host, facts }] : [])));
+  const controlPlanes = hosts.filter(({ host }) => runsApiServer(host));
+  const up = serving(controlPlanes.flatMap(({ host, facts }) => (facts ? [{ ...host, facts }] : [])));
   // A host that refuses our login is up, and its API server may still answer.
-  const closed = planes.filter(({ failure }) => failure && !failure.unreachable);
+  const closed = controlPlanes.filter(({ failure }) => failure && !failure.unreachable);
   const routes = [
     ...session.routes(
       up.filter(({ name }) => !down[name]?.includes("kube-apiserver")),

@@ -26,3 +26,9 @@ export async function released(lab, ...args) {
   const command = lab.network.inside(process.execPath, await releasedCli(), ...args);
   return run(command, { env: { GARBOARD_HOME: lab.home } });
 }
+
+/** The processes that a new release may not restart, with those of pods that run `sleep 9999`. */
+export function processes(lab, name) {
+  const names = "etcd|kube-apiserver|kube-controller|kube-scheduler|kube-proxy|kubelet|containerd|coredns";
+  return lab.sh(name, `pgrep -lx '${names}'; pgrep -lfx 'sleep 9999' || true`);
+}

@@ -100,6 +100,8 @@ test.each([
 ])("a state that is rebuilt keeps an encryption.yaml with %s", async (_, providers) => {
   const plane = encrypting(...providers);
   expect(keyFiles(await keysOf(plane, true)).at(-1).content).toBe(plane.files["encryption.yaml"]);
+  const known = await keysOf(plane, true);
+  expect(await keysOf(plane, true, known.encryption)).toEqual(known);
 });
 
 test("a state is rebuilt from the control plane that has every key, or not at all", () => {

@@ -6,6 +6,7 @@ import { sha256 } from "../../os/files.ts";
 import { inspect } from "../../pki/certificates.ts";
 import { canonical } from "../../spec/addresses.ts";
 import { isStacked } from "../../spec/cluster.ts";
+import { runsApiServer } from "../../spec/roles.ts";
 import type { Candidate, Cure, Loss } from "./loss.ts";
 import { nested } from "./tree.ts";
 
@@ -42,7 +43,7 @@ function lostSigners({ facts, input }: Candidate): Loss[] {
 
 function lostNames({ facts, input }: Candidate): Loss[] {
   const { cluster, node } = input;
-  if (node.role === "worker") return [];
+  if (!runsApiServer(node)) return [];
   const configuration = clusterConfiguration(input);
   const lacking = (certificate: string, builtIn: string[], ...path: string[]): string[] => {
     const kept = [builtIn, dig(configuration, ...path) ?? []].flat().map((name) => canonical(String(name)));

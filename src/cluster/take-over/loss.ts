@@ -8,7 +8,7 @@ import type { Found } from "./found.ts";
 export interface Candidate {
   /** With the host's overrides merged into its cluster. */
   input: NodeInput;
-  /** The texts of its bundle's files, by path. */
+  /** The texts of its config's files, by path. */
   files: Map<string, string>;
   found: Found;
   facts: Facts;

@@ -5,7 +5,7 @@ import type { Settings } from "../../spec/kubeadm-documents.ts";
 import type { Candidate } from "./loss.ts";
 import { readMap, toTree } from "./tree.ts";
 
-/** A bundle's kubeadm patches for one target, in the order in which kubeadm applies them. `words` are added flags. */
+/** A node config's kubeadm patches for one target, in the order in which kubeadm applies them. `words` are added flags. */
 export function patchesFor({ files }: Candidate, target: string): { merges: Settings[]; words: string[] } {
   const paths = [...files.keys()].filter((path) => path.startsWith(`${CONFIG}/patches/${target}`)).sort();
   const isJson = (path: string): boolean => /\+json\.\w+$/.test(path);

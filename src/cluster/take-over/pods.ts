@@ -3,6 +3,7 @@ import { dig, isRecord } from "../../os/data.ts";
 import { familiesOf, isStacked } from "../../spec/cluster.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import { STATIC_PODS, type StaticPod } from "../../spec/overrides.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
 import { minorOf } from "../../spec/versions.ts";
 import { type Flags, lostFlags, parseFlags } from "./flags.ts";
 import { kubeadmFlags, kubeadmPod, type PodSource } from "./kubeadm-pod.ts";
@@ -124,7 +125,7 @@ function lostOf(component: StaticPod, live: LivePod, candidate: Candidate): Loss
 
 export function lostInPods(candidate: Candidate): Loss[] {
   const { found, input } = candidate;
-  if (input.node.role === "worker") return [];
+  if (!runsStaticPods(input.node)) return [];
   // A manifest that is missing has nothing to lose, and one of an external etcd is not ours to replace.
   const present = STATIC_PODS.filter(
     (name) => manifestPath(name) in found && (name !== "etcd" || isStacked(input.cluster)),

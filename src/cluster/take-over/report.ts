@@ -8,6 +8,7 @@ import { mergeSettings, type Settings } from "../../spec/kubeadm-documents.ts";
 import type { ClusterFile } from "../../spec/load.ts";
 import { masked, maskedValue } from "../../spec/masked.ts";
 import { type Overrides, POD_SECTIONS, readPatch, type StaticPod } from "../../spec/overrides.ts";
+import { runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import type { HostRecord } from "../../state/state.ts";
 import type { Cure, Loss } from "./loss.ts";
 import { fromTree, nested, toTree } from "./tree.ts";
@@ -113,7 +114,7 @@ function namesHost(cure: Cure | undefined, { name, nodeAddress }: NodeLosses["no
 /** One problem for all the hosts of a group that would lose the same. */
 export function reportLosses({ cluster, locate }: ClusterFile, all: NodeLosses[]): Problem[] {
   const { groups } = cluster.spec;
-  const planes = groups.filter(({ role }) => role === "control-plane").flatMap(({ hosts }) => hosts).length;
+  const controlPlanes = groups.filter(runsApiServer).flatMap(({ hosts }) => hosts).length;
   // A flag that every control plane has belongs in the ClusterConfiguration, where new control planes get it too.
   const isEverywhere = ({ cure }: Loss, { node, settings }: NodeLosses): boolean => {
     if (cure?.kind === "ClusterConfiguration") return true;
@@ -121,7 +122,7 @@ export function reportLosses({ cluster, locate }: ClusterFile, all: NodeLosses[]
     if (namesHost(cure, node) || settings.overrides?.[cure.component]?.flags?.[cure.name] !== undefined) return false;
     const has = ({ losses }: NodeLosses): boolean =>
       losses.some((one) => JSON.stringify(one.cure) === JSON.stringify(cure));
-    return all.filter(has).length === planes;
+    return all.filter(has).length === controlPlanes;
   };
   const alike = groupBy(
     all.filter(({ losses }) => losses.length > 0),
@@ -136,7 +137,7 @@ export function reportLosses({ cluster, locate }: ClusterFile, all: NodeLosses[]
     const own = losses.filter((loss) => !isEverywhere(loss, first));
     const isGroups =
       group?.hosts.length === hosts.length &&
-      (hosts.length > 1 || node.role === "control-plane") &&
+      (hosts.length > 1 || runsStaticPods(node)) &&
       JSON.stringify(group.overrides) === JSON.stringify(settings.overrides) &&
       !own.some(({ cure }) => namesHost(cure, node));
     const keeping = [

@@ -1,5 +1,6 @@
 import type { Problem } from "../../errors.ts";
-import { isControlPlane, ownRegistry } from "../../spec/cluster.ts";
+import { ownRegistry } from "../../spec/cluster.ts";
+import { runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import type { HostSet } from "../observe/identify.ts";
 import { isReachable, type ReachableNode, startsAfresh } from "../observe/world.ts";
 import { isAsFound } from "../plan/adopted.ts";
@@ -8,7 +9,7 @@ import type { ClusterStep } from "../steps/runtime.ts";
 import type { Found } from "./found.ts";
 import { afterCopy, guardTakeOver } from "./guard.ts";
 
-// A restore takes every adopted node over. Its first round removes the manifests, so they are compared before that.
+// A restore takes every adopted node over. Its first pass removes the manifests, so they are compared before that.
 
 function adoptedIn({ nodes }: HostSet): ReachableNode[] {
   return nodes.filter(isReachable).filter((node) => isAsFound(node) && !startsAfresh(node));
@@ -17,7 +18,7 @@ function adoptedIn({ nodes }: HostSet): ReachableNode[] {
 export function guardRestoredNodes(intent: Intent, hostSet: HostSet, found: Record<string, Found> = {}): Problem[] {
   const { file, image, record, keys, content } = intent;
   const { cluster } = file;
-  const controlPlanes = hostSet.nodes.filter(isControlPlane);
+  const controlPlanes = hostSet.nodes.filter(runsApiServer);
   const seededHosts = ownRegistry(cluster) ? intent.seededHosts : [];
   const shared = { cluster, status: intent.status, clusterId: record.id, keys, content, controlPlanes, seededHosts };
   const nodes = adoptedIn(hostSet).map((node) => {
@@ -30,6 +31,6 @@ export function guardRestoredNodes(intent: Intent, hostSet: HostSet, found: Reco
 
 export function afterCopies(hostSet: HostSet, steps: ClusterStep[]): ClusterStep[] {
   return adoptedIn(hostSet)
-    .filter(isControlPlane)
+    .filter(runsStaticPods)
     .reduce((all, node) => afterCopy(node, all), steps);
 }

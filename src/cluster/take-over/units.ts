@@ -64,7 +64,7 @@ function lostDirectives(unit: string, live: Service, next: Service): Loss[] {
   ];
 }
 
-/** A drop-in that stays could go on starting the node's own program, which no upgrade would then reach. */
+/** A drop-in that stays could go on starting the node's own binary, which no upgrade would then reach. */
 function strayProgram(unit: string, { start }: Service): Loss[] {
   const [program, ours] = [start?.value.split(/\s/)[0], `/usr/local/bin/${unit}`];
   if (!start || program === ours) return [];
