@@ -45,6 +45,7 @@ export interface Backup {
   digest: string;
   /** Undefined for a bare snapshot, as etcdctl writes it. */
   about: z.output<typeof aboutSchema> | undefined;
+  hasEncryptedKeys: boolean;
   /** `identity` is the file of an age identity. */
   keys(identity: string | undefined): Promise<ClusterKeys>;
 }
@@ -132,11 +133,12 @@ export async function openBackup(path: string): Promise<Backup> {
     if (value === undefined) throw damaged(path, `${name} is malformed`);
     return value;
   };
+  const hasEncryptedKeys = entries.has("keys.json.age");
   const keys = async (identity: string | undefined): Promise<ClusterKeys> => {
-    const sealed = entries.has("keys.json.age") && (await read("keys.json.age"));
+    const sealed = hasEncryptedKeys && (await read("keys.json.age"));
     return parse("keys.json", keysSchema, sealed ? await decryptKeys(path, sealed, identity) : await read("keys.json"));
   };
-  if (entries.size === 0) return { path, snapshot, digest, about: undefined, keys };
+  if (entries.size === 0) return { path, snapshot, digest, about: undefined, hasEncryptedKeys, keys };
 
   const bytes = await read("backup.json");
   const { format } = parse("backup.json", aboutSchema.pick({ format: true }), bytes);
@@ -145,7 +147,7 @@ export async function openBackup(path: string): Promise<Backup> {
       hint: `this release reads format ${FORMAT}. Upgrade garboard.`,
     });
   }
-  return { path, snapshot, digest, about: parse("backup.json", aboutSchema, bytes), keys };
+  return { path, snapshot, digest, about: parse("backup.json", aboutSchema, bytes), hasEncryptedKeys, keys };
 }
 
 async function decryptKeys(path: string, sealed: Buffer, identity: string | undefined): Promise<Uint8Array> {

@@ -2,6 +2,7 @@ import { parse } from "yaml";
 import type { Problem } from "../errors.ts";
 import { secretsIn } from "../pki/encryption.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import type { Backup } from "./archive.ts";
 
 type EncryptionKeys = Pick<ClusterKeys, "encryption" | "encryptionConfig">;
 
@@ -12,13 +13,19 @@ function secretsOf({ encryption, encryptionConfig }: EncryptionKeys): string[] {
 }
 
 /** A restore uses the state's keys. Secrets that were encrypted with a key which has been dropped since would be unreadable. */
-export function guardBackupKeys(state: EncryptionKeys, backup: EncryptionKeys, path: string): Problem[] {
+export async function guardBackupKeys(
+  state: EncryptionKeys,
+  backup: Backup,
+  identity: string | undefined,
+): Promise<Problem[]> {
+  // A bare snapshot has no keys, and encrypted ones are needed only where the state is lost.
+  if (!backup.about || (backup.hasEncryptedKeys && !identity)) return [];
   const known = secretsOf(state);
-  if (secretsOf(backup).every((secret) => known.includes(secret))) return [];
+  if (secretsOf(await backup.keys(identity)).every((secret) => known.includes(secret))) return [];
   return [
     {
-      message: `${path} may hold Secrets that are encrypted with a key which the cluster no longer has`,
-      hint: "restore it with an empty --state, which takes every key from the backup. Or add the key, from the backup's keys.json, to encryption.yaml on every control plane, and run `garboard state refresh`.",
+      message: `${backup.path} may hold Secrets that are encrypted with a key which the cluster no longer has`,
+      hint: "add the key from the backup's keys.json to encryption.yaml on every control plane, and run `garboard state refresh`.",
     },
   ];
 }

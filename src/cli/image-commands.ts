@@ -85,7 +85,10 @@ export function addImageCommands(image: Command, run: Run): void {
     .option("--source <source>", "where its binaries come from: packages (the default) or upstream")
     .option("--arch <names>", "amd64, arm64, or both with a comma between", collect)
     .option("-t, --tag <name>", "its name in the cache (default: the recipe's)")
-    .option("--refresh", "ask again what tags, URLs and versions without a patch stand for")
+    .option(
+      "--refresh",
+      "ask again what tags, URLs and versions without a patch stand for, and rebuild the stock image",
+    )
     .option("--out <file>", "write it as an OCI archive, besides caching it")
     .action((flags) =>
       run({

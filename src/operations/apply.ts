@@ -5,8 +5,7 @@ import type { ApplyResult } from "../reconcile/outcome.ts";
 import { announce, firstPass } from "../reconcile/passes.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Plan } from "../reconcile/types.ts";
-import type { FileOptions } from "./validate.ts";
-import { readRunnableFile } from "./validate.ts";
+import { type FileOptions, readRunnableFile } from "./validate.ts";
 
 export type { ApplyResult };
 

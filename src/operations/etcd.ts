@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import { encryptKeys, openBackup } from "../backup/archive.ts";
+import { guardBackupKeys } from "../backup/keys.ts";
 import { guardKeys } from "../cluster/checks/state.ts";
 import { hasHealthyEtcd } from "../cluster/observe/membership.ts";
 import { observeOwnHosts } from "../cluster/observe/observe.ts";
@@ -112,6 +113,7 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
 
     // The state's keys come first: a CA that has been rotated out since the backup must stay out.
     const keys = stored ? await session.state.keys() : await backup.keys(options.identity);
+    if (stored) refuse(await guardBackupKeys(keys, backup, options.identity));
     const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id: backup.about?.id ?? "" };
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
       const restore = { ...progress, path: backup.path, digest: backup.digest, dead };

@@ -7,6 +7,7 @@ import { Session } from "../reconcile/session.ts";
 import { openStore } from "../reconcile/store.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
+import { adviseOnSupport } from "../spec/releases.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
 import type { Role } from "../spec/schema.ts";
 import { State } from "../state/state.ts";
@@ -47,6 +48,7 @@ export function status(options: Options & { name: string }): Promise<ClusterStat
   return Session.open(options.name, { name: "status" }, options, async (session) => {
     const evidence = await examine(session, { components: true });
     const { record, api, certificates } = evidence;
+    for (const problem of adviseOnSupport(record.kubernetes, evidence.now)) session.emit({ type: "warning", problem });
     const faults = faultsIn(session, evidence);
     const { etcd, ailing } = await countMembers(session, evidence);
     const nodes = describeNodes(evidence);

@@ -34,11 +34,11 @@ export interface HostRecord {
   /** The name or address at which this machine reaches it, if it does so directly. */
   publicAddress?: string | undefined;
   target: SshTarget;
-  /** Its etcd member may have run, so it must never be given a founder's empty data again. */
+  /** Its etcd member may have run, so it must never be given an initial member's empty data again. */
   etcdStarted?: boolean | undefined;
   /** It is joining a running etcd, and may have no vote yet. */
   admitting?: boolean | undefined;
-  /** It was adopted, and keeps its own programs and files while what the file asks of it has this digest. */
+  /** It was adopted, and keeps its own binaries and files while what the file asks of it has this digest. */
   asFound?: string | undefined;
   /** It is past the drain of its removal, or is to be reset before it joins again. */
   leaving?: boolean | undefined;

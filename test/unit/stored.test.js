@@ -3,6 +3,7 @@ import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import "../model/mocks.js";
 import { openBackup } from "../../src/backup/archive.ts";
+import { guardBackupKeys } from "../../src/backup/keys.ts";
 import { withMigratedStamps } from "../../src/cluster/plan/stamp-migration.ts";
 import { adoptionStamp, appliedStamps } from "../../src/cluster/plan/stamps.ts";
 import { applyPlan, inspectBundle } from "../../src/index.ts";
@@ -48,6 +49,21 @@ test("a backup gives its description, its keys and a whole snapshot", async () =
   ).toBe(true);
 });
 
+test("a backup from before a key for Secrets was dropped is refused, until the cluster has that key again", async () => {
+  const backup = await openBackup(oldFile("backup.tar"));
+  const [keys, newer] = [await backup.keys(), Buffer.alloc(32, 1).toString("base64")];
+  const having = (...secrets) => ({
+    encryption: secrets[0],
+    encryptionConfig: JSON.stringify({
+      resources: [{ providers: [{ aescbc: { keys: secrets.map((secret) => ({ secret })) } }] }],
+    }),
+  });
+  expect(await guardBackupKeys(having(newer), backup)).toMatchObject([
+    { message: expect.stringContaining("no longer has") },
+  ]);
+  for (const state of [keys, having(newer, keys.encryption)]) expect(await guardBackupKeys(state, backup)).toEqual([]);
+});
+
 test("a bundle is checked and listed", async () => {
   const contents = await inspectBundle({ file: oldFile("bundle.tar") });
   expect(contents).toMatchObject({ format: 1, id: "abcdef", group: "workers", kubernetes: "1.34.3" });
@@ -83,8 +99,8 @@ test("a stored spec gets the default of a field that it lacks", async () => {
 describe("an adopted cluster", () => {
   const spec = { network: { plugin: "none" }, etcd: {} };
   /** The nodes that an apply of this file would take over. */
-  async function takenOver(changes, { used = image, edit } = {}) {
-    const record = withMigratedStamps(await (await stateOf("adopted.json", edit)).record(), used);
+  async function takenOver(changes, { used = image, edit, observed = [] } = {}) {
+    const record = withMigratedStamps(await (await stateOf("adopted.json", edit)).record(), used, observed);
     const { cluster } = await fileOf([1], [2], { ...spec, ...changes });
     const common = { cluster, variant: used.variants[0], controlPlanes: record.hosts.slice(0, 1) };
     const isStale = (node, i) => node.asFound !== adoptionStamp({ ...common, node, settings: cluster.spec.groups[i] });
@@ -113,6 +129,17 @@ describe("an adopted cluster", () => {
       return record;
     };
     expect(await takenOver({ api }, { edit })).toEqual(["h1"]);
+  });
+
+  test("stays as it is where the stock image had to be built again, unless a take-over has begun", async () => {
+    const used = imageOf();
+    used.variants[0].layers = [
+      { name: "base", digest: "sha256:rebuilt" },
+      { name: "nodejs", digest: "sha256:new" },
+    ];
+    expect(await takenOver({}, { used })).toEqual([]);
+    const observed = [{ facts: { installation: { node: "h1", files: [{}] } } }];
+    expect(await takenOver({}, { used, observed })).toEqual(["h1", "h2"]);
   });
 
   test("is taken over for another version", async () => {

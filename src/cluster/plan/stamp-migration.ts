@@ -1,7 +1,9 @@
 import type { ClusterImage, Variant } from "../../image/image.ts";
+import { NODEJS } from "../../image/nodejs.ts";
 import { sha256 } from "../../os/files.ts";
 import { runsApiServer } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import type { Observation } from "../observe/world.ts";
 import { adoptionStamp, hostLayers, STAMP_PREFIX } from "./stamps.ts";
 
 // State format 1 stamped an adopted node with the completed spec and the image's layers. Only a plan has the image,
@@ -33,19 +35,36 @@ function stampOfFormat1({ cluster, hosts }: ClusterRecord, host: HostRecord, var
   return sha256(JSON.stringify(asked)).slice(0, 16);
 }
 
-/** A stamp that fits the file as it was last applied becomes that file's stamp. Any other was out of date already. */
-export function withMigratedStamps(record: ClusterRecord, image: ClusterImage): ClusterRecord {
+/** Format 1 stamped a stock image's layers, and an image that this release has built has others. */
+function isRebuiltStock({ cluster, kubernetes }: ClusterRecord, { layers, ...variant }: Variant): boolean {
+  const isOfThisRelease = layers.some(({ name, isSupplement }) => name === NODEJS && !isSupplement);
+  return !cluster.spec.image && isOfThisRelease && variant.kubernetes === kubernetes;
+}
+
+/**
+ * A stamp that fits the file as it was last applied becomes that file's new stamp. Any other was out of date already.
+ * One that cannot be checked counts as fitting, unless a take-over has begun.
+ */
+export function withMigratedStamps(
+  record: ClusterRecord,
+  image: ClusterImage,
+  observed: readonly Observation[] = [],
+): ClusterRecord {
   const isOld = ({ asFound }: HostRecord): boolean =>
     asFound !== undefined && asFound !== DIFFERS && !asFound.startsWith(STAMP_PREFIX);
   if (!record.hosts.some(isOld)) return record;
-  const { cluster } = record;
-  const controlPlanes = record.hosts.filter(runsApiServer);
+  const { cluster, hosts } = record;
+  const managed = new Set(observed.map(({ facts }) => facts?.installation?.files.length && facts.installation.node));
+  const isBegun = record.upgrade !== undefined || hosts.some(({ name, asFound }) => asFound && managed.has(name));
+  const controlPlanes = hosts.filter(runsApiServer);
   const migrate = (node: HostRecord): HostRecord => {
-    const variant = image.variants.find((one) => stampOfFormat1(record, node, one) === node.asFound);
+    const variant = image.variants.find(
+      (one) => stampOfFormat1(record, node, one) === node.asFound || (!isBegun && isRebuiltStock(record, one)),
+    );
     return {
       ...node,
       asFound: variant ? adoptionStamp({ cluster, variant, controlPlanes, node, settings: {} }) : DIFFERS,
     };
   };
-  return { ...record, hosts: record.hosts.map((host) => (isOld(host) ? migrate(host) : host)) };
+  return { ...record, hosts: hosts.map((host) => (isOld(host) ? migrate(host) : host)) };
 }
