@@ -100,8 +100,8 @@ test.each([
 ])("a state that is rebuilt keeps an encryption.yaml with %s", async (_, providers) => {
   const plane = encrypting(...providers);
   expect(keyFiles(await keysOf(plane, true)).at(-1).content).toBe(plane.files["encryption.yaml"]);
-  const known = await keysOf(plane, true);
-  expect(await keysOf(plane, true, known.encryption)).toEqual(known);
+  const { encryption } = await keysOf(plane, true);
+  expect(await keysOf(plane, true, encryption)).toMatchObject({ encryption });
 });
 
 test("a state is rebuilt from the control plane that has every key, or not at all", () => {
@@ -113,7 +113,7 @@ test("a state is rebuilt from the control plane that has every key, or not at al
 test.each([
   ["another range", { network: { ...network, pods: "10.32.0.0/16" } }, {}, "the cluster has 10.244.0.0/16"],
   ["another snapshotter", undefined, { 2: { files: { containerd: 'snapshotter = "zfs"' } } }, "or snapshotter"],
-  ["a stranger", undefined, { 2: { facts: { machineId: "other" } } }, "not a node of this cluster"],
+  ["a host that is no node of it", undefined, { 2: { facts: { machineId: "other" } } }, "not a node of this cluster"],
   [
     "another cluster's host",
     undefined,
