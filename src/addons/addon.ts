@@ -37,7 +37,7 @@ const addonSchema = z.object({
   values: z.array(z.record(z.string(), z.unknown())),
 });
 
-/** All of an add-on, with nothing left to fetch. As JSON, it is an image's layer. */
+/** A complete add-on, with nothing left to fetch. Its JSON is a layer of an image. */
 export type Addon = z.output<typeof addonSchema> & {
   /** The cluster file's `secretValues`, once they are read. No layer has them. */
   secrets?: Record<string, unknown> | undefined;
@@ -62,7 +62,7 @@ export function isSameVersion(a: string | undefined, b: string): boolean {
   return a?.replace(/^v/, "") === b.replace(/^v/, "");
 }
 
-/** One spelling, whatever order its fields were set in. */
+/** A canonical encoding, whatever order the fields were set in. */
 export function addonBytes(addon: Addon): Buffer {
   return Buffer.from(JSON.stringify(addonSchema.parse(addon)));
 }

@@ -46,7 +46,7 @@ export async function chartFiles(addon: Addon): Promise<ChartFiles> {
   return packed ? unpack(packed).catch(damaged(addon)) : below(files, "chart/");
 }
 
-/** Empty if there is no such file, or it is no map. Helm is the judge of that. */
+/** Empty if the file is missing or is no map. Helm reports that. */
 export function mapIn(files: ChartFiles, name: string): Values {
   const [document] = parseDocuments(String(files.get(name) ?? ""), name, []);
   const value = document && typedValue(document);

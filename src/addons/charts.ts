@@ -13,8 +13,8 @@ import type { AddonEntry } from "../spec/addons.ts";
 import { isUrl, resolvePlace, showPlace } from "../spec/places.ts";
 import { parseReference } from "../spec/reference.ts";
 import { type Addon, helmFiles, isSameVersion, LARGEST_ADDON } from "./addon.ts";
+import { readFileOrUrl, tooLarge } from "./fetch.ts";
 import { renderedObjects } from "./manifests.ts";
-import { readPlace, tooLarge } from "./places.ts";
 
 const CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 const LARGEST_INDEX = 64_000_000;
@@ -46,7 +46,8 @@ export async function readChart(
       repo ? fromRepo(imageStore, repo, chart, version) : fromRegistry(imageStore, chart, version);
     return packed(await readSlice(cache.blobs.slice(await cache.once(key, fetch))));
   }
-  if (isUrl(chart) || !(await ifExists(stat(chart)))?.isDirectory()) return packed(await readPlace(imageStore, chart));
+  if (isUrl(chart) || !(await ifExists(stat(chart)))?.isDirectory())
+    return packed(await readFileOrUrl(imageStore, chart));
 
   const names = await filesIn(chart);
   if (!names.includes("Chart.yaml")) {
@@ -57,7 +58,7 @@ export async function readChart(
   const files: Record<string, string> = {};
   let size = 0;
   for (const name of names) {
-    const bytes = await readPlace(imageStore, join(chart, name));
+    const bytes = await readFileOrUrl(imageStore, join(chart, name));
     size += bytes.length;
     if (size > LARGEST_ADDON) throw tooLarge(chart);
     files[`chart/${name}`] = bytes.toString("base64");
@@ -88,7 +89,7 @@ async function fromRepo(imageStore: ImageStore, repo: string, name: string, vers
     resolvePlace(url, release.urls[0]) + (release.digest ? `#sha256=${release.digest.replace("sha256:", "")}` : "");
   return place.startsWith("oci:")
     ? fromRegistry(imageStore, place.replace(/#.*/, ""), version)
-    : imageStore.cache.blobs.bytes(CHART_LAYER, await readPlace(imageStore, place));
+    : imageStore.cache.blobs.bytes(CHART_LAYER, await readFileOrUrl(imageStore, place));
 }
 
 function fromRegistry(imageStore: ImageStore, chart: string, version: string): Promise<Descriptor> {
@@ -106,7 +107,7 @@ function fromRegistry(imageStore: ImageStore, chart: string, version: string): P
   });
 }
 
-/** Has the program `helm` render a chart, with no cluster. */
+/** Renders a chart with the `helm` binary, without a cluster. */
 export function renderChart(
   { options }: ImageStore,
   helm: string,

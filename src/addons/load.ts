@@ -12,14 +12,14 @@ import { typedValue } from "../spec/plain-values.ts";
 import { decode, parseDocuments } from "../spec/yaml.ts";
 import { type Addon, addonBytes, LARGEST_ADDON } from "./addon.ts";
 import { readChart } from "./charts.ts";
+import { readFileOrUrl, tooLarge } from "./fetch.ts";
 import { type Located, parseManifests } from "./manifests.ts";
-import { readPlace, tooLarge } from "./places.ts";
 
 /** Its objects are listed in one ConfigMap, which holds 1 MiB. */
 const MOST_OBJECTS = 3000;
 
 export async function readText(imageStore: ImageStore, place: string): Promise<string> {
-  return decode(await readPlace(imageStore, place), showPlace(place));
+  return decode(await readFileOrUrl(imageStore, place), showPlace(place));
 }
 
 /** Reads all that an entry with manifests or a chart points to. */
@@ -34,7 +34,7 @@ export async function loadAddon(imageStore: ImageStore, entry: AddonEntry): Prom
   return addon;
 }
 
-/** Lays an entry's settings over an add-on. Its values go on top of those that are there. */
+/** Overrides an add-on's settings with an entry's. The entry's values are merged over the add-on's. */
 export async function adjust(imageStore: ImageStore, addon: Addon, entry: AddonEntry): Promise<Addon> {
   const { namespace = addon.namespace, needs = addon.needs, valuesFiles = [] } = entry;
   const { wait = addon.wait, timeout = addon.timeout, enabled = addon.enabled } = entry;
@@ -79,7 +79,7 @@ async function readObjects(
     for (const place of await expand(listed)) {
       for (const one of parseManifests(await readText(imageStore, place), showPlace(place), problems)) found.push(one);
     }
-    // An emptied folder or a failed export must not be taken for a wish to delete its objects.
+    // An emptied folder or a failed export must not prune the add-on's objects.
     if (found.length + problems.length === 0) {
       problems.push({
         message: `the add-on ${name} has no objects in ${showPlace(listed)}`,

@@ -10,7 +10,7 @@ const MOST_VALUES = 5_000_000;
 const API_VERSION = /^([a-z0-9][a-z0-9.-]*\/)?[a-z0-9]+$/;
 const SEGMENT = /^(?!\.\.?$)[^/%\0]+$/;
 
-/** The first field that keeps a value from being an object, and its cure. */
+/** The first field that makes the value an invalid object, and a hint for it. */
 function faultOf(value: unknown): [field: Path, hint: string] | undefined {
   const fits = (pattern: RegExp, ...field: Path): boolean => {
     const found = dig(value, ...field);
@@ -36,7 +36,7 @@ export interface Located {
   at: Location;
 }
 
-/** The objects in YAML or JSON, with lists taken apart. What is wrong is added to `problems`. */
+/** The objects in YAML or JSON, with Lists flattened. What is wrong is added to `problems`. */
 export function parseManifests(text: string, file: string, problems: Problem[]): Located[] {
   return Array.from(eachDocument(text, file, problems, MOST_VALUES), (document) => {
     const take = (value: unknown, path: Path): Located[] => {
@@ -63,7 +63,7 @@ export function renderedObjects(text: string): KubeObject[] {
   return parseManifests(text, "a chart's output", []).map(({ object }) => object);
 }
 
-/** The same for those documents that match, since parsing all of a large chart takes seconds. */
+/** As `renderedObjects`, for the documents that match, since parsing all of a large chart takes seconds. */
 export function renderedObjectsWith(text: string, pattern: RegExp): KubeObject[] {
   return text
     .split(/^---.*$/m)
@@ -71,7 +71,7 @@ export function renderedObjectsWith(text: string, pattern: RegExp): KubeObject[]
     .flatMap(renderedObjects);
 }
 
-/** Objects without their `spec`, which is nearly all of a CRD. */
+/** Parses objects without their `spec`, which is nearly all of a CRD. */
 export function renderedHeads(text: string): KubeObject[] {
   return renderedObjects(`${text}\n#`.replace(/^spec:\r?\n[\s\S]*?(?=^[^\s#]|#$(?![\s\S]))/gm, ""));
 }

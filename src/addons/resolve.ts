@@ -33,10 +33,10 @@ export async function resolveAddons(
   remember: (secret: string) => unknown = () => {},
 ): Promise<WantedAddon[]> {
   const { addons: entries = [], channels = [] } = file.cluster.spec;
-  const offers = new Map<string, { origin: string; load(): Promise<Addon> }>();
+  const candidates = new Map<string, { origin: string; load(): Promise<Addon> }>();
   for (const layer of image.variants[0]?.layers.filter(({ isAddon }) => isAddon) ?? []) {
     const addon = await readAddonLayer(layer);
-    offers.set(addon.name, { origin: "the image", load: async () => addon });
+    candidates.set(addon.name, { origin: "the image", load: async () => addon });
   }
   const versionOf = (name: string): string | undefined => entries.find((entry) => entry.name === name)?.version;
   for (const place of channels) {
@@ -51,26 +51,28 @@ export async function resolveAddons(
         const hint = `add one to the channel, or do without: list {name: ${name}, enabled: false} in \`addons\`.`;
         throw new GarboardError("invalid-file", message, { at: file.locate("channels"), hint });
       };
-      offers.set(name, { origin, load });
+      candidates.set(name, { origin, load });
     }
   }
 
   for (const [i, entry] of entries.entries()) {
     const { name, version } = entry;
-    const offer = offers.get(name);
+    const candidate = candidates.get(name);
     const adjusted = async (): Promise<Addon> => {
-      if (!offer) throw nothingToAdjust(name, [...offers.keys()], file.locate("addons", i));
-      const addon = await offer.load();
+      if (!candidate) throw nothingToAdjust(name, [...candidates.keys()], file.locate("addons", i));
+      const addon = await candidate.load();
       if (!version || isSameVersion(addon.version, version)) return adjust(imageStore, addon, entry);
-      const message = `${offer.origin} has no ${name} ${version} for Kubernetes ${image.kubernetes}`;
+      const message = `${candidate.origin} has no ${name} ${version} for Kubernetes ${image.kubernetes}`;
       const hint = `take \`version\` out${addon.version ? `, or write ${addon.version}` : ""}.`;
       throw new GarboardError("invalid-file", message, { at: file.locate("addons", i, "version"), hint });
     };
-    if (entry.enabled === false && (offer || hasContent(entry))) offers.delete(name);
-    else if (hasContent(entry)) offers.set(name, { origin: "the file", load: () => loadAddon(imageStore, entry) });
-    else offers.set(name, { origin: offer?.origin ?? "", load: adjusted });
+    if (entry.enabled === false && (candidate || hasContent(entry))) candidates.delete(name);
+    else if (hasContent(entry)) candidates.set(name, { origin: "the file", load: () => loadAddon(imageStore, entry) });
+    else candidates.set(name, { origin: candidate?.origin ?? "", load: adjusted });
   }
-  const all = await Promise.all([...offers.values()].map(async ({ origin, load }) => ({ ...(await load()), origin })));
+  const all = await Promise.all(
+    [...candidates.values()].map(async ({ origin, load }) => ({ ...(await load()), origin })),
+  );
   const enabled = all.filter((addon) => addon.enabled);
   for (const [i, { name, overwrite, secretValues }] of entries.entries()) {
     const addon = enabled.find((one) => one.name === name);

@@ -1,7 +1,7 @@
 import { pause } from "../engine/retry.ts";
 import { controllerIn, type Lease, quorumLease } from "./leases.ts";
 import { PATH } from "./names.ts";
-import type { Sight } from "./observe.ts";
+import type { ObservedCluster } from "./observe.ts";
 
 export interface Active {
   controller: string;
@@ -9,18 +9,18 @@ export interface Active {
 }
 
 /**
- * The controller that holds a majority of the Leases and is seen to renew them, which needs no agreement of clocks.
- * `sights` are all the federation's clusters.
+ * The leader: the controller that holds a quorum of the Leases and is seen to renew them. Watching for a renewal needs
+ * no synchronised clocks. `clusters` are all the federation's.
  */
 export async function findActive(
-  sights: readonly Sight[],
+  clusters: readonly ObservedCluster[],
   leaseSeconds: number,
   signal: AbortSignal,
 ): Promise<Active | undefined> {
-  const asked = sights.map((sight) => sight.facts && sight);
+  const asked = clusters.map((cluster) => cluster.facts && cluster);
   const read = async (): Promise<Lease | undefined> => {
-    const one = (site: Sight | undefined, i: number): Promise<Lease | undefined> | undefined =>
-      site?.api.get<Lease>(PATH.lease).catch(() => {
+    const one = (cluster: ObservedCluster | undefined, i: number): Promise<Lease | undefined> | undefined =>
+      cluster?.api.get<Lease>(PATH.lease).catch(() => {
         asked[i] = undefined;
         return undefined;
       });

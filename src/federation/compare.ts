@@ -1,44 +1,38 @@
 import { isDeepStrictEqual } from "node:util";
+import { matchesManifest } from "../kube/apply/index.ts";
+import { FIELD_MANAGER } from "../kube/client.ts";
 import type { KubeObject } from "../kube/objects.ts";
-import { dig, isRecord } from "../os/data.ts";
 import { LABEL } from "./names.ts";
-import { type Facts, isOwn, nameOf } from "./observe.ts";
+import { type FederationFacts, isInstalledBy, nameOf } from "./observe.ts";
 import type { Placement, PlacementSpec } from "./placement.ts";
 import { secretValue } from "./settings.ts";
 import { claimsOf } from "./tokens.ts";
 
-// How a cluster differs from what it should hold.
+// How a cluster differs from what garboard should have installed in it.
 
-/** What a server or a webhook has added does not count. */
-function holds(live: unknown, wanted: unknown): boolean {
-  if (Array.isArray(wanted)) return Array.isArray(live) && wanted.every((item) => live.some((one) => holds(one, item)));
-  if (!isRecord(wanted)) return live === wanted;
-  return isRecord(live) && Object.entries(wanted).every(([key, value]) => holds(live[key], value));
+/** Another tool may have installed the standard CRDs and ClusterProperties. They are then used as they are. */
+function isShared(live: KubeObject, federation: string): boolean {
+  return ["CustomResourceDefinition", "ClusterProperty"].includes(live.kind) && !isInstalledBy(live, federation);
 }
 
-/** The standard kinds and properties may be there already, from another tool. They are used as they are. */
-function isBorrowed(live: KubeObject, federation: string): boolean {
-  return ["CustomResourceDefinition", "ClusterProperty"].includes(live.kind) && !isOwn(live, federation);
-}
-
-export function outdated({ objects }: Facts, wanted: readonly KubeObject[], federation: string): KubeObject[] {
+export function outdated(
+  { objects }: FederationFacts,
+  wanted: readonly KubeObject[],
+  federation: string,
+): KubeObject[] {
   return wanted.filter((object) => {
     const live = objects.get(nameOf(object));
-    if (!live || isBorrowed(live, federation)) return !live;
-    const isWider = ["rules", "subjects"].some((key) => !isDeepStrictEqual(live[key], object[key]));
-    const fields = live.metadata.managedFields?.find(({ manager }) => manager === "garboard")?.fieldsV1;
-    const labels = Object.keys(dig(fields, "f:metadata", "f:labels") ?? {}).map((key) => key.slice("f:".length));
-    return (
-      isWider || !holds(live, object) || labels.some((key) => key && !Object.hasOwn(object.metadata.labels ?? {}, key))
-    );
+    return !live || !(isShared(live, federation) || matchesManifest(live, object, FIELD_MANAGER));
   });
 }
 
-export function surplus({ objects }: Facts, wanted: readonly string[], federation: string): KubeObject[] {
-  return [...objects.values()].filter((object) => isOwn(object, federation) && !wanted.includes(nameOf(object)));
+export function surplus({ objects }: FederationFacts, wanted: readonly string[], federation: string): KubeObject[] {
+  return [...objects.values()].filter(
+    (object) => isInstalledBy(object, federation) && !wanted.includes(nameOf(object)),
+  );
 }
 
-/** Whether the token in a controller's Secret still opens a cluster. */
+/** Whether the token in a controller's Secret is still valid for that ServiceAccount. */
 export function isUsable(secret: KubeObject | undefined, account: KubeObject | undefined, now: number): boolean {
   const claims = claimsOf(secretValue(secret, "token"));
   return claims.expires > now + 60_000 && account !== undefined && claims.account === account.metadata.uid;

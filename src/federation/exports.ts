@@ -5,23 +5,23 @@ import { canonical, isAddress } from "../spec/addresses.ts";
 
 // From exported Services to DNS records. All of it is pure.
 
-export interface NodeSight {
+export interface NodeAddresses {
   name: string;
   isReady: boolean;
   addresses: string[];
 }
 
-export interface ServiceSight {
+export interface ServiceSummary {
   type: string | undefined;
   /** The load balancer's addresses, or its names. */
   balancers: string[];
   externalIPs: string[];
   ports: { name?: string; protocol: string; port: number; nodePort?: number }[];
-  /** Only nodes with an endpoint answer. */
+  /** `externalTrafficPolicy: Local`: only nodes with an endpoint answer. */
   isLocal: boolean;
 }
 
-/** How one member offers a Service to the world. */
+/** The addresses and ports at which one member serves an exported Service. */
 export interface Offer {
   name: string;
   namespace: string;
@@ -30,26 +30,26 @@ export interface Offer {
   ports: { name: string; protocol: string; port: number }[];
 }
 
-export interface MemberSight {
+export interface MemberExports {
   id: string;
   region: string | undefined;
-  /** Undefined if it cannot be seen. */
+  /** Undefined if the member cannot be read. */
   offers: Offer[] | undefined;
 }
 
 /** BIND takes 100 records in a set. */
 const MOST = { ofMember: 16, inSet: 100 };
 
-export function readyAddresses(nodes: readonly NodeSight[]): string[] {
+export function readyAddresses(nodes: readonly NodeAddresses[]): string[] {
   return nodes.flatMap(({ isReady, addresses }) => (isReady ? addresses : []));
 }
 
 /** `endpoints` has the node of each ready one. */
 export function offerOf(
   { name, namespace }: Pick<Offer, "name" | "namespace">,
-  service: ServiceSight,
+  service: ServiceSummary,
   endpoints: readonly (string | undefined)[],
-  nodes: readonly NodeSight[],
+  nodes: readonly NodeAddresses[],
 ): Offer {
   const own = service.balancers.length > 0 ? service.balancers : service.externalIPs;
   const serving = nodes.filter((node) => !service.isLocal || endpoints.includes(node.name));
@@ -75,10 +75,10 @@ export function addressSets(name: string, ttl: number, lists: readonly string[][
 export function serviceEntries(
   domain: string,
   ttl: number,
-  members: readonly MemberSight[],
+  members: readonly MemberExports[],
   published: Entries,
 ): Entries {
-  const services = new Map<string, { member: MemberSight; offer: Offer }[]>();
+  const services = new Map<string, { member: MemberExports; offer: Offer }[]>();
   for (const member of members) {
     for (const offer of member.offers ?? []) {
       const service = `${offer.name}.${offer.namespace}`;
@@ -105,7 +105,7 @@ export function serviceEntries(
         ),
         live,
       );
-    const ownName = ({ id }: MemberSight): string => `${service}.svc.${id}.members.${domain}`;
+    const ownName = ({ id }: MemberExports): string => `${service}.svc.${id}.members.${domain}`;
     const addWithPorts = (name: string, from: typeof live): void => {
       addAddresses(name, from);
       const ports = new Map<string, string[]>();
@@ -126,7 +126,7 @@ export function serviceEntries(
     }
   }
 
-  // When every member looks down, the fault may be the observer's, and a doubtful answer beats none.
+  // If every member looks down, the controller's own network may be at fault, so the last published records stay.
   const unseen = new Set(members.filter(({ offers }) => !offers).map(({ id }) => id));
   for (const [name, entry] of published) {
     const [service] = valuesOf(entry.notes, "service");

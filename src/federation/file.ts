@@ -15,7 +15,7 @@ import { NAMESPACE } from "./names.ts";
 import { type PlacementSpec, render, weightsOf } from "./placement.ts";
 
 /** One of the federation's clusters, whether it is a controller, a member or both. */
-export interface SiteEntry {
+export interface ClusterEntry {
   name: string;
   id: string;
   kubeconfig?: string | undefined;
@@ -31,7 +31,7 @@ export interface FederationFile {
   /** With absolute paths, and manifests as the file lists them. */
   federation: Federation;
   /** The controllers first, in their order. */
-  sites: SiteEntry[];
+  clusters: ClusterEntry[];
   placements: Map<string, PlacementSpec>;
   warnings: Problem[];
   locate(...path: Path): Location;
@@ -56,15 +56,21 @@ export async function parseFederation(text: string, path: string): Promise<Feder
   for (const key of ["accessKeyId", "secretAccessKey"] as const)
     if (route53) route53[key] = absoluteSecret(route53[key], folder);
 
-  const sites = new Map<string, SiteEntry>();
+  const clusters = new Map<string, ClusterEntry>();
   for (const list of ["controllers", "members"] as const) {
     for (const [i, written] of spec[list].entries()) {
       const entry = typeof written === "string" ? { name: written } : written;
-      const before = { id: idOf(entry.name), isController: list === "controllers", ...sites.get(entry.name) };
-      sites.set(entry.name, { ...before, ...(list === "members" && { labels: {} }), ...entry, at: locate(list, i) });
+      const before = { id: idOf(entry.name), isController: list === "controllers", ...clusters.get(entry.name) };
+      clusters.set(entry.name, { ...before, ...(list === "members" && { labels: {} }), ...entry, at: locate(list, i) });
     }
   }
-  const file: FederationFile = { federation, sites: [...sites.values()], placements: new Map(), warnings: [], locate };
+  const file: FederationFile = {
+    federation,
+    clusters: [...clusters.values()],
+    placements: new Map(),
+    warnings: [],
+    locate,
+  };
   const problems: Problem[] = [];
   for (const [i, entry] of spec.placements.entries()) {
     const found = problems.length;
@@ -73,9 +79,9 @@ export async function parseFederation(text: string, path: string): Promise<Feder
     file.placements.set(entry.name, placement);
   }
   if (problems.length > 0) throw invalid(path, problems);
-  if (sites.size === 2) {
+  if (clusters.size === 2) {
     const message =
-      "with two clusters, the loss of either leaves no majority, so DNS and replicas would stay as they are";
+      "with two clusters, the loss of either leaves no quorum, so DNS and replicas would stay as they are";
     file.warnings.push({ message, at: locate("members"), hint: "add a third cluster, as a member or a controller." });
   }
   return file;
@@ -97,20 +103,20 @@ async function readPlacement(
       problems.push(...own.map((problem) => ({ ...problem, at })));
       continue;
     }
-    const place = resolvePath(folder, written);
-    const info = await stat(place).catch(() => undefined);
+    const source = resolvePath(folder, written);
+    const info = await stat(source).catch(() => undefined);
     const isManifest = (file: string): boolean => /\.(ya?ml|json)$/i.test(file) && !/(^|\/)\./.test(file);
     const files = info?.isDirectory()
-      ? (await filesIn(place)).filter(isManifest).map((file) => join(place, file))
+      ? (await filesIn(source)).filter(isManifest).map((file) => join(source, file))
       : info
-        ? [place]
+        ? [source]
         : [];
     const before = objects.length;
     for (const file of files) objects.push(...parseManifests(await readSource(file), file, own));
-    // An emptied folder must not be taken for a wish to delete its objects.
+    // An emptied folder must not prune the placement's objects.
     if (objects.length === before && own.length === 0) {
       own.push({
-        message: `${place} ${info ? "has no objects" : "does not exist"}`,
+        message: `${source} ${info ? "has no objects" : "does not exist"}`,
         at,
         hint: "paths are relative to the federation file.",
       });
@@ -133,17 +139,19 @@ async function readPlacement(
       patch[key] ? { [key]: typedValue(document, [...path, "patches", i, key]) } : {};
     return { ...patch, ...typed("merge"), ...typed("json") };
   });
-  return { ...rest, ...(patches && { patches }), manifests: objects.map(({ object }) => tidied(object)) };
+  return { ...rest, ...(patches && { patches }), manifests: objects.map(({ object }) => withoutNullMetadata(object)) };
 }
 
-/** The API drops a key such as `labels:` that has no value, and the placement would never be as the file has it. */
-function tidied(object: KubeObject): KubeObject {
+/**
+ * The API drops a key without a value, such as `labels:`, so the stored placement would always differ from the file's.
+ */
+function withoutNullMetadata(object: KubeObject): KubeObject {
   const metadata = Object.fromEntries(Object.entries(object.metadata).filter(([, value]) => value !== null));
   return { ...object, metadata: { ...metadata, name: object.metadata.name } };
 }
 
 function checkPlacement(
-  { sites, locate, warnings }: FederationFile,
+  { clusters, locate, warnings }: FederationFile,
   spec: PlacementSpec,
   index: number,
   problems: Problem[],
@@ -157,7 +165,7 @@ function checkPlacement(
       (kind ?? one.kind) === one.kind && (name ?? one.metadata.name) === one.metadata.name;
     if (!spec.manifests.some(fits)) report("this patch matches no manifest", "check its kind and name.", "patches", i);
   }
-  const members = sites.flatMap(({ id, labels }) => (labels ? [{ id, labels }] : []));
+  const members = clusters.flatMap(({ id, labels }) => (labels ? [{ id, labels }] : []));
   const weights = weightsOf(spec, members);
   if (weights.size === 0) {
     warnings.push({
@@ -166,13 +174,13 @@ function checkPlacement(
       hint: "check the members' labels.",
     });
   } else if (spec.divide && ![...weights.values()].some(Boolean)) report("every weight is 0", "raise one.", "divide");
-  const attempts: [key: string, part: PlacementSpec, hint: string][] = [
+  const attempts: [key: string, variant: PlacementSpec, hint: string][] = [
     ["manifests", { ...spec, patches: [] }, "write a number, without quotes."],
     ["patches", spec, "correct the patch, or narrow it with `kind` and `name`."],
   ];
-  for (const [key, part, hint] of attempts) {
+  for (const [key, variant, hint] of attempts) {
     try {
-      for (const member of members.filter(({ id }) => weights.has(id))) render(part, member, weights);
+      for (const member of members.filter(({ id }) => weights.has(id))) render(variant, member, weights);
     } catch (error) {
       report(messageOf(error), hint, key);
       return;

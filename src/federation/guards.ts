@@ -3,35 +3,38 @@ import { OWN_ARCHITECTURE } from "../image/host-tools.ts";
 import { isReady } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import { parseEndpoint } from "../spec/addresses.ts";
-import { controllerIn, newest, noteOf, quorumOf } from "./leases.ts";
+import { controllerIn, leaderRecordOf, newest, quorumOf } from "./leases.ts";
 import { CLUSTER_SET, LABEL, NAMESPACE } from "./names.ts";
-import { isOwn, leaseIn, type Sight } from "./observe.ts";
-import type { World } from "./plan.ts";
+import { isInstalledBy, leaseIn, type ObservedCluster } from "./observe.ts";
+import type { FederationInput } from "./plan.ts";
 
-// What is refused before anything changes.
+// The checks that refuse a plan before anything changes.
 
 export function isLoopback(server: string): boolean {
   return /^(127\.|0\.0\.0\.0$|::1?$|(.*\.)?localhost$)/.test(parseEndpoint(server)?.host ?? "");
 }
 
-export function guard(world: World): Problem[] {
-  const { sights, leaving, skipUnreachable } = world;
-  const problems = sights.flatMap((sight): Problem[] =>
+export function guard(input: FederationInput): Problem[] {
+  const { clusters, leaving, skipUnreachable } = input;
+  const problems = clusters.flatMap((cluster): Problem[] =>
     [guardIdentity, guardRoute, guardImage].flatMap((check) => {
-      const [message, hint] = check(sight, world) ?? [];
-      return message ? [{ message: `${sight.entry.name} ${message}`, hint, at: sight.entry.at }] : [];
+      const [message, hint] = check(cluster, input) ?? [];
+      return message ? [{ message: `${cluster.entry.name} ${message}`, hint, at: cluster.entry.at }] : [];
     }),
   );
   for (const { entry, failure } of leaving.filter(({ facts }) => !facts && !skipUnreachable)) {
     const hint = "bring it back, or add --skip-unreachable to leave the federation's objects in it.";
     problems.push({ message: `${entry.name} is to leave, and cannot be reached: ${failure}`, hint });
   }
-  return [...problems, ...(problems.length > 0 ? [] : guardControllers(world))];
+  return [...problems, ...(problems.length > 0 ? [] : guardControllers(input))];
 }
 
 type Finding = [message: string, hint: string] | undefined;
 
-function guardIdentity({ entry, facts, failure }: Sight, { sights, record, settings }: World): Finding {
+function guardIdentity(
+  { entry, facts, failure }: ObservedCluster,
+  { clusters, record, settings }: FederationInput,
+): Finding {
   if (!facts) {
     if (record?.sites.some(({ id }) => id === entry.id)) return undefined;
     return [
@@ -39,15 +42,16 @@ function guardIdentity({ entry, facts, failure }: Sight, { sights, record, setti
       "a cluster must answer, and take you for its administrator, when it joins.",
     ];
   }
-  const first = sights.find((other) => other.facts?.uid === facts.uid);
+  const first = clusters.find((other) => other.facts?.uid === facts.uid);
   if (first && first.entry !== entry)
     return [`is the same cluster as ${first.entry.name}`, "list it once, under one name."];
   const namespace = facts.objects.get(`Namespace/${NAMESPACE}`);
   const set = facts.objects.get(`ClusterProperty/${CLUSTER_SET}`);
-  const other = namespace && !isOwn(namespace, settings.id) ? namespace.metadata.labels?.[LABEL.clusterSet] : undefined;
-  const theirs = other ?? (set && !isOwn(set, settings.id) ? dig(set, "spec", "value") : undefined);
+  const other =
+    namespace && !isInstalledBy(namespace, settings.id) ? namespace.metadata.labels?.[LABEL.clusterSet] : undefined;
+  const theirs = other ?? (set && !isInstalledBy(set, settings.id) ? dig(set, "spec", "value") : undefined);
   if (theirs) return [`belongs to another federation, ${theirs}`, "take it out of that one first."];
-  if (namespace && !isOwn(namespace, settings.id))
+  if (namespace && !isInstalledBy(namespace, settings.id))
     return [`has a namespace ${NAMESPACE} already`, "move what it holds, and delete it."];
   if (namespace?.metadata.deletionTimestamp)
     return [`is still deleting its namespace ${NAMESPACE}`, "wait until that is gone."];
@@ -55,11 +59,11 @@ function guardIdentity({ entry, facts, failure }: Sight, { sights, record, setti
 }
 
 /** Whether every other controller's pods can reach it. */
-function guardRoute(sight: Sight, { sights }: World): Finding {
-  const { entry, servers, cluster } = sight;
+function guardRoute(cluster: ObservedCluster, { clusters }: FederationInput): Finding {
+  const { entry, servers, clusterRecord } = cluster;
   const override = "or give it a `server` that the controllers' pods can reach.";
-  for (const from of entry.server ? [] : sights.filter((one) => one.entry.isController && one !== sight)) {
-    const [here, there] = [from.cluster, cluster].map((one) =>
+  for (const from of entry.server ? [] : clusters.filter((one) => one.entry.isController && one !== cluster)) {
+    const [here, there] = [from.clusterRecord, clusterRecord].map((one) =>
       one?.cluster.spec.provider === "local" ? one.cluster.spec.local : undefined,
     );
     if (there && (!there.network || there.network !== here?.network)) {
@@ -84,30 +88,31 @@ function guardRoute(sight: Sight, { sights }: World): Finding {
   return undefined;
 }
 
-function guardImage({ entry, facts, planes }: Sight, { image }: World): Finding {
+function guardImage({ entry, facts, controlPlanes }: ObservedCluster, { image }: FederationInput): Finding {
   if (!entry.isController || !image.tag || !facts) return undefined;
   const hint =
     "write the controller's image with `garboard federation image`, push it, and name it in `controllerImage`.";
-  if (planes.length === 0) return ["is not in the state store, so no image can be copied to its nodes", hint];
-  const nodes = facts.nodes.filter(({ metadata }) => planes.some(({ name }) => name === metadata.name));
+  if (controlPlanes.length === 0) return ["is not in the state store, so no image can be copied to its nodes", hint];
+  const nodes = facts.nodes.filter(({ metadata }) => controlPlanes.some(({ name }) => name === metadata.name));
   const fitting = nodes.filter(({ metadata }) => metadata.labels?.["kubernetes.io/arch"] === OWN_ARCHITECTURE);
   if (fitting.length === 0)
     return [`has no control plane of this machine's architecture, ${OWN_ARCHITECTURE}`, `on such a machine, ${hint}`];
   return fitting.some(isReady) ? undefined : ["has no Ready control plane", `see \`garboard status ${entry.name}\`.`];
 }
 
-function guardControllers({ sights, leaving, settings, file, skipUnreachable }: World): Problem[] {
+function guardControllers({ clusters, leaving, settings, file, skipUnreachable }: FederationInput): Problem[] {
   const at = file.locate("controllers");
-  const seen = sights.filter(({ facts }) => facts);
-  if (seen.length < quorumOf(sights.length) || !seen.some(({ entry }) => entry.isController)) {
-    const lost = sights.filter(({ facts }) => !facts).map(({ entry, failure }) => `${entry.name}: ${failure}`);
+  const seen = clusters.filter(({ facts }) => facts);
+  if (seen.length < quorumOf(clusters.length) || !seen.some(({ entry }) => entry.isController)) {
+    const lost = clusters.filter(({ facts }) => !facts).map(({ entry, failure }) => `${entry.name}: ${failure}`);
     const hint = "bring them back, or take those that are gone out of the file and add --skip-unreachable.";
-    return [{ message: `a controller and a majority of the clusters must answer (${lost.join("; ")})`, at, hint }];
+    return [{ message: `a controller and a quorum of the clusters must answer (${lost.join("; ")})`, at, hint }];
   }
   const copies =
-    noteOf(newest([...sights, ...leaving].map(leaseIn)))?.copies.map((name) => controllerIn(name) ?? "") ?? [];
+    leaderRecordOf(newest([...clusters, ...leaving].map(leaseIn)))?.copies.map((name) => controllerIn(name) ?? "") ??
+    [];
   const isAround = (id: string): boolean =>
-    [...sights, ...leaving].some(({ entry, facts }) => entry.id === id && facts);
+    [...clusters, ...leaving].some(({ entry, facts }) => entry.id === id && facts);
   if (
     copies.some((id) => settings.controllers.includes(id)) ||
     (skipUnreachable && !copies.some(isAround)) ||

@@ -7,15 +7,15 @@ export interface Lease extends KubeObject {
   spec?: { holderIdentity?: string; leaseTransitions?: number; renewTime?: string; leaseDurationSeconds?: number };
 }
 
-/** What the holder leaves for its successor, and for `status`. */
-export interface Note {
-  /** Of its settings. */
+/** What the leader publishes in an annotation of its Leases, for its successor and for `status`. */
+export interface LeaderRecord {
+  /** The revision of its settings. */
   revision: number;
-  /** The controllers that have all placements, each as CONTROLLER/UID, where UID changes if they are erased there. */
+  /** The up-to-date copies of the placements, each as CONTROLLER/UID. The UID changes if that copy is wiped. */
   copies: string[];
-  /** Of those placements. */
+  /** The digest of those placements. */
   digest: string;
-  /** Placements from before this epoch are lost, so what they placed is never pruned. */
+  /** The placements of earlier epochs were lost, so objects last written before this one are never pruned. */
   since: number;
   /** What is wrong with DNS. Empty if nothing is, and absent until it is known. */
   dns?: string | undefined;
@@ -31,10 +31,10 @@ export function controllerIn(identity: string | undefined): string | undefined {
   return identity?.split("/")[0] || undefined;
 }
 
-export function noteOf(lease: Lease | undefined): Note | undefined {
+export function leaderRecordOf(lease: Lease | undefined): LeaderRecord | undefined {
   try {
-    const note = JSON.parse(lease?.metadata.annotations?.[ANNOTATION.note] ?? "") as Note;
-    return Array.isArray(note.copies) ? note : undefined;
+    const record = JSON.parse(lease?.metadata.annotations?.[ANNOTATION.note] ?? "") as LeaderRecord;
+    return Array.isArray(record.copies) ? record : undefined;
   } catch {
     return undefined;
   }
@@ -50,9 +50,26 @@ export function quorumOf(clusters: number): number {
   return Math.floor(clusters / 2) + 1;
 }
 
-/** The newest Lease of whoever holds a majority. `leases` has a place for every cluster. */
+/** The newest Lease of whoever holds a quorum. `leases` has an entry for every cluster. */
 export function quorumLease(leases: readonly (Lease | undefined)[]): Lease | undefined {
   const heldWith = (lease: Lease | undefined): (Lease | undefined)[] =>
     leases.filter((other) => other?.spec?.holderIdentity && other.spec.holderIdentity === lease?.spec?.holderIdentity);
   return newest(leases.map(heldWith).find(({ length }) => length >= quorumOf(leases.length)) ?? []);
+}
+
+/** The periods that follow from the Lease's duration, in milliseconds. */
+export interface Timing {
+  /** Between renewals, and between health checks. */
+  retryPeriod: number;
+  requestTimeout: number;
+  /** A Lease that has not been read for this long counts as unknown. */
+  staleAfter: number;
+  /** How long the leader relies on a renewal. It is less than the duration, so that it stops before a successor starts. */
+  renewDeadline: number;
+}
+
+export function timing(leaseSeconds: number): Timing {
+  const lease = leaseSeconds * 1000;
+  const requestTimeout = Math.max(2000, lease / 4);
+  return { retryPeriod: lease / 7.5, requestTimeout, staleAfter: lease * 0.6, renewDeadline: lease * 0.75 };
 }

@@ -1,99 +1,118 @@
 import type { Change } from "../engine/change.ts";
 import { retry, waitUntil } from "../engine/retry.ts";
-import type { Step, StepControl } from "../engine/step.ts";
+import type { StepControl } from "../engine/step.ts";
+import { byStage, deleteObject, disown, isOwnedBy, isSafeToDelete, selectorOf } from "../kube/apply/index.ts";
 import { type KubeClient, pathOf } from "../kube/client.ts";
 import { type Collection, pathIn } from "../kube/kinds.ts";
-import { isReady, type KubeObject, type NodeObject, nodePath } from "../kube/objects.ts";
+import { isReady, type KubeObject, type Metadata, type NodeObject, nodePath } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { surplus } from "./compare.ts";
 import { PLACEMENT_CRD } from "./crds.ts";
-import { LABEL, PATH } from "./names.ts";
-import { nameOf, type Sight } from "./observe.ts";
-import { deleteSeen, holdsData, isInhabited, isPlaced, placeableKinds, release } from "./owned.ts";
-import { IMAGE_LAYER, siteStep } from "./steps.ts";
+import { LABEL } from "./names.ts";
+import { nameOf, type ObservedCluster } from "./observe.ts";
+import { placeableKinds, placementOwner } from "./placed.ts";
+import { type FederationStep, IMAGE_LAYER, stepIn } from "./steps.ts";
 
-export interface Terms {
-  /** The federation's. */
+export interface LeavePolicy {
+  /** The federation's id. */
   id: string;
   resources: readonly string[];
   onLeave: "remove" | "keep";
 }
 
-/** What a cluster gives up. */
-interface Extent {
+/** What a cluster gives up: objects that garboard installed, and roles. */
+interface Removal {
   objects: KubeObject[];
   member: boolean;
   controller: boolean;
 }
 
-export function stopController(site: Sight): Step<unknown> {
-  return siteStep(site, "stop", "stop the controller", () => site.api.delete(PATH.deployment));
+/** A line of the plan, and the step that carries it out, if there is anything to do. */
+export interface Planned {
+  change: Change;
+  step?: FederationStep;
 }
 
-/** Takes a cluster out of the federation, or with `part`, out of one of its roles. */
-export function departure(sight: Sight, terms: Terms, part?: Extent): { change: Change; step?: Step<unknown> } {
-  const { entry, facts, api } = sight;
+/** Takes a cluster out of the federation. */
+export function planLeave(cluster: ObservedCluster, policy: LeavePolicy): Planned {
+  const { entry, facts } = cluster;
   if (!facts) {
-    const reasons = [
-      "forget it: it keeps the federation's objects and its workloads, and its tokens last until they expire",
-    ];
-    return { change: { action: "remove", subject: entry.name, reasons } };
+    const reason =
+      "forget it: it keeps the federation's objects and its workloads, and its tokens last until they expire";
+    return { change: { action: "remove", subject: entry.name, reasons: [reason] } };
   }
-  const extent = part ?? {
-    objects: surplus(facts, [], terms.id),
-    member: !!entry.labels,
-    controller: entry.isController,
+  const removal = { objects: surplus(facts, [], policy.id), member: !!entry.labels, controller: entry.isController };
+  const reason = "revoke the controllers' accounts, and remove the federation's objects";
+  return {
+    change: { action: "remove", subject: entry.name, reasons: [reason, ...describeRoles(removal, policy)] },
+    step: stepIn(cluster, "leave", "leave the federation", (control) => remove(cluster, removal, policy, control)),
   };
-  const reasons = [
-    ...(part
-      ? [`remove ${formatList(part.objects.map(nameOf), 3) || "what is left"}`]
-      : ["revoke the controllers' accounts, and remove the federation's objects"]),
-    ...(extent.controller ? ["stop its controller"] : []),
-    ...(extent.member
-      ? [terms.onLeave === "keep" ? "keep its workloads" : "delete all that was placed in it, but for volumes"]
-      : []),
-  ];
-  const isRight = ({ kind }: KubeObject): boolean => /Binding$|^ServiceAccount$/.test(kind);
-  const step = siteStep(
-    sight,
-    part ? "tidy" : "leave",
-    part ? "remove what it no longer needs" : "leave the federation",
-    async (control) => {
-      for (const object of extent.objects.filter(isRight)) await api.delete(pathOf(object));
-      if (extent.member) await vacate(api, terms, control);
-      await removeObjects(
-        api,
-        extent.objects.filter((object) => !isRight(object)),
-        control,
-      );
-      if (extent.controller) await dropImage(sight, control);
-    },
-  );
-  return { change: { action: part && !part.member ? "change" : "remove", subject: entry.name, reasons }, step };
 }
 
-/** Deletes what was placed, or takes the federation's marks off it. */
-async function vacate(api: KubeClient, { id, resources, onLeave }: Terms, control: StepControl): Promise<void> {
-  const kinds = await placeableKinds(api, resources);
-  const isNamespace = ({ resource }: Collection): boolean => resource === "namespaces";
-  const placed = async (kind: Collection): Promise<KubeObject[]> =>
-    (await api.list<KubeObject>(pathIn(kind, {}), { labelSelector: `${LABEL.placed}=${id}` })).filter(({ metadata }) =>
-      isPlaced(id, kind, metadata),
-    );
-  for (const kind of kinds.toSorted((a, b) => Number(isNamespace(a)) - Number(isNamespace(b)))) {
-    const clear = async (): Promise<unknown> =>
-      mapAtOnce(4, await placed(kind), async ({ metadata }) => {
-        const isKept =
-          onLeave === "keep" || holdsData(kind) || (isNamespace(kind) && (await isInhabited(api, metadata.name)));
-        await (isKept ? release : deleteSeen)(api, kind, metadata);
-      });
-    await retry(clear, { signal: control.signal });
+/** For a cluster that stays, but loses a role or has objects that it no longer needs. */
+export function planCleanup(cluster: ObservedCluster, policy: LeavePolicy, removal: Removal): Planned {
+  const reason = `remove ${formatList(removal.objects.map(nameOf), 3) || "what is left"}`;
+  const reasons = [reason, ...describeRoles(removal, policy)];
+  return {
+    change: { action: removal.member ? "remove" : "change", subject: cluster.entry.name, reasons },
+    step: stepIn(cluster, "tidy", "remove what it no longer needs", (control) =>
+      remove(cluster, removal, policy, control),
+    ),
+  };
+}
+
+function describeRoles({ controller, member }: Removal, { onLeave }: LeavePolicy): string[] {
+  const workloads = onLeave === "keep" ? "keep its workloads" : "delete all that was placed in it, but for volumes";
+  return [...(controller ? ["stop its controller"] : []), ...(member ? [workloads] : [])];
+}
+
+async function remove(
+  cluster: ObservedCluster,
+  removal: Removal,
+  policy: LeavePolicy,
+  control: StepControl,
+): Promise<void> {
+  const { api } = cluster;
+  const grantsAccess = ({ kind }: KubeObject): boolean => /Binding$|^ServiceAccount$/.test(kind);
+  // Access is revoked first, so that no controller can put back what is removed next.
+  for (const object of removal.objects.filter(grantsAccess)) await api.delete(pathOf(object));
+  if (removal.member) await removePlaced(api, policy, control);
+  await removeObjects(
+    api,
+    removal.objects.filter((object) => !grantsAccess(object)),
+    control,
+  );
+  if (removal.controller) await dropImage(cluster, control);
+}
+
+/** Deletes or disowns what was placed in a member. */
+async function removePlaced(
+  api: KubeClient,
+  { id, resources, onLeave }: LeavePolicy,
+  control: StepControl,
+): Promise<void> {
+  const owner = placementOwner(id);
+  const kinds = byStage(await placeableKinds(api, resources), (kind) => kind)
+    .flat()
+    .reverse();
+  const placed = async (kind: Collection): Promise<Metadata[]> =>
+    (await api.list<KubeObject>(pathIn(kind, {}), { labelSelector: selectorOf(owner) }))
+      .map(({ metadata }) => metadata)
+      .filter((metadata) => isOwnedBy(owner, kind, metadata));
+  const removeOne = async (kind: Collection, metadata: Metadata): Promise<void> =>
+    onLeave === "remove" && (await isSafeToDelete(api, kind, metadata.name))
+      ? deleteObject(api, pathIn(kind, metadata), metadata)
+      : disown(api, owner, kind, metadata);
+  for (const kind of kinds) {
+    await retry(async () => mapAtOnce(4, await placed(kind), (one) => removeOne(kind, one)), {
+      signal: control.signal,
+    });
   }
   for (const kind of kinds) {
     await waitUntil(control, async () => {
       const [left] = await placed(kind);
-      return left && `${kind.kind} ${left.metadata.name} to go`;
+      return left && `${kind.kind} ${left.name} to go`;
     });
   }
 }
@@ -114,18 +133,18 @@ async function removeObjects(api: KubeClient, objects: readonly KubeObject[], co
     await waitUntil(control, async () => ((await api.get(pathOf(object))) ? `${nameOf(object)} to go` : undefined));
 }
 
-/** Deleting a standard kind would delete others' objects of it. */
+/** Deleting a standard CRD would delete other tools' objects of that kind. */
 async function isInUse(api: KubeClient, { metadata: { name } }: KubeObject): Promise<boolean> {
   const [kind] = name === PLACEMENT_CRD.metadata.name ? [] : await placeableKinds(api, [name]);
   return !!kind && (await api.list(pathIn(kind, {}))).length > 0;
 }
 
-async function dropImage({ api, planes }: Sight, control: StepControl): Promise<void> {
+async function dropImage({ api, controlPlanes }: ObservedCluster, control: StepControl): Promise<void> {
   for (const node of await api.list<NodeObject>("/api/v1/nodes", { labelSelector: LABEL.image })) {
     const { name } = node.metadata;
     if (isReady(node))
-      await planes
-        .find((plane) => plane.name === name)
+      await controlPlanes
+        .find((host) => host.name === name)
         ?.perform({ script: "drop-container", args: [IMAGE_LAYER] }, control);
     await api.patch(nodePath(name), { metadata: { labels: { [LABEL.image]: null } } });
   }

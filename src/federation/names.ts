@@ -18,7 +18,7 @@ export const LABEL = {
 } as const;
 
 export const ANNOTATION = {
-  /** The federation and the object itself, so that a copy under another name is not taken for ours. */
+  /** The federation's id and the object's own name, so that a user's copy is not taken for a placed object. */
   identity: `${GROUP}/identity`,
   placement: `${GROUP}/placement`,
   epoch: `${GROUP}/epoch`,
@@ -53,13 +53,13 @@ export const PATH = {
   crds: "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
 } as const;
 
-/** Each controller has an account of its own in every cluster, so that one can be shut out alone. */
+/** Each controller has its own ServiceAccount in every cluster, so that its access can be revoked alone. */
 export function accountOf(controller: string): string {
   return `controller-${controller}`;
 }
 
-export function tokenSecretOf(site: string): string {
-  return `token-${site}`;
+export function tokenSecretOf(cluster: string): string {
+  return `token-${cluster}`;
 }
 
 /** The kinds that may be placed, besides those that the file adds. */

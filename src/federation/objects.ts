@@ -3,8 +3,8 @@ import type { KubeObject } from "../kube/objects.ts";
 import { sha256 } from "../os/files.ts";
 import { EXPORT_CRD, PLACEMENT_CRD, PROFILE_CRD, PROPERTY_CRD } from "./crds.ts";
 import { ANNOTATION, accountOf, CONTROLLER, LABEL, MULTICLUSTER, NAMESPACE, PORTS, propertiesOf } from "./names.ts";
-import { rightsIn } from "./rbac.ts";
-import type { Settings, SiteSettings } from "./settings.ts";
+import { rbacFor } from "./rbac.ts";
+import type { ClusterSettings, ControllerSettings } from "./settings.ts";
 
 // What garboard installs in each cluster.
 
@@ -14,7 +14,7 @@ export interface ControllerImage {
   tag?: string | undefined;
 }
 
-function own(object: KubeObject, { id }: Settings, labels: Record<string, string> = {}): KubeObject {
+function labelled(object: KubeObject, { id }: ControllerSettings, labels: Record<string, string> = {}): KubeObject {
   return { ...object, metadata: { ...object.metadata, labels: { [LABEL.federation]: id, ...labels } } };
 }
 
@@ -22,18 +22,22 @@ function inNamespace(apiVersion: string, kind: string, name: string, content: ob
   return { apiVersion, kind, metadata: { name, namespace: NAMESPACE }, ...content };
 }
 
-export function secret(name: string, key: string, value: string, settings: Settings): KubeObject {
-  return own(inNamespace("v1", "Secret", name, { data: { [key]: base64(value) } }), settings);
+export function secretObject(name: string, key: string, value: string, settings: ControllerSettings): KubeObject {
+  return labelled(inNamespace("v1", "Secret", name, { data: { [key]: base64(value) } }), settings);
 }
 
-/** All that must be there before any controller starts, each after what it needs. */
-export function foundation(site: SiteSettings, settings: Settings, aboutVersion: string): KubeObject[] {
-  const isController = settings.controllers.includes(site.id);
+/** What a cluster needs before any controller starts, in the order in which it must be applied. */
+export function prerequisites(
+  cluster: ClusterSettings,
+  settings: ControllerSettings,
+  aboutVersion: string,
+): KubeObject[] {
+  const isController = settings.controllers.includes(cluster.id);
   const crds = [
     ...(isController ? [PLACEMENT_CRD, PROFILE_CRD] : []),
-    ...(site.labels ? [PROPERTY_CRD, EXPORT_CRD] : []),
+    ...(cluster.labels ? [PROPERTY_CRD, EXPORT_CRD] : []),
   ];
-  const properties = (site.labels ? propertiesOf(site.id, settings.name) : []).map(({ name, value }) => ({
+  const properties = (cluster.labels ? propertiesOf(cluster.id, settings.name) : []).map(({ name, value }) => ({
     apiVersion: `about.k8s.io/${aboutVersion}`,
     kind: "ClusterProperty",
     metadata: { name },
@@ -44,20 +48,24 @@ export function foundation(site: SiteSettings, settings: Settings, aboutVersion:
     const spec = { displayName: name, clusterManager: { name: "garboard" } };
     const profile = inNamespace(`${MULTICLUSTER}/v1alpha1`, "ClusterProfile", id, { spec });
     return isController && labels
-      ? [own(profile, settings, { ...labels, "x-k8s.io/cluster-manager": "garboard" })]
+      ? [labelled(profile, settings, { ...labels, "x-k8s.io/cluster-manager": "garboard" })]
       : [];
   });
   return [
-    own({ apiVersion: "v1", kind: "Namespace", metadata: { name: NAMESPACE } }, settings, {
+    labelled({ apiVersion: "v1", kind: "Namespace", metadata: { name: NAMESPACE } }, settings, {
       [LABEL.clusterSet]: settings.name,
     }),
-    ...[...crds, ...rightsIn(site, settings), lease, ...properties].map((object) => own(object, settings)),
+    ...[...crds, ...rbacFor(cluster, settings), lease, ...properties].map((object) => labelled(object, settings)),
     ...profiles,
   ];
 }
 
 /** The controller itself. It reads its settings once, so their digest is in its pod template. */
-export function controller(site: SiteSettings, settings: Settings, image: ControllerImage): KubeObject[] {
+export function controllerObjects(
+  cluster: ClusterSettings,
+  settings: ControllerSettings,
+  image: ControllerImage,
+): KubeObject[] {
   const text = JSON.stringify(settings);
   const labels = { "app.kubernetes.io/name": "garboard-federation" };
   const probe = (path: string, periodSeconds: number): object => ({
@@ -68,7 +76,7 @@ export function controller(site: SiteSettings, settings: Settings, image: Contro
     name: CONTROLLER,
     image: image.reference,
     imagePullPolicy: image.tag ? "Never" : "IfNotPresent",
-    args: [`--cluster=${site.id}`],
+    args: [`--cluster=${cluster.id}`],
     ports: [
       { name: "api", containerPort: PORTS.api },
       { name: "metrics", containerPort: PORTS.probes },
@@ -80,7 +88,7 @@ export function controller(site: SiteSettings, settings: Settings, image: Contro
     securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ["ALL"] } },
   };
   const pod = {
-    serviceAccountName: accountOf(site.id),
+    serviceAccountName: accountOf(cluster.id),
     enableServiceLinks: false,
     terminationGracePeriodSeconds: 10,
     securityContext: {
@@ -104,14 +112,14 @@ export function controller(site: SiteSettings, settings: Settings, image: Contro
     "prometheus.io/scrape": "true",
     "prometheus.io/port": String(PORTS.probes),
   };
-  // The old pod goes first, and hands its Leases back. Unlike Recreate, this does not wait for one on a dead node.
+  // The old pod stops first, and releases its Leases. Unlike Recreate, this does not wait for a pod on a dead node.
   const strategy = { type: "RollingUpdate", rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } };
   const template = { metadata: { labels, annotations }, spec: pod };
   const ports = [{ name: "api", port: 443, targetPort: "api", nodePort: settings.apiPort }];
   return [
-    secret("settings", "settings.json", text, settings),
-    own(inNamespace("v1", "Service", "api", { spec: { type: "NodePort", selector: labels, ports } }), settings),
-    own(
+    secretObject("settings", "settings.json", text, settings),
+    labelled(inNamespace("v1", "Service", "api", { spec: { type: "NodePort", selector: labels, ports } }), settings),
+    labelled(
       inNamespace("apps/v1", "Deployment", CONTROLLER, {
         spec: { replicas: 1, strategy, selector: { matchLabels: labels }, template },
       }),

@@ -7,32 +7,32 @@ import type { KubeObject, NodeObject } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import { CRDS, PROPERTY_CRD } from "./crds.ts";
-import type { SiteEntry } from "./file.ts";
+import type { ClusterEntry } from "./file.ts";
 import type { Lease } from "./leases.ts";
-import { CORE, LABEL, MULTICLUSTER, NAMESPACE, PATH } from "./names.ts";
+import { CONTROLLER, CORE, LABEL, MULTICLUSTER, NAMESPACE, PATH } from "./names.ts";
 import type { Placement } from "./placement.ts";
 import { RBAC } from "./rbac.ts";
-import type { SiteSettings } from "./settings.ts";
+import type { ClusterSettings } from "./settings.ts";
 
 /** A control plane that garboard can log in to. */
-export interface Plane {
+export interface ControlPlaneHost {
   name: string;
   perform(action: Action, control: StepControl): Promise<unknown>;
   dial: Dial;
 }
 
-/** This machine's way into a cluster, as its administrator. */
-export interface Access extends Pick<SiteSettings, "servers" | "serverName" | "ca"> {
-  entry: SiteEntry;
+/** This machine's connection to a cluster, as its administrator. */
+export interface ClusterAccess extends Pick<ClusterSettings, "servers" | "serverName" | "ca"> {
+  entry: ClusterEntry;
   api: KubeClient;
   /** Undefined for a cluster that is known by a kubeconfig. */
-  cluster?: ClusterRecord | undefined;
-  planes: Plane[];
+  clusterRecord?: ClusterRecord | undefined;
+  controlPlanes: ControlPlaneHost[];
 }
 
-export interface Facts {
+export interface FederationFacts {
   uid: string;
-  /** By KIND/NAME: all of ours, and others' that have a name that we use. */
+  /** By KIND/NAME: all that garboard installed, and unmanaged objects with the same names. */
   objects: Map<string, KubeObject>;
   /** The version of ClusterProperty that it stores. */
   aboutVersion: string;
@@ -40,9 +40,9 @@ export interface Facts {
   placements: Placement[];
 }
 
-export interface Sight extends Access {
-  /** Undefined if it could not be looked at. */
-  facts?: Facts | undefined;
+export interface ObservedCluster extends ClusterAccess {
+  /** Undefined if it could not be observed, and `failure` then says why. */
+  facts?: FederationFacts | undefined;
   failure?: string | undefined;
 }
 
@@ -50,11 +50,15 @@ export function nameOf({ kind, metadata }: KubeObject): string {
   return `${kind}/${metadata.name}`;
 }
 
-export function isOwn(object: KubeObject | undefined, federation: string): boolean {
+export function isInstalledBy(object: KubeObject | undefined, federation: string): boolean {
   return object?.metadata.labels?.[LABEL.federation] === federation;
 }
 
-export function leaseIn({ facts }: Sight): Lease | undefined {
+export function controllerDeploymentIn({ facts }: ObservedCluster): KubeObject | undefined {
+  return facts?.objects.get(`Deployment/${CONTROLLER}`);
+}
+
+export function leaseIn({ facts }: ObservedCluster): Lease | undefined {
   return facts?.objects.get("Lease/active");
 }
 
@@ -66,9 +70,13 @@ const NAMESPACED = {
   [`${MULTICLUSTER}/v1alpha1`]: ["ClusterProfile"],
 };
 
-export async function observe(access: Access, federation: string, signal: AbortSignal): Promise<Sight> {
+export async function observe(
+  access: ClusterAccess,
+  federation: string,
+  signal: AbortSignal,
+): Promise<ObservedCluster> {
   try {
-    return { ...access, facts: await gather(access, federation) };
+    return { ...access, facts: await readFacts(access, federation) };
   } catch (error) {
     signal.throwIfAborted();
     if (!(error instanceof GarboardError)) throw error;
@@ -76,7 +84,7 @@ export async function observe(access: Access, federation: string, signal: AbortS
   }
 }
 
-async function gather({ api, entry }: Access, federation: string): Promise<Facts> {
+async function readFacts({ api, entry }: ClusterAccess, federation: string): Promise<FederationFacts> {
   const uid = (await api.get<KubeObject>("/api/v1/namespaces/kube-system"))?.metadata.uid;
   if (!uid) throw new GarboardError("api", "it has no namespace kube-system");
   const singles = [CORE, ...CRDS.map(({ metadata }) => `${PATH.crds}/${metadata.name}`)];

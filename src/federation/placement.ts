@@ -52,8 +52,8 @@ export function weightsOf({ selector, divide }: PlacementSpec, members: readonly
   const isOut = ({ unhealthyFor = -1 }: Candidate): boolean =>
     unhealthyFor >= (divide?.failoverSeconds ?? FAILOVER_SECONDS);
   const weight = ({ id }: Candidate): number => written.get(id) ?? 1;
-  const hasRefuge = chosen.some((member) => !isOut(member) && weight(member) > 0);
-  return new Map(chosen.map((member) => [member.id, hasRefuge && isOut(member) ? 0 : weight(member)]));
+  const hasHealthyTarget = chosen.some((member) => !isOut(member) && weight(member) > 0);
+  return new Map(chosen.map((member) => [member.id, hasHealthyTarget && isOut(member) ? 0 : weight(member)]));
 }
 
 /** Hands replicas out one at a time (Sainte-Laguë), so that no share shrinks when a member drops out or the total grows. */
@@ -61,14 +61,14 @@ export function divideReplicas(total: number, weights: Map<string, number>): Map
   const sum = [...weights.values()].reduce((a, b) => a + b, 0);
   // No share falls this far short of its quota, so most need not be counted out.
   const start = (weight: number): number => Math.max(0, Math.floor((total * weight) / (sum || 1)) - weights.size);
-  const seats = [...weights]
+  const shares = [...weights]
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .map(([id, weight]) => ({ id, weight, share: start(weight) }));
-  for (let left = sum > 0 ? seats.reduce((rest, { share }) => rest - share, total) : 0; left > 0; left--) {
-    seats.reduce((best, one) => (one.weight * (2 * best.share + 1) > best.weight * (2 * one.share + 1) ? one : best))
+  for (let left = sum > 0 ? shares.reduce((rest, { share }) => rest - share, total) : 0; left > 0; left--) {
+    shares.reduce((best, one) => (one.weight * (2 * best.share + 1) > best.weight * (2 * one.share + 1) ? one : best))
       .share++;
   }
-  return new Map(seats.map(({ id, share }) => [id, share]));
+  return new Map(shares.map(({ id, share }) => [id, share]));
 }
 
 export function isDeployment({ apiVersion, kind }: KubeObject): boolean {

@@ -1,32 +1,42 @@
 import { type Change, mergeChanges } from "../engine/change.ts";
-import { after, type Step } from "../engine/step.ts";
+import { after, type StepControl } from "../engine/step.ts";
 import { count, type Problem } from "../errors.ts";
 import { OWN_ARCHITECTURE } from "../image/host-tools.ts";
 import { isReady, type KubeObject } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import { comparePlacements, isUsable, outdated, surplus } from "./compare.ts";
+import { awaitConvergence } from "./converge.ts";
 import type { FederationFile } from "./file.ts";
-import { controllerIn, newest, noteOf } from "./leases.ts";
-import { departure, stopController } from "./leave.ts";
+import { controllerIn, leaderRecordOf, newest } from "./leases.ts";
+import { type LeavePolicy, type Planned, planCleanup, planLeave } from "./leave.ts";
 import { accountOf, LABEL, tokenSecretOf } from "./names.ts";
-import { type ControllerImage, controller, foundation } from "./objects.ts";
-import { type Facts, leaseIn, nameOf, type Sight } from "./observe.ts";
+import { type ControllerImage, controllerObjects, prerequisites } from "./objects.ts";
+import { controllerDeploymentIn, type FederationFacts, leaseIn, nameOf, type ObservedCluster } from "./observe.ts";
 import type { FederationRecord } from "./record.ts";
-import type { DnsSettings, Settings, SiteSettings } from "./settings.ts";
-import { settle } from "./settle.ts";
-import { copyImage, install, issueTokens, type Means, startController, step } from "./steps.ts";
+import type { ClusterSettings, ControllerSettings, DnsSettings } from "./settings.ts";
+import {
+  copyImage,
+  eraseDnsRecords,
+  type FederationStep,
+  federationStep,
+  installPrerequisites,
+  issueTokens,
+  type StepServices,
+  startController,
+  stopController,
+} from "./steps.ts";
 
-/** The file, and all that has been observed. */
-export interface World {
+/** The federation file, and all that has been observed. */
+export interface FederationInput {
   file: FederationFile;
   record: FederationRecord | undefined;
-  settings: Settings;
+  settings: ControllerSettings;
   image: ControllerImage;
-  /** In the order of the file's sites. */
-  sights: Sight[];
+  /** In the order of the file's clusters, as are those in `settings`. */
+  clusters: ObservedCluster[];
   /** The clusters that the file no longer lists. */
-  leaving: Sight[];
-  /** Where records of earlier settings are to be erased. */
+  leaving: ObservedCluster[];
+  /** Earlier DNS settings, whose records must be erased. */
   formerDns: DnsSettings[];
   /** The port on 127.0.0.1 is missing, or leads elsewhere. */
   isUnpublished: boolean;
@@ -38,118 +48,149 @@ export interface FederationPlan {
   changes: Change[];
   warnings: Problem[];
   unreachable: string[];
-  steps: Step<unknown>[];
+  steps: FederationStep[];
 }
 
-type Seen = Sight & { facts: Facts; site: SiteSettings };
+type Reachable = ObservedCluster & { facts: FederationFacts; settings: ClusterSettings };
+
+interface ControllerPlan {
+  change: Change;
+  copyImages: FederationStep[];
+  issue: FederationStep | undefined;
+  start: FederationStep;
+}
+
+/** Pure. Installs the prerequisites, rolls the controllers, and only then takes anything away. */
+export function planChanges(input: FederationInput, services: StepServices): FederationPlan {
+  const { file, record, settings, clusters, leaving } = input;
+  const policy = { id: settings.id, resources: record?.resources ?? [], onLeave: file.federation.spec.onLeave };
+  const reachable = clusters.flatMap((cluster, i): Reachable[] => {
+    const [{ facts }, own] = [cluster, settings.sites[i]];
+    return facts && own ? [{ ...cluster, facts, settings: own }] : [];
+  });
+  const installs = reachable.flatMap((cluster) => planPrerequisites(input, cluster) ?? []);
+  const cleanups = reachable.flatMap((cluster) => planSurplus(input, cluster, policy) ?? []);
+  const controllers = reachable.flatMap((cluster) => planController(input, cluster, reachable, services) ?? []);
+  const leaves = leaving.map((cluster) => planLeave(cluster, policy));
+  const erasures = planErasures(input, stepsOf([...cleanups, ...leaves]).length, services);
+
+  // A former controller stops first, so that it cannot lead with settings that are being replaced.
+  const stops = [...reachable, ...leaving]
+    .filter((cluster) => controllerDeploymentIn(cluster) && !settings.controllers.includes(cluster.entry.id))
+    .map(stopController);
+  const installed = stepsOf(installs).map((step) => after(step, ...stops));
+  const rollout = [...stops, ...installed, ...rollControllers(controllers, installed)];
+  // A controller with the old settings would put back what is removed.
+  const removals = stepsOf([...cleanups, ...leaves, ...erasures]).map((step) => after(step, ...rollout));
+  const publish = federationStep("federation/publish", "publish the API on 127.0.0.1", () => services.publish());
+
+  const changes: Change[] = [];
+  mergeChanges(
+    changes,
+    [...installs, ...cleanups, ...controllers, ...leaves, ...erasures].map(({ change }) => change),
+  );
+  changes.push(...placementChanges(input, reachable));
+  changes.push(...federationChanges(input, changes.length > 0));
+  const unreachable = clusters.filter(({ facts }) => !facts);
+  const warnings = unreachable.map(({ entry, failure }) => ({
+    message: `${entry.name} cannot be reached, and is left as it is: ${failure}`,
+    at: entry.at,
+  }));
+  return {
+    changes,
+    warnings: [...file.warnings, ...warnings],
+    unreachable: unreachable.map(({ entry }) => entry.name),
+    steps: [
+      ...rollout,
+      ...removals,
+      ...(input.isUnpublished ? [publish] : []),
+      ...(changes.length > 0 ? [after(awaitConvergence(input), ...rollout)] : []),
+    ],
+  };
+}
+
+/** Pure. Takes every cluster out of the federation, and then erases its DNS records. */
+export function planDeletion(
+  clusters: ObservedCluster[],
+  policy: LeavePolicy,
+  zones: DnsSettings[],
+  erase: (dns: DnsSettings, control: StepControl) => Promise<void>,
+): Pick<FederationPlan, "changes" | "steps"> {
+  const planned = clusters.map((cluster) => planLeave(cluster, policy));
+  // While any controller runs, it would put back what is removed.
+  const stops = clusters.filter(({ entry, facts }) => entry.isController && facts).map(stopController);
+  const leaves = stepsOf(planned).map((step) => after(step, ...stops));
+  // A controller that cannot be stopped loses its quorum only once the Leases are gone.
+  const erasures = zones.map((dns, i) =>
+    after(
+      eraseDnsRecords(i, dns, (control) => erase(dns, control)),
+      ...leaves,
+    ),
+  );
+  const changes: Change[] = [
+    ...planned.map(({ change }) => change),
+    ...zones.map(
+      (dns): Change => ({ action: "remove", subject: dns.name, reasons: ["erase the federation's records"] }),
+    ),
+    { action: "remove", subject: "federation", reasons: ["erase its keys, placements and state"] },
+  ];
+  return { changes, steps: [...stops, ...leaves, ...erasures] };
+}
+
+/** One at a time, so that the first listed is the first to lead, and one is always left to take over. */
+function rollControllers(controllers: ControllerPlan[], installed: FederationStep[]): FederationStep[] {
+  return controllers.flatMap(({ copyImages, issue, start }, i) => {
+    // A token is issued for a ServiceAccount, which is among another cluster's prerequisites.
+    const tokens = issue ? [after(issue, ...installed)] : [];
+    return [...copyImages, ...tokens, after(start, ...installed, ...copyImages, ...tokens, controllers[i - 1]?.start)];
+  });
+}
+
+function stepsOf(planned: Planned[]): FederationStep[] {
+  return planned.flatMap(({ step }) => step ?? []);
+}
 
 function describe(objects: readonly KubeObject[]): string {
   return formatList(objects.map(nameOf), 3);
 }
 
-/** Foundations first, then the controllers. Only when they have their new settings is anything taken away. */
-export function planSteps(world: World, means: Means): FederationPlan {
-  const { file, record, settings, sights, leaving } = world;
-  const plan: FederationPlan = { changes: [], warnings: [...file.warnings], unreachable: [], steps: [] };
-  const { changes, steps } = plan;
-  const seen = sights.flatMap((sight, i): Seen[] => {
-    const [{ facts }, site] = [sight, settings.sites[i]];
-    return facts && site ? [{ ...sight, facts, site }] : [];
-  });
-  for (const { entry, failure } of sights.filter(({ facts }) => !facts)) {
-    plan.unreachable.push(entry.name);
-    plan.warnings.push({ message: `${entry.name} cannot be reached, and is left as it is: ${failure}`, at: entry.at });
-  }
-
-  const removals: Step<unknown>[] = [];
-  const stops = [...seen, ...leaving].flatMap((sight) =>
-    sight.facts?.objects.has("Deployment/controller") && !settings.controllers.includes(sight.entry.id)
-      ? [stopController(sight)]
-      : [],
-  );
-  const installs = seen
-    .flatMap((sight) => planFoundation(world, sight, changes, removals))
-    .map((one) => after(one, ...stops));
-  steps.push(...stops, ...installs);
-  let previous: Step<unknown> | undefined;
-  for (const sight of seen.filter(({ entry }) => entry.isController)) {
-    const own = planController(world, sight, seen, means, changes).map((one) =>
-      one.id.includes("/image/") ? one : after(one, ...installs),
-    );
-    // One at a time, so that the first is the first to be active, and one is always left to take over.
-    const last = own.pop();
-    if (last) previous = after(last, ...own, previous);
-    steps.push(...own, ...(last && previous ? [previous] : []));
-  }
-
-  for (const sight of leaving) {
-    const { change, step: leave } = departure(sight, {
-      id: settings.id,
-      resources: record?.resources ?? [],
-      onLeave: file.federation.spec.onLeave,
-    });
-    changes.push(change);
-    if (leave) removals.push(leave);
-  }
-  for (const dns of world.formerDns) {
-    mergeChanges(changes, [{ action: "remove", subject: "dns", reasons: [`erase the records below ${dns.name}`] }]);
-    removals.push(
-      step(`dns/erase/${removals.length}`, undefined, `erase the records below ${dns.name}`, () => means.eraseDns(dns)),
-    );
-  }
-  const rollout = [...steps];
-  steps.push(...removals.map((one) => after(one, ...rollout)));
-  planPlacements(world, seen, changes);
-
-  const reasons: string[] = [];
-  if (world.isUnpublished) {
-    reasons.push("publish its API on 127.0.0.1");
-    steps.push(step("federation/publish", undefined, "publish the API on 127.0.0.1", () => means.publish()));
-  }
-  if (record && record.onLeave !== file.federation.spec.onLeave)
-    reasons.push(`onLeave becomes ${file.federation.spec.onLeave}`);
-  if (changes.length === 0 && record?.settings.revision !== settings.revision) reasons.push("record the new settings");
-  else if (changes.length === 0 && !record?.isSettled) reasons.push("wait for the last apply to take effect");
-  if (reasons.length > 0) changes.push({ action: "change", subject: "federation", reasons });
-  if (changes.length > 0) steps.push(after(settle(world), ...rollout));
-  return plan;
+function planPrerequisites({ settings, record }: FederationInput, cluster: Reachable): Planned | undefined {
+  const { entry, facts } = cluster;
+  const due = outdated(facts, prerequisites(cluster.settings, settings, facts.aboutVersion), settings.id);
+  const step = due.length > 0 ? installPrerequisites(cluster, due) : undefined;
+  if (record?.sites.some(({ uid }) => uid === facts.uid))
+    return step && { change: { action: "change", subject: entry.name, reasons: [`write ${describe(due)}`] }, step };
+  const roles = [entry.isController && "a controller", entry.labels && "a member"].filter(Boolean).join(" and ");
+  return { change: { action: "add", subject: entry.name, reasons: [`join as ${roles}`] }, step };
 }
 
-function planFoundation(world: World, sight: Seen, changes: Change[], removals: Step<unknown>[]): Step<unknown>[] {
-  const { settings, record, image, file } = world;
-  const { entry, facts, site } = sight;
-  const wanted = foundation(site, settings, facts.aboutVersion);
-  const missing = outdated(facts, wanted, settings.id);
-  const tokens = settings.sites.filter((other) => other !== site).map(({ id }) => `Secret/${tokenSecretOf(id)}`);
-  const own = entry.isController ? [...controller(site, settings, image).map(nameOf), ...tokens] : [];
-  const extra = surplus(facts, [...wanted.map(nameOf), ...own], settings.id);
-
+function planSurplus(input: FederationInput, cluster: Reachable, policy: LeavePolicy): Planned | undefined {
+  const { settings, record, image } = input;
+  const { entry, facts } = cluster;
+  const tokens = settings.sites.filter(({ id }) => id !== entry.id).map(({ id }) => `Secret/${tokenSecretOf(id)}`);
+  const wanted = [
+    ...prerequisites(cluster.settings, settings, facts.aboutVersion).map(nameOf),
+    ...(entry.isController ? [...controllerObjects(cluster.settings, settings, image).map(nameOf), ...tokens] : []),
+  ];
   const before = record?.sites.find(({ uid }) => uid === facts.uid);
-  const roles = [entry.isController && "a controller", entry.labels && "a member"].filter(Boolean).join(" and ");
-  if (!before) changes.push({ action: "add", subject: entry.name, reasons: [`join as ${roles}`] });
-  else if (missing.length > 0)
-    changes.push({ action: "change", subject: entry.name, reasons: [`write ${describe(missing)}`] });
-
-  const resigns = {
+  const removal = {
+    objects: surplus(facts, wanted, settings.id),
     member: !!before?.labels && !entry.labels,
     controller: !!before?.isController && !entry.isController,
   };
-  if (extra.length > 0 || resigns.member || resigns.controller) {
-    const terms = { id: settings.id, resources: record?.resources ?? [], onLeave: file.federation.spec.onLeave };
-    const { change, step: tidy } = departure(sight, terms, { objects: extra, ...resigns });
-    mergeChanges(changes, [change]);
-    if (tidy) removals.push(tidy);
-  }
-  return missing.length > 0 ? [install(sight, missing)] : [];
+  const isDue = removal.objects.length > 0 || removal.member || removal.controller;
+  return isDue ? planCleanup(cluster, policy, removal) : undefined;
 }
 
-/** The last step is the one after which the controller runs as it should. */
-function planController(world: World, sight: Seen, seen: Seen[], means: Means, changes: Change[]): Step<unknown>[] {
-  const { settings, image, now } = world;
-  const { entry, facts, site, planes } = sight;
-  const steps: Step<unknown>[] = [];
-  const reasons: string[] = [];
-  const bare = planes.filter(({ name }) => {
+function planController(
+  { settings, image, now }: FederationInput,
+  cluster: Reachable,
+  reachable: Reachable[],
+  services: StepServices,
+): ControllerPlan | undefined {
+  const { entry, facts, controlPlanes } = cluster;
+  if (!entry.isController) return undefined;
+  const lackImage = controlPlanes.filter(({ name }) => {
     const node = facts.nodes.find(({ metadata }) => metadata.name === name);
     const labels = node?.metadata.labels ?? {};
     return (
@@ -159,41 +200,65 @@ function planController(world: World, sight: Seen, seen: Seen[], means: Means, c
       labels[LABEL.image] !== image.tag
     );
   });
-  if (bare.length > 0) reasons.push(`copy the controller's image to ${formatList(bare.map(({ name }) => name))}`);
-  steps.push(...bare.map((plane) => copyImage(sight, plane, image, means)));
-
-  const closed = seen.filter(({ site: other, facts: theirs }) => {
-    const account = theirs.objects.get(`ServiceAccount/${accountOf(site.id)}`);
-    return other !== site && !isUsable(facts.objects.get(`Secret/${tokenSecretOf(other.id)}`), account, now);
+  const lackToken = reachable.filter((other) => {
+    const account = other.facts.objects.get(`ServiceAccount/${accountOf(entry.id)}`);
+    return other !== cluster && !isUsable(facts.objects.get(`Secret/${tokenSecretOf(other.entry.id)}`), account, now);
   });
-  if (closed.length > 0) {
-    reasons.push(`give its controller a token for ${formatList(closed.map((other) => other.entry.name))}`);
-    steps.push(issueTokens(sight, closed, settings));
-  }
+  const due = outdated(facts, controllerObjects(cluster.settings, settings, image), settings.id);
 
-  const wanted = controller(site, settings, image);
-  const missing = outdated(facts, wanted, settings.id);
-  const isRunning = facts.objects.has("Deployment/controller");
-  if (missing.some(({ kind }) => kind === "Deployment"))
+  const reasons: string[] = [];
+  if (lackImage.length > 0)
+    reasons.push(`copy the controller's image to ${formatList(lackImage.map(({ name }) => name))}`);
+  if (lackToken.length > 0)
+    reasons.push(`give its controller a token for ${formatList(lackToken.map((other) => other.entry.name))}`);
+  if (due.some(({ kind }) => kind === "Deployment")) {
+    const isRunning = controllerDeploymentIn(cluster);
     reasons.push(isRunning ? "restart the controller with its new settings or image" : "start the controller");
-  else if (missing.length > 0) reasons.push(`write ${describe(missing)}`);
-  if (reasons.length > 0) mergeChanges(changes, [{ action: "change", subject: entry.name, reasons }]);
-  return reasons.length > 0 ? [...steps, startController(sight, missing)] : [];
+  } else if (due.length > 0) reasons.push(`write ${describe(due)}`);
+  if (reasons.length === 0) return undefined;
+  return {
+    change: { action: "change", subject: entry.name, reasons },
+    copyImages: lackImage.map((host) => copyImage(cluster, host, image, services)),
+    issue: lackToken.length > 0 ? issueTokens(cluster, lackToken, settings) : undefined,
+    start: startController(cluster, due),
+  };
 }
 
-function planPlacements({ file, sights, leaving }: World, seen: Seen[], changes: Change[]): void {
-  const lease = newest([...sights, ...leaving].map(leaseIn));
-  const order = [lease?.spec?.holderIdentity, ...(noteOf(lease)?.copies ?? [])].map(controllerIn);
-  const controllers = seen.filter(({ entry }) => entry.isController);
-  const source = order.map((id) => controllers.find(({ entry }) => entry.id === id)).find(Boolean) ?? controllers[0];
+function planErasures({ formerDns }: FederationInput, firstIndex: number, services: StepServices): Planned[] {
+  return formerDns.map((dns, i) => {
+    const step = eraseDnsRecords(firstIndex + i, dns, () => services.eraseDns(dns));
+    return { change: { action: "remove", subject: "dns", reasons: [step.title] }, step };
+  });
+}
+
+/** Compares with the last leader's placements, or else with a standby's that were up to date. */
+function placementChanges({ file, clusters, leaving }: FederationInput, reachable: Reachable[]): Change[] {
+  const lease = newest([...clusters, ...leaving].map(leaseIn));
+  const preferred = [lease?.spec?.holderIdentity, ...(leaderRecordOf(lease)?.copies ?? [])].map(controllerIn);
+  const controllers = reachable.filter(({ entry }) => entry.isController);
+  const source =
+    preferred.map((id) => controllers.find(({ entry }) => entry.id === id)).find(Boolean) ?? controllers[0];
   const { add, change, remove } = comparePlacements(source?.facts.placements ?? [], file.placements);
-  const note = (action: Change["action"], names: string[], reason: (objects: string) => string): void => {
-    for (const name of names) {
-      const objects = count(file.placements.get(name)?.manifests.length ?? 0, "object");
-      changes.push({ action, subject: `placement/${name}`, reasons: [reason(objects)] });
-    }
-  };
-  note("add", add, (objects) => `place ${objects}`);
-  note("change", change, (objects) => `replace it with the file's, of ${objects}`);
-  note("remove", remove, () => "delete it, and prune its objects from the members");
+  const size = (name: string): string => count(file.placements.get(name)?.manifests.length ?? 0, "object");
+  const line = (action: Change["action"], name: string, reason: string): Change => ({
+    action,
+    subject: `placement/${name}`,
+    reasons: [reason],
+  });
+  return [
+    ...add.map((name) => line("add", name, `place ${size(name)}`)),
+    ...change.map((name) => line("change", name, `replace it with the file's, of ${size(name)}`)),
+    ...remove.map((name) => line("remove", name, "delete it, and prune its objects from the members")),
+  ];
+}
+
+/** What changes in the federation as a whole. Without any other change, an unfinished apply is still one. */
+function federationChanges({ file, record, settings, isUnpublished }: FederationInput, hasOthers: boolean): Change[] {
+  const { onLeave } = file.federation.spec;
+  const reasons: string[] = [];
+  if (isUnpublished) reasons.push("publish its API on 127.0.0.1");
+  if (record && record.onLeave !== onLeave) reasons.push(`onLeave becomes ${onLeave}`);
+  if (!hasOthers && record?.settings.revision !== settings.revision) reasons.push("record the new settings");
+  else if (!hasOthers && !record?.isSettled) reasons.push("wait for the last apply to take effect");
+  return reasons.length > 0 ? [{ action: "change", subject: "federation", reasons }] : [];
 }

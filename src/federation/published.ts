@@ -1,7 +1,7 @@
 import type { Folders } from "../os/folders.ts";
 import { networkOf } from "../providers/local/network.ts";
 import { PublishedApi } from "../providers/local/published-api.ts";
-import { isControlPlane } from "../spec/cluster.ts";
+import { runsApiServer } from "../spec/roles.ts";
 import type { ClusterRecord } from "../state/state.ts";
 
 /** Local clusters cannot be reached from outside their network, so their federation's API gets a port on 127.0.0.1. */
@@ -17,6 +17,6 @@ export function gatewaysOf(
 ): { host: string; port: number }[] {
   return controllers
     .flatMap((record) => record?.hosts ?? [])
-    .filter(isControlPlane)
+    .filter(runsApiServer)
     .map(({ nodeAddress }) => ({ host: nodeAddress, port }));
 }

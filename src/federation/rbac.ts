@@ -1,6 +1,6 @@
 import type { KubeObject } from "../kube/objects.ts";
 import { accountOf, EDITOR, GROUP, MULTICLUSTER, NAMESPACE, splitResource, tokenSecretOf } from "./names.ts";
-import type { Settings, SiteSettings } from "./settings.ts";
+import type { ClusterSettings, ControllerSettings } from "./settings.ts";
 
 export const RBAC = "rbac.authorization.k8s.io";
 
@@ -25,8 +25,8 @@ function account(name: string): KubeObject {
   return { apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace: NAMESPACE } };
 }
 
-/** The accounts and rights that one cluster gives the controllers. */
-export function rightsIn(site: SiteSettings, { controllers, resources, sites }: Settings): KubeObject[] {
+/** The ServiceAccounts and RBAC that one cluster gives the controllers. */
+export function rbacFor(cluster: ClusterSettings, { controllers, resources, sites }: ControllerSettings): KubeObject[] {
   const all = controllers.map(accountOf);
   const everywhere = [
     ...all.map(account),
@@ -40,10 +40,10 @@ export function rightsIn(site: SiteSettings, { controllers, resources, sites }: 
     ...resources.map(splitResource).map(({ group, plural }) => rule(EDIT, group, [plural])),
     rule(["watch"], "discovery.k8s.io", ["endpointslices"]),
     rule(["patch"], MULTICLUSTER, ["serviceexports/status"]),
-    // Before a namespace is pruned, it must be known to hold nothing of others'.
+    // A namespace is pruned only after checking that it holds no unmanaged object.
     rule(["list"], "*", ["*"]),
   ]);
-  const tokens = sites.filter((other) => other !== site).map(({ id }) => tokenSecretOf(id));
+  const tokens = sites.filter((other) => other !== cluster).map(({ id }) => tokenSecretOf(id));
   const asController = [
     account(EDITOR),
     ...grant(
@@ -63,7 +63,7 @@ export function rightsIn(site: SiteSettings, { controllers, resources, sites }: 
     ...grant(
       "Role",
       "resident",
-      [accountOf(site.id)],
+      [accountOf(cluster.id)],
       [
         rule(["get"], "", ["secrets"], "settings"),
         ...(tokens.length > 0 ? [rule(["get", "patch"], "", ["secrets"], ...tokens)] : []),
@@ -73,5 +73,9 @@ export function rightsIn(site: SiteSettings, { controllers, resources, sites }: 
       ],
     ),
   ];
-  return [...everywhere, ...(site.labels ? asMember : []), ...(controllers.includes(site.id) ? asController : [])];
+  return [
+    ...everywhere,
+    ...(cluster.labels ? asMember : []),
+    ...(controllers.includes(cluster.id) ? asController : []),
+  ];
 }

@@ -2,22 +2,22 @@ import { z } from "zod";
 import { GarboardError } from "../errors.ts";
 import { FEDERATION_RECORD, formatDocument, parseDocument } from "../state/document.ts";
 import type { Store } from "../state/store.ts";
-import type { SiteEntry } from "./file.ts";
-import type { DnsSettings, Settings } from "./settings.ts";
+import type { ClusterEntry } from "./file.ts";
+import type { ControllerSettings, DnsSettings } from "./settings.ts";
 
-/** A cluster that may hold something of the federation. It is written down before it is touched. */
-export interface SiteRecord extends Omit<SiteEntry, "at"> {
+/** A cluster that may hold objects of the federation. It is recorded before it is touched. */
+export interface FederatedClusterRecord extends Omit<ClusterEntry, "at"> {
   /** Of its kube-system namespace, which tells one cluster from another. */
   uid: string;
 }
 
-/** What cannot be observed. It holds the federation's CA and the key for DNS. */
+/** A federation's state: what cannot be observed, including its CA and the DNS key. The field names are stored. */
 export interface FederationRecord {
   id: string;
   created: string;
-  /** As the last apply began to roll them out. */
-  settings: Settings;
-  sites: SiteRecord[];
+  /** The settings that the last apply began to roll out. */
+  settings: ControllerSettings;
+  sites: FederatedClusterRecord[];
   /** Where records of earlier settings may remain. */
   formerDns: DnsSettings[];
   /** Every kind that could ever be placed. */

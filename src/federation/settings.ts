@@ -4,7 +4,7 @@ import { dig } from "../os/data.ts";
 import type { KeyPair } from "../pki/certificates.ts";
 
 /** One of the federation's clusters, as the controllers' pods reach it. */
-export interface SiteSettings {
+export interface ClusterSettings {
   name: string;
   id: string;
   /** Each as `host:port`. */
@@ -21,13 +21,15 @@ export interface DnsSettings {
   access: ZoneAccess;
 }
 
-/** All that a controller is told. It is kept in a Secret. */
-export interface Settings {
+/**
+ * A controller's whole configuration. It is stored in a Secret and in the state, so its field names must not change.
+ */
+export interface ControllerSettings {
   id: string;
   name: string;
   /** Rises with every change. A controller with older settings than the last active one does not take over. */
   revision: number;
-  sites: SiteSettings[];
+  sites: ClusterSettings[];
   /** Ids, in order of preference. */
   controllers: string[];
   resources: string[];

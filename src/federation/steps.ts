@@ -3,16 +3,16 @@ import type { Step, StepControl } from "../engine/step.ts";
 import { GarboardError, messageOf } from "../errors.ts";
 import { type KubeClient, pathOf } from "../kube/client.ts";
 import { type KubeObject, nodePath } from "../kube/objects.ts";
-import { pendingOf, troubleOf } from "../kube/readiness.ts";
+import { pendingOf, podProblemOf } from "../kube/readiness.ts";
 import { type FileSlice, readChunks } from "../os/files.ts";
 import { LABEL, PATH, tokenSecretOf } from "./names.ts";
-import { type ControllerImage, secret } from "./objects.ts";
-import type { Access, Plane } from "./observe.ts";
-import type { DnsSettings, Settings } from "./settings.ts";
+import { type ControllerImage, secretObject } from "./objects.ts";
+import type { ClusterAccess, ControlPlaneHost } from "./observe.ts";
+import type { ControllerSettings, DnsSettings } from "./settings.ts";
 import { requestToken } from "./tokens.ts";
 
-/** What steps need besides the clusters. */
-export interface Means {
+/** What steps need from the operation, besides the clusters. */
+export interface StepServices {
   image(): Promise<{ archive: FileSlice; digest: string }>;
   eraseDns(dns: DnsSettings): Promise<void>;
   publish(): Promise<void>;
@@ -21,22 +21,42 @@ export interface Means {
 /** What the nodes call the controller's image. */
 export const IMAGE_LAYER = "federation";
 
-export function step(
-  id: string,
-  host: string | undefined,
-  title: string,
-  run: (control: StepControl) => Promise<void>,
-): Step<unknown> {
-  return { id, host, title, needs: [], run: (_, control) => run(control) };
+// Users rely on the spelling of step ids. Steps are made only through these names, and are ordered by value.
+const CLUSTER_STEPS = ["stop", "install", "tokens", "controller", "tidy", "leave"] as const;
+const FEDERATION_STEPS = ["federation/publish", "federation/settle"] as const;
+
+export type FederationStep = Step<unknown>;
+type Run = (control: StepControl) => Promise<void>;
+
+/** Every id that a federation's plan can hold. `*` stands for a node or a number. */
+export function federationStepIds(): string[] {
+  return [...[...CLUSTER_STEPS, "image/*"].map((name) => `CLUSTER/${name}`), ...FEDERATION_STEPS, "dns/erase/*"].sort();
 }
 
-export function siteStep(
-  { entry }: Access,
-  id: string,
+export function federationStep(
+  id: (typeof FEDERATION_STEPS)[number] | `dns/erase/${number}`,
   title: string,
-  run: (control: StepControl) => Promise<void>,
-): Step<unknown> {
-  return step(`${entry.id}/${id}`, entry.name, title, run);
+  run: Run,
+): FederationStep {
+  return { id, title, needs: [], run: (_, control) => run(control) };
+}
+
+/** A step that works on one cluster. */
+export function stepIn(
+  { entry }: ClusterAccess,
+  name: (typeof CLUSTER_STEPS)[number] | `image/${string}`,
+  title: string,
+  run: Run,
+): FederationStep {
+  return { id: `${entry.id}/${name}`, host: entry.name, title, needs: [], run: (_, control) => run(control) };
+}
+
+export function eraseDnsRecords(index: number, dns: DnsSettings, run: Run): FederationStep {
+  return federationStep(`dns/erase/${index}`, `erase the records below ${dns.name}`, run);
+}
+
+export function stopController(cluster: ClusterAccess): FederationStep {
+  return stepIn(cluster, "stop", "stop the controller", () => cluster.api.delete(PATH.deployment));
 }
 
 async function applyAll(api: KubeClient, objects: readonly KubeObject[], control: StepControl): Promise<void> {
@@ -60,51 +80,50 @@ async function applyAll(api: KubeClient, objects: readonly KubeObject[], control
   }
 }
 
-export function install(site: Access, objects: readonly KubeObject[]): Step<unknown> {
-  return siteStep(site, "install", "install the federation's kinds, accounts and rights", (control) =>
-    applyAll(site.api, objects, control),
+export function installPrerequisites(cluster: ClusterAccess, objects: readonly KubeObject[]): FederationStep {
+  return stepIn(cluster, "install", "install the federation's CRDs and RBAC", (control) =>
+    applyAll(cluster.api, objects, control),
   );
 }
 
 export function copyImage(
-  site: Access,
-  plane: Plane,
+  cluster: ClusterAccess,
+  host: ControlPlaneHost,
   { reference, tag }: ControllerImage,
-  means: Means,
-): Step<unknown> {
-  const copy = siteStep(
-    site,
-    `image/${plane.name}`,
-    `copy the controller's image to ${plane.name}`,
-    async (control) => {
-      const { archive, digest } = await means.image();
-      const args = [IMAGE_LAYER, reference, digest];
-      await plane.perform({ script: "container", args, input: readChunks(archive), size: archive.size }, control);
-      await site.api.patch(nodePath(plane.name), { metadata: { labels: { [LABEL.image]: tag } } });
-    },
-  );
+  services: StepServices,
+): FederationStep {
+  const copy = stepIn(cluster, `image/${host.name}`, `copy the controller's image to ${host.name}`, async (control) => {
+    const { archive, digest } = await services.image();
+    const args = [IMAGE_LAYER, reference, digest];
+    await host.perform({ script: "container", args, input: readChunks(archive), size: archive.size }, control);
+    await cluster.api.patch(nodePath(host.name), { metadata: { labels: { [LABEL.image]: tag } } });
+  });
   return { ...copy, pool: "copy" };
 }
 
-export function issueTokens(site: Access, others: readonly Access[], settings: Settings): Step<unknown> {
-  return siteStep(site, "tokens", "give the controller its tokens", async () => {
+export function issueTokens(
+  cluster: ClusterAccess,
+  others: readonly ClusterAccess[],
+  settings: ControllerSettings,
+): FederationStep {
+  return stepIn(cluster, "tokens", "give the controller its tokens", async () => {
     for (const { api, entry } of others) {
-      const token = await requestToken(api, site.entry.id, settings.tokenSeconds);
-      await site.api.apply(secret(tokenSecretOf(entry.id), "token", token, settings));
+      const token = await requestToken(api, cluster.entry.id, settings.tokenSeconds);
+      await cluster.api.apply(secretObject(tokenSecretOf(entry.id), "token", token, settings));
     }
   });
 }
 
-export function startController(site: Access, objects: readonly KubeObject[]): Step<unknown> {
-  const { api } = site;
-  return siteStep(site, "controller", "start the controller", async (control) => {
+export function startController(cluster: ClusterAccess, objects: readonly KubeObject[]): FederationStep {
+  const { api } = cluster;
+  return stepIn(cluster, "controller", "start the controller", async (control) => {
     await applyAll(api, objects, control);
     await waitUntil(control, async () => {
       const deployment = await api.get<KubeObject>(PATH.deployment);
       if (!deployment)
         throw new GarboardError("not-found", "the controller's Deployment was deleted", { hint: "run apply again." });
       const pending = pendingOf(deployment, 0);
-      return pending && ((await troubleOf(api, deployment)) ?? pending);
+      return pending && ((await podProblemOf(api, deployment)) ?? pending);
     });
   });
 }

@@ -4,7 +4,7 @@ import type { KubeObject, Pod } from "./objects.ts";
 
 // What the pods of a workload say about containers that do not stay up.
 
-interface Ending {
+interface Termination {
   exitCode: number;
   reason?: string;
   message?: string;
@@ -14,14 +14,18 @@ export interface Container {
   name: string;
   ready: boolean;
   restartCount: number;
-  state?: { waiting?: { reason?: string; message?: string }; running?: { startedAt: string }; terminated?: Ending };
-  lastState?: { terminated?: Ending };
+  state?: {
+    waiting?: { reason?: string; message?: string };
+    running?: { startedAt: string };
+    terminated?: Termination;
+  };
+  lastState?: { terminated?: Termination };
 }
 
 export interface Crash {
   pod: Pod;
   container: Container;
-  ending: Ending;
+  termination: Termination;
 }
 
 interface Selector {
@@ -29,7 +33,7 @@ interface Selector {
   matchExpressions?: { key: string; operator: string; values?: string[] }[];
 }
 
-/** The pods of a workload, without those that are on their way out. A Pod is its own. */
+/** The pods of a workload, without those that are terminating. For a Pod, the pod itself. */
 export async function podsOf(api: KubeClient, object: KubeObject): Promise<Pod[]> {
   if (object.apiVersion === "v1" && object.kind === "Pod") return [object as unknown as Pod];
   const { matchLabels = {}, matchExpressions = [] } = (dig(object, "spec", "selector") ?? {}) as Selector;
@@ -62,10 +66,10 @@ export function crashOf(pod: Pod): Crash | undefined {
   if (pod.status.phase === "Succeeded") return undefined;
   for (const container of containersOf(pod)) {
     const { state, lastState } = container;
-    const ending = state?.terminated ?? (state?.waiting && lastState?.terminated);
+    const termination = state?.terminated ?? (state?.waiting && lastState?.terminated);
     // A server that exits with 0 is restarted like any other, whereas an init container is then done.
-    const isDone = ending?.exitCode === 0 && !!state?.terminated;
-    if (ending && !isDone) return { pod, container, ending };
+    const isDone = termination?.exitCode === 0 && !!state?.terminated;
+    if (termination && !isDone) return { pod, container, termination };
   }
   return undefined;
 }
@@ -76,29 +80,29 @@ export function unprobedIn(spec: unknown): string[] {
   return containers.filter(({ readinessProbe }) => !readinessProbe).map(({ name }) => name);
 }
 
-/** A container that is between two crashes: it has had several, and has only just started again. */
-export function relapseOf(pod: Pod, now = Date.now()): Crash | undefined {
+/** A container in a crash loop that is running at the moment: it has crashed several times, and has just restarted. */
+export function recentCrashOf(pod: Pod, now = Date.now()): Crash | undefined {
   for (const container of containersOf(pod)) {
-    const ending = container.lastState?.terminated;
+    const termination = container.lastState?.terminated;
     const isYoung = now - Date.parse(container.state?.running?.startedAt ?? "") < 10_000;
-    // A reboot ends every container, for a reason that the runtime does not know.
-    if (ending && ending.reason !== "Unknown" && isYoung && container.restartCount > 1)
-      return { pod, container, ending };
+    // The reason Unknown means that the node was rebooted, which is no crash.
+    if (termination && termination.reason !== "Unknown" && isYoung && container.restartCount > 1)
+      return { pod, container, termination };
   }
   return undefined;
 }
 
-export function describeCrash({ pod, container, ending }: Crash): string {
+export function describeCrash({ pod, container, termination }: Crash): string {
   const how =
-    ending.reason === "OOMKilled"
+    termination.reason === "OOMKilled"
       ? "runs out of memory"
-      : ending.reason === "StartError"
-        ? `cannot start: ${ending.message}`
-        : `exits with status ${ending.exitCode}`;
+      : termination.reason === "StartError"
+        ? `cannot start: ${termination.message}`
+        : `exits with status ${termination.exitCode}`;
   return `the container ${container.name} of the pod ${pod.metadata.name} ${how}`;
 }
 
-/** The last lines that it wrote, if its node can be asked. */
+/** The end of the crashed container's log, if its kubelet can be reached. */
 export async function logOf(api: KubeClient, { pod, container }: Crash): Promise<string | undefined> {
   const { namespace, name } = pod.metadata;
   const query = new URLSearchParams({ container: container.name, tailLines: "12", limitBytes: "4000" });

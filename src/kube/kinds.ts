@@ -14,20 +14,29 @@ export interface Collection {
   resource: string;
   plural: string;
   group: string;
+  apiVersion: string;
   kind: string;
   namespaced: boolean;
   /** `/api/v1`, or `/apis/GROUP/VERSION`. */
   base: string;
 }
 
-/** Where an object lives. */
-export interface Address {
-  apiVersion: string;
-  kind: string;
-  /** Undefined for a kind that has no namespaces. */
+export interface ObjectName {
+  /** Undefined for a cluster-scoped kind. */
   namespace?: string | undefined;
   name: string;
+}
+
+/** Where an object is in the API. */
+export interface Address extends ObjectName {
+  apiVersion: string;
+  kind: string;
   path: string;
+}
+
+/** Such as `Deployment shop/web`. */
+export function displayName({ kind, namespace, name }: Omit<Address, "path">): string {
+  return `${kind} ${namespace ? `${namespace}/` : ""}${name}`;
 }
 
 export function groupOf({ apiVersion }: { apiVersion: string }): string {
@@ -37,7 +46,7 @@ export function groupOf({ apiVersion }: { apiVersion: string }): string {
 /** The path of one object, or without a name, of all in a namespace. */
 export function pathIn(
   { base, plural }: Pick<Collection, "base" | "plural">,
-  { namespace, name }: { namespace?: string | undefined; name?: string },
+  { namespace, name }: Partial<ObjectName>,
 ): string {
   const scope = namespace ? `/namespaces/${encodeURIComponent(namespace)}` : "";
   return `${base}${scope}/${plural}${name ? `/${encodeURIComponent(name)}` : ""}`;
@@ -57,13 +66,13 @@ export async function discover(api: KubeClient, isWanted: (group: string) => boo
     for (const { name, kind, namespaced, verbs } of (await api.get<{ resources: Resource[] }>(base))?.resources ?? []) {
       const resource = group ? `${name}.${group}` : name;
       if (found.has(resource) || !verbs.includes("list") || !verbs.includes("delete")) continue;
-      found.set(resource, { resource, plural: name, group, kind, namespaced, base });
+      found.set(resource, { resource, plural: name, group, apiVersion, kind, namespaced, base });
     }
   }
   return [...found.values()];
 }
 
-/** Asks the API which kinds it has. */
+/** Maps manifests to API paths, through discovery that it caches. */
 export class Kinds {
   private readonly api: KubeClient;
   private readonly known = new Map<string, Resource[]>();
@@ -72,7 +81,7 @@ export class Kinds {
     this.api = api;
   }
 
-  /** Undefined if the API has no such kind, or not yet. */
+  /** Undefined if the API does not serve the kind yet. `fallback` is the namespace for a manifest that names none. */
   async locate({ apiVersion, kind, metadata }: KubeObject, fallback: string): Promise<Address | undefined> {
     const base = baseOf(apiVersion);
     const find = (): Resource | undefined =>

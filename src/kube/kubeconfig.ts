@@ -42,7 +42,7 @@ const SECTIONS = [
   ["contexts", "context"],
 ] as const;
 
-const MARK = "garboard";
+const EXTENSION = "garboard";
 
 /**
  * Adds the config's three entries to a file and makes its context current. Entries that an earlier merge made for this
@@ -79,7 +79,7 @@ async function readKubeconfig(path: string): Promise<Document> {
   const [written, second] = [...parseAllDocuments(text, options)].filter(
     ({ contents, errors }) => errors.length > 0 || (contents && !(isScalar(contents) && contents.source === "")),
   );
-  // With a second document, this has the error that says so.
+  // Parsing the whole text gives the error for a second document.
   const whole = (): Document => parseDocument(written ? text : `${text}\napiVersion: v1\nkind: Config\n`, options);
   const document: Document = written && !second ? written : whole();
   const [error] = document.errors;
@@ -93,7 +93,7 @@ async function readKubeconfig(path: string): Promise<Document> {
   });
 }
 
-/** The library finds these faults only later, and its error may quote a password that starts with a star. */
+/** The YAML library finds these faults only on use, and its error could quote a password that starts with `*`. */
 function refuseUnusable(document: Document, text: string, file: string): void {
   try {
     document.toJS();
@@ -117,7 +117,9 @@ function addEntries(document: Document, config: Kubeconfig): string {
   const existing: unknown = document.toJS();
   const entries = (section: string): unknown[] => [dig(existing, section)].filter(Array.isArray).flat();
   const isOurs = (body: unknown): boolean =>
-    [dig(body, "extensions")].flat().some((e) => dig(e, "name") === MARK && dig(e, "extension", "cluster") === cluster);
+    [dig(body, "extensions")]
+      .flat()
+      .some((e) => dig(e, "name") === EXTENSION && dig(e, "extension", "cluster") === cluster);
   const isTaken = (name: string): boolean =>
     SECTIONS.some(([section, body]) => entries(section).some((e) => dig(e, "name") === name && !isOurs(dig(e, body))));
 
@@ -132,7 +134,7 @@ function addEntries(document: Document, config: Kubeconfig): string {
       body === "context"
         ? { ...(dig(entries(section)[index], body) as object), cluster: name, user: name }
         : (dig(config[section][0], body) as object);
-    const entry = node({ name, [body]: { ...content, extensions: [{ name: MARK, extension: { cluster } }] } });
+    const entry = node({ name, [body]: { ...content, extensions: [{ name: EXTENSION, extension: { cluster } }] } });
     if (entries(section).length === 0) document.set(section, document.createNode([entry]));
     else if (index < 0) document.addIn([section], entry);
     else document.setIn([section, index], entry);

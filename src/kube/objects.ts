@@ -1,4 +1,4 @@
-// The parts of Kubernetes objects that garboard reads.
+// The fields of Kubernetes objects that garboard reads.
 
 export interface Metadata {
   name: string;

@@ -12,8 +12,10 @@ const CONDITIONS: Record<string, string> = {
   "/Pod": "Ready",
 };
 
-/** What an object is still waiting for. A DaemonSet need not run on the `silentNodes`, whose kubelets do not report. */
-export function pendingOf(object: KubeObject, silentNodes: number): string | undefined {
+/**
+ * What an object is still waiting for. A DaemonSet need not run on the `unknownNodes`, whose kubelets do not report.
+ */
+export function pendingOf(object: KubeObject, unknownNodes: number): string | undefined {
   const type = `${groupOf(object)}/${object.kind}`;
   const status = (key: string): number => Number(dig(object, "status", key) ?? 0);
   const conditions = (dig(object, "status", "conditions") ?? []) as Condition[];
@@ -46,7 +48,7 @@ export function pendingOf(object: KubeObject, silentNodes: number): string | und
       return pods(replicas, status("readyReplicas"), isManual ? replicas : status("updatedReplicas"));
     case "apps/DaemonSet": {
       const updated = isManual ? Infinity : status("updatedNumberScheduled");
-      return pods(status("desiredNumberScheduled") - silentNodes, status("numberAvailable"), updated);
+      return pods(status("desiredNumberScheduled") - unknownNodes, status("numberAvailable"), updated);
     }
   }
   if (hasFailed(object)) return "it has failed";
@@ -57,11 +59,11 @@ export function pendingOf(object: KubeObject, silentNodes: number): string | und
 }
 
 /** Why one of a workload's pods does not run, if it says. */
-export async function troubleOf(api: KubeClient, object: KubeObject): Promise<string | undefined> {
-  return troubleAmong(await podsOf(api, object));
+export async function podProblemOf(api: KubeClient, object: KubeObject): Promise<string | undefined> {
+  return podProblemAmong(await podsOf(api, object));
 }
 
-export function troubleAmong(pods: Pod[]): string | undefined {
+export function podProblemAmong(pods: Pod[]): string | undefined {
   const crash = pods.map(crashOf).find(Boolean);
   if (crash) return describeCrash(crash);
   const reasons = pods.flatMap((pod) => [
@@ -71,13 +73,13 @@ export function troubleAmong(pods: Pod[]): string | undefined {
   return reasons.find(Boolean);
 }
 
-/** How many nodes have a kubelet that does not report. */
-export async function countSilentNodes(api: KubeClient): Promise<number> {
+/** How many nodes have the Ready status Unknown, because their kubelet does not report. */
+export async function countUnknownNodes(api: KubeClient): Promise<number> {
   const nodes = await api.list<NodeObject>("/api/v1/nodes");
   return nodes.filter((node) => readyCondition(node)?.status === "Unknown").length;
 }
 
-/** For a Job or a Pod that has ended badly, and is not tried again. */
+/** Whether a Job or a Pod has failed for good. */
 export function hasFailed(object: KubeObject): boolean {
   const type = `${groupOf(object)}/${object.kind}`;
   if (type === "/Pod") return dig(object, "status", "phase") === "Failed";

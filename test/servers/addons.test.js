@@ -6,7 +6,7 @@ import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test, vi 
 import { parse } from "yaml";
 import { addonDigest } from "../../src/addons/addon.ts";
 import { objectDigest } from "../../src/cluster/addons/digests.ts";
-import { fieldsOf } from "../../src/cluster/addons/inventory.ts";
+import { stampOf } from "../../src/kube/apply/index.ts";
 import { startAddonSite } from "../support/addon-site.js";
 import { problemsOf, scratch, write } from "../support/files.js";
 import { writeTree } from "../support/images.js";
@@ -441,7 +441,7 @@ test("an inventory with plain digests and no record of who made what needs no st
   const itemOf = async ({ apiVersion, kind, metadata: { name } }, manager) => {
     const path = `/api/v1/namespaces/${ns}/${kind.toLowerCase()}s/${name}`;
     const { metadata } = await site.api.get(path);
-    return { apiVersion, kind, namespace: ns, name, path, uid: metadata.uid, fields: fieldsOf(metadata, manager) };
+    return { apiVersion, kind, namespace: ns, name, path, ...stampOf(metadata, manager) };
   };
   const common = { namespace: ns, needs: [], values: [] };
   for (const name of ["plain", "app"]) await list(name, { digest: "", items: [] });

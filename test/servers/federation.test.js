@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { beforeAll, expect, test } from "vitest";
-import { deleteSeen } from "../../dist/federation/owned.js";
 import { applyFederation, planFederation } from "../../dist/index.js";
+import { deleteObject } from "../../dist/kube/apply/index.js";
 import { KubeClient, routeTo } from "../../dist/kube/client.js";
 import { soon, useBareClusters } from "../support/federation/bare-federation.js";
 import { configMap, DOMAIN, EPOCH, greeting, leftovers, placement, WEB, web } from "../support/federation/shop.js";
@@ -195,11 +195,10 @@ test("a claim that leaves a placement stays, and is taken back when it returns",
 });
 
 test("a delete does not land on an object that has changed since it was read", async () => {
-  const kind = { base: "/api/v1", plural: "configmaps" };
   const { metadata } = await stored(eu, "theirs");
   await eu.api.patch(`${STORE}/configmaps/theirs`, { data: { text: "changed" } });
-  await expect(deleteSeen(eu.api, kind, metadata)).rejects.toThrow(/\(409\)/);
-  await deleteSeen(eu.api, kind, (await stored(eu, "theirs")).metadata);
+  await expect(deleteObject(eu.api, `${STORE}/configmaps/theirs`, metadata)).rejects.toThrow(/\(409\)/);
+  await deleteObject(eu.api, `${STORE}/configmaps/theirs`, (await stored(eu, "theirs")).metadata);
   expect(await stored(eu, "theirs")).toBeUndefined();
 });
 

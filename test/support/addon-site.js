@@ -7,8 +7,8 @@ import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { resolveAddons } from "../../src/addons/resolve.ts";
 import { addonFaults } from "../../src/cluster/addons/health.ts";
+import { observeInstalled } from "../../src/cluster/addons/installed.ts";
 import { observeAddons } from "../../src/cluster/addons/observe.ts";
-import { surveyAddons } from "../../src/cluster/addons/survey.ts";
 import { planLayersAndAddons } from "../../src/cluster/plan/layers.ts";
 import { runSteps } from "../../src/engine/run.ts";
 import { perform } from "../../src/host/actions.ts";
@@ -79,7 +79,7 @@ export async function startAddonSite(folder) {
     const resolve = (imageStore) => resolveAddons(imageStore, file, imageOf(), (secret) => secrets.add(secret));
     const addons = await withImageStore({ home: folder }, {}, resolve);
     const nodes = [{ node: { name: "h1", role: "control-plane" } }];
-    const round = { nodes, surplus: new Map(), api: await surveyAddons(api, addons), isNew: false, isLast: true };
+    const round = { nodes, surplus: new Map(), api: await observeAddons(api, addons), isNew: false, isLast: true };
     const { changes, steps } = planLayersAndAddons({ file, addons }, round);
     return { steps, reasons: changes.flatMap(({ reasons }) => reasons) };
   }
@@ -111,7 +111,7 @@ export async function startAddonSite(folder) {
     apply,
     kubectl,
     plan: async (entries, spec) => (await plan(entries, spec)).reasons,
-    faults: async () => addonFaults(await observeAddons(api)),
+    faults: async () => addonFaults(await observeInstalled(api)),
     helm: (...args) => run([join(tools, "bin/helm"), "--kubeconfig", kubeconfig, ...args], { env: { HOME: folder } }),
     async stop() {
       api.close();

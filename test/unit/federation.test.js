@@ -3,7 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { formatFederationStatus } from "../../dist/cli/federation-commands.js";
-import { succession } from "../../dist/federation/controller/election.js";
+import { succession } from "../../dist/federation/controller/leader-election.js";
 import { offerOf, serviceEntries } from "../../dist/federation/exports.js";
 import { parseFederation } from "../../dist/federation/file.js";
 import { quorumLease } from "../../dist/federation/leases.js";
@@ -105,7 +105,7 @@ describe("the file", () => {
     const file = write(
       JSON.stringify({ apiVersion: "garboard/v1", kind: "Federation", metadata: { name: "shop" }, spec }),
     );
-    expect(await garboard(file)).toMatchObject({ status: 0, stderr: expect.stringContaining("leaves no majority") });
+    expect(await garboard(file)).toMatchObject({ status: 0, stderr: expect.stringContaining("leaves no quorum") });
     const { federation } = await validateFederation({ file });
     expect(federation.spec.dnsName).toBe("shop.example.com");
     expect(JSON.stringify(federation)).not.toContain("hunter2");
@@ -314,16 +314,16 @@ describe("taking over", () => {
   const last = { revision: 2, copies: ["a/1"], digest: "new", since: 1 };
 
   test.each([
-    ["the first ever", "b/2", undefined, "founder"],
-    ["a listed copy", "b/2", { ...last, copies: ["a/1", "b/2"] }, "heir"],
-    ["an equal copy", "b/2", { ...last, digest: "own" }, "heir"],
+    ["the first ever", "b/2", undefined, "bootstrap"],
+    ["a listed copy", "b/2", { ...last, copies: ["a/1", "b/2"] }, "inherit"],
+    ["an equal copy", "b/2", { ...last, digest: "own" }, "inherit"],
     ["a copy that is behind", "b/2", last, undefined],
     ["older settings", "a/1", { ...last, revision: 3 }, undefined],
     ["a rebuilt cluster, while a standby has a copy", "a/9", { ...last, copies: ["a/1", "b/2"] }, undefined],
-    ["a rebuilt cluster, when no copy is left", "a/9", last, "founder"],
-  ])("%s", (_, name, note, right) => expect(succession(settings, { name, digest: "own" }, note)).toBe(right));
+    ["a rebuilt cluster, when no copy is left", "a/9", last, "bootstrap"],
+  ])("%s", (_, name, record, mode) => expect(succession(settings, { name, digest: "own" }, record)).toBe(mode));
 
-  test("half of the Leases are no majority", () => {
+  test("half of the Leases are no quorum", () => {
     const holder = (...names) =>
       quorumLease(names.map((holderIdentity) => ({ spec: { holderIdentity } })))?.spec.holderIdentity;
     expect([holder("a", "b", "a"), holder("a", "a", "b", undefined), holder("", "", "a")]).toEqual([

@@ -1,6 +1,6 @@
 import "../model/mocks.js";
 import { expect, test } from "vitest";
-import { COREDNS } from "../../src/cluster/steps/cluster.ts";
+import { COREDNS } from "../../src/cluster/system-objects/paths.ts";
 import { apply, diagnose, history, plan, status } from "../../src/index.ts";
 import { running } from "../model/operator.js";
 import { write } from "../support/files.js";

@@ -1,76 +1,78 @@
 import type { Addon } from "../../addons/addon.ts";
 import { renderedObjects } from "../../addons/manifests.ts";
-import { Kinds } from "../../kube/kinds.ts";
+import { displayName, Kinds } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { hasInstallToResume, installChart, prepareObjects, recoverRelease, resumeInstall } from "./chart.ts";
 import { takeOverChartObjects } from "./chart-objects.ts";
+import type { AddonContext } from "./context.ts";
 import { keepCopy } from "./copies.ts";
 import { crdNames, installCrds } from "./crds.ts";
-import type { Foreign } from "./foreign.ts";
-import { POLICY, type Work } from "./helm.ts";
-import { labelOf, type Release } from "./inventory.ts";
-import { listMetadata, markManaged, type Revision, revisionsOf, wasInstalledByOthers } from "./releases.ts";
-import type { Applied, Tally } from "./tally.ts";
+import { POLICY } from "./helm.ts";
+import type { Release } from "./inventory.ts";
+import type { Applied, InventoryWriter } from "./inventory-writer.ts";
+import { labelAsManaged, type Revision, releaseHistory, revisionsOf, wasInstalledByOthers } from "./releases.ts";
+import type { Unmanaged } from "./unmanaged.ts";
 
 export async function applyChart(
-  work: Work,
+  context: AddonContext,
   addon: Addon,
-  tally: Tally,
-  { foreign, isNew }: { foreign: Foreign | undefined; isNew: boolean },
+  writer: InventoryWriter,
+  { unmanaged, isNew }: { unmanaged: Unmanaged | undefined; isNew: boolean },
 ): Promise<Applied[]> {
-  const { api } = work;
+  const { api } = context;
   const { name, namespace } = addon;
-  const { old, inventory } = tally;
+  const { old, inventory } = writer;
   const was = old?.release?.namespace === namespace ? old.release : undefined;
-  const revisions = await recoverRelease(work, addon);
-  const history = await listMetadata(api, name, namespace);
-  const isFound = !!foreign || (!!old && revisions.length > 0 && wasInstalledByOthers(history, old));
+  const revisions = await recoverRelease(context, addon);
+  const history = await releaseHistory(api, name, namespace);
+  const isFound = !!unmanaged || (!!old && revisions.length > 0 && wasInstalledByOthers(history, old));
   const release: Release = { namespace, revision: 0, isFound: isFound || undefined };
-  const before = await objectsOf(work, revisions);
-  if (foreign)
+  const before = await objectsOf(context, revisions);
+  if (unmanaged)
     await copyRelease(
-      work,
+      context,
       addon,
-      tally,
+      writer,
       revisions,
-      before.filter(({ item }) => foreign.objects.some(({ label }) => label === labelOf(item))),
+      before.filter(({ item }) => unmanaged.objects.some(({ label }) => label === displayName(item))),
     );
 
-  // The label and the inventory's format go together, and neither may claim a release that has not been compared.
-  if (!foreign) await markManaged(api, name, history);
-  const resumes = (was?.isInstalling && revisions.length > 0) || (await hasInstallToResume(work, addon, revisions));
+  // A release that is taken over gets its label only after the inventory says so. Otherwise an interrupted run would
+  // leave it looking like garboard's own.
+  if (!unmanaged) await labelAsManaged(api, name, history);
+  const resumes = (was?.isInstalling && revisions.length > 0) || (await hasInstallToResume(context, addon, revisions));
   Object.assign(inventory, {
     release: { ...release, isInstalling: resumes || undefined },
     crds: await crdNames(addon),
   });
-  await tally.save(before.map(({ item }) => ({ ...item, isFound: foreign ? true : undefined })));
-  if (foreign) await markManaged(api, name, await listMetadata(api, name, namespace));
+  await writer.save(before.map(({ item }) => ({ ...item, isFound: unmanaged ? true : undefined })));
+  if (unmanaged) await labelAsManaged(api, name, await releaseHistory(api, name, namespace));
 
-  await installCrds(work, addon);
+  await installCrds(context, addon);
   if (!isNew && !resumes && !revisions.some(({ stored }) => stored.info.status === "deployed"))
-    await takeOverChartObjects(work, addon, tally);
-  if (!foreign?.release?.isCurrent) {
-    const items = [...tally.items.values()];
-    // In a release that was taken over, the chart decides what there is, as it did before.
+    await takeOverChartObjects(context, addon, writer);
+  if (!unmanaged?.release?.isCurrent) {
+    const items = [...writer.items.values()];
+    // In a release that was taken over, the chart goes on deciding which objects exist.
     const kept = isFound ? [] : items.filter((item) => item.isFound);
     await prepareObjects(
-      work,
+      context,
       addon,
       revisions,
       items.filter(({ digest }) => digest),
       kept,
     );
-    await (resumes ? resumeInstall(work, addon, revisions.at(-1)) : installChart(work, addon));
+    await (resumes ? resumeInstall(context, addon, revisions.at(-1)) : installChart(context, addon));
   }
 
   const latest = (await revisionsOf(api, name, namespace)).slice(-1);
-  const current = await objectsOf(work, latest);
+  const current = await objectsOf(context, latest);
   inventory.release = { ...release, revision: latest[0]?.number ?? 0 };
-  await tally.save(current.map(({ item }) => item));
+  await writer.save(current.map(({ item }) => item));
   return current;
 }
 
-async function objectsOf({ api }: Work, revisions: Revision[]): Promise<Applied[]> {
+async function objectsOf({ api }: AddonContext, revisions: Revision[]): Promise<Applied[]> {
   const kinds = new Kinds(api);
   const all: Applied[] = [];
   for (const { stored, metadata } of revisions) {
@@ -83,11 +85,11 @@ async function objectsOf({ api }: Work, revisions: Revision[]): Promise<Applied[
   return all;
 }
 
-/** Helm's record holds the chart, its values and its manifests, but only of the last ten revisions. */
+/** Copies the release's revisions, since Helm keeps only the last ten, and its objects that were edited by hand. */
 async function copyRelease(
-  { api }: Work,
+  { api }: AddonContext,
   { name, namespace }: Addon,
-  tally: Tally,
+  writer: InventoryWriter,
   revisions: Revision[],
   edited: Applied[],
 ): Promise<void> {
@@ -95,5 +97,5 @@ async function copyRelease(
     const record = await api.get<KubeObject>(path);
     if (record) await keepCopy(api, name, `revision ${number} of the Helm release ${namespace}/${name}`, record);
   }
-  for (const { item } of edited) await tally.copy(item);
+  for (const { item } of edited) await writer.keepCopyOf(item);
 }

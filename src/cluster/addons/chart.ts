@@ -1,25 +1,30 @@
 import type { Addon } from "../../addons/addon.ts";
 import { renderedObjects, renderedObjectsWith } from "../../addons/manifests.ts";
 import { GarboardError, hasCode, isTransient } from "../../errors.ts";
+import { dataKindOf } from "../../kube/apply/index.ts";
 import { Kinds } from "../../kube/kinds.ts";
+import { getMetadata } from "../../kube/metadata.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { secondsOf } from "../../spec/fields.ts";
-import { marksOf } from "./foreign.ts";
-import { helm, helmWithChart, POLICY, type Work } from "./helm.ts";
+import type { AddonContext } from "./context.ts";
+import { helm, helmWithChart, POLICY } from "./helm.ts";
 import { hookFailure, isHookFor, runHooks, unfinishedHooks, watchHooks } from "./hooks.ts";
-import { guardOf, type Item, LABEL, matches, metadataAt } from "./inventory.ts";
-import { erase, eraseIfFailed } from "./objects.ts";
-import { listMetadata, type Revision, revisionsOf, rewrite, type Stored } from "./releases.ts";
+import { type InventoryEntry, LABEL, matches } from "./inventory.ts";
+import { deleteAndWait, deleteIfFailed } from "./objects.ts";
+import { type ReleaseRecord, type Revision, releaseHistory, revisionsOf, rewrite } from "./releases.ts";
+import { helmOwnership } from "./unmanaged.ts";
 
-// Brings a Helm release to what its add-on wants, from wherever an earlier run left it.
+// Installs or upgrades a Helm release, from whatever state an earlier run left it in.
 
-/** Waits for a Helm that a killed run left behind, and clears what would block the next one. */
-export async function recoverRelease(work: Work, { name, namespace }: Addon): Promise<Revision[]> {
-  const { api } = work;
+/**
+ * Waits for a Helm process that a killed run left behind, and clears the pending revisions that would block the next.
+ */
+export async function recoverRelease(context: AddonContext, { name, namespace }: Addon): Promise<Revision[]> {
+  const { api } = context;
   const isOpen = ({ metadata }: Revision): boolean => /^(pending-|uninstalling)/.test(metadata.labels?.status ?? "");
   let revisions = await revisionsOf(api, name, namespace);
   if (revisions.some(isOpen)) {
-    await helm(work, { args: ["wait", name, namespace] });
+    await helm(context, { args: ["wait", name, namespace] });
     for (const revision of (await revisionsOf(api, name, namespace)).filter(isOpen)) {
       const { info } = revision.stored;
       if (info.status === "uninstalling") await api.delete(revision.path);
@@ -32,12 +37,12 @@ export async function recoverRelease(work: Work, { name, namespace }: Addon): Pr
     revisions = await revisionsOf(api, name, namespace);
   }
   const latest = revisions.at(-1);
-  if (latest?.stored.info.status === "failed") await erase(work, await unfinishedHooks(work, latest));
+  if (latest?.stored.info.status === "failed") await deleteAndWait(context, await unfinishedHooks(context, latest));
   return revisions;
 }
 
 /** Whether a failed install has made something that installing afresh could destroy. */
-function hasBegun({ hooks = [] }: Stored): boolean {
+function hasBegun({ hooks = [] }: ReleaseRecord): boolean {
   const phases = (event: string): (string | undefined)[] =>
     hooks.filter(({ events }) => events?.includes(event)).map(({ last_run }) => last_run?.phase);
   const before = phases("pre-install");
@@ -45,59 +50,59 @@ function hasBegun({ hooks = [] }: Stored): boolean {
 }
 
 /**
- * Whether there is an install to resume. To Helm, the next try would be an upgrade, which runs none of the install's
- * hooks. So one that failed early is forgotten, and Helm then takes its objects over as they are.
+ * Whether a failed install must be resumed. Helm would treat the next try as an upgrade, and skip the install hooks. So
+ * an install that failed early has its revisions deleted, and Helm installs afresh over the objects that exist.
  */
 export async function hasInstallToResume(
-  work: Work,
+  context: AddonContext,
   { name, namespace }: Addon,
   revisions: Revision[],
 ): Promise<boolean> {
-  const all = await listMetadata(work.api, name, namespace);
+  const all = await releaseHistory(context.api, name, namespace);
   if (all.some(({ labels }) => labels?.status !== "failed")) return false;
   if (revisions.some(({ stored }) => hasBegun(stored))) return true;
-  for (const { path } of revisions) await work.api.delete(path);
+  for (const { path } of revisions) await context.api.delete(path);
   return false;
 }
 
-/** `own` are the objects that the add-on has applied as manifests. Helm must not delete the `foreign` ones. */
+/** Prepares objects for Helm: `own` were applied as the add-on's manifests, and `unmanaged` must never be deleted. */
 export async function prepareObjects(
-  work: Work,
+  context: AddonContext,
   addon: Addon,
   revisions: Revision[],
-  own: Item[],
-  foreign: Item[],
+  own: InventoryEntry[],
+  unmanaged: InventoryEntry[],
 ): Promise<void> {
-  const { api } = work;
+  const { api } = context;
   const { namespace } = addon;
   const kinds = new Kinds(api);
   for (const object of revisions.flatMap(({ stored }) => renderedObjects(stored.manifest ?? ""))) {
     const address = await kinds.locate(object, namespace);
     if (!address) continue;
-    await eraseIfFailed(work, address);
-    // An upgrade looks for the policy on the object itself.
-    const stays = guardOf(object) || foreign.some((item) => matches(item, address));
-    const live = stays && (await metadataAt(api, address.path));
+    await deleteIfFailed(context, address);
+    // On an upgrade, Helm reads the resource policy from the live object.
+    const stays = dataKindOf(object) || unmanaged.some((item) => matches(item, address));
+    const live = stays && (await getMetadata(api, address.path));
     if (live && !live.annotations?.[POLICY])
       await api.patch(address.path, { metadata: { annotations: { [POLICY]: "keep" } } });
   }
-  // Helm takes over only what is marked as its release's.
-  for (const { path } of [...own, ...foreign]) {
-    if (await metadataAt(api, path)) await api.patch(path, { metadata: marksOf(addon) });
+  // Helm takes over only objects that have its release's label and annotations.
+  for (const { path } of [...own, ...unmanaged]) {
+    if (await getMetadata(api, path)) await api.patch(path, { metadata: helmOwnership(addon) });
   }
 }
 
-export async function installChart(work: Work, addon: Addon, ...flags: string[]): Promise<void> {
+export async function installChart(context: AddonContext, addon: Addon, ...flags: string[]): Promise<void> {
   const { name, namespace, timeout } = addon;
   const common = ["--create-namespace", "--skip-crds", `--timeout=${secondsOf(timeout)}s`, `--labels=${LABEL}=${name}`];
   const over = new AbortController();
-  void watchHooks(work, addon, over.signal);
+  void watchHooks(context, addon, over.signal);
   try {
-    await helmWithChart(work, "install", addon, [...common, ...flags]).finally(() => over.abort());
+    await helmWithChart(context, "install", addon, [...common, ...flags]).finally(() => over.abort());
   } catch (error) {
     if (!hasCode(error, "command-failed") || isTransient(error)) throw error;
-    const latest = (await revisionsOf(work.api, name, namespace)).at(-1);
-    throw (latest && (await hookFailure(work, latest))) ?? explained(error as GarboardError);
+    const latest = (await revisionsOf(context.api, name, namespace)).at(-1);
+    throw (latest && (await hookFailure(context, latest))) ?? explained(error as GarboardError);
   }
 }
 
@@ -110,21 +115,21 @@ function explained(error: GarboardError): GarboardError {
   });
 }
 
-/** Upgrades the objects in place, and runs the hooks that the install still owes. */
-export async function resumeInstall(work: Work, addon: Addon, last: Revision | undefined): Promise<void> {
-  const hooks = renderedObjectsWith(await helmWithChart(work, "render", addon), /helm\.sh\/hook/);
-  // One that has passed may have made a password or a volume. If upgrades run it too, it is safe to repeat.
+/** Upgrades the objects in place, and runs the install hooks that have not passed yet. */
+export async function resumeInstall(context: AddonContext, addon: Addon, last: Revision | undefined): Promise<void> {
+  const hooks = renderedObjectsWith(await helmWithChart(context, "render", addon), /helm\.sh\/hook/);
+  // A hook that has passed may have generated a password or a volume. It is repeated only if upgrades run it too.
   const isDue = (hook: KubeObject): boolean =>
     isHookFor(hook, "pre-upgrade") ||
     !last?.stored.hooks?.some(({ kind, name }) => kind === hook.kind && name === hook.metadata.name);
   await runHooks(
-    work,
+    context,
     hooks.filter((hook) => isHookFor(hook, "pre-install") && isDue(hook)),
     addon.namespace,
   );
-  await installChart(work, addon, "--no-hooks");
+  await installChart(context, addon, "--no-hooks");
   await runHooks(
-    work,
+    context,
     hooks.filter((hook) => isHookFor(hook, "post-install")),
     addon.namespace,
   );

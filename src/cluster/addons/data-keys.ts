@@ -1,16 +1,19 @@
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject, Metadata } from "../../kube/objects.ts";
 import { dig } from "../../os/data.ts";
-import type { Inventory, Item } from "./inventory.ts";
+import type { Inventory, InventoryEntry } from "./inventory.ts";
 
-// The keys of ConfigMaps and Secrets. Server-side apply leaves those that others add, and loses track of `stringData`.
+// Drift in the keys of ConfigMaps and Secrets, which `managedFields` alone misses: server-side apply leaves the keys
+// that others add, and does not track `stringData`.
 
 const MAPS = ["data", "stringData", "binaryData"];
 
-/** Controllers fill in keys too, such as a webhook's certificate, and those must stay. */
-const PEOPLE = /^(kubectl|k9s|oc$)/;
+/**
+ * The field managers that mean a manual edit. Keys that a controller fills in, such as a webhook's certificate, stay.
+ */
+const INTERACTIVE_CLIENTS = /^(kubectl|k9s|oc$)/;
 
-export function holdsData({ apiVersion, kind }: Pick<Item, "apiVersion" | "kind">): boolean {
+export function holdsData({ apiVersion, kind }: Pick<InventoryEntry, "apiVersion" | "kind">): boolean {
   return apiVersion === "v1" && /^(ConfigMap|Secret)$/.test(kind);
 }
 
@@ -27,16 +30,16 @@ export function keysSetBy({ managedFields = [] }: Metadata, isMeant: (manager: s
 }
 
 export function keysSetByHand(live: Metadata): string[] {
-  return keysSetBy(live, (manager) => PEOPLE.test(manager));
+  return keysSetBy(live, (manager) => INTERACTIVE_CLIENTS.test(manager));
 }
 
-/** Those that people have set since the add-on was last applied. */
-export function addedKeys({ format }: Inventory, item: Item, live: Metadata): string[] {
+/** The keys that were set by hand since the add-on was last applied. */
+export function addedKeys({ format }: Inventory, item: InventoryEntry, live: Metadata): string[] {
   const isKnown = format && holdsData(item) && item.uid === live.uid;
   return isKnown ? keysSetByHand(live).filter((key) => !item.extras?.includes(key)) : [];
 }
 
-export async function removeKeys(api: KubeClient, { kind, path }: Item, keys: string[]): Promise<void> {
+export async function removeKeys(api: KubeClient, { kind, path }: InventoryEntry, keys: string[]): Promise<void> {
   const gone = Object.fromEntries(keys.map((key) => [key, null]));
   if (keys.length > 0) await api.patch(path, { data: gone, ...(kind === "ConfigMap" && { binaryData: gone }) });
 }

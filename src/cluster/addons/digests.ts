@@ -1,11 +1,11 @@
 import { createHmac, randomBytes } from "node:crypto";
 import { type Addon, addonDigest } from "../../addons/addon.ts";
+import { manifestDigest } from "../../kube/apply/index.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/objects.ts";
-import { sha256 } from "../../os/files.ts";
 
-// A plain digest would let whoever reads an inventory try passwords against it. So each add-on has a key, in a Secret.
-// An inventory without one has plain digests.
+// Anyone who can read an inventory could guess passwords against a plain digest. So digests are HMACs, with a key for
+// each add-on in a Secret. An inventory that has no key has plain digests.
 
 function pathOfKey(name: string): string {
   return `/api/v1/namespaces/kube-system/secrets/garboard-addon-${name}`;
@@ -36,7 +36,7 @@ export function inventoryDigest(addon: Addon, key: string | undefined): string {
   return keyed(addonDigest(addon), key);
 }
 
-/** A Job's digest decides whether it runs again, so it must outlast the key. */
+/** A Job's digest is never keyed: losing the key must not make the Job run again. */
 export function objectDigest(object: KubeObject, key?: string): string {
-  return keyed(sha256(JSON.stringify(object)), object.kind === "Job" ? undefined : key).slice(0, 16);
+  return keyed(manifestDigest(object), object.kind === "Job" ? undefined : key).slice(0, 16);
 }

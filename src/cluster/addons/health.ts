@@ -1,14 +1,16 @@
-import type { Fault, Installed } from "./inventory.ts";
+import type { AddonFault, InstalledAddon } from "./inventory.ts";
 
 /** What is wrong with the add-ons: at most one entry for each. Its message names the add-on. */
-export function addonFaults(installed: Installed[]): { name: string; message: string; log?: string | undefined }[] {
+export function addonFaults(
+  installed: InstalledAddon[],
+): { name: string; message: string; log?: string | undefined }[] {
   return installed.flatMap((one) => {
     const fault = faultOf(one);
     return fault ? [{ name: one.name, message: `the add-on ${one.name} ${fault.message}`, log: fault.log }] : [];
   });
 }
 
-function faultOf({ digest, failure, faults = [] }: Installed): Fault | undefined {
+function faultOf({ digest, failure, faults = [] }: InstalledAddon): AddonFault | undefined {
   if (!digest) {
     return failure
       ? { message: `has failed: ${failure.message}`, log: failure.log }

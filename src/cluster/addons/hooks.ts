@@ -2,17 +2,19 @@ import type { Addon } from "../../addons/addon.ts";
 import { renderedObjects } from "../../addons/manifests.ts";
 import { pause, waitUntil } from "../../engine/retry.ts";
 import type { GarboardError } from "../../errors.ts";
-import { type Address, Kinds } from "../../kube/kinds.ts";
+import { dataKindOf } from "../../kube/apply/index.ts";
+import { type Address, displayName, Kinds } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";
-import { hasFailed, troubleOf } from "../../kube/readiness.ts";
+import { hasFailed, podProblemOf } from "../../kube/readiness.ts";
 import { dig } from "../../os/data.ts";
-import type { Work } from "./helm.ts";
-import { guardOf, isOneOff, labelOf } from "./inventory.ts";
-import { applyObject, erase, locate } from "./objects.ts";
+import type { AddonContext } from "./context.ts";
+import { isJob } from "./inventory.ts";
+import { applyWithRetry, deleteAndWait, locate } from "./objects.ts";
 import { awaitReady, failureOf } from "./ready.ts";
 import { type Revision, revisionsOf } from "./releases.ts";
 
-// A chart's hooks. Helm runs those of an install once: its only way to run them again is to uninstall first.
+// Runs a chart's hooks when an install is resumed. Helm runs install hooks once, and could repeat them only after an
+// uninstall.
 
 function annotation({ metadata }: KubeObject, name: string): string[] {
   return String(metadata.annotations?.[`helm.sh/${name}`] ?? "")
@@ -24,70 +26,77 @@ export function isHookFor(object: KubeObject, event: string): boolean {
   return annotation(object, "hook").includes(event);
 }
 
-function runs({ kind }: { kind: string }): boolean {
+function runsPods({ kind }: { kind: string }): boolean {
   return kind === "Job" || kind === "Pod";
 }
 
 /** In Helm's order: by weight, then by name. A hook that holds data is never deleted. */
-export async function runHooks(work: Work, hooks: KubeObject[], namespace: string): Promise<void> {
-  const kinds = new Kinds(work.api);
+export async function runHooks(context: AddonContext, hooks: KubeObject[], namespace: string): Promise<void> {
+  const kinds = new Kinds(context.api);
   const weight = (hook: KubeObject): number => Number(annotation(hook, "hook-weight")[0]) || 0;
   const byName = (a: KubeObject, b: KubeObject): number =>
     Number(a.metadata.name > b.metadata.name) - Number(a.metadata.name < b.metadata.name);
-  const spent: Address[] = [];
+  const toDelete: Address[] = [];
   for (const hook of hooks.toSorted((a, b) => weight(a) - weight(b) || byName(a, b))) {
-    const address = await locate(work, kinds, hook, namespace);
-    if (runs(hook)) await erase(work, [address]);
-    await applyObject(work, "helm", hook, address);
-    if (isOneOff(hook)) await awaitReady(work, [address]);
-    else if (runs(hook)) await awaitEnd(work, address);
-    if (annotation(hook, "hook-delete-policy").includes("hook-succeeded") && !guardOf(hook)) spent.push(address);
+    const address = await locate(context, kinds, hook, namespace);
+    if (runsPods(hook)) await deleteAndWait(context, [address]);
+    await applyWithRetry(context, "helm", hook, address);
+    if (isJob(hook)) await awaitReady(context, [address]);
+    else if (runsPods(hook)) await awaitEnd(context, address);
+    if (annotation(hook, "hook-delete-policy").includes("hook-succeeded") && !dataKindOf(hook)) toDelete.push(address);
   }
-  await erase(work, spent);
+  await deleteAndWait(context, toDelete);
 }
 
-function awaitEnd(work: Work, pod: Address): Promise<void> {
-  return waitUntil(work.control, async () => {
-    const live = await work.api.get<KubeObject>(pod.path);
-    if (!live || hasFailed(live)) throw await failureOf(work, pod);
-    return dig(live, "status", "phase") === "Succeeded" ? undefined : `${labelOf(pod)} to end`;
+function awaitEnd(context: AddonContext, pod: Address): Promise<void> {
+  return waitUntil(context.control, async () => {
+    const live = await context.api.get<KubeObject>(pod.path);
+    if (!live || hasFailed(live)) throw await failureOf(context, pod);
+    return dig(live, "status", "phase") === "Succeeded" ? undefined : `${displayName(pod)} to end`;
   });
 }
 
 /** The Jobs and Pods among a revision's hooks that were started, and not seen to pass. */
-export async function unfinishedHooks({ api }: Work, { stored, metadata }: Revision): Promise<Address[]> {
+export async function unfinishedHooks({ api }: AddonContext, { stored, metadata }: Revision): Promise<Address[]> {
   const kinds = new Kinds(api);
   const hooks = (stored.hooks ?? []).filter(
     (hook) =>
-      runs(hook) && !hook.events?.includes("test") && /^(Running|Failed|Unknown)$/.test(hook.last_run?.phase ?? ""),
+      runsPods(hook) && !hook.events?.includes("test") && /^(Running|Failed|Unknown)$/.test(hook.last_run?.phase ?? ""),
   );
   const objects = hooks.flatMap(({ manifest }) => renderedObjects(manifest));
   const addresses = await Promise.all(objects.map((object) => kinds.locate(object, metadata.namespace ?? "")));
   return addresses.filter((address) => address !== undefined);
 }
 
-/** Until `signal` aborts, says why a hook that Helm waits for does not end, so that a timeout can name the cause. */
-export async function watchHooks(work: Work, { name, namespace }: Addon, signal: AbortSignal): Promise<void> {
-  const { api, control, runtime } = work;
-  const look = async (): Promise<void> => {
+/**
+ * Until `signal` aborts, reports why the hook that Helm waits for has not ended, so that a timeout can name the cause.
+ */
+export async function watchHooks(
+  context: AddonContext,
+  { name, namespace }: Addon,
+  signal: AbortSignal,
+): Promise<void> {
+  const { api, control, runtime } = context;
+  const report = async (): Promise<void> => {
     const latest = (await revisionsOf(api, name, namespace)).at(-1);
-    for (const address of latest ? await unfinishedHooks(work, latest) : []) {
+    for (const address of latest ? await unfinishedHooks(context, latest) : []) {
       const live = await api.get<KubeObject>(address.path);
-      const reason = live && ((await troubleOf(api, live)) ?? "it has not ended");
-      if (reason && !signal.aborted) control.waiting(runtime.secrets.redact(`the hook ${labelOf(address)}: ${reason}`));
+      const reason = live && ((await podProblemOf(api, live)) ?? "it has not ended");
+      if (reason && !signal.aborted)
+        control.waiting(runtime.secrets.redact(`the hook ${displayName(address)}: ${reason}`));
     }
   };
   while (!signal.aborted)
     await pause(3000, signal)
-      .then(look)
+      .then(report)
       .catch(() => undefined);
 }
 
 /** Helm says only that a hook has failed. Its pod may say why. */
-export async function hookFailure(work: Work, revision: Revision): Promise<GarboardError | undefined> {
-  for (const address of await unfinishedHooks(work, revision)) {
-    const live = await work.api.get<KubeObject>(address.path);
-    if (live && hasFailed(live)) return failureOf(work, address);
+export async function hookFailure(context: AddonContext, revision: Revision): Promise<GarboardError | undefined> {
+  for (const address of await unfinishedHooks(context, revision)) {
+    const live = await context.api.get<KubeObject>(address.path);
+    if (live && hasFailed(live)) return failureOf(context, address);
   }
   return undefined;
 }

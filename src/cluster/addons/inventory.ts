@@ -1,37 +1,32 @@
-import { type KubeClient, parse } from "../../kube/client.ts";
+import type { Stamp } from "../../kube/apply/index.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { type Address, groupOf } from "../../kube/kinds.ts";
 import type { Metadata } from "../../kube/objects.ts";
-import { METADATA } from "../../kube/watch.ts";
-import { sha256 } from "../../os/files.ts";
-import type { Prunable } from "../../spec/schema.ts";
 
-// What each add-on has put into the cluster is listed in a ConfigMap there, so the list is backed up and restored with it.
+// An add-on's inventory lists the objects that it has applied. It is a ConfigMap in the cluster, so it is backed up and
+// restored with them. The field names are stored there, and must not change.
 
 const CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps";
 export const LABEL = "garboard/addon";
 export const FORMAT = 2;
 export const REQUESTS_AT_ONCE = 4;
 
-export interface Item extends Address {
-  /** Of its manifest, if it is not from a chart. */
-  digest?: string | undefined;
-  /** Its chart wants it kept. */
+/** One object of an add-on. `digest` is absent for a chart's; `uid` and `fields` are recorded once it is applied. */
+export interface InventoryEntry extends Address, Stamp {
+  /** Its chart has `helm.sh/resource-policy: keep` on it. */
   isKept?: true | undefined;
-  /** These two are noted once it is applied. `fields` changes when somebody else edits or removes a field of ours. */
-  uid?: string | undefined;
-  fields?: string | undefined;
   /** The add-on no longer has it, and it is yet to be pruned. */
   isStale?: true | undefined;
-  /** Somebody else made it, so it is never pruned. */
+  /** It was taken over rather than created by the add-on, so it is never pruned. */
   isFound?: true | undefined;
-  /** The keys of its data that people had set when it was last applied. */
+  /** The data keys that had been set by hand when it was last applied, which are therefore no drift. */
   extras?: string[] | undefined;
 }
 
 export interface Release {
   namespace: string;
   revision: number;
-  /** Somebody else installed it, so it is never uninstalled. */
+  /** It was taken over rather than installed by garboard, so it is never uninstalled. */
   isFound?: true | undefined;
   /** Its `post-install` hooks have yet to pass, whatever Helm says. */
   isInstalling?: true | undefined;
@@ -40,48 +35,36 @@ export interface Release {
 export interface Inventory {
   name: string;
   version?: string | undefined;
-  /** Of the add-on that was applied and seen to work. Empty while that is under way. */
+  /** The digest of the add-on that was applied and became ready. Empty while an apply is unfinished. */
   digest: string;
   needs: string[];
   /** For a chart. */
   release?: Release | undefined;
   /** The names of the CRDs in a chart's `crds/` folders. */
   crds?: string[] | undefined;
-  /** Without it, nothing is known of who made its objects, and its release has no label. */
+  /** An inventory without it does not record which objects were taken over, and its release has no label. */
   format?: typeof FORMAT | undefined;
-  /** When the add-on was first listed, which is before it made anything. */
+  /** When the inventory was created, which is before any of its objects. */
   created?: string | undefined;
-  items: Item[];
+  items: InventoryEntry[];
   /** Whether its objects are expected to be ready. Default: true. */
   wait?: boolean | undefined;
-  /** Why the last apply did not end well, if it lived to say. */
-  failure?: Fault | undefined;
+  /** Why the last apply failed. Absent if it succeeded or was killed. */
+  failure?: AddonFault | undefined;
 }
 
-export interface Fault {
+export interface AddonFault {
   message: string;
   log?: string | undefined;
 }
 
-export interface Installed extends Inventory {
-  /** What has happened to its objects since. */
+export interface InstalledAddon extends Inventory {
+  /** How its objects have drifted since. */
   drift: string[];
   /** What does not work now. */
-  faults?: Fault[] | undefined;
-  /** Of its digests. Only a plan reads it. */
+  faults?: AddonFault[] | undefined;
+  /** The HMAC key of its digests. Only a plan reads it. */
   key?: string | undefined;
-}
-
-const GUARDED: Record<string, Prunable> = {
-  "/Namespace": "namespaces",
-  "apiextensions.k8s.io/CustomResourceDefinition": "crds",
-  "/PersistentVolume": "volumes",
-  "/PersistentVolumeClaim": "volumes",
-};
-
-/** For a kind whose deletion takes data with it: the word in `prune` that allows it. */
-export function guardOf(object: { apiVersion: string; kind: string }): Prunable | undefined {
-  return GUARDED[`${groupOf(object)}/${object.kind}`];
 }
 
 /** The same for every version of an object's API. */
@@ -89,37 +72,27 @@ export function keyOf(item: Omit<Address, "path">): string {
   return [groupOf(item), item.kind, item.namespace, item.name].join("/");
 }
 
-/** A manifest is given a namespace even where its kind has none, so the item decides whether that counts. */
-export function matches(item: Item, object: Omit<Item, "path">): boolean {
+/**
+ * A manifest is given a namespace even if its kind is cluster-scoped, so the entry decides whether namespaces count.
+ */
+export function matches(item: InventoryEntry, object: Omit<InventoryEntry, "path">): boolean {
   return (
     item.name === object.name && keyOf({ ...object, namespace: item.namespace && object.namespace }) === keyOf(item)
   );
-}
-
-export function labelOf({ kind, namespace, name }: Omit<Address, "path">): string {
-  return `${kind} ${namespace ? `${namespace}/` : ""}${name}`;
 }
 
 export function managerOf({ name, release }: Pick<Inventory, "name" | "release">): string {
   return release ? "helm" : `garboard-${name}`;
 }
 
-/** Undefined if the manager has applied none. */
-export function fieldsOf({ managedFields = [] }: Metadata, manager: string): string | undefined {
-  const entries = managedFields.filter((entry) => entry.manager === manager && !entry.subresource);
-  // A release that Helm 3 installed is still applied on the client.
-  const own = entries.find(({ operation }) => operation === "Apply") ?? entries[0];
-  return own && sha256(JSON.stringify(own.fieldsV1)).slice(0, 16);
-}
-
-/** Whether an object is older than its add-on. API servers' clocks differ a little. */
+/** Whether an object is older than its add-on, with a second's allowance for API servers' clocks. */
 export function predates({ creationTimestamp = "" }: Metadata, { created = "" }: Inventory): boolean {
   return Date.parse(creationTimestamp) < Date.parse(created) - 1000;
 }
 
-/** Whether somebody else made the object that now stands under an item's name. */
-export function isFound(inventory: Inventory, item: Item, live: Metadata): boolean {
-  const isReplaced = !!item.uid && live.uid !== item.uid && !isOneOff(item);
+/** Whether the live object was taken over, or has been replaced by hand. */
+export function isMadeByOthers(inventory: Inventory, item: InventoryEntry, live: Metadata): boolean {
+  const isReplaced = !!item.uid && live.uid !== item.uid && !isJob(item);
   return !!item.isFound || isReplaced || (!inventory.format && predates(live, inventory));
 }
 
@@ -145,14 +118,7 @@ export function dropInventory(api: KubeClient, name: string): Promise<void> {
   return api.delete(`${CONFIG_MAPS}/garboard-addon-${name}`);
 }
 
-/** Null if there is no such object. */
-export async function metadataAt(api: KubeClient, path: string): Promise<Metadata | null> {
-  const accept = `${METADATA}, application/json`;
-  const reply = await api.send({ method: "GET", path, accept });
-  return reply.status === 404 ? null : parse<{ metadata: Metadata }>(reply, path).metadata;
-}
-
-/** They end, and may then be cleaned away. */
-export function isOneOff(item: { apiVersion: string; kind: string }): boolean {
+/** A Job ends, and may then be deleted by its TTL, so a missing one is no drift. */
+export function isJob(item: { apiVersion: string; kind: string }): boolean {
   return `${groupOf(item)}/${item.kind}` === "batch/Job";
 }

@@ -1,20 +1,24 @@
 import { waitUntil } from "../../engine/retry.ts";
 import { GarboardError } from "../../errors.ts";
-import { type Call, parse } from "../../kube/client.ts";
-import type { Address, Kinds } from "../../kube/kinds.ts";
+import { applyObject, deleteObject } from "../../kube/apply/index.ts";
+import { type Address, displayName, type Kinds } from "../../kube/kinds.ts";
+import { getMetadata } from "../../kube/metadata.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { hasFailed } from "../../kube/readiness.ts";
-import { MASK } from "../../masking.ts";
-import type { Work } from "./helm.ts";
-import { labelOf, metadataAt } from "./inventory.ts";
+import type { AddonContext } from "./context.ts";
 
-// Finding, writing and deleting one object.
+// What a step does to one object: each of these waits, within the step's deadline.
 
 /** How long a kind may take to appear, once its CRD is applied or its operator runs. */
-const PATIENCE_WITH_KINDS = 30_000;
+const KIND_TIMEOUT = 30_000;
 
-export async function locate({ control }: Work, kinds: Kinds, object: KubeObject, namespace: string): Promise<Address> {
-  const end = performance.now() + PATIENCE_WITH_KINDS;
+export async function locate(
+  { control }: AddonContext,
+  kinds: Kinds,
+  object: KubeObject,
+  namespace: string,
+): Promise<Address> {
+  const end = performance.now() + KIND_TIMEOUT;
   let address: Address | undefined;
   await waitUntil(control, async () => {
     address = await kinds.locate(object, namespace);
@@ -26,55 +30,35 @@ export async function locate({ control }: Work, kinds: Kinds, object: KubeObject
   return address as Address;
 }
 
-/** A server-side apply. */
-export function applying(manager: string, object: KubeObject, { path, namespace }: Address): Call {
-  // These come with objects that were exported from a cluster.
-  const exported = {
-    uid: undefined,
-    resourceVersion: undefined,
-    managedFields: undefined,
-    creationTimestamp: undefined,
-  };
-  return {
-    method: "PATCH",
-    path: `${path}?fieldManager=${manager}&force=true`,
-    body: { ...object, metadata: { ...object.metadata, ...exported, namespace } },
-    type: "application/apply-patch+yaml",
-  };
-}
-
-export async function applyObject(work: Work, manager: string, object: KubeObject, address: Address): Promise<void> {
-  await waitUntil(work.control, async () => {
-    const reply = await work.api.send(applying(manager, object, address));
-    // A manifest that does not fit its schema is answered with 500, and no waiting helps it.
-    const isMalformed = reply.status === 500 && reply.body.includes("failed to create typed patch object");
-    // The API quotes what it rejects.
-    const body = object.kind === "Secret" && reply.status >= 300 ? withoutData(reply.body, object) : reply.body;
-    parse({ status: isMalformed ? 422 : reply.status, body }, labelOf(address));
-    return undefined;
-  });
-}
-
-function withoutData(answer: string, { data, stringData }: KubeObject): string {
-  const { message = answer } = answer.startsWith("{") ? (JSON.parse(answer) as { message?: string }) : {};
-  const texts = [data, stringData].flatMap((map) => Object.values(map ?? {}).map(String)).filter(Boolean);
-  return JSON.stringify({ message: texts.reduce((rest, text) => rest.replaceAll(text, MASK), message) });
+/** Retries for as long as the refusal is transient, as it is while a webhook starts. */
+export function applyWithRetry(
+  context: AddonContext,
+  fieldManager: string,
+  object: KubeObject,
+  address: Address,
+): Promise<void> {
+  return waitUntil(
+    context.control,
+    async () => void (await applyObject(context.api, object, address, { fieldManager })),
+  );
 }
 
 /** Deletes objects, and waits until they are gone. */
-export async function erase({ api, control }: Work, addresses: Address[]): Promise<void> {
-  for (const { path } of addresses) await api.delete(`${path}?propagationPolicy=Background`);
-  for (const address of addresses) {
-    await waitUntil(control, async () => {
-      const live = await metadataAt(api, address.path);
-      const held = live?.finalizers ? ` (${live.finalizers.join(", ")})` : "";
-      return live?.deletionTimestamp && `${labelOf(address)} to go${held}`;
-    });
-  }
+export async function deleteAndWait(context: AddonContext, addresses: Address[]): Promise<void> {
+  for (const { path } of addresses) await deleteObject(context.api, path);
+  for (const address of addresses) await awaitDeletion(context, address);
 }
 
-/** A Job or a Pod that has failed never runs again, unless it is made anew. */
-export async function eraseIfFailed(work: Work, address: Address): Promise<void> {
-  const live = /^(Job|Pod)$/.test(address.kind) ? await work.api.get<KubeObject>(address.path) : undefined;
-  if (live && hasFailed(live)) await erase(work, [address]);
+export function awaitDeletion({ api, control }: AddonContext, address: Address): Promise<void> {
+  return waitUntil(control, async () => {
+    const live = await getMetadata(api, address.path);
+    const finalizers = live?.finalizers ? ` (${live.finalizers.join(", ")})` : "";
+    return live?.deletionTimestamp && `${displayName(address)} to go${finalizers}`;
+  });
+}
+
+/** A Job or a Pod that has failed runs again only if it is re-created. */
+export async function deleteIfFailed(context: AddonContext, address: Address): Promise<void> {
+  const live = /^(Job|Pod)$/.test(address.kind) ? await context.api.get<KubeObject>(address.path) : undefined;
+  if (live && hasFailed(live)) await deleteAndWait(context, [address]);
 }

@@ -1,123 +1,74 @@
-import pLimit from "p-limit";
+import type { Addon } from "../../addons/addon.ts";
+import { givenValues } from "../../addons/chart-tree.ts";
+import { renderedObjectsWith } from "../../addons/manifests.ts";
+import { isTransient } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { crashOf, describeCrash, podsOf, relapseOf, unprobedIn } from "../../kube/crashes.ts";
-import { groupOf } from "../../kube/kinds.ts";
-import { isFinished, type KubeObject, type Metadata } from "../../kube/objects.ts";
-import { countSilentNodes, hasFailed, pendingOf, troubleAmong } from "../../kube/readiness.ts";
-import { dig } from "../../os/data.ts";
+import { displayName } from "../../kube/kinds.ts";
+import type { KubeObject } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
-import { crdDrift } from "./crds.ts";
-import { addedKeys } from "./data-keys.ts";
-import {
-  type Fault,
-  fieldsOf,
-  type Installed,
-  type Inventory,
-  type Item,
-  isFound,
-  isOneOff,
-  labelOf,
-  managerOf,
-  metadataAt,
-  REQUESTS_AT_ONCE,
-  readInventories,
-} from "./inventory.ts";
-import { isManaged, listMetadata, wasInstalledByOthers } from "./releases.ts";
-import { stageOf } from "./stages.ts";
+import { mapAtOnce } from "../../os/parallel.ts";
+import { crdDrift, crdNames } from "./crds.ts";
+import { alteredKeys } from "./data-keys.ts";
+import { inventoryDigest, readKey } from "./digests.ts";
+import { observeInstalled, RELEASE_CHANGED } from "./installed.ts";
+import { type InstalledAddon, matches, REQUESTS_AT_ONCE } from "./inventory.ts";
+import { revisionsOf } from "./releases.ts";
+import { namesOf } from "./take-over.ts";
+import { findUnmanaged, lostValues, type Unmanaged } from "./unmanaged.ts";
 
-export const RELEASE_CHANGED = "its release was changed by hand";
-
-interface Findings {
-  drift?: string | undefined;
-  fault?: Fault | undefined;
-  isFound?: boolean | undefined;
+export interface AddonFacts {
+  addons?: InstalledAddon[] | undefined;
+  /** What the add-ons would take over. Undefined if that could not be seen. */
+  foreign?: Unmanaged[] | undefined;
 }
 
-/** Each add-on's inventory, with what has drifted and what does not work. It takes one request for each sound object. */
-export async function observeAddons(api: KubeClient): Promise<Installed[]> {
-  const limit = pLimit(REQUESTS_AT_ONCE);
-  let silent: Promise<number> | undefined;
-  const silentNodes = (): Promise<number> => (silent ??= countSilentNodes(api));
-  // An aggregated API that is down says nothing of its objects, and must not stop the plan.
-  const look = (find: () => Promise<Findings>): Promise<Findings> => limit(find).catch(() => ({}));
-  const observe = async (inventory: Inventory): Promise<Installed> => {
-    const { digest, release, items, crds = [] } = inventory;
-    const [ofRelease, ofItems, ofCrds] = await Promise.all([
-      look(() => lookAtRelease(api, inventory)),
-      Promise.all(items.map((item) => look(() => lookAtItem(api, inventory, item, silentNodes)))),
-      Promise.all(crds.map((name) => look(async () => ({ drift: await crdDrift(api, name) })))),
-    ]);
-    const found = digest ? [ofRelease, ...ofCrds, ...ofItems.filter((_, i) => !items[i]?.isStale)] : [];
-    return {
-      ...inventory,
-      release: release && ofRelease.isFound ? { ...release, isFound: true } : release,
-      items: items.map((item, i) => (ofItems[i]?.isFound ? { ...item, isFound: true } : item)),
-      drift: found.flatMap(({ drift }) => drift ?? []),
-      faults: found.flatMap(({ fault }) => fault ?? []),
-    };
-  };
-  return Promise.all((await readInventories(api)).map(observe));
+/** What a plan needs to know about the installed add-ons, and about what the `wanted` ones would take over. */
+export async function observeAddons(api: KubeClient, wanted: Addon[]): Promise<AddonFacts> {
+  const addons = await observeInstalled(api);
+  await mapAtOnce(REQUESTS_AT_ONCE, addons, async (installed) => {
+    const addon = wanted.find(({ name }) => name === installed.name);
+    if (!addon) return;
+    installed.key = await readKey(api, installed.name);
+    if (installed.digest) installed.drift.push(...(await driftByValue(api, addon, installed)));
+  });
+  const isUpToDate = (addon: Addon): boolean =>
+    addons.some(
+      ({ name, digest, key, drift }) =>
+        name === addon.name && drift.length === 0 && digest === inventoryDigest(addon, key),
+    );
+  const due = wanted.filter((addon) => !isUpToDate(addon));
+  // An aggregated API that is down must not stop the plan. The steps then check for themselves.
+  const foreign = await mapAtOnce(2, due, (addon) => findUnmanaged(api, addon, addons)).catch((error: unknown) =>
+    isTransient(error) ? undefined : Promise.reject(error),
+  );
+  return { addons, foreign: foreign?.filter((one) => one !== undefined) };
 }
 
-async function lookAtRelease(api: KubeClient, inventory: Inventory): Promise<Findings> {
-  const { name, release } = inventory;
-  if (!release) return {};
-  const revisions = await listMetadata(api, name, release.namespace);
-  const latest = revisions.at(-1)?.labels;
-  const isFound = wasInstalledByOthers(revisions, inventory);
-  const isSame = Number(latest?.version) === release.revision && isManaged(revisions, inventory);
-  if (latest?.status === "deployed" && isSame) return { isFound };
-  const message = `its Helm release is ${latest?.status ?? "gone"}`;
-  return { isFound, drift: RELEASE_CHANGED, fault: latest?.status === "deployed" ? undefined : { message } };
-}
+/** The drift that `managedFields` cannot show, and that takes a comparison of values. */
+async function driftByValue(api: KubeClient, addon: Addon, installed: InstalledAddon): Promise<string[]> {
+  const { name, release, items, crds, digest, key } = installed;
+  const isSame = digest === inventoryDigest(addon, key);
+  const isChanged = installed.drift.includes(RELEASE_CHANGED);
+  const secrets = items.filter((item) => item.apiVersion === "v1" && item.kind === "Secret" && !item.isStale);
+  const revisions = release && (secrets.length > 0 || isChanged) ? await revisionsOf(api, name, release.namespace) : [];
+  const stored = revisions.at(-1)?.stored;
+  const drift: string[] = [];
 
-/** CRDs have a status too, but are too large to read each time. */
-function hasHealth(item: Item): boolean {
-  return ["workloads", "custom resources"].includes(stageOf(item)) || groupOf(item) === "apiregistration.k8s.io";
-}
-
-async function lookAtItem(
-  api: KubeClient,
-  inventory: Inventory,
-  item: Item,
-  silentNodes: () => Promise<number>,
-): Promise<Findings> {
-  const label = labelOf(item);
-  const live = hasHealth(item) ? await api.get<KubeObject>(item.path) : undefined;
-  const metadata = hasHealth(item) ? live?.metadata : await metadataAt(api, item.path);
-  if (!metadata) {
-    const fault = stageOf(item) === "workloads" ? { message: `${label} was deleted` } : undefined;
-    return isOneOff(item) ? {} : { drift: `${label} was deleted`, fault };
+  const objects = stored ? renderedObjectsWith(stored.manifest ?? "", /stringData/) : isSame ? addon.objects : [];
+  for (const object of objects?.filter(({ stringData }) => stringData) ?? []) {
+    const { apiVersion, kind, metadata } = object;
+    const namespace = metadata.namespace || (release?.namespace ?? addon.namespace);
+    const item = secrets.find((one) => matches(one, { apiVersion, kind, name: metadata.name, namespace }));
+    if (!item || installed.drift.some((line) => line.startsWith(`${displayName(item)} `))) continue;
+    const live = await api.get<KubeObject>(item.path);
+    const keys = live ? alteredKeys(object, live) : [];
+    if (keys.length > 0) drift.push(`${displayName(item)} was edited: ${formatList(keys)} in its data`);
   }
-  const known = {
-    drift: isOneOff(item) ? undefined : driftOf(inventory, item, metadata),
-    isFound: isFound(inventory, item, metadata),
-  };
-  const pending = live && pendingOf(live, item.kind === "DaemonSet" ? await silentNodes() : 0);
-  if (!live) return known;
-  if (!pending) return { ...known, fault: await relapseIn(api, item, live) };
-  const pods = await podsOf(api, live);
-  const fault = { message: `${label}: ${troubleAmong(pods) ?? pending}` };
-  if (hasFailed(live)) return { ...known, drift: `${label} has failed, and runs again`, fault };
-  // With `wait: false`, an add-on may be meant to wait for something, but never to crash.
-  const isLooping = pods.some((pod) => (crashOf(pod)?.container.restartCount ?? 0) >= 3);
-  return { ...known, fault: !isOneOff(item) && (inventory.wait !== false || isLooping) ? fault : undefined };
-}
 
-/** Without a readiness probe, a crash loop looks ready after each restart. */
-async function relapseIn(api: KubeClient, item: Item, live: KubeObject): Promise<Fault | undefined> {
-  if (isOneOff(item) || unprobedIn(dig(live, "spec", "template", "spec")).length === 0) return undefined;
-  const crash = (await podsOf(api, live))
-    .map((pod) => crashOf(pod) ?? relapseOf(pod))
-    .find((one) => one && !isFinished(one.pod));
-  return crash && { message: `${labelOf(item)}: ${describeCrash(crash)}` };
-}
-
-function driftOf(inventory: Inventory, item: Item, live: Metadata): string | undefined {
-  const label = labelOf(item);
-  if (item.uid && live.uid !== item.uid) return `${label} was replaced`;
-  if (live.deletionTimestamp) return `${label} is being deleted`;
-  const added = addedKeys(inventory, item, live);
-  if (added.length > 0) return `${label} was edited: ${formatList(added)} in its data`;
-  return fieldsOf(live, managerOf(inventory)) === item.fields ? undefined : `${label} was edited`;
+  const lost = stored && isChanged ? lostValues(stored, givenValues(addon)) : [];
+  if (lost.length > 0) drift.push(`wipe the values ${namesOf(lost)}`);
+  for (const crd of release && isSame && !crds ? await crdNames(addon) : []) {
+    drift.push(...[await crdDrift(api, crd)].filter((line) => line !== undefined));
+  }
+  return drift;
 }

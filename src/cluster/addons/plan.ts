@@ -3,30 +3,32 @@ import type { WantedAddon } from "../../addons/resolve.ts";
 import type { Change } from "../../engine/change.ts";
 import { after } from "../../engine/step.ts";
 import { count } from "../../errors.ts";
+import { dataKindOf } from "../../kube/apply/index.ts";
+import { displayName } from "../../kube/kinds.ts";
 import { formatList } from "../../os/format.ts";
 import type { Prunable } from "../../spec/schema.ts";
 import type { HostRecord } from "../../state/state.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
-import { applyAddon, losesRelease, noteWait } from "./apply.ts";
+import { applyAddon, losesRelease, recordWait } from "./apply.ts";
 import { inventoryDigest, objectDigest } from "./digests.ts";
-import type { Foreign } from "./foreign.ts";
-import { guardOf, type Installed, type Item, labelOf, matches } from "./inventory.ts";
+import { type InstalledAddon, type InventoryEntry, matches } from "./inventory.ts";
 import { pruneAddon, whyKept } from "./prune.ts";
 import { describeTakeOver } from "./take-over.ts";
+import type { Unmanaged } from "./unmanaged.ts";
 
 export interface AddonIntent {
-  /** Each after those that it needs. */
+  /** Sorted so that each comes after those that it needs. */
   wanted: WantedAddon[];
   /** Undefined if no API server answers. */
-  installed: Installed[] | undefined;
+  installed: InstalledAddon[] | undefined;
   /** What they would take over. Undefined if that is not known. */
-  foreign?: Foreign[] | undefined;
+  foreign?: Unmanaged[] | undefined;
   isNew: boolean;
   allowed: readonly Prunable[];
   hosts: HostRecord[];
 }
 
-type Wanted = Omit<Item, "path">;
+type Wanted = Omit<InventoryEntry, "path">;
 
 /** Only the API knows which kinds have no namespace, so each is given one here. */
 function objectsOf({ objects = [], namespace }: Addon, key: string | undefined): Wanted[] {
@@ -51,30 +53,30 @@ export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }
   changes: Change[];
   steps: ClusterStep[];
 } {
-  const find = (name: string): Installed | undefined => installed?.find((one) => one.name === name);
+  const find = (name: string): InstalledAddon | undefined => installed?.find((one) => one.name === name);
   const contents = new Map(wanted.map((addon) => [addon, objectsOf(addon, find(addon.name)?.key)]));
   const staying = wanted.flatMap((addon) =>
     addon.chart ? (find(addon.name)?.items.filter(({ isStale }) => !isStale) ?? []) : (contents.get(addon) ?? []),
   );
-  const fates = (items: Item[]): string[] => describeFates(items, allowed, staying);
+  const pruning = (items: InventoryEntry[]): string[] => describePruning(items, allowed, staying);
 
   const changes: Change[] = [];
   const applies = new Map<string, ClusterStep>();
   const pruned: string[] = [];
-  const behind = new Map<string, ClusterStep[]>();
+  const blockers = new Map<string, ClusterStep[]>();
   for (const addon of wanted) {
     const old = find(addon.name);
     const isSame = old?.digest === inventoryDigest(addon, old?.key);
     const isDue = !old || !isSame || old.drift.length > 0;
-    const needs = [...new Set(addon.needs.flatMap((name) => behind.get(name) ?? []))];
-    // Where an inventory does not say, it matters only once something is not ready.
+    const needs = [...new Set(addon.needs.flatMap((name) => blockers.get(name) ?? []))];
+    // An inventory without `wait` needs it recorded only once something is not ready.
     const waits = old?.wait ?? (old?.faults?.length ? true : addon.wait);
-    const work = isDue
+    const action = isDue
       ? applyAddon(addon, hosts, { isNew, isCompared: !!foreign })
-      : waits !== addon.wait && noteWait(addon);
-    const step = work ? after(work, ...needs) : undefined;
-    // One that has nothing to do passes on what it would have waited for.
-    behind.set(addon.name, step ? [step] : needs);
+      : waits !== addon.wait && recordWait(addon);
+    const step = action ? after(action, ...needs) : undefined;
+    // An add-on without a step passes its own dependencies on to those that need it.
+    blockers.set(addon.name, step ? [step] : needs);
     if (step) applies.set(addon.name, step);
     const objects = contents.get(addon) ?? [];
     const dropped =
@@ -94,7 +96,7 @@ export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }
     changes.push({
       action: old ? "change" : "add",
       subject: `addon/${addon.name}`,
-      reasons: [...reasons, ...fates(dropped)],
+      reasons: [...reasons, ...pruning(dropped)],
     });
   }
 
@@ -104,23 +106,24 @@ export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }
     const reasons = release?.isFound
       ? [
           "stop managing its Helm release, which stays: garboard did not install it",
-          ...fates(items.filter(({ isStale }) => isStale)),
+          ...pruning(items.filter(({ isStale }) => isStale)),
         ]
-      : [release ? "uninstall its Helm release" : "remove it", ...fates(items)];
+      : [release ? "uninstall its Helm release" : "remove it", ...pruning(items)];
     changes.push({ action: "remove", subject: `addon/${name}`, reasons });
   }
   const order = [...pruned.toReversed(), ...removalOrder(leaving)];
   const prunes = order.map((name) => pruneAddon(name, names, allowed, hosts));
-  // One at a time.
+  // Pruning starts once every add-on is applied, and is serial, so that an add-on outlives those that need it.
   const steps = prunes.map((step, i) => after(step, ...(i > 0 ? [prunes[i - 1]] : applies.values())));
   return { changes, steps: [...applies.values(), ...steps] };
 }
 
-/** None goes before those that needed it. */
-function removalOrder(leaving: Installed[]): string[] {
+/** Dependents come before the add-ons that they need. */
+function removalOrder(leaving: InstalledAddon[]): string[] {
   const order: string[] = [];
   for (let rest = leaving; rest.length > 0; ) {
-    const next = rest.find(({ name }) => !rest.some(({ needs }) => needs.includes(name))) ?? (rest[0] as Installed);
+    const next =
+      rest.find(({ name }) => !rest.some(({ needs }) => needs.includes(name))) ?? (rest[0] as InstalledAddon);
     order.push(next.name);
     rest = rest.filter((one) => one !== next);
   }
@@ -128,13 +131,13 @@ function removalOrder(leaving: Installed[]): string[] {
 }
 
 /** What becomes of objects that an add-on has dropped. */
-function describeFates(items: Item[], allowed: readonly Prunable[], staying: Wanted[]): string[] {
-  const fates = items.map((item) => ({ item, why: whyKept(item, allowed, staying) }));
-  const deleted = fates.flatMap(({ item, why }) => (why ? [] : item));
+function describePruning(items: InventoryEntry[], allowed: readonly Prunable[], staying: Wanted[]): string[] {
+  const outcomes = items.map((item) => ({ item, why: whyKept(item, allowed, staying) }));
+  const deleted = outcomes.flatMap(({ item, why }) => (why ? [] : item));
   return [
-    ...deleted.filter(guardOf).map((item) => `delete ${labelOf(item)}, and all that it holds`),
-    ...listed("delete", deleted.filter((item) => !guardOf(item)).map(labelOf)),
-    ...fates.flatMap(({ item, why }) => (why ? `keep ${labelOf(item)}: ${why}` : [])),
+    ...deleted.filter(dataKindOf).map((item) => `delete ${displayName(item)}, and all that it holds`),
+    ...listed("delete", deleted.filter((item) => !dataKindOf(item)).map(displayName)),
+    ...outcomes.flatMap(({ item, why }) => (why ? `keep ${displayName(item)}: ${why}` : [])),
   ];
 }
 
@@ -143,11 +146,16 @@ function describeNew({ version, origin, chart, objects = [], namespace }: Wanted
   return `${isAbsent ? "install" : "once the API answers, apply"} ${version ? `${version} ` : ""}from ${origin}: ${what}`;
 }
 
-function describeDrift({ drift }: Installed): string[] {
+function describeDrift({ drift }: InstalledAddon): string[] {
   return drift.length > 8 ? [...drift.slice(0, 8), `and ${drift.length - 8} more`] : drift;
 }
 
-function describeUpdate(addon: WantedAddon, objects: Wanted[], old: Installed, allowed: readonly Prunable[]): string[] {
+function describeUpdate(
+  addon: WantedAddon,
+  objects: Wanted[],
+  old: InstalledAddon,
+  allowed: readonly Prunable[],
+): string[] {
   const headline = !old.digest
     ? old.failure
       ? `try again: ${old.failure.message}`
@@ -157,7 +165,7 @@ function describeUpdate(addon: WantedAddon, objects: Wanted[], old: Installed, a
       : `update from ${addon.origin}`;
   const pairs = objects.map((object) => ({ object, item: old.items.find((item) => matches(item, object)) }));
   const added = pairs.flatMap(({ object, item }) => (item ? [] : `${object.kind} ${object.name}`));
-  const updated = pairs.flatMap(({ object, item }) => (item && item.digest !== object.digest ? labelOf(item) : []));
+  const updated = pairs.flatMap(({ object, item }) => (item && item.digest !== object.digest ? displayName(item) : []));
   const also = allowed.length > 0 ? `, also ${allowed.join(" and ")}` : "";
   return [
     headline,

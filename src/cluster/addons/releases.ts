@@ -1,11 +1,10 @@
 import { gunzipSync, gzipSync } from "node:zlib";
-import { type KubeClient, parse } from "../../kube/client.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { listMetadata } from "../../kube/metadata.ts";
 import type { Metadata } from "../../kube/objects.ts";
 import { type Inventory, LABEL, predates } from "./inventory.ts";
 
 // Helm keeps each revision of a release in a Secret, as gzipped JSON in base64.
-
-const METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 export interface Hook {
   kind: string;
@@ -15,7 +14,7 @@ export interface Hook {
   last_run?: { phase?: string };
 }
 
-export interface Stored {
+export interface ReleaseRecord {
   info: { status: string };
   chart?: {
     metadata?: { name?: string; version?: string };
@@ -32,22 +31,20 @@ export interface Revision {
   number: number;
   metadata: Metadata;
   path: string;
-  stored: Stored;
+  stored: ReleaseRecord;
 }
 
 function secretsIn(namespace: string): string {
   return `/api/v1/namespaces/${namespace}/secrets`;
 }
 
-/** Of every revision, oldest first. The labels hold its `version` and `status`. */
-export async function listMetadata(api: KubeClient, name: string, namespace: string): Promise<Metadata[]> {
+/** The metadata of every revision, oldest first. The labels hold its `version` and `status`. */
+export async function releaseHistory(api: KubeClient, name: string, namespace: string): Promise<Metadata[]> {
   const path = `${secretsIn(namespace)}?${new URLSearchParams({ labelSelector: `owner=helm,name=${name}` })}`;
-  const reply = await api.send({ method: "GET", path, accept: METADATA_LIST });
-  const all = (parse<{ items: { metadata: Metadata }[] | null }>(reply, path).items ?? []).map((one) => one.metadata);
-  return all.sort((a, b) => Number(a.labels?.version) - Number(b.labels?.version));
+  return (await listMetadata(api, path)).sort((a, b) => Number(a.labels?.version) - Number(b.labels?.version));
 }
 
-/** Those that no later one has replaced, oldest first. */
+/** The revisions that are not superseded, oldest first. */
 export async function revisionsOf(api: KubeClient, name: string, namespace: string): Promise<Revision[]> {
   const labelSelector = `owner=helm,name=${name},status notin (superseded,uninstalled)`;
   type Secret = { metadata: Metadata; data: { release: string } };
@@ -55,17 +52,17 @@ export async function revisionsOf(api: KubeClient, name: string, namespace: stri
     number: Number(metadata.labels?.version),
     metadata,
     path: `${secretsIn(namespace)}/${metadata.name}`,
-    stored: JSON.parse(gunzipSync(Buffer.from(atob(data.release), "base64")).toString()) as Stored,
+    stored: JSON.parse(gunzipSync(Buffer.from(atob(data.release), "base64")).toString()) as ReleaseRecord,
   }));
   return revisions.sort((a, b) => a.number - b.number);
 }
 
-export function rewrite(api: KubeClient, { path }: Revision, stored: Stored): Promise<void> {
+export function rewrite(api: KubeClient, { path }: Revision, stored: ReleaseRecord): Promise<void> {
   const release = btoa(gzipSync(JSON.stringify(stored)).toString("base64"));
   return api.patch(path, { metadata: { labels: { status: stored.info.status } }, data: { release } });
 }
 
-/** Whether garboard has installed these revisions, or taken them over. Helm hands a label on from each to the next. */
+/** Whether garboard has installed these revisions or taken them over. Helm copies the label to each new revision. */
 export function isManaged(revisions: Metadata[], inventory: Inventory | undefined): boolean {
   const namespace = revisions[0]?.namespace;
   if (!inventory?.release || inventory.release.namespace !== namespace) return false;
@@ -78,7 +75,7 @@ export function wasInstalledByOthers(revisions: Metadata[], inventory: Inventory
   return !!inventory.release?.isFound || isOlder || !isManaged(revisions, inventory);
 }
 
-export async function markManaged(api: KubeClient, name: string, revisions: Metadata[]): Promise<void> {
+export async function labelAsManaged(api: KubeClient, name: string, revisions: Metadata[]): Promise<void> {
   for (const { namespace = "", name: secret } of revisions.filter(({ labels }) => !labels?.[LABEL])) {
     await api.patch(`${secretsIn(namespace)}/${secret}`, { metadata: { labels: { [LABEL]: name } } });
   }

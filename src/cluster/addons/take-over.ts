@@ -5,13 +5,13 @@ import { count, GarboardError, type Problem } from "../../errors.ts";
 import { MASK } from "../../masking.ts";
 import { isRecord } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
-import type { Foreign, ForeignObject, ForeignRelease, Setting } from "./foreign.ts";
+import type { FieldValue, Unmanaged, UnmanagedObject, UnmanagedRelease } from "./unmanaged.ts";
 
-// Whether an add-on may take over what somebody else made, and what the plan says of it.
+// Decides whether an add-on may take over unmanaged objects or a release, and describes that for the plan.
 
 const MOST_LINES = 40;
 
-export function namesOf(settings: Setting[]): string {
+export function namesOf(settings: FieldValue[]): string {
   return formatList(
     settings.map(({ path }) => path.join(".")),
     8,
@@ -22,8 +22,8 @@ function indented(lines: string[]): string {
   return lines.map((line) => `\n    ${line}`).join("");
 }
 
-/** A secret gets the name of a variable in its place. */
-function linesOfValues(lost: Setting[]): string[] {
+/** YAML for the cluster file that keeps these values. A secret is replaced by a reference to a variable. */
+function linesOfValues(lost: FieldValue[]): string[] {
   const sourced = (value: unknown, path: string[]): unknown => {
     if (typeof value === "string" && value.includes(MASK))
       return {
@@ -36,7 +36,7 @@ function linesOfValues(lost: Setting[]): string[] {
     if (!isRecord(value)) return value;
     return Object.fromEntries(Object.entries(value).map(([key, one]) => [key, sourced(one, [...path, key])]));
   };
-  const nested = ({ path, value, isSecret }: Setting): unknown =>
+  const nested = ({ path, value, isSecret }: FieldValue): unknown =>
     [isSecret ? "secretValues" : "values", ...path].reduceRight(
       (inner, key) => ({ [key]: inner }),
       sourced(value, path),
@@ -46,7 +46,7 @@ function linesOfValues(lost: Setting[]): string[] {
     .split("\n");
 }
 
-function guardRelease({ name, namespace }: Addon, { otherChart, lost }: ForeignRelease): Problem[] {
+function guardRelease({ name, namespace }: Addon, { otherChart, lost }: UnmanagedRelease): Problem[] {
   const release = `the Helm release ${namespace}/${name}, which garboard did not install,`;
   const anyway = "To replace it all the same, add `overwrite: [release]`.";
   const pin = otherChart?.version ? ` (\`version: ${otherChart.version}\`)` : "";
@@ -63,7 +63,7 @@ function guardRelease({ name, namespace }: Addon, { otherChart, lost }: ForeignR
   return problems.filter((problem) => !!problem);
 }
 
-function guardObject({ name, chart }: Addon, { label, replaced, isHook }: ForeignObject): Problem {
+function guardObject({ name, chart }: Addon, { label, replaced, isHook }: UnmanagedObject): Problem {
   if (isHook) {
     return {
       message: `${label}, which garboard did not make, would be deleted for a hook of the add-on ${name}`,
@@ -82,8 +82,8 @@ function guardObject({ name, chart }: Addon, { label, replaced, isHook }: Foreig
   };
 }
 
-/** The differences that the add-on does not account for. */
-export function guardTakeOver(addon: Addon, { release, objects }: Foreign): Problem[] {
+/** One problem for each value that would be lost, unless `overwrite` allows it. */
+export function guardTakeOver(addon: Addon, { release, objects }: Unmanaged): Problem[] {
   const { overwrite = [] } = addon;
   if (release && overwrite.includes("release")) return [];
   const unaccounted = objects.filter(
@@ -93,15 +93,15 @@ export function guardTakeOver(addon: Addon, { release, objects }: Foreign): Prob
   return [...(release ? guardRelease(addon, release) : []), ...unaccounted.map((one) => guardObject(addon, one))];
 }
 
-/** The same, for a step, which can fail with one problem only. */
-export function stopTakeOver(addon: Addon, foreign: Foreign): void {
+/** As `guardTakeOver`, for a step, which can fail with one problem only. */
+export function assertTakeOver(addon: Addon, foreign: Unmanaged): void {
   const [first, ...more] = guardTakeOver(addon, foreign);
   if (!first) return;
   const rest = more.map(({ message, hint }) => `\n  Also, ${message}: ${hint}`);
   throw new GarboardError("refused", first.message, { hint: [first.hint, ...rest].join("") });
 }
 
-export function describeTakeOver({ namespace, name }: Addon, { release, objects }: Foreign): string[] {
+export function describeTakeOver({ namespace, name }: Addon, { release, objects }: Unmanaged): string[] {
   const what = release
     ? `the Helm release ${namespace}/${name}`
     : formatList(

@@ -1,7 +1,7 @@
 import type { Condition } from "../../kube/objects.ts";
 
 /** The condition with its time, which is the old one's unless its status has changed. */
-export function dated(condition: Condition, before: readonly Condition[] | undefined): Condition {
+export function withTransitionTime(condition: Condition, before: readonly Condition[] | undefined): Condition {
   const same = before?.find(({ type, status }) => type === condition.type && status === condition.status);
   return {
     ...condition,

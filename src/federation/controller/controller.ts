@@ -7,15 +7,17 @@ import { KubeClient, routeTo } from "../../kube/client.ts";
 import { type Log, Loop, within } from "../../kube/loop.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { parseEndpoint } from "../../spec/addresses.ts";
+import { timing } from "../leases.ts";
 import { PATH } from "../names.ts";
-import { type Settings, secretValue } from "../settings.ts";
-import { Copy } from "./copy.ts";
-import { Election } from "./election.ts";
+import { type ControllerSettings, secretValue } from "../settings.ts";
+import { ClusterMonitor, type Connection } from "./cluster-monitor.ts";
 import { createGateway } from "./gateway.ts";
 import { Leader } from "./leader.ts";
+import { LeaderElection } from "./leader-election.ts";
+import { PlacementCopy } from "./placement-copy.ts";
 import { createProbes } from "./probes.ts";
-import { type Contact, Site, timing } from "./site.ts";
-import { Token, updateProfiles } from "./upkeep.ts";
+import { updateProfiles } from "./profiles.ts";
+import { RenewingToken } from "./token.ts";
 
 export interface ControllerOptions {
   /** The id of the cluster that it runs in. */
@@ -31,45 +33,47 @@ export interface ControllerOptions {
   signal: AbortSignal;
 }
 
-/** Runs until the signal aborts, and then hands over. */
+/** Runs until the signal aborts, and then releases its Leases. */
 export async function runController(options: ControllerOptions): Promise<void> {
   const { id, log, ports, host } = options;
-  const life = within(new AbortController().signal);
-  const { signal } = life;
-  const { api, settings } = await connectHome(options, signal);
-  const { beat } = timing(settings.leaseSeconds);
+  const lifetime = within(new AbortController().signal);
+  const { signal } = lifetime;
+  const { api, settings } = await connectToOwnCluster(options, signal);
+  const { retryPeriod } = timing(settings.leaseSeconds);
   const counts = { applied: 0, pruned: 0, failed: 0, copied: 0, dns: 0 };
   let leader: Leader | undefined;
-  let own: { contact: Contact; copy: Copy } | undefined;
+  let own: { connection: Connection; copy: PlacementCopy } | undefined;
   const onChange = (): void => leader?.wake();
 
-  const sites = await Promise.all(
+  const clusters = await Promise.all(
     settings.sites.map(async (one) => {
-      const surroundings = { signal, log, leaseSeconds: settings.leaseSeconds, onChange };
-      if (one.id === id) return new Site(one, api, surroundings);
-      const token = new Token(api, one.id);
+      const monitoring = { signal, log, leaseSeconds: settings.leaseSeconds, onChange };
+      if (one.id === id) return new ClusterMonitor(one, api, monitoring);
+      const token = new RenewingToken(api, one.id);
       await retry(() => token.read(), { signal: options.signal });
       const client = new KubeClient(one.servers.map(routeTo), { ...one, token: () => token.value }, signal);
-      const site = new Site(one, client, surroundings);
-      new Loop({ name: `the token for ${one.id}`, signal, log, every: 2 * beat }, () =>
-        site.contact ? token.renew(site, id, settings.tokenSeconds) : token.read(),
+      const cluster = new ClusterMonitor(one, client, monitoring);
+      new Loop({ name: `the token for ${one.id}`, signal, log, every: 2 * retryPeriod }, () =>
+        cluster.connection ? token.renew(cluster, id, settings.tokenSeconds) : token.read(),
       );
-      return site;
+      return cluster;
     }),
   );
-  const home = sites.find((site) => site.id === id);
+  const home = clusters.find((cluster) => cluster.id === id);
   if (!home) throw new GarboardError("invalid-option", `${id} is not a cluster of ${settings.name}`);
-  const members = sites.filter((site) => site.settings.labels);
+  const members = clusters.filter((cluster) => cluster.settings.labels);
 
-  const copy = (): Copy | undefined => (own && own.contact === home.contact && own.copy.name ? own.copy : undefined);
+  const copy = (): PlacementCopy | undefined =>
+    own && own.connection === home.connection && own.copy.name ? own.copy : undefined;
   new Loop({ name: "placements", signal, log, every: 250 }, async () => {
-    const { contact } = home;
-    if (contact && contact !== own?.contact) own = { contact, copy: new Copy(id, api, contact.signal, onChange) };
-    if (contact && !own?.copy.name) await own?.copy.confirm();
+    const { connection } = home;
+    if (connection && connection !== own?.connection)
+      own = { connection, copy: new PlacementCopy(id, api, connection.signal, onChange) };
+    if (connection && !own?.copy.name) await own?.copy.confirm();
   });
-  new Loop({ name: "profiles", signal, log, every: beat }, () => updateProfiles(api, members, settings));
-  const election = new Election({
-    ...{ settings, home, sites, signal, log },
+  new Loop({ name: "profiles", signal, log, every: retryPeriod }, () => updateProfiles(api, members, settings));
+  const election = new LeaderElection({
+    ...{ settings, home, clusters, signal, log },
     copy() {
       const { name, digest } = copy() ?? {};
       return name && digest ? { name, digest } : undefined;
@@ -81,7 +85,7 @@ export async function runController(options: ControllerOptions): Promise<void> {
         settings,
         home,
         api: api.fork(term.signal),
-        sites,
+        clusters,
         members,
         copy: own.copy,
         counts,
@@ -93,13 +97,15 @@ export async function runController(options: ControllerOptions): Promise<void> {
     },
   });
 
-  const wide = new Map(sites.map((site) => [site.id, site.api.fork(signal, { sockets: Infinity })]));
+  const proxyClients = new Map(
+    clusters.map((cluster) => [cluster.id, cluster.api.fork(signal, { sockets: Infinity })]),
+  );
   const gateway = await createGateway(settings, {
-    active: () => wide.get(election.active() ?? ""),
-    home: wide.get(id) ?? api,
+    active: () => proxyClients.get(election.active() ?? ""),
+    home: proxyClients.get(id) ?? api,
   });
   const probes = createProbes(() => ({
-    ...{ sites, counts, isReady: !!copy(), epoch: election.term?.epoch },
+    ...{ clusters, counts, isReady: !!copy(), epoch: election.term?.epoch },
     placements: copy()?.placements().length ?? 0,
   }));
   try {
@@ -110,16 +116,16 @@ export async function runController(options: ControllerOptions): Promise<void> {
     if (!options.signal.aborted) await once(options.signal, "abort");
     await election.retire();
   } finally {
-    life.abort();
+    lifetime.abort();
     api.close();
     for (const server of [gateway, probes]) server.close().closeAllConnections();
   }
 }
 
-async function connectHome(
+async function connectToOwnCluster(
   options: ControllerOptions,
   signal: AbortSignal,
-): Promise<{ api: KubeClient; settings: Settings }> {
+): Promise<{ api: KubeClient; settings: ControllerSettings }> {
   const { log } = options;
   const read = (name: string): Promise<string> => readFile(join(options.account, name), "utf8");
   let token = await read("token");
@@ -138,5 +144,5 @@ async function connectHome(
     "settings.json",
   );
   if (!text) throw new GarboardError("not-found", "its settings are missing; run `garboard apply`");
-  return { api, settings: JSON.parse(text) as Settings };
+  return { api, settings: JSON.parse(text) as ControllerSettings };
 }

@@ -5,7 +5,7 @@ import { messageOf } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { DAY, issue } from "../../pki/certificates.ts";
 import { API_NAME, EDITOR, NAMESPACE } from "../names.ts";
-import type { Settings } from "../settings.ts";
+import type { ControllerSettings } from "../settings.ts";
 
 export interface Backends {
   /** The active controller's cluster, if there is one. */
@@ -21,7 +21,7 @@ const HEADERS = { "impersonate-user": `system:serviceaccount:${NAMESPACE}:${EDIT
  * The federation's API. Every controller serves it under the federation's own CA, so one kubeconfig fits them all, and
  * passes requests to the active one's cluster, where RBAC confines them.
  */
-export async function createGateway({ ca, dns }: Settings, backends: Backends): Promise<Server> {
+export async function createGateway({ ca, dns }: ControllerSettings, backends: Backends): Promise<Server> {
   const names = [API_NAME, ...(dns ? [`api.${dns.name}`] : [])];
   const own = await issue(ca, { commonName: API_NAME, usage: "server", names, lifetime: 3650 * DAY });
   return createServer({ ...own, ca: ca.cert, requestCert: true, rejectUnauthorized: true }, (request, response) => {

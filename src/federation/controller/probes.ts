@@ -1,23 +1,23 @@
 import { createServer, type Server } from "node:http";
-import type { Counts } from "./duty.ts";
-import type { Site } from "./site.ts";
+import type { ClusterMonitor } from "./cluster-monitor.ts";
+import type { WriteCounts } from "./context.ts";
 
-export interface Readings {
+export interface ControllerState {
   isReady: boolean;
   /** Undefined on a standby. */
   epoch: number | undefined;
   placements: number;
-  sites: readonly Site[];
-  counts: Counts;
+  clusters: readonly ClusterMonitor[];
+  counts: WriteCounts;
 }
 
-function metrics({ epoch, placements, sites, counts }: Readings): string {
+function metrics({ epoch, placements, clusters, counts }: ControllerState): string {
   const family = (name: string, help: string, samples: [labels: string, value: number][]): string[] => [
     `# HELP ${name} ${help}`,
     `# TYPE ${name} ${name.endsWith("_total") ? "counter" : "gauge"}`,
     ...samples.map(([labels, value]) => `${name}${labels} ${value}`),
   ];
-  const health = sites.map((site): [string, number] => [`{cluster="${site.id}"}`, Number(site.isHealthy)]);
+  const health = clusters.map((cluster): [string, number] => [`{cluster="${cluster.id}"}`, Number(cluster.isHealthy)]);
   const writes = Object.entries(counts).map(([kind, count]): [string, number] => [`{kind="${kind}"}`, count]);
   return [
     ...family("garboard_federation_active", "Whether this controller is the active one.", [
@@ -33,11 +33,11 @@ function metrics({ epoch, placements, sites, counts }: Readings): string {
 }
 
 /** Serves /healthz, /readyz and /metrics. */
-export function createProbes(read: () => Readings): Server {
+export function createProbes(read: () => ControllerState): Server {
   return createServer(({ url }, response) => {
-    const readings = read();
-    const status = { "/healthz": 200, "/readyz": readings.isReady ? 200 : 503, "/metrics": 200 }[url ?? ""] ?? 404;
+    const state = read();
+    const status = { "/healthz": 200, "/readyz": state.isReady ? 200 : 503, "/metrics": 200 }[url ?? ""] ?? 404;
     response.writeHead(status, { "content-type": "text/plain; version=0.0.4" });
-    response.end(url === "/metrics" ? metrics(readings) : `${status}\n`);
+    response.end(url === "/metrics" ? metrics(state) : `${status}\n`);
   });
 }

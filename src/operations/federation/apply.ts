@@ -6,19 +6,24 @@ import { type FederationFile, parseFederation } from "../../federation/file.ts";
 import { guard } from "../../federation/guards.ts";
 import { buildImage, ownImage } from "../../federation/image.ts";
 import { STOCK_RESOURCES } from "../../federation/names.ts";
-import { observe, type Sight } from "../../federation/observe.ts";
-import { type FederationPlan, planSteps, type World } from "../../federation/plan.ts";
+import { type ObservedCluster, observe } from "../../federation/observe.ts";
+import { type FederationInput, type FederationPlan, planChanges } from "../../federation/plan.ts";
 import { gatewaysOf, publishedIn } from "../../federation/published.ts";
-import { type FederationRecord, readRecord, type SiteRecord, writeRecord } from "../../federation/record.ts";
-import type { DnsSettings, Settings } from "../../federation/settings.ts";
-import type { Means } from "../../federation/steps.ts";
+import {
+  type FederatedClusterRecord,
+  type FederationRecord,
+  readRecord,
+  writeRecord,
+} from "../../federation/record.ts";
+import type { ControllerSettings, DnsSettings } from "../../federation/settings.ts";
+import type { StepServices } from "../../federation/steps.ts";
 import { ImageCache } from "../../image/cache.ts";
 import { createCa } from "../../pki/certificates.ts";
 import type { ApplyResult } from "../../reconcile/outcome.ts";
 import type { Plan } from "../../reconcile/types.ts";
 import { secondsOf } from "../../spec/fields.ts";
 import { type FileOptions, textOf } from "../validate.ts";
-import { Reach } from "./access.ts";
+import { FederationSession } from "./session.ts";
 
 export interface FederationPlanOptions extends FileOptions {
   /** Forget a leaving cluster, or an earlier DNS provider, that cannot be reached, rather than refusing. */
@@ -34,8 +39,11 @@ export interface FederationApplyOptions extends FederationPlanOptions {
 export async function planFederation(options: FederationPlanOptions): Promise<Plan> {
   options.signal?.throwIfAborted();
   const file = await parseFederation(await textOf(options), options.file);
-  return Reach.open(file.federation.metadata.name, { name: "plan", logged: true }, options, async (reach) =>
-    reach.session.announce((await survey(reach, file, options)).plan),
+  return FederationSession.open(
+    file.federation.metadata.name,
+    { name: "plan", logged: true },
+    options,
+    async (federation) => federation.session.announce((await observeAndPlan(federation, file, options)).plan),
   );
 }
 
@@ -44,21 +52,21 @@ export async function applyFederation(options: FederationApplyOptions): Promise<
   options.signal?.throwIfAborted();
   const file = await parseFederation(await textOf(options), options.file);
   const { name } = file.federation.metadata;
-  return Reach.open(name, { name: "apply", changes: true, logged: true }, options, async (reach) => {
-    const { session } = reach;
-    const { world, plan } = await survey(reach, file, options);
+  return FederationSession.open(name, { name: "apply", changes: true, logged: true }, options, async (federation) => {
+    const { session } = federation;
+    const { input, plan } = await observeAndPlan(federation, file, options);
     const { changes, unreachable, steps } = plan;
-    const [begun, done] = recordsOf(world);
+    const [inProgress, done] = recordsOf(input);
     session.announce(plan);
     if (changes.length > 0) {
       await session.confirm(`Apply these changes to ${name}?`, options.yes);
-      await writeRecord(session.store, begun);
+      await writeRecord(session.store, inProgress);
       await session.run(steps);
-      for (const { cluster } of [...world.sights, ...world.leaving].slice(1))
-        await publishedIn(cluster, session.folders)?.withdraw();
+      for (const { clusterRecord } of [...input.clusters, ...input.leaving].slice(1))
+        await publishedIn(clusterRecord, session.folders)?.withdraw();
     }
     // A kubeconfig may have moved, which changes nothing else.
-    if (JSON.stringify(done) !== JSON.stringify(world.record) || changes.length > 0)
+    if (JSON.stringify(done) !== JSON.stringify(input.record) || changes.length > 0)
       await writeRecord(session.store, done);
     return {
       cluster: name,
@@ -71,15 +79,15 @@ export async function applyFederation(options: FederationApplyOptions): Promise<
   });
 }
 
-async function survey(
-  reach: Reach,
+async function observeAndPlan(
+  federation: FederationSession,
   file: FederationFile,
   options: FederationPlanOptions,
-): Promise<{ world: World; plan: FederationPlan }> {
-  const { session } = reach;
+): Promise<{ input: FederationInput; plan: FederationPlan }> {
+  const { session } = federation;
   const { name, store, signal, folders } = session;
   const { skipUnreachable } = options;
-  const [record, dns] = [await readRecord(store, name), await reach.dnsOf(file)];
+  const [record, dns] = [await readRecord(store, name), await federation.dnsOf(file)];
   if (await session.state.record()) {
     throw new GarboardError("refused", `${name} is the name of a cluster in ${store.location}`, {
       hint: "give the federation another.",
@@ -90,49 +98,49 @@ async function survey(
       hint: `finish that with \`garboard delete ${name}\`.`,
     });
   const id = record?.id ?? randomUUID();
-  const accesses = await Promise.all(file.sites.map((entry) => reach.access(entry)));
-  const unlisted = record?.sites.filter((site) => !file.sites.some((entry) => entry.id === site.id)) ?? [];
+  const accesses = await Promise.all(file.clusters.map((entry) => federation.access(entry)));
+  const unlisted = record?.sites.filter((cluster) => !file.clusters.some((entry) => entry.id === cluster.id)) ?? [];
   session.emit({ type: "stage", message: `looking at ${count(accesses.length + unlisted.length, "cluster")}` });
-  const [sights, others] = await Promise.all([
+  const [clusters, others] = await Promise.all([
     Promise.all(accesses.map((access) => observe(access, id, signal))),
-    Promise.all(unlisted.map((site) => reach.recall(site, id))),
+    Promise.all(unlisted.map((cluster) => federation.observeRecorded(cluster, id))),
   ]);
   // A cluster that has only changed its name stays.
-  const leaving = others.filter((_, i) => !sights.some(({ facts }) => facts?.uid === unlisted[i]?.uid));
+  const leaving = others.filter((_, i) => !clusters.some(({ facts }) => facts?.uid === unlisted[i]?.uid));
 
-  const settings = await settingsOf(file, id, record, sights, dns);
+  const settings = await settingsOf(file, id, record, clusters, dns);
   const { controllerImage } = file.federation.spec;
-  const controllers = sights.filter(({ entry }) => entry.isController).map(({ cluster }) => cluster);
+  const controllers = clusters.filter(({ entry }) => entry.isController).map(({ clusterRecord }) => clusterRecord);
   const [published, gateways] = [publishedIn(controllers[0], folders), gatewaysOf(controllers, settings.apiPort)];
-  const world: World = {
-    ...{ file, record, settings, sights, leaving, skipUnreachable, formerDns: [], now: Date.now() },
+  const input: FederationInput = {
+    ...{ file, record, settings, clusters, leaving, skipUnreachable, formerDns: [], now: Date.now() },
     image: controllerImage ? { reference: controllerImage } : ownImage(),
     isUnpublished: published !== undefined && !(await published.isCurrent(gateways, undefined)),
   };
-  refuse(guard(world));
-  const warnings = await checkDns(reach, world);
-  let image: ReturnType<Means["image"]> | undefined;
-  const plan = planSteps(world, {
+  refuse(guard(input));
+  const warnings = await checkDns(federation, input);
+  let image: ReturnType<StepServices["image"]> | undefined;
+  const plan = planChanges(input, {
     image() {
       image ??= buildImage(new ImageCache(folders.cache, signal), signal);
       return image;
     },
-    eraseDns: (former) => reach.withRegistry(former, id, sights, (registry) => registry.erase()),
+    eraseDns: (former) => federation.withRegistry(former, id, clusters, (registry) => registry.erase()),
     publish: async () => published?.publish(gateways, undefined),
   });
-  return { world, plan: { ...plan, warnings: [...plan.warnings, ...warnings] } };
+  return { input, plan: { ...plan, warnings: [...plan.warnings, ...warnings] } };
 }
 
 async function settingsOf(
   { federation: { metadata, spec } }: FederationFile,
   id: string,
   record: FederationRecord | undefined,
-  sights: readonly Sight[],
+  clusters: readonly ObservedCluster[],
   dns: DnsSettings | undefined,
-): Promise<Settings> {
+): Promise<ControllerSettings> {
   const settings = {
     ...{ id, name: metadata.name, revision: record?.settings.revision ?? 0 },
-    sites: sights.map(({ entry: { name, id, labels }, servers, serverName, ca }) => ({
+    sites: clusters.map(({ entry: { name, id, labels }, servers, serverName, ca }) => ({
       name,
       id,
       servers,
@@ -140,7 +148,7 @@ async function settingsOf(
       ca,
       labels,
     })),
-    controllers: sights.filter(({ entry }) => entry.isController).map(({ entry }) => entry.id),
+    controllers: clusters.filter(({ entry }) => entry.isController).map(({ entry }) => entry.id),
     resources: [...new Set([...STOCK_RESOURCES, ...spec.resources])],
     ...{ leaseSeconds: spec.leaseSeconds, tokenSeconds: secondsOf(spec.tokenLifetime), apiPort: spec.apiPort, dns },
     ca: record?.settings.ca ?? (await createCa(`federation ${metadata.name}`.slice(0, 64))),
@@ -149,61 +157,68 @@ async function settingsOf(
   return { ...settings, revision: settings.revision + 1 };
 }
 
-/** A new key or a new address of the server still leads to the same records. */
-function placeOf({ name, access }: DnsSettings): string {
+/** Identifies the zone. A new key, or a new address of the server, still leads to the same records. */
+function zoneKeyOf({ name, access }: DnsSettings): string {
   return [name, Object.keys(access), "route53" in access && access.route53.zoneId].join();
 }
 
-/** Tries new settings, and notes in `world` the earlier ones whose records must go. Resolves to warnings. */
-async function checkDns(reach: Reach, world: World): Promise<Problem[]> {
-  const { record, settings, sights, file, skipUnreachable } = world;
+/**
+ * Checks that new DNS settings work, and adds to `input.formerDns` those whose records must go. Resolves to warnings.
+ */
+async function checkDns(federation: FederationSession, input: FederationInput): Promise<Problem[]> {
+  const { record, settings, clusters, file, skipUnreachable } = input;
   const { dns, id } = settings;
-  const trouble = (one: DnsSettings): Promise<Problem | undefined> =>
-    reach
-      .withRegistry(one, id, sights, (registry) => registry.load())
+  const problemWith = (one: DnsSettings): Promise<Problem | undefined> =>
+    federation
+      .withRegistry(one, id, clusters, (registry) => registry.load())
       .then(
         () => undefined,
         (error: unknown) =>
-          error instanceof GarboardError && !reach.session.signal.aborted ? toProblem(error) : Promise.reject(error),
+          error instanceof GarboardError && !federation.session.signal.aborted
+            ? toProblem(error)
+            : Promise.reject(error),
       );
   const warnings = guardDnsLogin(dns?.access, record?.settings.dns?.access, file.locate("dns"));
   const problem =
-    dns && !isDeepStrictEqual(JSON.parse(JSON.stringify(dns)), record?.settings.dns) && (await trouble(dns));
+    dns && !isDeepStrictEqual(JSON.parse(JSON.stringify(dns)), record?.settings.dns) && (await problemWith(dns));
   if (problem) refuse([{ ...problem, at: file.locate("dns") }]);
 
   const earlier = [...(record?.formerDns ?? []), record?.settings.dns].filter((one) => one !== undefined);
-  for (const former of earlier.filter((one) => !dns || placeOf(one) !== placeOf(dns))) {
-    const failure = await trouble(former);
+  for (const former of earlier.filter((one) => !dns || zoneKeyOf(one) !== zoneKeyOf(dns))) {
+    const failure = await problemWith(former);
     const message = `the records below ${former.name} cannot be erased: ${failure?.message}`;
-    if (!failure) world.formerDns.push(former);
+    if (!failure) input.formerDns.push(former);
     else if (skipUnreachable) warnings.push({ message });
-    else refuse([{ message, hint: "mend that, or add --skip-unreachable to leave them." }]);
+    else refuse([{ message, hint: "fix that, or add --skip-unreachable to leave them." }]);
   }
   return warnings;
 }
 
-/** The record for while the steps run, which has all that either the old file or the new one may have touched, and for after. */
+/**
+ * Two records: one to store before the steps run, covering all that the old file or the new one may have touched, and
+ * one for afterwards.
+ */
 function recordsOf({
   record,
   settings,
-  sights,
+  clusters,
   leaving,
   formerDns,
   file,
-}: World): [FederationRecord, FederationRecord] {
-  const [kept, wanted]: [SiteRecord[], SiteRecord[]] = [[], []];
-  for (const { entry, facts } of sights) {
-    const before = record?.sites.find((site) => (facts ? site.uid === facts.uid : site.id === entry.id));
-    const { at: _, ...site } = { ...entry, uid: facts?.uid ?? before?.uid ?? "" };
+}: FederationInput): [FederationRecord, FederationRecord] {
+  const [kept, wanted]: [FederatedClusterRecord[], FederatedClusterRecord[]] = [[], []];
+  for (const { entry, facts } of clusters) {
+    const before = record?.sites.find((cluster) => (facts ? cluster.uid === facts.uid : cluster.id === entry.id));
+    const { at: _, ...cluster } = { ...entry, uid: facts?.uid ?? before?.uid ?? "" };
     const both = {
-      ...site,
-      labels: site.labels ?? before?.labels,
-      isController: site.isController || !!before?.isController,
+      ...cluster,
+      labels: cluster.labels ?? before?.labels,
+      isController: cluster.isController || !!before?.isController,
     };
     kept.push(both);
-    wanted.push(facts ? site : both);
+    wanted.push(facts ? cluster : both);
   }
-  const going = record?.sites.filter(({ id }) => leaving.some(({ entry }) => entry.id === id)) ?? [];
+  const leavers = record?.sites.filter(({ id }) => leaving.some(({ entry }) => entry.id === id)) ?? [];
   const common = {
     ...({
       id: settings.id,
@@ -214,7 +229,7 @@ function recordsOf({
     onLeave: file.federation.spec.onLeave,
   };
   return [
-    { ...common, sites: [...kept, ...going], formerDns, isSettled: false },
+    { ...common, sites: [...kept, ...leavers], formerDns, isSettled: false },
     { ...common, sites: wanted, formerDns: [], isSettled: true },
   ];
 }

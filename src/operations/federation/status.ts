@@ -1,17 +1,17 @@
 import { findActive } from "../../federation/active.ts";
-import { controllerIn, epochOf, noteOf } from "../../federation/leases.ts";
+import { healthOf } from "../../federation/converge.ts";
+import { controllerIn, epochOf, leaderRecordOf } from "../../federation/leases.ts";
 import { PATH } from "../../federation/names.ts";
-import type { Sight } from "../../federation/observe.ts";
+import { controllerDeploymentIn } from "../../federation/observe.ts";
 import type { MemberReport, Placement } from "../../federation/placement.ts";
 import { existingRecord, readRecord } from "../../federation/record.ts";
-import { healthOf } from "../../federation/settle.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { pendingOf } from "../../kube/readiness.ts";
 import { dig } from "../../os/data.ts";
 import { openStore } from "../../reconcile/store.ts";
 import type { Options } from "../../reconcile/types.ts";
 import { FEDERATION_RECORD } from "../../state/document.ts";
-import { Reach } from "./access.ts";
+import { FederationSession } from "./session.ts";
 
 export interface FederatedClusterStatus {
   name: string;
@@ -37,27 +37,28 @@ export interface FederationStatus {
 /** Which controller is active, and the health of members, placements and DNS. It needs no particular cluster to be up. */
 export function federationStatus(options: Options & { name: string }): Promise<FederationStatus> {
   const { name } = options;
-  return Reach.open(name, { name: "status" }, options, async (reach) => {
-    const { id, settings, sites } = await existingRecord(reach.session.store, name);
-    const current = sites.filter((site) => settings.sites.some((one) => one.id === site.id));
-    const sights = await Promise.all(current.map((site) => reach.recall(site, id)));
-    const active = await findActive(sights, settings.leaseSeconds, reach.session.signal);
-    const note = noteOf(active?.lease);
-    const home = sights.find(({ entry }) => entry.id === active?.controller);
-    const source = home?.facts ? home : sights.find(({ entry, facts }) => entry.isController && facts);
+  return FederationSession.open(name, { name: "status" }, options, async (federation) => {
+    const { id, settings, sites } = await existingRecord(federation.session.store, name);
+    const current = sites.filter((cluster) => settings.sites.some((one) => one.id === cluster.id));
+    const clusters = await Promise.all(current.map((cluster) => federation.observeRecorded(cluster, id)));
+    const active = await findActive(clusters, settings.leaseSeconds, federation.session.signal);
+    const leader = leaderRecordOf(active?.lease);
+    const home = clusters.find(({ entry }) => entry.id === active?.controller);
+    const source = home?.facts ? home : clusters.find(({ entry, facts }) => entry.isController && facts);
     const profiles = (await source?.api.list<KubeObject>(PATH.profiles)) ?? [];
 
-    const clusters = sights.map(({ entry, facts, failure }: Sight): FederatedClusterStatus => {
+    const statuses = clusters.map((cluster): FederatedClusterStatus => {
+      const { entry, facts, failure } = cluster;
       const profile = profiles.find(({ metadata }) => metadata.name === entry.id);
-      const [health, deployment] = [healthOf(profile), facts?.objects.get("Deployment/controller")];
+      const [health, deployment] = [healthOf(profile), controllerDeploymentIn(cluster)];
       const isController = settings.controllers.includes(entry.id);
       const trouble = [
         failure && `this machine cannot reach it: ${failure}`,
         health?.status === "False" && `the controller cannot reach it: ${health.message}`,
         isController && facts && (!deployment || pendingOf(deployment, 0)) && "its controller is not ready",
         isController &&
-          note &&
-          !note.copies.some((copy) => controllerIn(copy) === entry.id) &&
+          leader &&
+          !leader.copies.some((copy) => controllerIn(copy) === entry.id) &&
           "its copy of the placements is behind",
       ];
       return {
@@ -75,16 +76,16 @@ export function federationStatus(options: Options & { name: string }): Promise<F
     }));
     const dns = settings.dns && {
       name: settings.dns.name,
-      trouble: note?.dns || (note?.taken && `someone else has records at ${note.taken}`),
+      trouble: leader?.dns || (leader?.taken && `someone else has records at ${leader.taken}`),
     };
     const isPlaced = placements.every(({ state }) => state === "Applied" || state === "NoMembers");
-    const healthy = !!active && isPlaced && !dns?.trouble && clusters.every(({ trouble }) => trouble.length === 0);
+    const healthy = !!active && isPlaced && !dns?.trouble && statuses.every(({ trouble }) => trouble.length === 0);
     return {
       name,
       healthy,
       active: home?.entry.name,
       epoch: active && epochOf(active.lease),
-      clusters,
+      clusters: statuses,
       placements,
       dns,
     };
@@ -106,8 +107,8 @@ export async function listFederations(options: Options = {}): Promise<Federation
   for (const name of await store.list(FEDERATION_RECORD)) {
     const record = await readRecord(store, name);
     if (!record) continue;
-    const controllers = record.sites.filter(({ isController }) => isController).map((site) => site.name);
-    const members = record.sites.filter(({ labels }) => labels).map((site) => site.name);
+    const controllers = record.sites.filter(({ isController }) => isController).map((cluster) => cluster.name);
+    const members = record.sites.filter(({ labels }) => labels).map((cluster) => cluster.name);
     summaries.push({ name, controllers, members, dnsName: record.settings.dns?.name, created: record.created });
   }
   return summaries;

@@ -11,8 +11,8 @@ export async function validateFederation(
   options: FileOptions,
 ): Promise<{ federation: Federation; warnings: Problem[] }> {
   options.signal?.throwIfAborted();
-  const { federation, sites, warnings } = await parseFederation(await textOf(options), options.file);
-  for (const { kubeconfig, at } of sites) {
+  const { federation, clusters, warnings } = await parseFederation(await textOf(options), options.file);
+  for (const { kubeconfig, at } of clusters) {
     if (kubeconfig && !(await stat(kubeconfig).catch(() => undefined))) {
       warnings.push({
         message: `${kubeconfig} does not exist`,

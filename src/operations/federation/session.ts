@@ -2,9 +2,9 @@ import { openZone, type ZoneAccess } from "../../dns/open.ts";
 import { Registry } from "../../dns/registry.ts";
 import type { Dial } from "../../dns/rfc2136.ts";
 import { GarboardError, messageOf } from "../../errors.ts";
-import type { FederationFile, SiteEntry } from "../../federation/file.ts";
+import type { ClusterEntry, FederationFile } from "../../federation/file.ts";
 import { isLoopback } from "../../federation/guards.ts";
-import { type Access, observe, type Sight } from "../../federation/observe.ts";
+import { type ClusterAccess, type ObservedCluster, observe } from "../../federation/observe.ts";
 import type { DnsSettings } from "../../federation/settings.ts";
 import { perform } from "../../host/actions.ts";
 import { KubeClient, routeTo } from "../../kube/client.ts";
@@ -13,11 +13,12 @@ import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
 import { Session } from "../../reconcile/session.ts";
 import type { Options } from "../../reconcile/types.ts";
 import { hostPort, parseEndpoint } from "../../spec/addresses.ts";
+import { runsApiServer } from "../../spec/roles.ts";
 import { stableEndpoint } from "../../spec/status.ts";
 import { State } from "../../state/state.ts";
 
 /** What one operation on a federation holds open: its clusters, and its DNS. */
-export class Reach {
+export class FederationSession {
   readonly session: Session;
   private readonly clients: KubeClient[] = [];
 
@@ -29,29 +30,29 @@ export class Reach {
     name: string,
     verb: Parameters<typeof Session.open>[1],
     options: Options,
-    use: (reach: Reach) => Promise<T>,
+    use: (federation: FederationSession) => Promise<T>,
   ): Promise<T> {
     return Session.open(name, verb, options, async (session) => {
-      const reach = new Reach(session);
+      const federation = new FederationSession(session);
       try {
-        return await use(reach);
+        return await use(federation);
       } finally {
-        for (const client of reach.clients) client.close();
+        for (const client of federation.clients) client.close();
       }
     });
   }
 
-  async access(entry: SiteEntry): Promise<Access> {
+  async access(entry: ClusterEntry): Promise<ClusterAccess> {
     const access = await (entry.kubeconfig ? this.byKubeconfig(entry, entry.kubeconfig) : this.byState(entry));
     const { host, port = 443 } = parseEndpoint(entry.server?.slice("https://".length) ?? "") ?? {};
     return host ? { ...access, servers: [hostPort(host, port)] } : access;
   }
 
-  /** For a cluster that the state remembers, whose kubeconfig or own state may be gone. */
-  async recall(entry: SiteEntry, federation: string): Promise<Sight> {
+  /** Observes a cluster from the federation's record. Its kubeconfig or its own state may be gone. */
+  async observeRecorded(entry: ClusterEntry, id: string): Promise<ObservedCluster> {
     const { signal } = this.session;
     try {
-      return await observe(await this.access(entry), federation, signal);
+      return await observe(await this.access(entry), id, signal);
     } catch (error) {
       signal.throwIfAborted();
       return {
@@ -59,21 +60,21 @@ export class Reach {
         api: new KubeClient([], {}, signal),
         servers: [],
         serverName: "",
-        planes: [],
+        controlPlanes: [],
         failure: messageOf(error),
       };
     }
   }
 
-  /** A name server may answer only the sites, so it is first asked through the controllers' hosts. */
+  /** A name server may answer only the clusters' networks, so it is first asked through the controllers' hosts. */
   async withRegistry(
     dns: DnsSettings,
     owner: string,
-    sights: readonly Sight[],
+    clusters: readonly ObservedCluster[],
     use: (registry: Registry) => Promise<void>,
   ): Promise<void> {
-    const tunnels: Dial[] = sights.flatMap(({ entry, facts, planes }) =>
-      entry.isController && facts ? planes.map(({ dial }) => dial) : [],
+    const tunnels: Dial[] = clusters.flatMap(({ entry, facts, controlPlanes }) =>
+      entry.isController && facts ? controlPlanes.map(({ dial }) => dial) : [],
     );
     const zone = await openZone(dns.access, dns.name, this.session.signal, tunnels);
     await use(new Registry(zone, dns.name, owner)).finally(() => zone.close());
@@ -113,15 +114,15 @@ export class Reach {
     return { name: spec.dnsName, ttl, access };
   }
 
-  private async byKubeconfig(entry: SiteEntry, path: string): Promise<Access> {
+  private async byKubeconfig(entry: ClusterEntry, path: string): Promise<ClusterAccess> {
     const { signal } = this.session;
     const { server, credentials } = await readKubeLogin(path, entry.context, signal);
     const api = new KubeClient([routeTo(server)], credentials, signal);
     this.clients.push(api);
-    return { entry, api, servers: [server], serverName: credentials.serverName, ca: credentials.ca, planes: [] };
+    return { entry, api, servers: [server], serverName: credentials.serverName, ca: credentials.ca, controlPlanes: [] };
   }
 
-  private async byState(entry: SiteEntry): Promise<Access> {
+  private async byState(entry: ClusterEntry): Promise<ClusterAccess> {
     const { session } = this;
     const state = new State<ClusterKeys>(session.store, entry.name);
     const record = await state.record();
@@ -132,7 +133,7 @@ export class Reach {
       });
     }
     const keys = await state.keys();
-    const hosts = record.hosts.filter(({ role, leaving }) => role === "control-plane" && !leaving);
+    const hosts = record.hosts.filter((host) => runsApiServer(host) && !host.leaving);
     const [stable, { port }] = [stableEndpoint(record), record.cluster.spec.api];
     const servers = [
       ...(stable ? [hostPort(stable.host, stable.port)] : []),
@@ -141,9 +142,15 @@ export class Reach {
     ].filter((server) => !isLoopback(server));
     const options = { secrets: session.secrets, verbose: session.options.verbose ?? false };
     return {
-      ...{ entry, cluster: record, servers: [...new Set(servers)], serverName: "kubernetes", ca: trustBundle(keys) },
+      ...{
+        entry,
+        clusterRecord: record,
+        servers: [...new Set(servers)],
+        serverName: "kubernetes",
+        ca: trustBundle(keys),
+      },
       api: await session.client(session.routes(hosts, record.cluster), keys),
-      planes: hosts.map(({ name, target }) => ({
+      controlPlanes: hosts.map(({ name, target }) => ({
         name,
         perform: (action, control) => perform(session.pool.to(target), action, control, options),
         dial: (host, to) => session.pool.to(target).tunnel(host, to),

@@ -6,11 +6,11 @@ import type { Condition, KubeObject } from "../../kube/objects.ts";
 import { keyOf, Watch } from "../../kube/watch.ts";
 import { dig } from "../../os/data.ts";
 import { isAddress } from "../../spec/addresses.ts";
-import { type Offer, offerOf, type ServiceSight } from "../exports.ts";
+import { type Offer, offerOf, type ServiceSummary } from "../exports.ts";
 import { MULTICLUSTER } from "../names.ts";
-import { placeableKinds } from "../owned.ts";
-import type { Term } from "./election.ts";
-import type { Contact } from "./site.ts";
+import { placeableKinds } from "../placed.ts";
+import type { Connection } from "./cluster-monitor.ts";
+import type { Term } from "./leader-election.ts";
 
 interface Slice {
   service: string;
@@ -20,8 +20,8 @@ interface Slice {
 
 const SERVICE_NAME = "kubernetes.io/service-name";
 
-function serviceSight({ spec, status }: KubeObject): ServiceSight {
-  const { type, externalIPs = [], ports = [] } = spec as Partial<ServiceSight>;
+function summarizeService({ spec, status }: KubeObject): ServiceSummary {
+  const { type, externalIPs = [], ports = [] } = spec as Partial<ServiceSummary>;
   const ingress = (dig(status, "loadBalancer", "ingress") ?? []) as { ip?: string; hostname?: string }[];
   const balancers = ingress.flatMap(({ ip, hostname }) => ip ?? hostname ?? []);
   return { type, externalIPs, ports, balancers, isLocal: dig(spec, "externalTrafficPolicy") === "Local" };
@@ -33,7 +33,7 @@ function slice({ metadata: { namespace, labels }, endpoints }: KubeObject): Slic
   return { service: keyOf({ namespace, name: labels?.[SERVICE_NAME] ?? "" }), ready };
 }
 
-function validity(service: ServiceSight | undefined): Condition {
+function validity(service: ServiceSummary | undefined): Condition {
   const invalid = (reason: string, message: string): Condition => ({ type: "Valid", status: "False", reason, message });
   if (!service) return invalid("NoService", "there is no Service of this name");
   if (["NodePort", "LoadBalancer"].includes(service.type ?? "") || service.externalIPs.length > 0) {
@@ -42,37 +42,38 @@ function validity(service: ServiceSight | undefined): Condition {
   return invalid("InvalidServiceType", "only a LoadBalancer, a NodePort or externalIPs can be reached from outside");
 }
 
-/** Follows one member's exported Services, for as long as `signal` lasts. */
-export class Exporter {
-  /** Undefined until all has been read. */
+/** Watches one member's exported Services, until `signal` aborts. */
+export class ExportReconciler {
+  /** Undefined until the informers have synced. */
   offers: Offer[] | undefined;
   readonly began = performance.now();
   private readonly api: KubeClient;
   private readonly loop: Loop;
-  private readonly services: Watch<ServiceSight>;
+  private readonly services: Watch<ServiceSummary>;
   private readonly slices: Watch<Slice>;
   private exports: { kind: Collection; watch: Watch<KubeObject> } | undefined;
   private resolved = new Map<string, string[]>();
 
   constructor(
     api: KubeClient,
-    contact: Contact,
+    connection: Connection,
     term: Term,
-    life: { name: string; signal: AbortSignal; log: Log },
+    options: { name: string; signal: AbortSignal; log: Log },
     onChange: () => void,
   ) {
-    const { signal } = life;
+    const { signal } = options;
     this.api = api.fork(signal, { sockets: 8 });
-    this.loop = new Loop({ ...life, every: 5000, gap: 200 }, async () => {
+    this.loop = new Loop({ ...options, every: 5000, gap: 200 }, async () => {
       this.exports ??= await this.watchExports(signal);
-      if (![this.exports?.watch, this.services, this.slices, contact.nodes].every((watch) => watch?.isSynced)) return;
-      const offers = await this.gather(contact);
+      if (![this.exports?.watch, this.services, this.slices, connection.nodes].every((watch) => watch?.isSynced))
+        return;
+      const offers = await this.collectOffers(connection);
       if (JSON.stringify(offers) !== JSON.stringify(this.offers)) onChange();
       this.offers = offers;
-      await this.answer(term);
+      await this.updateStatuses(term);
     });
     const { wake } = this.loop;
-    this.services = new Watch(this.api, "/api/v1/services", signal, { keep: serviceSight, onChange: wake });
+    this.services = new Watch(this.api, "/api/v1/services", signal, { keep: summarizeService, onChange: wake });
     const slices = { labelSelector: SERVICE_NAME, keep: slice, onChange: wake };
     this.slices = new Watch(this.api, "/apis/discovery.k8s.io/v1/endpointslices", signal, slices);
   }
@@ -81,13 +82,13 @@ export class Exporter {
     this.loop.wake();
   }
 
-  private async watchExports(signal: AbortSignal): Promise<Exporter["exports"]> {
+  private async watchExports(signal: AbortSignal): Promise<ExportReconciler["exports"]> {
     const [kind] = await placeableKinds(this.api, [`serviceexports.${MULTICLUSTER}`]);
     const options = { keep: (object: KubeObject) => object, onChange: this.loop.wake };
     return kind && { kind, watch: new Watch(this.api, pathIn(kind, {}), signal, options) };
   }
 
-  private async gather({ nodes }: Contact): Promise<Offer[]> {
+  private async collectOffers({ nodes }: Connection): Promise<Offer[]> {
     const endpoints = new Map<string, Slice["ready"]>();
     for (const { service, ready } of this.slices.values())
       endpoints.set(service, [...(endpoints.get(service) ?? []), ...ready]);
@@ -109,8 +110,8 @@ export class Exporter {
     }));
   }
 
-  /** Tells each ServiceExport whether it is valid, unless another implementation has. */
-  private async answer(term: Term): Promise<void> {
+  /** Sets each ServiceExport's Valid condition, unless another implementation has set it. */
+  private async updateStatuses(term: Term): Promise<void> {
     const { exports } = this;
     for (const { metadata, status } of exports?.watch.values() ?? []) {
       const conditions = (dig(status, "conditions") ?? []) as Condition[];

@@ -2,51 +2,51 @@ import { isDeepStrictEqual } from "node:util";
 import type { Addon } from "../../addons/addon.ts";
 import { type ChartFiles, chartFiles, givenValues, mapIn, mergeValues } from "../../addons/chart-tree.ts";
 import { renderedObjects } from "../../addons/manifests.ts";
+import { sendApply, withoutServerFields } from "../../kube/apply/index.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { Kinds } from "../../kube/kinds.ts";
+import { displayName, Kinds } from "../../kube/kinds.ts";
 import type { KubeObject, Metadata } from "../../kube/objects.ts";
 import { MASK } from "../../masking.ts";
 import { dig, isRecord } from "../../os/data.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import { masked, maskedValue } from "../../spec/masked.ts";
-import { type Inventory, isOneOff, keyOf, labelOf, managerOf, REQUESTS_AT_ONCE } from "./inventory.ts";
-import { applying } from "./objects.ts";
-import { isManaged, listMetadata, type Revision, revisionsOf, type Stored } from "./releases.ts";
+import { type Inventory, isJob, keyOf, managerOf, REQUESTS_AT_ONCE } from "./inventory.ts";
+import { isManaged, type ReleaseRecord, type Revision, releaseHistory, revisionsOf } from "./releases.ts";
 
-// Compares an add-on with the Helm release or the objects that somebody else has made in its place. It changes nothing.
+// Compares an add-on with an unmanaged Helm release or unmanaged objects of the same names. It changes nothing.
 
-/** One value, safe to show. */
-export interface Setting {
+/** One field's value, masked if it is secret. */
+export interface FieldValue {
   path: string[];
   value: unknown;
   isSecret: boolean;
 }
 
-export interface ForeignObject {
+export interface UnmanagedObject {
   label: string;
-  /** What it has now, in the fields that would be replaced. */
-  replaced: Setting[];
+  /** The live values that the add-on would replace. */
+  replaced: FieldValue[];
   /** Only Kubernetes, kubeadm or garboard have written to it. */
   isStock: boolean;
-  /** A chart has a hook of its name, which Helm would delete it for. */
+  /** The chart has a hook of this name, so Helm would delete the object. */
   isHook?: boolean | undefined;
 }
 
-export interface ForeignRelease {
+export interface UnmanagedRelease {
   /** How its chart differs from the add-on's. */
   otherChart?: { what: string; version?: string | undefined } | undefined;
   /** Its values that the add-on does not give. */
-  lost: Setting[];
+  lost: FieldValue[];
   /** The names of the values that the add-on gives otherwise. */
   changed: string[];
   /** An upgrade would have nothing to do. */
   isCurrent: boolean;
 }
 
-export interface Foreign {
+export interface Unmanaged {
   name: string;
-  release?: ForeignRelease | undefined;
-  objects: ForeignObject[];
+  release?: UnmanagedRelease | undefined;
+  objects: UnmanagedObject[];
 }
 
 const STOCK_MANAGERS =
@@ -54,7 +54,7 @@ const STOCK_MANAGERS =
 const BOOKKEEPING =
   /^(status|metadata\.(managedFields|generation|resourceVersion|labels\.app\.kubernetes\.io\/managed-by|annotations\.(kubectl|deployment|deprecated)\..*))$/;
 
-/** The places where `next` would not have what `now` has. Additions lose nothing. */
+/** The paths at which `next` changes or drops a value of `now`. Additions lose nothing, and are left out. */
 function* differences(now: unknown, next: unknown, path: string[] = []): Generator<string[]> {
   if (BOOKKEEPING.test(path.join(".")) || isDeepStrictEqual(now, next)) return;
   if (isRecord(now) && (isRecord(next) || next === undefined)) {
@@ -71,27 +71,26 @@ function valueAt(value: unknown, path: string[]): unknown {
   return path.reduce((inner, key) => dig(inner, Array.isArray(inner) ? Number(key) : key), value);
 }
 
-/** The API server says what an apply would make of the object, so that defaults and spellings do not count. */
+/** Compares with a server-side dry run, so that defaults and other spellings of a value do not count as differences. */
 export async function compareObject(
   api: KubeClient,
   kinds: Kinds,
-  manager: string,
+  fieldManager: string,
   object: KubeObject,
   namespace: string,
-): Promise<ForeignObject | undefined> {
+): Promise<UnmanagedObject | undefined> {
   const address = await kinds.locate(object, namespace);
   const live = address && (await api.get<KubeObject>(address.path));
   if (!live) return undefined;
-  const call = applying(manager, object, address);
-  const reply = await api.send({ ...call, path: `${call.path}&dryRun=All` });
-  // Where it refuses, as for an immutable field, all that the manifest sets is compared as it is written.
+  const reply = await sendApply(api, object, address, { fieldManager, dryRun: true });
+  // If the dry run is refused, as for an immutable field, the fields that the manifest sets are compared as written.
   const isSet = (path: string[]): boolean =>
     valueAt(object, path) !== undefined ||
     (object.kind === "Secret" && dig(object, "stringData", path[1] ?? "") !== undefined);
   const paths =
     reply.status < 300
       ? [...differences(live, JSON.parse(reply.body))]
-      : [...differences(live, call.body)].filter(isSet);
+      : [...differences(live, withoutServerFields(object, address))].filter(isSet);
   const shown = masked(live);
   const replaced = paths.map((path) => {
     const value = valueAt(shown, path) ?? MASK;
@@ -99,29 +98,29 @@ export async function compareObject(
   });
   const writers = (live.metadata.managedFields ?? []).filter(({ subresource }) => subresource !== "status");
   const isStock = writers.length > 0 && writers.every(({ manager = "" }) => STOCK_MANAGERS.test(manager));
-  return { label: labelOf(address), replaced, isStock };
+  return { label: displayName(address), replaced, isStock };
 }
 
 /** What Helm adds to each object of a release, and looks for before it writes to one. */
-export function marksOf({ name, namespace }: Addon): Pick<Metadata, "labels" | "annotations"> {
+export function helmOwnership({ name, namespace }: Addon): Pick<Metadata, "labels" | "annotations"> {
   return {
     labels: { "app.kubernetes.io/managed-by": "Helm" },
     annotations: { "meta.helm.sh/release-name": name, "meta.helm.sh/release-namespace": namespace },
   };
 }
 
-export function ofRelease(object: KubeObject, addon: Addon): KubeObject {
-  return mergeValues(object, { metadata: marksOf(addon) }) as KubeObject;
+export function withHelmOwnership(object: KubeObject, addon: Addon): KubeObject {
+  return mergeValues(object, { metadata: helmOwnership(addon) }) as KubeObject;
 }
 
-/** Lists count whole, as they do for Helm. */
+/** Lists are compared whole, as Helm merges them. */
 function* leaves(value: unknown, path: string[] = []): Generator<[string[], unknown]> {
   if (!isRecord(value)) yield [path, value];
   else for (const [key, inner] of Object.entries(value)) yield* leaves(inner, [...path, key]);
 }
 
 /** The values of a revision that `given` neither repeats nor sets otherwise, and that are not the chart's defaults. */
-export function lostValues({ config = {}, chart }: Stored, given: Record<string, unknown>): Setting[] {
+export function lostValues({ config = {}, chart }: ReleaseRecord, given: Record<string, unknown>): FieldValue[] {
   const isSet = (path: string[]): boolean =>
     dig(given, ...path) !== undefined ||
     path.some(
@@ -135,7 +134,7 @@ export function lostValues({ config = {}, chart }: Stored, given: Record<string,
     });
 }
 
-function compareCharts({ chart }: Stored, files: ChartFiles): ForeignRelease["otherChart"] {
+function compareCharts({ chart }: ReleaseRecord, files: ChartFiles): UnmanagedRelease["otherChart"] {
   const { name, version } = chart?.metadata ?? {};
   const own = mapIn(files, "Chart.yaml");
   const what = `the chart ${name} ${version}`;
@@ -154,7 +153,7 @@ function compareCharts({ chart }: Stored, files: ChartFiles): ForeignRelease["ot
   return file ? { what: `${what}, but with another ${file}` } : undefined;
 }
 
-async function compareRelease(api: KubeClient, addon: Addon, revisions: Revision[]): Promise<Foreign> {
+async function compareRelease(api: KubeClient, addon: Addon, revisions: Revision[]): Promise<Unmanaged> {
   const { name, namespace } = addon;
   const latest = revisions.at(-1) as Revision;
   const { stored } = revisions.findLast((one) => one.stored.info.status === "deployed") ?? latest;
@@ -168,8 +167,8 @@ async function compareRelease(api: KubeClient, addon: Addon, revisions: Revision
     .map(([path]) => path.join("."));
   const kinds = new Kinds(api);
   const rendered = renderedObjects(stored.manifest ?? "")
-    .filter((one) => !isOneOff(one))
-    .map((one) => ofRelease(one, addon));
+    .filter((one) => !isJob(one))
+    .map((one) => withHelmOwnership(one, addon));
   const compared = await mapAtOnce(REQUESTS_AT_ONCE, rendered, (one) =>
     compareObject(api, kinds, "helm", one, namespace),
   );
@@ -182,15 +181,15 @@ async function compareRelease(api: KubeClient, addon: Addon, revisions: Revision
 }
 
 /** Undefined if the add-on would take nothing over. */
-export async function findForeign(
+export async function findUnmanaged(
   api: KubeClient,
   addon: Addon,
   inventories: Inventory[],
-): Promise<Foreign | undefined> {
+): Promise<Unmanaged | undefined> {
   const { name, namespace, chart, objects = [] } = addon;
   if (chart) {
     const old = inventories.find((one) => one.name === name);
-    if (isManaged(await listMetadata(api, name, namespace), old)) return undefined;
+    if (isManaged(await releaseHistory(api, name, namespace), old)) return undefined;
     const revisions = await revisionsOf(api, name, namespace);
     return revisions.length > 0 ? compareRelease(api, addon, revisions) : undefined;
   }

@@ -3,18 +3,18 @@ import { Loop } from "../../kube/loop.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { keyOf } from "../../kube/watch.ts";
 import { ANNOTATION, PATH } from "../names.ts";
-import { epochOn } from "../owned.ts";
-import { Copy, portable } from "./copy.ts";
-import type { Duty } from "./duty.ts";
-import type { Site } from "./site.ts";
+import { epochOn } from "../placed.ts";
+import type { ClusterMonitor } from "./cluster-monitor.ts";
+import type { LeaderContext } from "./context.ts";
+import { PlacementCopy, replicatedFields } from "./placement-copy.ts";
 
-/** Keeps a standby's placements the same as the active controller's, for as long as `signal` lasts. */
-export class Mirror {
-  readonly copy: Copy;
+/** Replicates the leader's placements to one standby, until `signal` aborts. */
+export class Replicator {
+  readonly copy: PlacementCopy;
   readonly loop: Loop;
 
-  constructor(duty: Duty, standby: Site, signal: AbortSignal) {
-    const { term, counts, log } = duty;
+  constructor(context: LeaderContext, standby: ClusterMonitor, signal: AbortSignal) {
+    const { term, counts, log } = context;
     const api = standby.api.fork(signal);
     const write = async (method: string, name: string, body: unknown): Promise<KubeObject> => {
       const path = method === "POST" ? PATH.placements : `${PATH.placements}/${name}`;
@@ -25,14 +25,14 @@ export class Mirror {
     };
 
     this.loop = new Loop({ name: `the copy in ${standby.id}`, signal, log, every: 10_000 }, async () => {
-      const [ours, theirs] = [duty.copy.watch, this.copy.watch];
+      const [ours, theirs] = [context.copy.watch, this.copy.watch];
       if (!this.copy.name) await this.copy.confirm();
       if (!theirs.isSynced) return;
       for (const { placement } of theirs.values()) term.check(epochOn(placement.metadata));
       for (const { placement, digest } of ours.values()) {
         const there = theirs.get(keyOf(placement.metadata));
         if (there?.digest === digest && epochOn(there.placement.metadata) === term.epoch) continue;
-        const { metadata, ...rest } = portable(placement);
+        const { metadata, ...rest } = replicatedFields(placement);
         const annotations = { ...metadata.annotations, [ANNOTATION.epoch]: String(term.epoch) };
         const body = {
           ...rest,
@@ -42,12 +42,12 @@ export class Mirror {
       }
       for (const { placement } of theirs.values().filter((one) => !ours.get(keyOf(one.placement.metadata)))) {
         const { name, uid, resourceVersion } = placement.metadata;
-        await duty.copy.confirm();
+        await context.copy.confirm();
         await write("DELETE", name, { preconditions: { uid, resourceVersion } });
         theirs.forget(placement.metadata);
         log(`deleted the placement ${name} in ${standby.id}, as the active controller has none of that name`);
       }
     });
-    this.copy = new Copy(standby.id, standby.api, signal, this.loop.wake);
+    this.copy = new PlacementCopy(standby.id, standby.api, signal, this.loop.wake);
   }
 }

@@ -6,14 +6,14 @@ import { sha256 } from "../../os/files.ts";
 import { ANNOTATION, CORE, GROUP, PATH } from "../names.ts";
 import type { Placement } from "../placement.ts";
 
-/** What a placement is in every controller. */
-export function portable({ metadata: { name, labels, annotations }, spec }: Placement): Placement {
+/** The fields of a placement that are the same in every controller's cluster. */
+export function replicatedFields({ metadata: { name, labels, annotations }, spec }: Placement): Placement {
   const { [ANNOTATION.epoch]: _, ...rest } = annotations ?? {};
   return { apiVersion: `${GROUP}/v1`, kind: "Placement", metadata: { name, labels, annotations: rest }, spec };
 }
 
-/** One controller cluster's placements. */
-export class Copy {
+/** An informer on the placements in one controller's cluster. */
+export class PlacementCopy {
   readonly watch: Watch<{ placement: Placement; digest: string }>;
   private readonly api: KubeClient;
   private readonly controller: string;
@@ -28,7 +28,7 @@ export class Copy {
     });
   }
 
-  /** As a Lease's note has it. A cluster that is built again under the same name has another. */
+  /** Its name in the leader record. A cluster that is rebuilt under the same id gets another. */
   get name(): string | undefined {
     return this.uid && this.watch.isSynced ? `${this.controller}/${this.uid}` : undefined;
   }
@@ -50,7 +50,10 @@ export class Copy {
       .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
   }
 
-  /** Throws, and loses its name, if placements have vanished because their namespace or their kind was deleted. */
+  /**
+   * Throws, and loses its name, if the placements' namespace or CRD was deleted. Called before acting on a placement's
+   * absence, which would otherwise prune everything.
+   */
   async confirm(): Promise<void> {
     const found = await Promise.all(
       [CORE, `${PATH.crds}/placements.${GROUP}`].map((path) => this.api.get<KubeObject>(path)),
@@ -65,10 +68,10 @@ export class Copy {
   private keep(placement: Placement): { placement: Placement; digest: string } {
     const { metadata } = placement;
     metadata.managedFields = undefined;
-    // What is worked out from a manifest is remembered by its identity, so a change of status must keep that.
+    // Manifests' digests are cached by object identity, so a change of status alone must keep the same `spec`.
     const known = this.watch.get(keyOf(metadata))?.placement;
     if (known && known.metadata.uid === metadata.uid && known.metadata.generation === metadata.generation)
       placement.spec = known.spec;
-    return { placement, digest: sha256(JSON.stringify(portable(placement))) };
+    return { placement, digest: sha256(JSON.stringify(replicatedFields(placement))) };
   }
 }

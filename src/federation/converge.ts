@@ -1,27 +1,26 @@
 import { waitUntil } from "../engine/retry.ts";
-import type { Step } from "../engine/step.ts";
 import { GarboardError } from "../errors.ts";
 import { type KubeClient, parse } from "../kube/client.ts";
 import type { Condition, KubeObject } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import { findActive } from "./active.ts";
 import { comparePlacements } from "./compare.ts";
-import { controllerIn, epochOf, noteOf } from "./leases.ts";
+import { controllerIn, epochOf, leaderRecordOf } from "./leases.ts";
 import { GROUP, LABEL, PATH } from "./names.ts";
-import type { Sight } from "./observe.ts";
+import type { ObservedCluster } from "./observe.ts";
 import type { Placement, PlacementSpec } from "./placement.ts";
-import type { World } from "./plan.ts";
-import { step } from "./steps.ts";
+import type { FederationInput } from "./plan.ts";
+import { type FederationStep, federationStep } from "./steps.ts";
 
-/** What is not yet as it should be. One with a `hint` is a failure, unless it passes within `patience`. */
-interface Holdup {
+/** What is still being waited for. One with a `hint` becomes a failure if it lasts longer than its grace period. */
+interface Blocker {
   message: string;
   hint?: string;
-  patience?: number;
+  gracePeriod?: number;
 }
 
-/** Enough for an object whose kind has only just come. */
-const PATIENCE = 12_000;
+/** Long enough for the controller to discover a new CRD, and to retry its objects. */
+const GRACE_PERIOD = 12_000;
 
 export function healthOf(profile: KubeObject | undefined): Condition | undefined {
   return (dig(profile, "status", "conditions") as Condition[] | undefined)?.find(
@@ -29,41 +28,53 @@ export function healthOf(profile: KubeObject | undefined): Condition | undefined
   );
 }
 
-/** Gives the active controller the file's placements, and waits until all that can be reached is as it should be. */
-export function settle(world: World): Step<unknown> {
-  return step("federation/settle", undefined, "wait for the federation", (control) => {
+/** Writes the file's placements to the leader, and waits until every reachable cluster has converged. */
+export function awaitConvergence(input: FederationInput): FederationStep {
+  return federationStep("federation/settle", "wait for the federation", (control) => {
     let failingSince: number | undefined;
     return waitUntil(control, async () => {
-      const { message, hint, patience = PATIENCE } = (await advance(world, control.signal)) ?? {};
+      const { message, hint, gracePeriod = GRACE_PERIOD } = (await findBlocker(input, control.signal)) ?? {};
       failingSince = hint ? (failingSince ?? performance.now()) : undefined;
-      if (!message || performance.now() - (failingSince ?? Infinity) < patience) return message;
+      if (!message || performance.now() - (failingSince ?? Infinity) < gracePeriod) return message;
       throw new GarboardError("refused", message, { hint });
     });
   });
 }
 
-async function advance({ file, settings, sights }: World, signal: AbortSignal): Promise<Holdup | undefined> {
-  const controllers = sights.filter(({ entry, facts }) => facts && entry.isController);
-  const members = sights.filter(({ entry, facts }) => facts && entry.labels).map(({ entry }) => entry.id);
-  const active = await findActive(sights, settings.leaseSeconds, signal);
-  const [home, note] = [controllers.find(({ entry }) => entry.id === active?.controller), noteOf(active?.lease)];
-  const lost = await unreached(controllers, members);
-  if (!home || note?.revision !== settings.revision) return lost ?? { message: "a controller to become active" };
+async function findBlocker(
+  { file, settings, clusters }: FederationInput,
+  signal: AbortSignal,
+): Promise<Blocker | undefined> {
+  const controllers = clusters.filter(({ entry, facts }) => facts && entry.isController);
+  const members = clusters.filter(({ entry, facts }) => facts && entry.labels).map(({ entry }) => entry.id);
+  const active = await findActive(clusters, settings.leaseSeconds, signal);
+  const [home, leader] = [
+    controllers.find(({ entry }) => entry.id === active?.controller),
+    leaderRecordOf(active?.lease),
+  ];
+  const unreachable = await connectionBlocker(controllers, members);
+  if (!home || leader?.revision !== settings.revision)
+    return unreachable ?? { message: "a controller to become active" };
   const live = await home.api.list<Placement>(PATH.placements);
   if (await writePlacements(home.api, live, file.placements)) return { message: "the placements" };
   const listed = live.filter(({ metadata }) => file.placements.has(metadata.name));
-  const holdup = lost ?? listed.map((one) => unplaced(one, members, epochOf(active?.lease))).find(Boolean);
-  if (holdup) return holdup;
-  if (settings.dns && note.dns === undefined) return { message: "DNS" };
-  if (note.dns) {
+  const blocker =
+    unreachable ?? listed.map((one) => placementBlocker(one, members, epochOf(active?.lease))).find(Boolean);
+  if (blocker) return blocker;
+  if (settings.dns && leader.dns === undefined) return { message: "DNS" };
+  if (leader.dns) {
     const hint = `check \`dns\`, and that pods in ${home.entry.name} reach it.`;
-    return { message: `the controller cannot publish in DNS: ${note.dns}`, hint };
+    return { message: `the controller cannot publish in DNS: ${leader.dns}`, hint };
   }
-  const blank = controllers.find(({ entry }) => !note.copies.some((name) => controllerIn(name) === entry.id));
-  return blank && { message: `${blank.entry.name} to get its copy of the placements` };
+  const behind = controllers.find(({ entry }) => !leader.copies.some((name) => controllerIn(name) === entry.id));
+  return behind && { message: `${behind.entry.name} to get its copy of the placements` };
 }
 
-function unplaced({ metadata, status }: Placement, members: readonly string[], epoch: number): Holdup | undefined {
+function placementBlocker(
+  { metadata, status }: Placement,
+  members: readonly string[],
+  epoch: number,
+): Blocker | undefined {
   const subject = `the placement ${metadata.name}`;
   if (status?.observedGeneration !== metadata.generation || status?.epoch !== epoch) return { message: subject };
   const behind = status.members?.filter(({ name, state }) => state !== "Applied" && members.includes(name)) ?? [];
@@ -73,19 +84,22 @@ function unplaced({ metadata, status }: Placement, members: readonly string[], e
   return { message: `${subject} fails in ${failed.name}: ${failed.message}`, hint };
 }
 
-/** A member that this machine reaches and a controller's pod does not. */
-async function unreached(controllers: readonly Sight[], members: readonly string[]): Promise<Holdup | undefined> {
+/** Finds a member that this machine reaches, but a controller's pod does not. */
+async function connectionBlocker(
+  controllers: readonly ObservedCluster[],
+  members: readonly string[],
+): Promise<Blocker | undefined> {
   for (const { api, entry } of controllers) {
     const profiles = await api.list<KubeObject>(PATH.profiles);
     for (const id of members) {
       const health = healthOf(profiles.find(({ metadata }) => metadata.name === id));
       if (!health) return { message: `the controller in ${entry.name} to reach ${id}` };
       if (health.status === "True") continue;
-      const hint = "open the way from its pods, or give that member a `server` that they reach, and apply again.";
+      const hint = "open a route from its pods, or give that member a `server` that they reach, and apply again.";
       return {
         message: `the controller in ${entry.name} cannot reach ${id}: ${health.message}`,
         hint,
-        patience: 40_000,
+        gracePeriod: 40_000,
       };
     }
   }

@@ -13,10 +13,10 @@ export function tooLarge(what: string): GarboardError {
 }
 
 /**
- * A file or a URL. A URL that ends in `#sha256=HEX` is checked, and fetched once. Any other is fetched every time, and
- * its last copy stands in while its server is down.
+ * Reads a file or a URL. A URL that ends in `#sha256=HEX` is verified, and fetched once. Any other is fetched every
+ * time, and its cached copy is used while its server is down.
  */
-export async function readPlace(imageStore: ImageStore, place: string): Promise<Buffer> {
+export async function readFileOrUrl(imageStore: ImageStore, place: string): Promise<Buffer> {
   if (!isUrl(place)) {
     const unreadable = (error: unknown): Promise<never> =>
       Promise.reject(
