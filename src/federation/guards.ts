@@ -2,6 +2,7 @@ import type { Problem } from "../errors.ts";
 import { OWN_ARCHITECTURE } from "../image/host-tools.ts";
 import { isReady } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
+import { whyNoRoute } from "../providers/lookup.ts";
 import { parseEndpoint } from "../spec/addresses.ts";
 import { controllerIn, leaderRecordOf, newest, quorumOf } from "./leases.ts";
 import { CLUSTER_SET, LABEL, NAMESPACE } from "./names.ts";
@@ -60,24 +61,12 @@ function guardIdentity(
 
 /** Whether every other controller's pods can reach it. */
 function guardRoute(cluster: ObservedCluster, { clusters }: FederationInput): Finding {
-  const { entry, servers, clusterRecord } = cluster;
+  const { entry, servers } = cluster;
+  const endOf = (one: ObservedCluster) => ({ name: one.entry.name, cluster: one.clusterRecord?.cluster });
   const override = "or give it a `server` that the controllers' pods can reach.";
   for (const from of entry.server ? [] : clusters.filter((one) => one.entry.isController && one !== cluster)) {
-    const [here, there] = [from.clusterRecord, clusterRecord].map((one) =>
-      one?.cluster.spec.provider === "local" ? one.cluster.spec.local : undefined,
-    );
-    if (there && (!there.network || there.network !== here?.network)) {
-      return [
-        `is a local cluster that ${from.entry.name} has no route to`,
-        `give both the same \`local.network\`, ${override}`,
-      ];
-    }
-    if (here && !there && !here.outbound) {
-      return [
-        `is outside the network of ${from.entry.name}`,
-        `give ${from.entry.name} \`local.outbound: true\`, ${override}`,
-      ];
-    }
+    const [why, cure] = whyNoRoute(endOf(from), endOf(cluster)) ?? [];
+    if (why) return [why, `${cure}, ${override}`];
     if (servers.every(isLoopback)) {
       return [
         `has the address ${servers[0]}, which in a pod is the pod itself`,

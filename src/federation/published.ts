@@ -1,13 +1,15 @@
 import type { Folders } from "../os/folders.ts";
-import { networkOf } from "../providers/local/network.ts";
-import { PublishedApi } from "../providers/local/published-api.ts";
+import { portForwardTo } from "../providers/lookup.ts";
+import type { PortForward } from "../providers/provider.ts";
 import { runsApiServer } from "../spec/roles.ts";
 import type { ClusterRecord } from "../state/state.ts";
 
-/** Local clusters cannot be reached from outside their network, so their federation's API gets a port on 127.0.0.1. */
-export function publishedIn(cluster: ClusterRecord | undefined, folders: Folders): PublishedApi | undefined {
-  if (cluster?.cluster.spec.provider !== "local") return undefined;
-  return new PublishedApi(networkOf(cluster.id, folders, cluster.cluster.spec.local.subnet), "federation");
+/** A provider whose clusters this machine cannot route to gives the federation's API a port on 127.0.0.1. */
+export async function publishedIn(
+  cluster: ClusterRecord | undefined,
+  folders: Folders,
+): Promise<PortForward | undefined> {
+  return cluster && portForwardTo(cluster, "federation", folders);
 }
 
 /** Where that port leads. Any controller that is up passes requests on to the active one. */

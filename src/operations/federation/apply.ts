@@ -63,7 +63,7 @@ export async function applyFederation(options: FederationApplyOptions): Promise<
       await writeRecord(session.store, inProgress);
       await session.run(steps);
       for (const { clusterRecord } of [...input.clusters, ...input.leaving].slice(1))
-        await publishedIn(clusterRecord, session.folders)?.withdraw();
+        await (await publishedIn(clusterRecord, session.folders))?.withdraw();
     }
     // A kubeconfig may have moved, which changes nothing else.
     if (JSON.stringify(done) !== JSON.stringify(input.record) || changes.length > 0)
@@ -111,7 +111,8 @@ async function observeAndPlan(
   const settings = await settingsOf(file, id, record, clusters, dns);
   const { controllerImage } = file.federation.spec;
   const controllers = clusters.filter(({ entry }) => entry.isController).map(({ clusterRecord }) => clusterRecord);
-  const [published, gateways] = [publishedIn(controllers[0], folders), gatewaysOf(controllers, settings.apiPort)];
+  const published = await publishedIn(controllers[0], folders);
+  const gateways = gatewaysOf(controllers, settings.apiPort);
   const input: FederationInput = {
     ...{ file, record, settings, clusters, leaving, skipUnreachable, formerDns: [], now: Date.now() },
     image: controllerImage ? { reference: controllerImage } : ownImage(),

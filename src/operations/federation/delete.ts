@@ -50,7 +50,7 @@ export function deleteFederation(options: FederationDeleteOptions): Promise<Dele
 
     await writeRecord(session.store, { ...record, deleting: true });
     await session.run(steps);
-    for (const { clusterRecord } of clusters) await publishedIn(clusterRecord, session.folders)?.withdraw();
+    for (const { clusterRecord } of clusters) await (await publishedIn(clusterRecord, session.folders))?.withdraw();
     await session.store.remove(name, FEDERATION_RECORD);
     return { cluster: name, skipped };
   });

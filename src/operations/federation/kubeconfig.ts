@@ -30,7 +30,7 @@ async function endpointOf(federation: FederationSession, { id, settings, sites }
   const controllers = sites.filter((cluster) => settings.controllers.includes(cluster.id));
   const [first] = controllers;
   const record = first && !first.kubeconfig ? await new State(store, first.name).record() : undefined;
-  const published = await publishedIn(record, folders)?.port();
+  const published = await (await publishedIn(record, folders))?.port();
   if (published) return `127.0.0.1:${published}`;
   if (settings.dns) return `api.${settings.dns.name}:${settings.apiPort}`;
 
