@@ -23,8 +23,8 @@ interface Stored {
 }
 
 /**
- * Designate has neither transactions nor conditional updates. So the first set is written first and is read again
- * before each of the others, as is the set itself. A request that is already on its way cannot be stopped.
+ * Designate has neither transactions nor conditional updates. So the first set, the fence, is written first, and both
+ * it and the set to change are read again before each later write. A request in flight can still land late.
  */
 export class DesignateZone implements Zone {
   private readonly cloud: OpenStack;

@@ -2,12 +2,12 @@ import { deflateRawSync, inflateRawSync } from "node:zlib";
 import { GarboardError } from "../errors.ts";
 import { type RecordChange, type RecordKey, type RecordSet, type RecordType, sameValues, type Zone } from "./zone.ts";
 
-// Who owns which records, kept in TXT records beside them:
-//   _garboard.DOMAIN         the head: owner, epoch and a count of changes. Every change replaces it, on condition.
-//   _names._garboard.DOMAIN  the owner's names, so that no zone transfer is needed.
-//   _garboard.NAME           the marker: the owner, and which types of record at NAME are its own.
+// A TXT registry, like ExternalDNS's: who owns which records is stored in TXT records beside them.
+//   _garboard.DOMAIN         the head: owner, epoch and serial. Every change replaces it conditionally, as a fence.
+//   _names._garboard.DOMAIN  the index of the owner's names, so that no zone transfer is needed.
+//   _garboard.NAME           the ownership record: the owner, and which record types at NAME it owns.
 
-/** What one owner has at one name. `notes` are stored in its marker. */
+/** One owner's records at one name. `notes` are stored in the ownership record. */
 export interface Entry {
   sets: RecordSet[];
   notes: string[];
@@ -15,17 +15,17 @@ export interface Entry {
 
 export type Entries = Map<string, Entry>;
 
-/** The right to write. */
+/** A fencing token: the leader's right to write. */
 export interface Fence {
   epoch: number;
   /** Throws if that right has lapsed, or if `seen` is a later epoch. */
   check(seen?: number): void;
 }
 
-interface Held extends Entry {
-  marker: RecordSet | undefined;
+interface NameState extends Entry {
+  ownership: RecordSet | undefined;
   /** Types that hold someone else's records. */
-  foreign: RecordType[];
+  unmanaged: RecordType[];
 }
 
 const TTL = 60;
@@ -33,12 +33,12 @@ const TTL = 60;
 const INDEX = { pieces: 48, size: 240 };
 const BATCH_CHARACTERS = 24_000;
 
-function markerName(name: string): string {
+function ownershipName(name: string): string {
   return `_garboard.${name}`;
 }
 
-export function fitsWithMarker(name: string): boolean {
-  return markerName(name).length <= 253;
+export function fitsInRegistry(name: string): boolean {
+  return ownershipName(name).length <= 253;
 }
 
 function text(name: string, values: string[]): RecordSet {
@@ -73,7 +73,7 @@ export class Registry {
   private readonly owner: string;
   private head: RecordSet | undefined;
   private index: RecordSet | undefined;
-  private readonly held = new Map<string, Held>();
+  private readonly byName = new Map<string, NameState>();
 
   constructor(zone: Zone, domain: string, owner: string) {
     this.zone = zone;
@@ -83,7 +83,7 @@ export class Registry {
 
   /** Reads what the owner has. Throws if the domain is another's. */
   async load(): Promise<void> {
-    const names = [markerName(this.domain), `_names.${markerName(this.domain)}`];
+    const names = [ownershipName(this.domain), `_names.${ownershipName(this.domain)}`];
     const sets = await this.zone.read(names.map((name) => ({ name, type: "TXT" })));
     [this.head, this.index] = names.map((name) => sets.find((set) => set.name === name));
     if (this.head && !this.isOurs(this.head)) {
@@ -91,25 +91,30 @@ export class Registry {
         hint: `choose another dnsName. If that federation is gone, remove its TXT records, starting with ${names[0]}.`,
       });
     }
-    this.held.clear();
-    await this.look(this.index ? namesIn(this.index) : []);
+    this.byName.clear();
+    await this.readNames(this.index ? namesIn(this.index) : []);
   }
 
   entries(): Entries {
-    return new Map([...this.held].filter(([, { marker }]) => marker));
+    return new Map([...this.byName].filter(([, { ownership }]) => ownership));
   }
 
-  /** Makes the owner's records these and no others. Resolves to the names that are someone else's, and were left. */
+  /** Makes the owner's records exactly these. Resolves to the names that were skipped for holding unmanaged records. */
   async publish(wanted: Entries, fence: Fence): Promise<string[]> {
     const epoch = Number(valuesOf(this.head?.values, "epoch")[0] ?? 0);
     fence.check(epoch);
     if (epoch < fence.epoch) await this.commit([], fence);
-    await this.look([...wanted.keys()].filter((name) => !this.held.has(name)));
-    const work = [...this.held].map(([name, held]) => ({ name, held, ...this.compare(name, held, wanted.get(name)) }));
-    const marked = (side: "held" | "next"): string[] => work.filter((one) => one[side].marker).map(({ name }) => name);
+    await this.readNames([...wanted.keys()].filter((name) => !this.byName.has(name)));
+    const work = [...this.byName].map(([name, current]) => ({
+      name,
+      current,
+      ...this.compare(name, current, wanted.get(name)),
+    }));
+    const owned = (side: "current" | "next"): string[] =>
+      work.filter((one) => one[side].ownership).map(({ name }) => name);
 
-    // A name is listed before its records are made, and until they are gone.
-    await this.list([...marked("held"), ...marked("next")], fence);
+    // A name is in the index from before its records are created until after they are deleted.
+    await this.writeIndex([...owned("current"), ...owned("next")], fence);
     let batch: RecordChange[] = [];
     for (const { changes } of work) {
       if (batch.length > 0 && JSON.stringify([batch, changes]).length > BATCH_CHARACTERS) {
@@ -119,10 +124,10 @@ export class Registry {
       batch.push(...changes);
     }
     if (batch.length > 0) await this.commit(batch, fence);
-    await this.list(marked("next"), fence);
+    await this.writeIndex(owned("next"), fence);
     for (const { name, next } of work) {
-      if (wanted.has(name)) this.held.set(name, next);
-      else this.held.delete(name);
+      if (wanted.has(name)) this.byName.set(name, next);
+      else this.byName.delete(name);
     }
     return work.filter(({ isTaken }) => isTaken).map(({ name }) => name);
   }
@@ -139,51 +144,60 @@ export class Registry {
     return values.includes(`owner=${this.owner}`);
   }
 
-  private async look(names: string[]): Promise<void> {
+  private async readNames(names: string[]): Promise<void> {
     if (names.length === 0) return;
     const keys = names.flatMap((name): RecordKey[] => [
-      { name: markerName(name), type: "TXT" },
+      { name: ownershipName(name), type: "TXT" },
       ...(name.startsWith("_") ? (["SRV"] as const) : (["A", "AAAA"] as const)).map((type) => ({ name, type })),
     ]);
     const found = new Map<string, RecordSet[]>();
     for (const set of await this.zone.read(keys)) found.set(set.name, [...(found.get(set.name) ?? []), set]);
     for (const name of names) {
-      const [sets = [], [marker] = []] = [found.get(name), found.get(markerName(name))];
-      if (!marker || !this.isOurs(marker)) {
-        // A CNAME, like an unmarked record, leaves no room beside it.
-        this.held.set(name, { marker: undefined, sets: [], notes: [], foreign: marker || sets[0] ? ["CNAME"] : [] });
+      const [sets = [], [ownership] = []] = [found.get(name), found.get(ownershipName(name))];
+      if (!ownership || !this.isOurs(ownership)) {
+        // A name with a CNAME, or with records that are not ours, is left alone entirely.
+        this.byName.set(name, {
+          ownership: undefined,
+          sets: [],
+          notes: [],
+          unmanaged: ownership || sets[0] ? ["CNAME"] : [],
+        });
         continue;
       }
-      const types = valuesOf(marker.values, "type");
-      this.held.set(name, {
-        marker,
+      const types = valuesOf(ownership.values, "type");
+      this.byName.set(name, {
+        ownership,
         sets: sets.filter(({ type }) => types.includes(type)),
-        notes: marker.values.filter((value) => !/^(owner|type)=/.test(value)),
-        foreign: sets.map(({ type }) => type).filter((type) => !types.includes(type)),
+        notes: ownership.values.filter((value) => !/^(owner|type)=/.test(value)),
+        unmanaged: sets.map(({ type }) => type).filter((type) => !types.includes(type)),
       });
     }
   }
 
-  private compare(name: string, held: Held, entry?: Entry): { next: Held; changes: RecordChange[]; isTaken: boolean } {
+  private compare(
+    name: string,
+    current: NameState,
+    entry?: Entry,
+  ): { next: NameState; changes: RecordChange[]; isTaken: boolean } {
     const { sets: all = [], notes = [] } = entry ?? {};
-    const sets = all.filter(({ type }) => !held.foreign.includes(type) && !held.foreign.includes("CNAME"));
+    const sets = all.filter(({ type }) => !current.unmanaged.includes(type) && !current.unmanaged.includes("CNAME"));
     const values = [`owner=${this.owner}`, ...sets.map(({ type }) => `type=${type}`), ...notes];
-    const marker = sets.length > 0 ? text(markerName(name), values) : undefined;
-    // In this order no record is ever without its marker, also where a batch is not atomic.
+    const ownership = sets.length > 0 ? text(ownershipName(name), values) : undefined;
+    // In this order no record is ever without its ownership record, even where a batch is not atomic.
     const changes = [
-      ...held.sets.filter((old) => !sets.some(({ type }) => type === old.type)).map((before) => ({ before })),
-      ...differences(held.marker, marker),
+      ...current.sets.filter((old) => !sets.some(({ type }) => type === old.type)).map((before) => ({ before })),
+      ...differences(current.ownership, ownership),
       ...sets.flatMap((set) =>
         differences(
-          held.sets.find(({ type }) => type === set.type),
+          current.sets.find(({ type }) => type === set.type),
           set,
         ),
       ),
     ];
-    return { next: { ...held, marker, sets, notes }, changes, isTaken: sets.length < all.length };
+    return { next: { ...current, ownership, sets, notes }, changes, isTaken: sets.length < all.length };
   }
 
-  private async list(names: string[], fence: Fence): Promise<void> {
+  private async writeIndex(names: string[], fence: Fence): Promise<void> {
     const packed = deflateRawSync([...new Set(names)].sort().join(" ")).toString("base64");
     const pieces = packed.match(new RegExp(`.{1,${INDEX.size}}`, "g")) ?? [];
     if (pieces.length > INDEX.pieces) {
@@ -192,7 +206,7 @@ export class Registry {
       });
     }
     const values = pieces.map((piece, i) => `${String(i).padStart(2, "0")}=${piece}`);
-    const index = names.length > 0 ? text(`_names.${markerName(this.domain)}`, values) : undefined;
+    const index = names.length > 0 ? text(`_names.${ownershipName(this.domain)}`, values) : undefined;
     if (sameValues(this.index, index)) return;
     await this.commit([{ before: this.index, after: index }], fence);
     this.index = index;
@@ -200,7 +214,7 @@ export class Registry {
 
   private async commit(changes: RecordChange[], fence: Fence): Promise<void> {
     const serial = Number(valuesOf(this.head?.values, "serial")[0] ?? 0) + 1;
-    const head = text(markerName(this.domain), [`owner=${this.owner}`, `epoch=${fence.epoch}`, `serial=${serial}`]);
+    const head = text(ownershipName(this.domain), [`owner=${this.owner}`, `epoch=${fence.epoch}`, `serial=${serial}`]);
     fence.check();
     await this.zone.commit([{ before: this.head, after: head }, ...changes]);
     this.head = head;

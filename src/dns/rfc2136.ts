@@ -5,14 +5,14 @@ import packet, { type Answer, type Question, type SrvData } from "dns-packet";
 import { GarboardError, messageOf } from "../errors.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { canonical, parseEndpoint } from "../spec/addresses.ts";
-import { CLASS, codecs, distrust, HEADER, sign, type TsigKey, words } from "./tsig.ts";
+import { CLASS, codecs, HEADER, sign, type TsigKey, verifyAnswer, words } from "./tsig.ts";
 import { changedMeanwhile, type RecordChange, type RecordKey, type RecordSet, type Zone } from "./zone.ts";
 
 export interface Rfc2136Access extends TsigKey {
   server: string;
 }
 
-/** A way to the name server. */
+/** Opens a connection to the name server. */
 export type Dial = (host: string, port: number) => Promise<Duplex>;
 
 const TIMEOUT = 5000;
@@ -99,7 +99,10 @@ export class Rfc2136Zone implements Zone {
     return this.zone;
   }
 
-  /** No query can tell, but an update's prerequisites ignore wildcards. That is asked only where one is in play. */
+  /**
+   * A query cannot tell a wildcard's answer from a real record, but an update's prerequisite can. It is sent only if a
+   * wildcard covers the name.
+   */
   private async isFromWildcard(name: string): Promise<boolean> {
     if (rcodeOf(await this.query(name.replace(/^[^.]*/, "_no-such-name"), "TXT")) === "NXDOMAIN") return false;
     return (await this.update([placeholder(name, "ANY", CLASS.none)], [], ["YXDOMAIN"])) === "NOERROR";
@@ -131,7 +134,7 @@ export class Rfc2136Zone implements Zone {
       this.signal.throwIfAborted();
       if (!answer) continue;
       this.dials = [dial, ...this.dials.filter((other) => other !== dial)];
-      const why = distrust(answer, mac, this.access);
+      const why = verifyAnswer(answer, mac, this.access);
       if (!why) return answer;
       throw this.refusal(`does not take the key ${this.access.keyName}: ${why}`, "check keyName, key and algorithm.");
     }

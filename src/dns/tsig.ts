@@ -65,8 +65,8 @@ export function sign(message: Buffer, key: TsigKey): { signed: Buffer; mac: Buff
   return { signed: Buffer.concat([withAdditionals(message, 1), ...record]), mac };
 }
 
-/** Why the answer to the request with this `mac` cannot be trusted, if it cannot. */
-export function distrust(answer: Buffer, mac: Buffer, key: TsigKey): string | undefined {
+/** Checks the signature on the answer to the request with this `mac`. Returns why it is invalid, if it is. */
+export function verifyAnswer(answer: Buffer, mac: Buffer, key: TsigKey): string | undefined {
   let offset = HEADER;
   const skip = ({ decode }: Codec, times = 1): void => {
     for (let i = 0; i < times; i++) {

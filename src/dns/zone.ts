@@ -23,7 +23,7 @@ export interface RecordChange {
 export interface Zone {
   /** The sets that exist among these, and any CNAME at their names. What a wildcard would answer is left out. */
   read(keys: readonly RecordKey[]): Promise<RecordSet[]>;
-  /** Makes the changes, provided that the first one's set is still as `before` has it. */
+  /** Makes the changes, provided that the first one's set still equals its `before`. That set is the fence. */
   commit(changes: readonly RecordChange[]): Promise<void>;
   close(): Promise<void>;
 }

@@ -1,5 +1,5 @@
 import { isIPv6 } from "node:net";
-import { type Entries, type Entry, fitsWithMarker, valuesOf } from "../dns/registry.ts";
+import { type Entries, type Entry, fitsInRegistry, valuesOf } from "../dns/registry.ts";
 import type { RecordSet } from "../dns/zone.ts";
 import { canonical, isAddress } from "../spec/addresses.ts";
 
@@ -93,7 +93,7 @@ export function serviceEntries(
     served.add(service);
     const add = (name: string, sets: RecordSet[], from: typeof live): void => {
       const notes = [`service=${service}`, ...from.map(({ member }) => `member=${member.id}`)];
-      if (fitsWithMarker(name)) entries.set(name, { sets, notes } satisfies Entry);
+      if (fitsInRegistry(name)) entries.set(name, { sets, notes } satisfies Entry);
     };
     const addAddresses = (name: string, from: typeof live): void =>
       add(
@@ -109,7 +109,7 @@ export function serviceEntries(
     const addWithPorts = (name: string, from: typeof live): void => {
       addAddresses(name, from);
       const ports = new Map<string, string[]>();
-      for (const { member, offer } of from.filter((one) => fitsWithMarker(ownName(one.member)))) {
+      for (const { member, offer } of from.filter((one) => fitsInRegistry(ownName(one.member)))) {
         for (const port of offer.ports) {
           const key = `_${port.name}._${port.protocol}.${name}`;
           ports.set(key, [...(ports.get(key) ?? []), `0 1 ${port.port} ${ownName(member)}.`]);

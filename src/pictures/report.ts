@@ -57,7 +57,7 @@ export function renderReport({ title, began, ms, timeline, errors }: Report): st
 <div style="--tick:${share(tick)}"><div class="row axis">${cells("Step", ticks.join(""), "Took")}</div>
 ${sections.join("\n")}</div>
 <h2>Critical path</h2>
-<p>Each of these waited for the one before it. A gap between two is planning, a question, or a wait for a free place.</p>
+<p>Each of these waited for the one before it. A gap between two is planning, a question, or a wait for a free slot.</p>
 <table><tr><th>Began</th><th>Took</th><th>Host</th><th>Step</th><th></th></tr>
 ${pathRows.join("\n")}</table>`;
 

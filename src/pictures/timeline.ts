@@ -14,21 +14,21 @@ export interface Span extends LinkedStep {
 
 const byEnd = (a: Span, b: Span): number => a.end - b.end;
 
-/** When each step ran, over all rounds of an operation. */
+/** When each step ran, over all reconcile passes of an operation. */
 export class Timeline {
   readonly spans: Span[] = [];
   skipped = 0;
   private readonly planned = new Map<string, LinkedStep>();
   private readonly latest = new Map<string, Span>();
   private lastEnded: Span | undefined;
-  private lastOfEarlierRound: Span | undefined;
+  private lastOfEarlierPass: Span | undefined;
 
   plan(steps: readonly LinkedStep[]): void {
     for (const step of steps) this.planned.set(step.id, step);
   }
 
   beginRound(): void {
-    this.lastOfEarlierRound = this.lastEnded;
+    this.lastOfEarlierPass = this.lastEnded;
   }
 
   note(event: StepEvent, now: number): void {
@@ -37,7 +37,7 @@ export class Timeline {
       const { needs = [], enough = needs.length, follows = [] } = this.planned.get(step.id) ?? {};
       const spansOf = (ids: readonly string[]): Span[] => ids.flatMap((id) => this.latest.get(id) ?? []).sort(byEnd);
       const met = spansOf(needs).filter(({ outcome }) => outcome === "done");
-      const after = [...met.slice(0, enough), ...spansOf(follows)].sort(byEnd).at(-1) ?? this.lastOfEarlierRound;
+      const after = [...met.slice(0, enough), ...spansOf(follows)].sort(byEnd).at(-1) ?? this.lastOfEarlierPass;
       const span: Span = { ...step, needs, start: now, end: now, outcome: "interrupted", note: undefined, after };
       this.spans.push(span);
       this.latest.set(step.id, span);

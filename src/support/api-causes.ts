@@ -6,15 +6,15 @@ import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } 
 import { dig } from "../os/data.ts";
 import { APPLY, type Evidence, type Found, quote } from "./evidence.ts";
 
-// What the API says, apart from what follows from a fault on a host that is already explained.
+// The faults that the API shows. Nodes in `explained` have a known fault on their host, so their symptoms are left out.
 
 type Api = NonNullable<Evidence["api"]>;
 type OnNode = Found & { node?: string | undefined };
 
 /** The leader renews its lease every two seconds. This leaves room for a restart, and for clocks that differ. */
-const LEADER_SILENT = 150_000;
+const LEASE_STALE_AFTER = 150_000;
 
-function* ofNodes(api: Api, { hosts }: Evidence, explained: Set<string | undefined>): Generator<OnNode> {
+function* checkNodes(api: Api, { hosts }: Evidence, explained: Set<string | undefined>): Generator<OnNode> {
   const live = new Map(api.nodes.map((object) => [object.metadata.name, object]));
   for (const { host } of hosts) {
     if (explained.has(host.name)) continue;
@@ -49,12 +49,12 @@ function* ofNodes(api: Api, { hosts }: Evidence, explained: Set<string | undefin
 }
 
 /** The cluster itself does not work without these. */
-function isVital(pod: Pod): boolean {
+function isCritical(pod: Pod): boolean {
   const { tier, "k8s-app": app } = pod.metadata.labels ?? {};
   return (tier === "control-plane" && controllerOf(pod)?.kind === "Node") || app === "kube-proxy";
 }
 
-function* ofPods(api: Api, explained: Set<string | undefined>): Generator<OnNode> {
+function* checkPods(api: Api, explained: Set<string | undefined>): Generator<OnNode> {
   for (const pod of api.pods) {
     if (isReady(pod) || isFinished(pod) || pod.metadata.deletionTimestamp) continue;
     const { nodeName: node } = pod.spec;
@@ -63,7 +63,7 @@ function* ofPods(api: Api, explained: Set<string | undefined>): Generator<OnNode
     const waiting = [...initContainerStatuses, ...containerStatuses].map(({ state }) => state?.waiting?.message);
     const why = [...waiting, ...conditions.map(({ message }) => message)].find(Boolean) ?? "it is starting";
     const hint = `see \`kubectl -n kube-system describe pod ${pod.metadata.name}\`.`;
-    const level = isVital(pod) ? undefined : "warning";
+    const level = isCritical(pod) ? undefined : "warning";
     yield { cause: "pod", level, node, message: `${podName(pod)} is not ready: ${why}`, hint };
   }
   if (api.dnsReplicas === 0) {
@@ -72,21 +72,21 @@ function* ofPods(api: Api, explained: Set<string | undefined>): Generator<OnNode
   }
 }
 
-function* ofControllers({ leaderRenewed, pods }: Api, { now }: Evidence): Generator<OnNode> {
-  const electsNone = (pod: Pod): boolean =>
+function* checkControllerManager({ leaderRenewed, pods }: Api, { now }: Evidence): Generator<OnNode> {
+  const skipsLeaderElection = (pod: Pod): boolean =>
     String(dig(pod, "spec", "containers", 0, "command")).includes("elect=false");
-  if (!leaderRenewed || now - Date.parse(leaderRenewed) < LEADER_SILENT || pods.some(electsNone)) return;
+  if (!leaderRenewed || now - Date.parse(leaderRenewed) < LEASE_STALE_AFTER || pods.some(skipsLeaderElection)) return;
   const hint =
     "the API may be taking no writes, as when etcd is full. The logs that `garboard diagnose` reads say why.";
   yield { cause: "component", message: `no controller manager has held its lease since ${leaderRenewed}`, hint };
 }
 
-export function* ofObjects(evidence: Evidence, explained: Set<string | undefined>): Generator<OnNode> {
+export function* checkApi(evidence: Evidence, explained: Set<string | undefined>): Generator<OnNode> {
   const { api } = evidence;
   if (!api) return;
-  yield* ofControllers(api, evidence);
-  yield* ofNodes(api, evidence, explained);
-  yield* ofPods(api, explained);
+  yield* checkControllerManager(api, evidence);
+  yield* checkNodes(api, evidence, explained);
+  yield* checkPods(api, explained);
   for (const { message, log } of addonFaults(api.addons ?? [])) {
     yield { cause: "addon", message, log, hint: "correct it, and run `garboard apply`." };
   }

@@ -6,7 +6,7 @@ import { masked } from "../spec/masked.ts";
 import { pack } from "../spec/packed.ts";
 import type { Evidence, Finding } from "./evidence.ts";
 
-// Only fields that are named here go in. Files' contents and digests, pods' specs and annotations do not.
+// An allow-list: only the fields named here are included. File contents and digests, pod specs and annotations are not.
 
 function safeFacts({ installation, ...machine }: Facts): unknown {
   if (!installation) return machine;
@@ -25,7 +25,7 @@ export async function packArchive(
 ): Promise<Buffer> {
   const files = new Map<string, string>();
   const add = (name: string, value: unknown): void => {
-    const json = JSON.stringify(value, (_, part: unknown) => (typeof part === "string" ? redact(part) : part), 2);
+    const json = JSON.stringify(value, (_, one: unknown) => (typeof one === "string" ? redact(one) : one), 2);
     if (value !== undefined) files.set(`${name}.json`, `${json}\n`);
   };
   add("findings", findings);
@@ -49,7 +49,7 @@ export async function packArchive(
   );
   for (const { host, facts, parts } of hosts) {
     add(`hosts/${host.name}/facts`, facts && safeFacts(facts));
-    for (const [part, text] of Object.entries(parts)) files.set(`hosts/${host.name}/${part}.txt`, redact(text));
+    for (const [section, text] of Object.entries(parts)) files.set(`hosts/${host.name}/${section}.txt`, redact(text));
   }
   for (const [name, text] of Object.entries(logs)) files.set(`logs/${name}`, redact(text));
   const folder = `${record.cluster.metadata.name}-support`;

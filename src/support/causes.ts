@@ -4,13 +4,14 @@ import { guardUnfinished } from "../cluster/plan/certificates.ts";
 import type { Facts } from "../host/facts.ts";
 import { formatList } from "../os/format.ts";
 import { isStacked } from "../spec/cluster.ts";
-import { ofObjects } from "./api-causes.ts";
+import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
+import { checkApi } from "./api-causes.ts";
 import { diskProblems } from "./disks.ts";
 import { APPLY, type Evidence, type Finding, type Found, type HostEvidence, quote } from "./evidence.ts";
 import { expiryProblems } from "./expiry.ts";
 import { isOverQuota } from "./quota.ts";
 
-const MOST_SKEW = 60;
+const MAX_SKEW_SECONDS = 60;
 
 function offset(skew: number): string {
   return `${Math.abs(skew)} s ${skew > 0 ? "ahead of" : "behind"} this machine's`;
@@ -19,18 +20,18 @@ function offset(skew: number): string {
 /** If several hosts all agree on another time, it is likelier that this machine's clock is wrong. */
 function sharedSkew({ hosts }: Evidence): number | undefined {
   const [first = 0, ...others] = hosts.flatMap(({ facts }) => facts?.clockSkew ?? []);
-  const doAgree = others.length > 0 && others.every((skew) => Math.abs(skew - first) <= MOST_SKEW / 2);
-  return doAgree && Math.abs(first) > MOST_SKEW ? first : undefined;
+  const doAgree = others.length > 0 && others.every((skew) => Math.abs(skew - first) <= MAX_SKEW_SECONDS / 2);
+  return doAgree && Math.abs(first) > MAX_SKEW_SECONDS ? first : undefined;
 }
 
-function* ofMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
   if (!facts.addresses.some(({ address }) => address === host.nodeAddress)) {
     const hint = "give it that address back. To use another, take the host out of the file, apply, and add it again.";
     yield { cause: "address", message: `it no longer has its node's address ${host.nodeAddress}`, hint };
   }
   if (host.leaving) yield { cause: "unfinished", message: "its removal was interrupted", hint: APPLY };
   for (const problem of diskProblems(facts)) yield { ...problem, cause: "disk" };
-  if (Math.abs(facts.clockSkew) > MOST_SKEW && sharedSkew(evidence) === undefined) {
+  if (Math.abs(facts.clockSkew) > MAX_SKEW_SECONDS && sharedSkew(evidence) === undefined) {
     const message = `its clock is ${offset(facts.clockSkew)}`;
     yield { cause: "clock", message, hint: "turn NTP on: certificates and leases depend on the time." };
   }
@@ -55,23 +56,23 @@ function* ofMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evide
   }
 }
 
-/** The components that are down, as they said themselves or else by the host's facts. */
+/** The static pods that are down, by their own health checks if those were run, or else by the host's open ports. */
 export function downOn(name: string, facts: Facts, { record: { cluster }, down }: Evidence): string[] {
   const ports = { "kube-apiserver": cluster.spec.api.port, "kube-controller-manager": 10257, "kube-scheduler": 10259 };
-  const silent = Object.entries(ports).flatMap(([component, port]) =>
+  const closed = Object.entries(ports).flatMap(([component, port]) =>
     facts.listening.tcp.includes(port) ? [] : component,
   );
-  return down[name] ?? [...(isStacked(cluster) && !hasHealthyEtcd(facts) ? ["etcd"] : []), ...silent];
+  return down[name] ?? [...(isStacked(cluster) && !hasHealthyEtcd(facts) ? ["etcd"] : []), ...closed];
 }
 
-function* ofControlPlane(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+function* checkStaticPods(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
   const { record } = evidence;
-  const hasLostData = isStacked(record.cluster) && !hasData(facts);
+  const hasLostData = runsEtcd(host) && isStacked(record.cluster) && !hasData(facts);
   if (hasLostData) {
-    const hint = "while the other members are a majority, `garboard apply` adds it again.";
+    const hint = "while the other members have quorum, `garboard apply` adds it again.";
     yield { cause: "etcd-data", message: "its etcd has lost its data", hint };
   }
-  // Each needs the one before it, so the first that is down explains the rest.
+  // Each depends on the one before it, so the first that is down explains the rest.
   const [name] = downOn(host.name, facts, evidence);
   if (name && !hasLostData) {
     const hint = "`garboard plan` shows whether its files or settings have changed.";
@@ -79,7 +80,7 @@ function* ofControlPlane(facts: Facts, { host, parts }: HostEvidence, evidence: 
   }
 }
 
-function* ofHost(seen: HostEvidence, evidence: Evidence): Generator<Found> {
+function* checkHost(seen: HostEvidence, evidence: Evidence): Generator<Found> {
   const { host, facts, failure } = seen;
   if (!facts) {
     const gone = failure?.unreachable === false ? "" : "If it is gone for good, take it out of the file and apply.";
@@ -89,13 +90,13 @@ function* ofHost(seen: HostEvidence, evidence: Evidence): Generator<Found> {
     const hint = "if it was reinstalled, `garboard apply` joins it again.";
     yield { cause: "replaced", message: "it holds nothing of this cluster", hint };
   } else {
-    yield* ofMachine(facts, seen, evidence);
-    if (host.role === "control-plane") yield* ofControlPlane(facts, seen, evidence);
+    yield* checkMachine(facts, seen, evidence);
+    if (runsStaticPods(host)) yield* checkStaticPods(facts, seen, evidence);
   }
 }
 
 /** These come before the hosts' own faults: a kubelet, for one, stops when its certificate has expired. */
-function* ofTime(evidence: Evidence): Generator<Found> {
+function* checkClocksAndExpiry(evidence: Evidence): Generator<Found> {
   const skew = sharedSkew(evidence);
   if (skew !== undefined) {
     const hint = "check this machine's clock first. If it is right, turn NTP on for the hosts.";
@@ -104,7 +105,7 @@ function* ofTime(evidence: Evidence): Generator<Found> {
   for (const problem of expiryProblems(evidence)) yield { ...problem, cause: "certificate" };
 }
 
-function* ofCluster(evidence: Evidence): Generator<Found> {
+function* checkCluster(evidence: Evidence): Generator<Found> {
   const { record, hosts, rotation, api } = evidence;
   const { name } = record.cluster.metadata;
   if (isOverQuota(evidence)) {
@@ -123,20 +124,20 @@ function* ofCluster(evidence: Evidence): Generator<Found> {
   }
   // With the wrong keys no API server can be asked, whether or not it is up.
   if (api || evidence.state.length > 0) return;
-  const planes = hosts.filter(({ host }) => host.role === "control-plane");
-  if (!planes.some(({ facts }) => facts)) {
+  const hasQuorum = hosts.some(({ host, facts }) => runsEtcd(host) && hasHealthyEtcd(facts));
+  if (!hosts.some(({ host, facts }) => runsApiServer(host) && facts)) {
     yield {
       cause: "api",
       message: "no control plane can be reached from here",
       hint: "check this machine's own network too.",
     };
-  } else if (isStacked(record.cluster) && !planes.some(({ facts }) => hasHealthyEtcd(facts))) {
+  } else if (isStacked(record.cluster) && !hasQuorum) {
     const hint = `bring its members back. If most are gone for good, run \`garboard etcd backup ${name}\` and restore from that.`;
-    yield { cause: "etcd-majority", message: "etcd has no majority, so no API server answers", hint };
+    yield { cause: "etcd-majority", message: "etcd has no quorum, so no API server answers", hint };
   } else yield { cause: "api", message: "no API server answers", hint: "the logs in the support archive say why." };
 }
 
-/** Pure. Causes come before what follows from them, and faults before warnings. */
+/** Pure. Root causes come before their symptoms, and faults before warnings. */
 export function findCauses(evidence: Evidence): Finding[] {
   const finding = ({ level, message, ...rest }: Found, host?: string, subject = host): Finding => ({
     ...rest,
@@ -145,17 +146,17 @@ export function findCauses(evidence: Evidence): Finding[] {
     message: subject ? `${subject}: ${message}` : message,
   });
   const own = evidence.hosts.flatMap((seen) =>
-    [...ofHost(seen, evidence)].map((found) => finding(found, seen.host.name, label(seen.host))),
+    [...checkHost(seen, evidence)].map((found) => finding(found, seen.host.name, label(seen.host))),
   );
   const explained = new Set(own.filter(({ level }) => level === "error").map(({ host }) => host));
   const isSymptom = ({ cause }: Finding): boolean => cause === "component";
   const all = [
     ...evidence.state.map((problem) => finding({ ...problem, cause: "state" })),
-    ...[...ofTime(evidence)].map((found) => finding(found)),
+    ...[...checkClocksAndExpiry(evidence)].map((found) => finding(found)),
     ...own.filter((one) => !isSymptom(one)),
-    ...[...ofCluster(evidence)].map((found) => finding(found)),
+    ...[...checkCluster(evidence)].map((found) => finding(found)),
     ...own.filter(isSymptom),
-    ...[...ofObjects(evidence, explained)].map(({ node, ...found }) => finding(found, node)),
+    ...[...checkApi(evidence, explained)].map(({ node, ...found }) => finding(found, node)),
   ];
   return [...all.filter(({ level }) => level === "error"), ...all.filter(({ level }) => level === "warning")];
 }

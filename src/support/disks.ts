@@ -10,7 +10,7 @@ interface Disk {
 }
 
 const DATA = "/var/lib";
-/** These are often given a disk each. */
+/** These often have a disk of their own. */
 const BELOW_DATA = ["etcd", "containerd", "kubelet"].map((name) => `${DATA}/${name}`);
 /** With less than this free, the kubelet evicts pods. */
 const LEAST = { shareOfBytes: 0.1, shareOfInodes: 0.05, bytesInContainer: 2 ** 30 };
@@ -25,7 +25,7 @@ function parseDf(output = "", unit = 1): Disk[] {
   }));
 }
 
-/** Of the disks that hold a node's data, those that are full or take no writes. */
+/** The disks with a node's data that are full or read-only. */
 export function* diskProblems({ mounts: { lib }, container, ...facts }: Facts): Generator<Problem> {
   const isBelowData = ({ mountedOn }: Disk): boolean => BELOW_DATA.includes(mountedOn);
   const disks = [...(lib ? [{ ...lib, mountedOn: DATA }] : []), ...parseDf(facts.disks, 1024).filter(isBelowData)];

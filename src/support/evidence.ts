@@ -6,7 +6,7 @@ import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
 export interface HostEvidence extends Observation {
   host: HostRecord;
-  /** What assets/steps/diagnose.sh printed, by part. */
+  /** What assets/steps/diagnose.sh printed, by section. */
   parts: Record<string, string>;
 }
 
@@ -18,7 +18,7 @@ export interface KubeEvent {
   involvedObject: { kind?: string; namespace?: string; name?: string };
 }
 
-/** All that a diagnosis rests on. It is plain data. */
+/** The input of a diagnosis, as plain data. */
 export interface Evidence {
   record: ClusterRecord;
   now: number;
@@ -67,7 +67,7 @@ export type Cause =
 
 export interface Finding extends Problem {
   cause: Cause;
-  /** A warning is no fault yet. */
+  /** A warning does not make the cluster unhealthy. */
   level: "error" | "warning";
   host: string | undefined;
 }
@@ -76,10 +76,10 @@ export type Found = Omit<Finding, "host" | "level"> & { level?: "warning" | unde
 
 export const APPLY = "`garboard apply` repairs that.";
 
-/** The last complaints in a log, or else its end. */
+/** The last error lines of a log, or else its end. */
 export function quote(log = ""): string | undefined {
-  const complaints = log
+  const errors = log
     .split("\n")
     .filter((line) => /\b(error|fatal|panic|failed|[EF]\d{4})\b/i.test(line) && !line.includes("TLS handshake"));
-  return lastLines(complaints.join("\n") || log, 3).replace(/^(.{300}).+$/gm, "$1…") || undefined;
+  return lastLines(errors.join("\n") || log, 3).replace(/^(.{300}).+$/gm, "$1…") || undefined;
 }

@@ -47,21 +47,21 @@ export function ownExpiries(
 
 const WARNING_DAYS = 30;
 
-/** No renewal outlasts a CA, and a rotation renews the others too. */
-function cureOf({ name }: CertificateExpiry, cluster: string, isCaDue: boolean): string {
+/** A certificate cannot be renewed beyond its CA's expiry, and rotating the CA renews it too. */
+function remedyFor({ name }: CertificateExpiry, cluster: string, isCaDue: boolean): string {
   if (name === "registry") return "run `garboard apply`.";
   if (name === "external-etcd/client") return "replace it where the cluster file names it, and run `garboard apply`.";
   return `run \`garboard certs ${isCaDue ? "rotate-ca" : "renew"} ${cluster}\`.`;
 }
 
-/** The certificates that have expired, and those that soon will, with one problem for each cure. */
+/** The certificates that have expired or soon will, grouped into one problem for each remedy. */
 export function* expiryProblems({ record, certificates, now }: Evidence): Generator<Problem & { level?: "warning" }> {
   const cluster = record.cluster.metadata.name;
   const due = certificates.filter(({ expires }) => Date.parse(expires) < now + WARNING_DAYS * DAY);
   for (const isPast of [true, false]) {
     const group = due.filter(({ expires }) => Date.parse(expires) < now === isPast);
     const isCaDue = group.some(({ name, host }) => host === undefined && name.endsWith("ca"));
-    const hintOf = (one: CertificateExpiry): string => cureOf(one, cluster, isCaDue);
+    const hintOf = (one: CertificateExpiry): string => remedyFor(one, cluster, isCaDue);
     for (const hint of new Set(group.map(hintOf))) {
       const names = group
         .filter((one) => hintOf(one) === hint)

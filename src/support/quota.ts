@@ -1,14 +1,16 @@
 import type { Evidence } from "./evidence.ts";
 
-// etcd's own log never has the words that its clients are told.
+// etcd's log and the errors that its clients get word this differently.
 const REFUSED = /database space exceeded|etcdserver: no space|alarm"?:"?NOSPACE/;
 const DISARMED = /alarm disarmed.*NOSPACE/;
 /** An API server keeps trying to write, and one that fails is started again within five minutes. */
 const RECENT = 15 * 60_000;
 
-/** Whether etcd's alarm is on now. Logs go on telling of one that has been disarmed, so only the latest word counts. */
+/**
+ * Whether etcd's NOSPACE alarm is on now. Logs still show an alarm that was disarmed, so only the latest line counts.
+ */
 export function isOverQuota({ hosts, now }: Evidence): boolean {
-  const words = hosts.flatMap(({ facts, parts }) =>
+  const mentions = hosts.flatMap(({ facts, parts }) =>
     [parts["pods/etcd"], parts["pods/kube-apiserver"]]
       .flatMap((log) => log?.split("\n") ?? [])
       .filter((line) => REFUSED.test(line))
@@ -18,6 +20,6 @@ export function isOverQuota({ hosts, now }: Evidence): boolean {
         return { time, isOn: !DISARMED.test(line) };
       }),
   );
-  const recent = words.filter(({ time }) => now - time < RECENT);
+  const recent = mentions.filter(({ time }) => now - time < RECENT);
   return recent.sort((a, b) => a.time - b.time).at(-1)?.isOn ?? false;
 }
