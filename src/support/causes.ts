@@ -1,6 +1,6 @@
+import { guardUnfinished } from "../cluster/checks/state.ts";
 import { hasData, hasHealthyEtcd } from "../cluster/observe/membership.ts";
 import { label } from "../cluster/observe/world.ts";
-import { guardUnfinished } from "../cluster/plan/certificates.ts";
 import type { Facts } from "../host/facts.ts";
 import { formatList } from "../os/format.ts";
 import { isStacked } from "../spec/cluster.ts";

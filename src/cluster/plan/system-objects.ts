@@ -1,4 +1,3 @@
-import type { Change } from "../../engine/change.ts";
 import { readyNames } from "../../kube/objects.ts";
 import { CONFIG } from "../../node/input.ts";
 import { type ClusterInput, clusterConfiguration, kubeProxyConfiguration } from "../../node/kubeadm.ts";
@@ -80,7 +79,7 @@ export function planSystemObjects(
   nodes: NodePlan[],
   api: ApiFacts | undefined,
   isNew: boolean,
-): { steps: ClusterStep[]; reasons: string[] } & Pick<Change, "action"> {
+): { steps: ClusterStep[]; reasons: string[] } {
   const { cluster, status, keys, variant } = input;
   // Running control planes come first: a joining one may not be up yet.
   const controlPlanes = nodes
@@ -124,7 +123,6 @@ export function planSystemObjects(
       : ["no API server answers: wait for one, then check the cluster's objects"];
   return {
     steps,
-    action: isNew ? "add" : "change",
     reasons: [...(due.length > 0 ? reasons : []), ...removed.map((name) => REMOVALS[name])],
   };
 }
