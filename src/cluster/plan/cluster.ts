@@ -25,7 +25,7 @@ import { planUpgrade } from "./upgrade.ts";
 
 /** Plans one reconcile pass. It is pure, and throws one error with every reason why the cluster cannot be made to match. */
 export function planCluster(given: Intent, world: World): ClusterPlan {
-  const intent = { ...given, record: withMigratedStamps(given.record, given.image) };
+  const intent = { ...given, record: withMigratedStamps(given.record, given.image, world.members) };
   const { file, record } = intent;
   // A restored API lists the Nodes that there were at the time of the backup.
   const api = record.restore ? undefined : world.api;
