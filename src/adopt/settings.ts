@@ -5,7 +5,7 @@ import {
   KUBE_PROXY_CONFIG,
   KUBEADM_CONFIG,
   KUBELET_CONFIG,
-} from "../cluster/steps/cluster.ts";
+} from "../cluster/system-objects/paths.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { dig, isRecord } from "../os/data.ts";
 import { type KubeadmSettings, mergeSettings, type Settings, withoutReserved } from "../spec/kubeadm-documents.ts";

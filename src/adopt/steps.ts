@@ -1,8 +1,10 @@
 import { variantFor } from "../cluster/plan/intent.ts";
 import { DIFFERS } from "../cluster/plan/stamp-migration.ts";
-import { installPart, STAMPS, wantedSystemObjects } from "../cluster/steps/cluster.ts";
 import { copyLayer } from "../cluster/steps/install.ts";
 import { type ClusterStep, clusterStep, scriptStep } from "../cluster/steps/runtime.ts";
+import { wantedSystemObjects } from "../cluster/system-objects/digests.ts";
+import { STAMPS } from "../cluster/system-objects/paths.ts";
+import { installSystemObject } from "../cluster/system-objects/steps.ts";
 import { inOrder } from "../engine/step.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { dig } from "../os/data.ts";
@@ -62,7 +64,7 @@ export function clusterSteps(
   );
   const run: ClusterStep["run"] = async (runtime) => (await runtime.api()).patch(STAMPS, { data });
   return inOrder(
-    installPart("access", { cluster, status, digest: access, hosts: [] }),
+    installSystemObject("access", { cluster, status, digest: access, hosts: [] }),
     clusterStep("stamps", "note its objects", run),
   );
 }
