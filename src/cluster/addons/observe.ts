@@ -19,7 +19,7 @@ import { findUnmanaged, lostValues, type Unmanaged } from "./unmanaged.ts";
 export interface AddonFacts {
   addons?: InstalledAddon[] | undefined;
   /** What the add-ons would take over. Undefined if that could not be seen. */
-  foreign?: Unmanaged[] | undefined;
+  unmanaged?: Unmanaged[] | undefined;
 }
 
 /** What a plan needs to know about the installed add-ons, and about what the `wanted` ones would take over. */
@@ -38,10 +38,10 @@ export async function observeAddons(api: KubeClient, wanted: Addon[]): Promise<A
     );
   const due = wanted.filter((addon) => !isUpToDate(addon));
   // An aggregated API that is down must not stop the plan. The steps then check for themselves.
-  const foreign = await mapAtOnce(2, due, (addon) => findUnmanaged(api, addon, addons)).catch((error: unknown) =>
+  const unmanaged = await mapAtOnce(2, due, (addon) => findUnmanaged(api, addon, addons)).catch((error: unknown) =>
     isTransient(error) ? undefined : Promise.reject(error),
   );
-  return { addons, foreign: foreign?.filter((one) => one !== undefined) };
+  return { addons, unmanaged: unmanaged?.filter((one) => one !== undefined) };
 }
 
 /** The drift that `managedFields` cannot show, and that takes a comparison of values. */

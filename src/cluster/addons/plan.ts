@@ -22,7 +22,7 @@ export interface AddonIntent {
   /** Undefined if no API server answers. */
   installed: InstalledAddon[] | undefined;
   /** What they would take over. Undefined if that is not known. */
-  foreign?: Unmanaged[] | undefined;
+  unmanaged?: Unmanaged[] | undefined;
   isNew: boolean;
   allowed: readonly Prunable[];
   hosts: HostRecord[];
@@ -49,7 +49,7 @@ function listed(verb: string, labels: string[]): string[] {
 }
 
 /** Pure. Nothing is pruned before every add-on is applied, so an object can move from one to another. */
-export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }: AddonIntent): {
+export function planAddons({ wanted, installed, unmanaged, isNew, allowed, hosts }: AddonIntent): {
   changes: Change[];
   steps: ClusterStep[];
 } {
@@ -72,7 +72,7 @@ export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }
     // An inventory without `wait` needs it recorded only once something is not ready.
     const waits = old?.wait ?? (old?.faults?.length ? true : addon.wait);
     const action = isDue
-      ? applyAddon(addon, hosts, { isNew, isCompared: !!foreign })
+      ? applyAddon(addon, hosts, { isNew, isCompared: !!unmanaged })
       : waits !== addon.wait && recordWait(addon);
     const step = action ? after(action, ...needs) : undefined;
     // An add-on without a step passes its own dependencies on to those that need it.
@@ -84,7 +84,7 @@ export function planAddons({ wanted, installed, foreign, isNew, allowed, hosts }
         addon.chart ? item.isStale || item.digest : !objects.some((one) => matches(item, one)),
       ) ?? [];
     if (!step && dropped.length === 0) continue;
-    const taken = foreign?.find(({ name }) => name === addon.name);
+    const taken = unmanaged?.find(({ name }) => name === addon.name);
     if (old || taken?.release || (!installed && !isNew)) pruned.push(addon.name);
     const reasons = old
       ? [...(isSame ? [] : describeUpdate(addon, objects, old, allowed)), ...describeDrift(old)]

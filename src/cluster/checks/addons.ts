@@ -1,12 +1,12 @@
 import type { Addon } from "../../addons/addon.ts";
 import type { Problem } from "../../errors.ts";
 import type { ClusterFile } from "../../spec/load.ts";
-import type { AddonFacts } from "../addons/survey.ts";
+import type { AddonFacts } from "../addons/observe.ts";
 import { guardTakeOver } from "../addons/take-over.ts";
 
 /** What speaks against an add-on taking over objects that garboard did not make, located in the file. */
-export function guardForeign(file: ClusterFile, addon: Addon, foreign: AddonFacts["foreign"]): Problem[] {
-  const taken = foreign?.find(({ name }) => name === addon.name);
+export function guardUnmanaged(file: ClusterFile, addon: Addon, unmanaged: AddonFacts["unmanaged"]): Problem[] {
+  const taken = unmanaged?.find(({ name }) => name === addon.name);
   if (!taken) return [];
   const index = file.cluster.spec.addons?.findIndex(({ name }) => name === addon.name) ?? -1;
   const at = index < 0 ? file.locate("addons") : file.locate("addons", index);

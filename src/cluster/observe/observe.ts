@@ -15,7 +15,7 @@ import type { Cluster } from "../../spec/cluster.ts";
 import { holdsKeys } from "../../spec/roles.ts";
 import { minorOf } from "../../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import { surveyAddons } from "../addons/survey.ts";
+import { observeAddons } from "../addons/observe.ts";
 import { guardGeneration } from "../checks/state.ts";
 import { mayNeedDrain } from "../plan/node/compare-settings.ts";
 import { isMovable } from "../steps/evict.ts";
@@ -194,7 +194,7 @@ export async function observeApi(
     unlessDown(client.list<Pod>(SYSTEM_PODS, { labelSelector }));
   const [api, addons, blocks, dns, lease, ...lists] = await Promise.all([
     readApi(client, mayDrain),
-    unlessDown(surveyAddons(client, wanted)),
+    unlessDown(observeAddons(client, wanted)),
     unlessDown(listBlocks(client)),
     unlessDown(client.get<Workload>(COREDNS)),
     unlessDown(client.get<{ spec: { renewTime?: string } }>(LEADER)),

@@ -5,7 +5,7 @@ import type { Member } from "../../machines/plan.ts";
 import type { NodeSettings } from "../../spec/cluster.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import type { AddonFacts } from "../addons/survey.ts";
+import type { AddonFacts } from "../addons/observe.ts";
 import type { Found } from "../take-over/found.ts";
 
 /** What one attempt to look at a host gave: its facts, or why there are none. */

@@ -17,7 +17,7 @@ import type { CredentialPolicy } from "./node/certificates.ts";
 import { Difference } from "./node/compare.ts";
 import type { NodePlan } from "./node/context.ts";
 import { planRunning } from "./node/update.ts";
-import { orderSystemObjects } from "./order.ts";
+import { orderSystemObjects, orderVerification } from "./order.ts";
 import { rollControlPlanes, rollWorkers } from "./rolling-update.ts";
 import { Schedule } from "./schedule.ts";
 import { tellsJoinersRight } from "./system-objects.ts";
@@ -45,15 +45,18 @@ export function planCertificates(
   // 1. The control planes, one at a time.
   rollControlPlanes(plan, []);
 
-  // 2. The CAs that joining nodes are told to trust.
+  // 2. The CAs that joining nodes are told to trust, and the RBAC without which a renewed API server reaches no kubelet.
+  const options = { cluster, status: record.status, digest: undefined, hosts: servers };
+  if (world.api && !world.api.systemObjects.access) plan.add(installSystemObject("access", options));
   if (!tellsJoinersRight(world.api, keys)) {
-    plan.add(installSystemObject("joining", { cluster, status: record.status, digest: undefined, hosts: servers }));
+    plan.add(installSystemObject("joining", options));
     changes.push({ action: "change", subject: "cluster", reasons: ["publish its CAs for joining nodes"] });
   }
   orderSystemObjects(plan);
 
   // 3. The workers, in waves.
   rollWorkers(plan);
+  orderVerification(plan);
   endWithAddons(plan, []);
 
   // 4. The stage's own steps. They do not wait for checks of pods, which may work only once they have been restarted.

@@ -4,9 +4,9 @@ import { count, refuse } from "../../errors.ts";
 import { formatList } from "../../os/format.ts";
 import { runsApiServer } from "../../spec/roles.ts";
 import type { HostRecord } from "../../state/state.ts";
+import type { AddonFacts } from "../addons/observe.ts";
 import { planAddons } from "../addons/plan.ts";
-import type { AddonFacts } from "../addons/survey.ts";
-import { guardForeign } from "../checks/addons.ts";
+import { guardUnmanaged } from "../checks/addons.ts";
 import type { ApiFacts } from "../observe/world.ts";
 import { release } from "../steps/layers.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
@@ -33,9 +33,9 @@ export function planLayersAndAddons(
   const { nodes, surplus, api, isNew, isLast } = surroundings;
   const hosts = nodes.map(({ node }) => node).filter(runsApiServer);
   const allowed = file.cluster.spec.prune ?? [];
-  const { addons: installed, foreign }: AddonFacts = api ?? {};
-  refuse(addons.flatMap((addon) => guardForeign(file, addon, foreign)));
-  const { changes, steps } = planAddons({ wanted: addons, installed, foreign, isNew, allowed, hosts });
+  const { addons: installed, unmanaged }: AddonFacts = api ?? {};
+  refuse(addons.flatMap((addon) => guardUnmanaged(file, addon, unmanaged)));
+  const { changes, steps } = planAddons({ wanted: addons, installed, unmanaged, isNew, allowed, hosts });
   if (!isLast) return { changes, steps: [] };
   // Until the add-ons are current, their old pods may need the old images.
   const releases = [...surplus].map(([host, names]) => after(release(host, names), ...steps));

@@ -1,1 +1,0 @@
-export { type AddonFacts, observeAddons as surveyAddons } from "./observe.ts";
