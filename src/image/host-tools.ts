@@ -1,8 +1,8 @@
-import { basename, join } from "node:path";
+import { basename } from "node:path";
 import { GarboardError } from "../errors.ts";
-import { bootstrapDebian } from "../os/debian.ts";
-import { asset, ensureFolder, sha256 } from "../os/files.ts";
+import { asset } from "../os/files.ts";
 import type { TarEntry } from "../os/tar.ts";
+import { type DebianCacheOptions, unpackedPackages } from "./debian-cache.ts";
 import { DebianTree, type Platform } from "./debian-tree.ts";
 import type { LayerContent } from "./writer.ts";
 
@@ -25,28 +25,18 @@ export const XTABLES = "usr/sbin/xtables-nft-multi";
 export const BUSYBOX = "usr/bin/busybox";
 export const IPTABLES = ["iptables", "ip6tables"].flatMap((name) => [name, `${name}-save`, `${name}-restore`]);
 
-export interface Workplace {
-  architecture: string;
-  cache: string;
+export interface Workplace extends DebianCacheOptions {
   scratch: string;
-  signal: AbortSignal;
 }
 
-export async function fetchDebian(
-  packages: string[],
-  { architecture, cache, scratch, signal }: Workplace,
-): Promise<DebianTree> {
-  const platform = PLATFORMS[architecture];
+export async function fetchDebian(packages: string[], place: Workplace): Promise<DebianTree> {
+  const platform = PLATFORMS[place.architecture];
   if (process.platform !== "linux" || !platform) {
     throw new GarboardError("refused", "a stock image is built on Linux, for amd64 or arm64", {
       hint: "run `garboard image build` on such a machine, and name its result in `image` or `from`.",
     });
   }
-  const root = join(cache, "packages", `debian-13-${architecture}-${sha256(packages.join()).slice(0, 12)}`);
-  await ensureFolder(root, (draft) =>
-    bootstrapDebian({ suite: "trixie", variant: "extract", architecture, packages }, draft, signal),
-  );
-  return new DebianTree(root, scratch, platform);
+  return new DebianTree(await unpackedPackages(packages, place), place.scratch, platform);
 }
 
 /** The base layer also gets the libraries of `others`, binaries that the source takes from the same tree. */

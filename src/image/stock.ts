@@ -8,7 +8,8 @@ import { type ClusterImage, openImage } from "./image.ts";
 import { debianNodejs, nodejsKey } from "./nodejs.ts";
 import { fetchPackages } from "./packages.ts";
 import type { ImageStore } from "./store.ts";
-import { fetchUpstream, newestPatch } from "./upstream.ts";
+import { fetchUpstream } from "./upstream.ts";
+import { newestPatch } from "./upstream-catalog.ts";
 import { LayoutWriter, type VariantContent } from "./writer.ts";
 
 export interface StockOptions extends Pick<SourceSettings, "source" | "architectures" | "versions"> {
@@ -45,8 +46,8 @@ export async function stockImage(imageStore: ImageStore, options: StockOptions):
   const name = (version: string, recipe = RECIPE): string =>
     STOCK + [source, recipe, version, ...(source === "upstream" ? architectures : []), ...chosen].join("-");
 
-  const isFloating = imageStore.options.refresh && kubernetes.split(".").length < 3;
-  for (let recipe = RECIPE; recipe >= (acceptsEarlier ? OLDEST_RECIPE : RECIPE) && !isFloating; recipe--) {
+  const { refresh } = imageStore.options;
+  for (let recipe = RECIPE; recipe >= (acceptsEarlier ? OLDEST_RECIPE : RECIPE) && !refresh; recipe--) {
     const image = await cache.open(name(kubernetes, recipe), verify);
     if (image) return image;
   }
@@ -73,9 +74,13 @@ export async function stockImage(imageStore: ImageStore, options: StockOptions):
   const variants: VariantContent[] = [];
   for (const architecture of architectures) {
     const key = ["upstream", RECIPE, version, wanted, architecture];
-    variants.push(await (source === "upstream" ? cache.once(key, () => build(architecture)) : build(architecture)));
+    variants.push(
+      await (source === "upstream" ? cache.once(key, () => build(architecture), refresh) : build(architecture)),
+    );
   }
-  const image = await openImage(cache.folder, await writer.image(variants));
+  const built = await openImage(cache.folder, await writer.image(variants));
+  // Clusters may run this patch already, and their plans must not change because Debian has newer packages.
+  const image = (refresh ? undefined : await cache.open(name(built.kubernetes), verify)) ?? built;
   for (const one of new Set([kubernetes, image.kubernetes])) await cache.name(name(one), image.root);
   return image;
 }
