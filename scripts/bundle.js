@@ -8,6 +8,7 @@ import { build } from "rolldown";
  * One that is sent to every node `isSmall`: minified, and without the modules that it takes nothing from.
  */
 const PROGRAMS = {
+  agent: { entry: "agent", isSmall: true },
   controller: { entry: "federation-controller" },
 };
 

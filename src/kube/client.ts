@@ -28,7 +28,7 @@ export interface Limits {
   sockets?: number;
 }
 
-/** A way to one API server. */
+/** How to reach one API server. */
 export interface Route {
   name: string;
   open(): Promise<Duplex>;

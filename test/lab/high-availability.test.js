@@ -19,8 +19,8 @@ import { BUSYBOX, checkWorkload } from "../support/workload.js";
 
 // One cluster of three control planes and two workers, from bare hosts to bare hosts. The tests run in order.
 
-const PLANES = ["cp-1", "cp-2", "cp-3"];
-const NODES = [...PLANES, "w-1", "w-2"];
+const CONTROL_PLANES = ["cp-1", "cp-2", "cp-3"];
+const NODES = [...CONTROL_PLANES, "w-1", "w-2"];
 const PROXY = 'http://user:pr$xy"pw@10.77.0.1:3128';
 const USERS_HOSTS = "127.0.0.1 localhost\n10.1.1.1\tmine   # caf\\351, and no newline at the end";
 
@@ -36,7 +36,7 @@ function describeCluster(
   ...documents
 ) {
   const groups = [
-    { name: "control", role: "control-plane", hosts: PLANES.map((name) => lab.address(name)) },
+    { name: "control", role: "control-plane", hosts: CONTROL_PLANES.map((name) => lab.address(name)) },
     {
       name: "workers",
       role: "worker",
@@ -99,6 +99,33 @@ test("the cluster carries a workload as soon as apply returns, and pods reach a 
   expect(await checkWorkload(lab.kubectl, { more })).toEqual(NODES);
 });
 
+test("pods and the API proxy work without the agent, which repairs routes and follows the control planes", async () => {
+  const [peer] = (await lab.get("pods", "-n", "kube-system", "-l", "k8s-app=kube-dns")).items;
+  const name = peer.spec.nodeName === "w-1" ? "w-2" : "w-1";
+  const lookUp = () =>
+    lab.sh(
+      name,
+      'timeout 2 /opt/garboard/bin/busybox nslookup kubernetes.default.svc.cluster.local. "$1"',
+      peer.status.podIP,
+    );
+  await lab.sh(name, "systemctl stop garboard-watcher; systemctl restart garboard-proxy");
+  expect(await lookUp()).toContain("10.96.0.1");
+  expect(await lab.sh(name, "kubectl --kubeconfig /etc/kubernetes/kubelet.conf get --raw /readyz")).toBe("ok");
+  await lab.sh(name, "systemctl start garboard-watcher");
+
+  const servers = async () => (await lab.sh(name, "cat /var/lib/garboard/backends.cfg")).match(/\S+(?=:6443)/g);
+  const addresses = CONTROL_PLANES.map((host) => lab.address(host));
+  const metadata = { name: "unlisted", labels: { "node-role.kubernetes.io/control-plane": "" } };
+  const status = { addresses: [{ type: "InternalIP", address: "10.77.0.99" }] };
+  await lab.kubectl(["create", "-f", "-"], JSON.stringify({ apiVersion: "v1", kind: "Node", metadata, status }));
+  await expect.poll(servers).toEqual([...addresses, "10.77.0.99"]);
+  await lab.kubectl(["delete", "node", "unlisted"]);
+  await expect.poll(servers).toEqual(addresses);
+
+  await lab.sh(name, "ip route flush dev garboard0");
+  await expect.poll(lookUp).toContain("10.96.0.1");
+});
+
 test("a second plan is empty, and a second apply restarts nothing", async () => {
   const before = await each(NODES, running);
   expect(await plan()).toMatchObject({ status: 0, stdout: "prod: no changes\n" });
@@ -122,10 +149,10 @@ test("labels, taints, sysctls, files, scripts and proxy settings arrive as they 
 test("certificates have every name, and a kubelet's is signed by the cluster CA", async () => {
   const read = async (name, path) => new X509Certificate(await lab.sh(name, 'cat "$1"', path));
   const api = await read("cp-3", "/etc/kubernetes/pki/apiserver.crt");
-  for (const address of ["127.0.0.1", "10.96.0.1", ...PLANES.map((name) => lab.address(name))]) {
+  for (const address of ["127.0.0.1", "10.96.0.1", ...CONTROL_PLANES.map((name) => lab.address(name))]) {
     expect(api.checkIP(address)).toBe(address);
   }
-  for (const name of ["api.example.com", ...PLANES]) expect(api.checkHost(name)).toBe(name);
+  for (const name of ["api.example.com", ...CONTROL_PLANES]) expect(api.checkHost(name)).toBe(name);
   // A 401 is the kubelet's own answer, given after kubectl has verified it as metrics-server would.
   const ask = "kubectl --token x --certificate-authority /etc/kubernetes/pki/ca.crt --server $1 get --raw /pods";
   const { stderr } = await lab.attempt("cp-1", ask, `https://${lab.address("w-1")}:10250`);
@@ -159,22 +186,22 @@ test("no secret lies where it should not", async () => {
   await expect.poll(async () => (await tokens()).items).toEqual([]);
 });
 
-test("it is a stock kubeadm cluster, whose settings cannot found a second etcd", async () => {
+test("it is a stock kubeadm cluster, whose settings cannot bootstrap a second etcd", async () => {
   const { ClusterConfiguration } = (await lab.get("-n", "kube-system", "configmap", "kubeadm-config")).data;
   expect(ClusterConfiguration).not.toMatch(/name: initial-cluster\n/);
-  for (const name of PLANES) {
+  for (const name of CONTROL_PLANES) {
     expect(await lab.sh(name, "pgrep -ax etcd")).toContain("--initial-cluster-state=existing");
     expect(await lab.sh(name, "grep server: /etc/kubernetes/admin.conf")).toContain(lab.address(name));
   }
   const { members } = JSON.parse(await etcdctl(lab, "cp-1", "member", "list", "-w", "json"));
-  expect(members.map(({ name }) => name).sort()).toEqual(PLANES);
+  expect(members.map(({ name }) => name).sort()).toEqual(CONTROL_PLANES);
   expect(await lab.sh("cp-2", "kubeadm certs check-expiration")).toMatch(/^apiserver .* 364d/m);
   expect(await lab.sh("cp-2", "kubectl --kubeconfig /etc/kubernetes/admin.conf get nodes")).toContain("w-2");
   expect(await lab.sh("w-2", "ctr -n k8s.io images list -q; ls /usr/local/bin")).not.toMatch(/etcd|apiserver/);
 });
 
-// The soak run powers off each in turn.
-const VICTIMS = process.env.GARBOARD_SOAK ? PLANES : PLANES.slice(0, 1);
+// The soak run powers off each, one at a time.
+const VICTIMS = process.env.GARBOARD_SOAK ? CONTROL_PLANES : CONTROL_PLANES.slice(0, 1);
 
 test.each(VICTIMS)(
   "with %s powered off, the rest stay Ready, a new pod starts, and the commands work",
@@ -228,7 +255,7 @@ test("after all hosts lose power at once, the cluster comes back by itself with 
   await expect.poll(plan).toMatchObject({ status: 0 });
 });
 
-test("edits, stopped services and deleted programs show in plan, and apply repairs them", async () => {
+test("edits, stopped services and deleted binaries show in plan, and apply repairs them", async () => {
   // The workload check's pods are on their way out, and must not be counted below.
   await expect.poll(async () => (await lab.get("pods", "-A", "-l", "app=web")).items).toEqual([]);
   await lab.sh(
@@ -286,7 +313,7 @@ test("new flags, kubelet settings, names and labels roll through the nodes", asy
   file = await describeCluster(changes, kubeadm({ scheduler: { extraArgs: { v: "1" } } }), kubelet);
   expect((await plan()).stdout).toContain("kube-apiserver certificate: + new.example.com, - api.example.com");
   await lab.apply(file);
-  for (const name of PLANES) {
+  for (const name of CONTROL_PLANES) {
     const server = [`--server=https://${lab.address(name)}:6443`, "--tls-server-name=new.example.com"];
     expect(await lab.kubectl([...server, "get", "--raw", "/readyz"])).toBe("ok");
     expect(await lab.sh(name, "pgrep -ax kube-scheduler")).toContain("--v=1");
@@ -300,7 +327,7 @@ test("new flags, kubelet settings, names and labels roll through the nodes", asy
 });
 
 test("a worker is drained within its disruption budget, reset, and added again without touching the others", async () => {
-  const others = [...PLANES, "w-1"];
+  const others = [...CONTROL_PLANES, "w-1"];
   const before = await each(others, running);
   const onW2 = { spec: { nodeName: "w-2", terminationGracePeriodSeconds: 1 } };
   await lab.kubectl([
@@ -333,8 +360,8 @@ test("a change of role, a lost state store and a second run at once are refused"
     "its role is worker, and cannot become",
   );
 
-  const stranger = await lab.garboard("apply", "-f", file, "--yes", "--state", join(lab.folder, "empty"));
-  expect(stranger.stderr).toContain("it belongs to a cluster named prod that is not in this state store");
+  const withoutState = await lab.garboard("apply", "-f", file, "--yes", "--state", join(lab.folder, "empty"));
+  expect(withoutState.stderr).toContain("it belongs to a cluster named prod that is not in this state store");
 
   const first = lab.start(["apply", "-f", file, "--yes"]);
   await first.until(/looking at/);
@@ -344,11 +371,11 @@ test("a change of role, a lost state store and a second run at once are refused"
   succeeded(await first.done);
 });
 
-test("a control plane whose etcd data is wiped founds no cluster of its own, and joins again", async () => {
-  const before = await checkOneEtcd(lab, PLANES);
+test("a control plane whose etcd data is wiped bootstraps no cluster of its own, and joins again", async () => {
+  const before = await checkOneEtcd(lab, CONTROL_PLANES);
   await wipeEtcd(lab, "cp-3");
   expect((await lab.apply(file)).stderr).toContain("its etcd data is gone");
-  const after = await checkOneEtcd(lab, PLANES);
+  const after = await checkOneEtcd(lab, CONTROL_PLANES);
   expect(after.cluster).toBe(before.cluster);
   expect(after.members[2].id).not.toBe(before.members[2].id);
   expect((await plan()).status).toBe(0);

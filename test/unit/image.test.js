@@ -45,7 +45,7 @@ test("skopeo copies it, and the copy is the same image", async () => {
   expect((await openImage(copy)).digest).toBe((await openImage(archive)).digest);
 });
 
-test("a cut-off archive, a changed byte and a stranger's file are each named", async () => {
+test("a cut-off archive, a changed byte and a file of another kind are each named", async () => {
   const [cut, changed] = [await build(), await build()];
   truncateSync(cut, 30_000);
   await expect(openImage(cut)).rejects.toThrow(/is missing or cut off/);

@@ -1,11 +1,13 @@
 import { asset } from "../../os/files.ts";
 import { ownRegistry } from "../../spec/cluster.ts";
+import { runsApiServer } from "../../spec/roles.ts";
 import { everywhere, type NodeService, type Placement, type Port } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 import { REGISTRY_CA } from "../registry.ts";
 import { healthFrontend } from "./virtual-ip.ts";
 
 const HAPROXY = `/opt/garboard/bin/haproxy -f ${CONFIG}/haproxy.cfg -f /var/lib/garboard/backends.cfg`;
+const PEER = "@PEER@";
 
 /** haproxy on loopback, through which a node reaches whichever API server, and whichever copy of the registry, is up. */
 export const proxy: NodeService<"proxy"> = {
@@ -39,9 +41,32 @@ function proxyFiles(input: NodeInput): NodeFile[] {
   return [
     file(`${CONFIG}/control-planes`, lines(...controlPlanes.map((host) => host.nodeAddress)), 0o644, "backends"),
     file(`${CONFIG}/haproxy.cfg`, haproxyConfig(cluster.spec.api.proxyPort) + healthFrontend(input), 0o644, "proxy"),
+    file(`${CONFIG}/backends.template`, backendsTemplate(input), 0o644, "backends"),
     file(`${SCRIPTS}/backends.sh`, asset("node/backends.sh"), 0o755, "backends"),
     ...(ownRegistry(cluster) && keys.registry ? [file(REGISTRY_CA, keys.registry.ca, 0o644, "proxy")] : []),
   ];
+}
+
+/**
+ * The proxy's servers. Enrolled control planes come and go without an apply, so backends.sh repeats each line with the
+ * placeholder for every other control plane that the node knows of.
+ */
+function backendsTemplate({ cluster, node }: NodeInput): string {
+  const server = (address: string, port: number): string => `  server ${address} ${address}:${port}`;
+  // A control plane keeps to its own API server while that is healthy, so its kubelet never meets an older one.
+  const servers = (port: number): string[] =>
+    runsApiServer(node) ? [server(node.nodeAddress, port), `${server(PEER, port)} backup`] : [server(PEER, port)];
+  const api = lines("backend api from health", ...servers(cluster.spec.api.port));
+  const registry = ownRegistry(cluster);
+  if (!registry) return api;
+  return `${api}${lines(
+    "listen registry from health",
+    `  bind 127.0.0.1:${registry.proxyPort}`,
+    "  option httpchk GET /",
+    "  http-check expect status 200",
+    `  default-server ca-file ${REGISTRY_CA} verifyhost registry`,
+    ...servers(registry.port),
+  )}`;
 }
 
 function proxyPorts({ cluster }: Placement): Port[] {

@@ -1,18 +1,21 @@
 import { asset } from "../../os/files.ts";
-import { ownRegistry, rangesOf } from "../../spec/cluster.ts";
-import { runsApiServer } from "../../spec/roles.ts";
+import { rangesOf } from "../../spec/cluster.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 
-const APPROVER = `${SCRIPTS}/approver.sh`;
+const AGENT = `${SCRIPTS}/agent.cjs`;
+const ENVIRONMENT = `${CONFIG}/node.env`;
 const VXLAN_PORT = 8472;
 
-/** Keeps the pod routes, and the API proxy's list of servers, current. */
+/** The agent is idle nearly all the time, so it gives up some speed for a small heap and few threads. */
+const NODE_FLAGS = "--max-semi-space-size=1 --v8-pool-size=1";
+
+/** The node agent, src/agent/. Its unit and its steps have the name `watcher`. */
 export const watcher: NodeService<"watcher"> = {
   name: "watcher",
   unit: "garboard-watcher",
-  label: "the route watcher",
-  title: "start the route watcher",
+  label: "the node agent",
+  title: "start the node agent",
   stage: "network",
   impact: "verify",
   runsOn: everywhere,
@@ -21,32 +24,29 @@ export const watcher: NodeService<"watcher"> = {
   ports: ({ cluster }) => (cluster.spec.network.plugin === "vxlan" ? [{ number: VXLAN_PORT, protocol: "udp" }] : []),
   firewall: ({ cluster }) => (cluster.spec.network.plugin === "vxlan" ? [`${VXLAN_PORT}/udp`] : []),
   definition: () => ({
-    description: "Pod routes and control-plane list",
+    description: "Node agent: pod routes, firewall rules and the list of control planes",
     after: ["garboard-proxy.service"],
-    service: [`ExecStart=/bin/sh ${SCRIPTS}/watcher.sh`],
+    service: [`EnvironmentFile=${ENVIRONMENT}`, `ExecStart=/opt/garboard/bin/node ${NODE_FLAGS} ${AGENT}`],
   }),
 };
 
 function watcherFiles({ cluster, node }: NodeInput): NodeFile[] {
   const { api, network } = cluster.spec;
-  const registry = ownRegistry(cluster);
-  // The schema allows none of these values a character that means something to a shell.
+  // Scripts read this file too. The schema allows no value a character that means something to a shell or to systemd.
   const environment = {
     NODE_NAME: node.name,
     NODE_ROLE: node.role,
     NODE_ADDRESS: node.nodeAddress,
-    API_PORT: api.port,
+    API_PROXY_PORT: api.proxyPort,
     NETWORK_PLUGIN: network.plugin,
     POD_RANGE: rangesOf(cluster, "pods").join(),
     SERVICE_RANGE: rangesOf(cluster, "services").join(),
     POD_MTU: network.mtu ?? "",
     ...(node.secondAddress && { SECOND_ADDRESS: node.secondAddress }),
-    ...(registry && { REGISTRY_PORT: registry.port, REGISTRY_PROXY_PORT: registry.proxyPort }),
   };
   const assignments = Object.entries(environment).map(([name, value]) => `${name}=${value}`);
   return [
-    file(`${CONFIG}/node.env`, lines(...assignments), 0o644, "watcher", "backends"),
-    file(`${SCRIPTS}/watcher.sh`, asset("node/watcher.sh"), 0o755, "watcher"),
-    ...(runsApiServer(node) ? [file(APPROVER, asset("node/approver.sh"), 0o755, "watcher")] : []),
+    file(ENVIRONMENT, lines(...assignments), 0o644, "watcher", "backends"),
+    file(AGENT, asset("../dist/bin/agent.cjs"), 0o644, "watcher"),
   ];
 }

@@ -1,0 +1,26 @@
+import { setMaxListeners } from "node:events";
+import { type Log, Loop } from "../kube/loop.ts";
+import { apiClients, Informers } from "./api.ts";
+import { approver } from "./approver.ts";
+import { backends } from "./backends.ts";
+import { firewall } from "./firewall.ts";
+import { overlay } from "./overlay.ts";
+import type { Context, Reconciler } from "./reconciler.ts";
+import { serviceRoutes } from "./service-routes.ts";
+import type { Settings } from "./settings.ts";
+
+// The agent runs on every node. All that it sets up is in the kernel or on disk, and it undoes nothing when it stops, so
+// pods and the API proxy work on without it.
+
+const RECONCILERS: Reconciler[] = [firewall, overlay, serviceRoutes, backends, approver];
+
+/** Runs the node's reconcilers until `signal` aborts. Each has a loop of its own, so one that fails holds up no other. */
+export function startAgent(settings: Settings, log: Log, signal: AbortSignal): void {
+  setMaxListeners(0, signal);
+  const api = apiClients(settings, signal);
+  const informers = new Informers(api, signal, log);
+  for (const { name, resync, reconcile } of RECONCILERS.filter(({ runsOn }) => runsOn(settings))) {
+    const context: Context = { settings, log, api, read: (collection) => informers.read(collection, loop.wake) };
+    const loop: Loop = new Loop({ name, signal, log, every: resync * 1000, gap: 200 }, () => reconcile(context));
+  }
+}

@@ -1,0 +1,36 @@
+import type { KubeClient } from "../kube/client.ts";
+import type { Log } from "../kube/loop.ts";
+import type { KubeObject } from "../kube/objects.ts";
+import type { Settings } from "./settings.ts";
+
+/** Whose credential a request uses. Only control planes have the admin's. */
+export type Identity = "kubelet" | "admin";
+
+/** Objects to list and watch. All reconcilers that read a collection share one informer. */
+export interface Collection<T> {
+  path: string;
+  identity: Identity;
+  fieldSelector?: string;
+  /** The little that is kept of each object. A change to anything else wakes no reconciler. */
+  keep(object: KubeObject): T;
+}
+
+export interface Context {
+  settings: Settings;
+  log: Log;
+  api: Record<Identity, KubeClient>;
+  /**
+   * The objects as last seen, also while the API is down, or undefined until they have been listed once. The first call
+   * starts the informer, and from then on a change runs the calling reconciler again.
+   */
+  read<T>(collection: Collection<T>): T[] | undefined;
+}
+
+/** Brings one thing in line with the cluster's objects. A pass that throws is logged and tried again. */
+export interface Reconciler {
+  name: string;
+  runsOn(settings: Settings): boolean;
+  /** Seconds between passes while no object changes, and so how long damage from outside can last. */
+  resync: number;
+  reconcile(context: Context): Promise<void>;
+}

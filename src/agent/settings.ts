@@ -1,0 +1,56 @@
+import { canonical, tidyRange } from "../spec/addresses.ts";
+import type { Role } from "../spec/schema.ts";
+
+/** One of the cluster's IP families. */
+export interface Family {
+  version: 4 | 6;
+  pods: string;
+  services: string;
+  /** The node's address of this family. It may have none of the second. */
+  address: string | undefined;
+}
+
+/** What the agent knows of its node without the API. */
+export interface Settings {
+  name: string;
+  role: Role;
+  /** Of the first family, over which nodes reach each other. */
+  address: string;
+  apiProxyPort: number;
+  /** The cluster uses the built-in pod network. */
+  hasOverlay: boolean;
+  mtu: number | undefined;
+  families: Family[];
+}
+
+export function versionOf(addressOrRange: string): 4 | 6 {
+  return addressOrRange.includes(":") ? 6 : 4;
+}
+
+/** From the variables of node.env, which systemd gives the unit. */
+export function readSettings(environment: NodeJS.ProcessEnv): Settings {
+  const required = (name: string): string => {
+    const value = environment[name];
+    if (!value) throw new Error(`${name} is not set`);
+    return value;
+  };
+  const address = canonical(required("NODE_ADDRESS"));
+  const addresses = [address, environment.SECOND_ADDRESS && canonical(environment.SECOND_ADDRESS)];
+  const services = required("SERVICE_RANGE").split(",");
+  return {
+    name: required("NODE_NAME"),
+    role: required("NODE_ROLE") as Role,
+    address,
+    apiProxyPort: Number(required("API_PROXY_PORT")),
+    hasOverlay: required("NETWORK_PLUGIN") === "vxlan",
+    mtu: Number(environment.POD_MTU) || undefined,
+    families: required("POD_RANGE")
+      .split(",")
+      .map((pods, i) => ({
+        version: versionOf(pods),
+        pods: tidyRange(pods),
+        services: tidyRange(services[i] ?? ""),
+        address: addresses[i],
+      })),
+  };
+}
