@@ -1,16 +1,16 @@
 # shellcheck shell=sh
 # uses: components
 # uses: pod-network
-# Proves that a node works. The first argument says what to do:
-#   begin                         forgets the last proof, and prints the control plane's static pods
-#   crashes [COUNTS]              prints how often each unit has restarted, and fails on a crash loop since COUNTS
+# Verifies that a node works. The first argument says what to do:
+#   begin                         marks the node as unverified, and prints the control plane's static pods
+#   crashes UNIT[=COUNT]...       prints how often each has restarted, and fails on a crash loop since COUNT
 #   component NAME MESSAGE        fails with that component's log
 #   sandbox-image                 prints the pause image, if the node has a pod network
 #   services ADDRESS [POD]        reaches the API's Service
 #   pods POD ADDRESSES...         reaches any one of these DNS pods, at all its addresses, which have commas between them
 #   dns SERVER NAME ADDRESS TYPE [POD]
-#   virtual-ip or registry ADDRESS PORT
-#   done                          notes the proof
+#   port UNIT ADDRESS PORT MESSAGE HINT PID_FILE   waits for a service's probe. The last two may be empty
+#   done                          marks it as verified
 # POD is the uid of the pod to send from. It is empty with the built-in network.
 case $1 in services | pods | dns) lock probe ;; *) lock "verify-$1" ;; esac
 TUNNEL="that every node lets in the pod network's traffic; for the built-in one, UDP port 8472."
@@ -36,7 +36,8 @@ is_served_or_crashing() {
   [ $((looks % 8)) = 0 ] && [ "$(new_starts kube-proxy)" -ge 2 ] && has_no_proxy
 }
 
-holds_or_defers() { [ -s /run/garboard-vrrp.pid ] && listens "$1" "$2"; }
+# is_serving ADDRESS PORT PID_FILE
+is_serving() { { [ -z "$3" ] || [ -s "$3" ]; } && listens "$1" "$2"; }
 
 case $1 in
   begin)
@@ -46,12 +47,10 @@ case $1 in
     ;;
   crashes)
     shift
-    # In the order in which they need each other, so that the cause is named and not what follows from it.
-    for unit in containerd garboard-proxy kubelet garboard-watcher; do
-      count=$(restarts_of $unit)
-      [ "$count" -lt $((${1:-$count} + CRASH_LOOP)) ] || fail_unit $unit "$unit keeps stopping"
-      echo "$count"
-      [ $# = 0 ] || shift
+    for watched; do
+      unit=${watched%=*} count=$(restarts_of "${watched%=*}")
+      [ "$unit" = "$watched" ] || [ "$count" -lt $((${watched#*=} + CRASH_LOOP)) ] || fail_unit "$unit" "$unit keeps stopping"
+      echo "$unit=$count"
     done
     ;;
   component)
@@ -97,15 +96,9 @@ case $1 in
       fail "the cluster's DNS does not answer its pods" "$cure"
     }
     ;;
-  virtual-ip)
-    waiting "the virtual IP to answer"
-    within 60 holds_or_defers "$2" "$3" || {
-      quote_unit garboard-virtual-ip
-      fail "the virtual IP $2 does not answer here" "it must be in the control planes' subnet, with VRRP allowed between them."
-    }
-    ;;
-  registry)
-    within 30 listens "$2" "$3" || { quote_unit garboard-registry; fail "the registry did not start"; }
+  port)
+    waiting "$2 to answer"
+    within 60 is_serving "$3" "$4" "$7" || { quote_unit "$2"; fail "$5" "$6"; }
     ;;
   done)
     # The kubelet may now clean away the images of earlier versions.

@@ -1,23 +1,32 @@
 import { buffer } from "node:stream/consumers";
 import type { Action } from "../../host/actions.ts";
+import type { InstalledFile } from "../../host/facts.ts";
 import type { Layer } from "../../image/image.ts";
-import { SERVICES, type ServiceName } from "../../node/components/index.ts";
+import type { Service } from "../../node/components/index.ts";
 import type { HOOKS } from "../../node/config.ts";
-import type { RestartTarget as Part } from "../../node/input.ts";
+import type { NodeFile, RestartTarget } from "../../node/input.ts";
+import { restartsOfLayer } from "../../node/layers.ts";
 import { sha256 } from "../../os/files.ts";
 import { packTar } from "../../os/tar.ts";
 import { DAY, issue, type KeyPair } from "../../pki/certificates.ts";
-import type { SpecAndStatus } from "../../spec/status.ts";
-import { proxyUrl } from "../../spec/status.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
+import { proxyUrl, type SpecAndStatus } from "../../spec/status.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import { type Difference, partsOfLayer } from "../plan/node/compare.ts";
 import { delivery } from "./relay.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
-// Steps that put a bundle on a host.
+// Steps that put a node's config on its host.
 
-function partList(parts: string[]): string {
-  return parts.join(",") || "-";
+export interface FileChanges {
+  /** Every file that the node should have, as the host is to record it. */
+  readonly list: readonly Pick<InstalledFile, "path" | "restarts" | "installed" | "installedMode">[];
+  readonly written: readonly NodeFile[];
+  readonly removed: readonly string[];
+}
+
+/** As `dirty` in assets/steps/common.sh takes them. */
+function targetList(targets: Iterable<string>): string {
+  return [...targets].join(",") || "-";
 }
 
 export function claim(host: HostRecord, record: ClusterRecord): ClusterStep {
@@ -29,7 +38,7 @@ export function reset(host: HostRecord, clusterId: string): ClusterStep {
   return scriptStep(host, "reset", "reset the host", { script: "reset", args: [clusterId] });
 }
 
-/** For a host that was on its way out, and is to join again. */
+/** For a host whose removal had begun, and that is to join again. */
 export function resetToRejoin(host: HostRecord, clusterId: string): ClusterStep {
   const step = reset(host, clusterId);
   const run: ClusterStep["run"] = async (runtime, control) => {
@@ -40,14 +49,16 @@ export function resetToRejoin(host: HostRecord, clusterId: string): ClusterStep 
 }
 
 /** The host then knows of these restarts, so that an interruption cannot lose them. */
-export function noteRestarts(host: HostRecord, parts: Iterable<Part>): ClusterStep {
-  return scriptStep(host, "restarts", "note what must restart", { script: "restarts", args: [partList([...parts])] });
+export function markRestarts(host: HostRecord, targets: Iterable<RestartTarget>): ClusterStep {
+  return scriptStep(host, "restarts", "note what must restart", { script: "restarts", args: [targetList(targets)] });
 }
 
-export function writeFiles(host: HostRecord, { list, files }: Difference): ClusterStep {
+export function writeFiles(host: HostRecord, { list, written }: FileChanges): ClusterStep {
   return hostStep(host, "files", "write its files", async (runtime, control) => {
-    const lines = list.map((f) => `${f.installed} ${f.installedMode.toString(8)} ${partList(f.restarts)} ${f.path}\n`);
-    const entries = files.map(({ content }) => ({ name: sha256(content), content }));
+    const lines = list.map(
+      (f) => `${f.installed} ${f.installedMode.toString(8)} ${targetList(f.restarts)} ${f.path}\n`,
+    );
+    const entries = written.map(({ content }) => ({ name: sha256(content), content }));
     // The list goes last, so an archive that is cut short has none.
     const archive = await buffer(await packTar([...entries, { name: "list", content: lines.join("") }]));
     await runtime.perform(host, { script: "files", input: [archive] }, control);
@@ -57,7 +68,7 @@ export function writeFiles(host: HostRecord, { list, files }: Difference): Clust
 function layerAction(layer: Layer, mode: "stage" | "install" | "both"): Action {
   return {
     script: "layer",
-    args: [layer.name, layer.digest, layer.compression ?? "gzip", partList(partsOfLayer(layer)), mode],
+    args: [layer.name, layer.digest, layer.compression ?? "gzip", targetList(restartsOfLayer(layer)), mode],
   };
 }
 
@@ -70,24 +81,23 @@ export function copyLayer(host: HostRecord, layer: Layer, mode: "stage" | "both"
   const title = container
     ? `import ${name.endsWith("-image") ? name.replace(/-image$/, "") : container.reference}`
     : `copy ${name}`;
-  // Control planes have the longer way to go, so they get the link first.
-  return delivery({ host, layer, action }, `copy/${name}`, title, host.role === "worker" ? 1 : 0);
+  // Workers must wait for the control planes anyway, so those get the bandwidth first.
+  return delivery({ host, layer, action }, `copy/${name}`, title, runsStaticPods(host) ? 0 : 1);
 }
 
 export function installLayer(host: HostRecord, layer: Layer): ClusterStep {
   return scriptStep(host, `install/${layer.name}`, `install ${layer.name}`, layerAction(layer, "install"));
 }
 
-export function startService(host: HostRecord, name: ServiceName): ClusterStep {
-  const { title = "", unit = "" } = SERVICES.find((service) => service.name === name) ?? {};
-  return scriptStep(host, name, title, { script: "service", args: [name, unit] });
+export function startService(host: HostRecord, { name, title, unit, writes = [] }: Service): ClusterStep {
+  return scriptStep(host, name, title, { script: "service", args: [name, unit, ...writes] });
 }
 
 export function updateBackends(host: HostRecord): ClusterStep {
   return scriptStep(host, "backends", "update the API proxy's servers", { script: "backends" });
 }
 
-/** It lasts as long as the CA: nothing on the node could renew it, and it opens no door. */
+/** It lasts as long as the CA: nothing on the node could renew it, and no server accepts it as a login. */
 export function issueServingCertificate(host: HostRecord, ca: KeyPair): ClusterStep {
   return hostStep(host, "serving-certificate", "issue the kubelet's certificate", async (runtime, control) => {
     const names = [host.name, host.nodeAddress];

@@ -6,8 +6,8 @@ import type { KubeObject } from "../../kube/objects.ts";
 import { toYaml } from "../../kube/yaml.ts";
 import { hostPort } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { SpecAndStatus } from "../../spec/status.ts";
-import { proxyUrl } from "../../spec/status.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
+import { proxyUrl, type SpecAndStatus } from "../../spec/status.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
@@ -18,7 +18,7 @@ const TOKEN_LIFETIME = 15 * 60_000;
 /** `reissue` names the certificates and kubeconfigs to make afresh. */
 export function render(host: HostRecord, cluster: Cluster, reissue: Iterable<string>): ClusterStep {
   const own = `https://${hostPort(host.nodeAddress, cluster.spec.api.port)}`;
-  const title = host.role === "worker" ? "make the kubelet's settings" : "make certificates and manifests";
+  const title = runsStaticPods(host) ? "make certificates and manifests" : "make the kubelet's settings";
   return scriptStep(host, "render", title, { script: "render", args: [host.role, own, ...reissue] });
 }
 
@@ -35,10 +35,10 @@ export function startStage(
   return stage === "kube-apiserver" ? { ...step, pool: "single", opensPool: true } : step;
 }
 
-export function reconfigure(host: HostRecord, cluster: Cluster, part: "kubelet" | "control-plane"): ClusterStep {
-  const title = part === "kubelet" ? "restart the kubelet" : "update the control plane";
-  const args = [part, host.nodeAddress, String(cluster.spec.api.port)];
-  return { ...scriptStep(host, part, title, { script: "reconfigure", args }), deadline: 20 * 60_000 };
+export function reconfigure(host: HostRecord, cluster: Cluster, target: "kubelet" | "control-plane"): ClusterStep {
+  const title = target === "kubelet" ? "restart the kubelet" : "update the control plane";
+  const args = [target, host.nodeAddress, String(cluster.spec.api.port)];
+  return { ...scriptStep(host, target, title, { script: "reconfigure", args }), deadline: 20 * 60_000 };
 }
 
 export function randomWord(length: number): string {

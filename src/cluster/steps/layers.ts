@@ -1,7 +1,5 @@
 import type { Seed } from "../../node/registry.ts";
-import { type Cluster, ownRegistry } from "../../spec/cluster.ts";
 import type { HostRecord } from "../../state/state.ts";
-import type { Difference } from "../plan/node/compare.ts";
 import { delivery } from "./relay.ts";
 import { type ClusterStep, scriptStep } from "./runtime.ts";
 
@@ -11,17 +9,12 @@ export function seedRegistry(host: HostRecord, { layer, repository, tag = "" }: 
   const { name, digest, container } = layer;
   const args = [digest, container?.digest ?? "", repository, tag];
   // Each architecture has a layer of this name.
-  const kind = `seed/${name}-${digest.slice(-8)}`;
+  const kind = `seed/${name}-${digest.slice(-8)}` as const;
   const parcel = { host, layer, action: { script: "seed", args } };
   return delivery(parcel, kind, `seed the registry with ${container?.reference}`, 2);
 }
 
-export function verifyRegistry(host: HostRecord, cluster: Cluster): ClusterStep {
-  const args = ["registry", host.nodeAddress, String(ownRegistry(cluster)?.port)];
-  return scriptStep(host, "reach-registry", "reach the registry", { script: "verify", args });
-}
-
-export function installPackages(host: HostRecord, { packages }: Difference): ClusterStep {
+export function installPackages(host: HostRecord, packages: readonly string[]): ClusterStep {
   const args = [packages.some((name) => name.startsWith("packages-rpm-")) ? "rpm" : "deb", ...packages];
   return {
     ...scriptStep(host, "packages", "install OS packages", { script: "packages", args }),

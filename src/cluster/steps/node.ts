@@ -2,17 +2,22 @@ import { isIPv6 } from "node:net";
 import { waitUntil } from "../../engine/retry.ts";
 import { GarboardError } from "../../errors.ts";
 import { isReady, type NodeObject, type NodeTaint, nodePath, readyCondition } from "../../kube/objects.ts";
+import type { Probe } from "../../node/component.ts";
+import type { Service } from "../../node/components/index.ts";
+import { kubelet } from "../../node/components/kubelet.ts";
+import { watcher } from "../../node/components/watcher.ts";
 import { ENROLLED, formatTaint } from "../../node/kubelet.ts";
 import { nthAddress } from "../../spec/addresses.ts";
 import { type Cluster, CONTROL_PLANE_LABEL, type Group, type NodeSettings } from "../../spec/cluster.ts";
 import { releaseOf } from "../../spec/releases.ts";
+import { runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import type { Role, Taint } from "../../spec/schema.ts";
 import type { HostRecord } from "../../state/state.ts";
 import type { Node } from "../observe/world.ts";
 import { watchForCrashes } from "./probes.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
-// Steps that set up a Node object, and prove that the node works.
+// Steps that set up a Node object, and verify that the node works.
 
 /** These list what garboard put on a Node, so that it takes away only its own. */
 export const OWN_LABELS = "garboard/labels";
@@ -30,7 +35,7 @@ export interface NodeUpdate {
 function labelsOf(role: Role, { labels, taints }: NodeSettings): Record<string, string> {
   const isTainted = taints.some((taint) => taint.key === CONTROL_PLANE_LABEL);
   return {
-    ...(role === "control-plane" && { [CONTROL_PLANE_LABEL]: "" }),
+    ...(runsApiServer({ role }) && { [CONTROL_PLANE_LABEL]: "" }),
     ...(isTainted && { "node.kubernetes.io/exclude-from-external-load-balancers": "" }),
     ...labels,
   };
@@ -43,7 +48,7 @@ const NOT_FOR_KUBELETS =
 /** The patch with which an enrolled machine labels its own Node. The next `apply` adds what a worker may not. */
 export function ownLabels(group: Group): unknown {
   const all = Object.entries(labelsOf(group.role, group));
-  const labels = Object.fromEntries(all.filter(([key]) => group.role !== "worker" || !NOT_FOR_KUBELETS.test(key)));
+  const labels = Object.fromEntries(all.filter(([key]) => runsStaticPods(group) || !NOT_FOR_KUBELETS.test(key)));
   const annotations = { [OWN_LABELS]: Object.keys(labels).sort().join(), [OWN_TAINTS]: group.taints.map(slot).join() };
   return { metadata: { labels: { ...labels, [ENROLLED]: group.name }, annotations } };
 }
@@ -73,11 +78,11 @@ export function nodeUpdate(node: Labelled, live: NodeObject): NodeUpdate {
   for (const taint of before.map(show)) if (!taints.map(show).includes(taint)) reasons.push(`taint - ${taint}`);
 
   const differences = [...reasons];
-  const marks = {
+  const ownership = {
     [OWN_LABELS]: Object.keys(wanted).sort().join(),
     [OWN_TAINTS]: node.settings.taints.map(slot).join(),
   };
-  if (reasons.length === 0 && Object.entries(marks).some(([key, value]) => annotations[key] !== value)) {
+  if (reasons.length === 0 && Object.entries(ownership).some(([key, value]) => annotations[key] !== value)) {
     reasons.push("note its labels and taints as the file's");
   }
   // kubeadm sets this only on the node where it uploads its settings.
@@ -86,7 +91,7 @@ export function nodeUpdate(node: Labelled, live: NodeObject): NodeUpdate {
   return {
     reasons,
     differences,
-    patch: { metadata: { resourceVersion, labels, annotations: { ...marks, ...socket } }, spec: { taints } },
+    patch: { metadata: { resourceVersion, labels, annotations: { ...ownership, ...socket } }, spec: { taints } },
   };
 }
 
@@ -121,7 +126,7 @@ export function awaitReady(host: HostRecord, stale: boolean): ClusterStep {
       if (isFresh && isReady(live)) return undefined;
       const reason = (isFresh && readyCondition(live)?.message) || "a report from the kubelet";
       if (performance.now() < end) return reason.includes("NetworkReady=false") ? "the pod network" : reason;
-      const unit = reason.includes("NetworkReady=false") ? "garboard-watcher" : "kubelet";
+      const { unit } = reason.includes("NetworkReady=false") ? watcher : kubelet;
       const log = await runtime.perform(host, { script: "journal", args: [unit] }, control);
       throw new GarboardError("deadline", `it did not become Ready; still waiting: ${reason}`, {
         log: runtime.secrets.redact(log.trim()),
@@ -146,9 +151,10 @@ export function dnsCheck({ spec: { network } }: Cluster): string[] {
   ];
 }
 
-export function verifyVirtualIP(host: HostRecord, { spec: { api } }: Cluster): ClusterStep {
-  const args = ["virtual-ip", api.virtualIP ?? "", String(api.port)];
-  return scriptStep(host, "reach-virtual-ip", "reach the virtual IP", { script: "verify", args });
+export function probeService(host: HostRecord, { name, unit }: Service, probe: Probe): ClusterStep {
+  const { title, address, port, failure, hint = "", pidFile = "" } = probe;
+  const args = ["port", unit, address, String(port), failure, hint, pidFile];
+  return scriptStep(host, `reach-${name}`, title, { script: "verify", args });
 }
 
 export function finish(host: HostRecord): ClusterStep {

@@ -3,15 +3,22 @@ import type { StepControl } from "../../engine/step.ts";
 import { GarboardError } from "../../errors.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
 import { isReady, nodePath, type Pod } from "../../kube/objects.ts";
+import { servicesAt } from "../../node/components/index.ts";
+import { system } from "../../node/components/system.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep, type Runtime } from "./runtime.ts";
 
-// Asks a node's kubelet, through the API server, how its components are.
+// Asks a node's kubelet, through the API server, whether its static pods are ready.
 
 /** By now each component has answered on its port, so the kubelet's probes have little left to wait for. */
 const READY_WITHIN = 90_000;
 const CRASH_CHECK_EVERY = 2500;
 const CRASH_LOOP = 2;
+
+/** The daemons that a node needs to be Ready. They are in start order, so the first to crash is the cause and not a consequence. */
+const ESSENTIAL_UNITS = servicesAt("host", "kubernetes", "network")
+  .filter((service) => service !== system)
+  .map(({ unit }) => unit);
 
 /** Returns a check for a waiting step to call often. It throws, with the cause, once a unit of the node keeps restarting. */
 export function watchForCrashes(host: HostRecord, runtime: Runtime, control: StepControl): () => Promise<void> {
@@ -20,7 +27,11 @@ export function watchForCrashes(host: HostRecord, runtime: Runtime, control: Ste
   return async () => {
     if (performance.now() - checked < CRASH_CHECK_EVERY) return;
     checked = performance.now();
-    const counts = await runtime.perform(host, { script: "verify", args: ["crashes", ...(first ?? [])] }, control);
+    const counts = await runtime.perform(
+      host,
+      { script: "verify", args: ["crashes", ...(first ?? ESSENTIAL_UNITS)] },
+      control,
+    );
     first ??= counts.split("\n").filter(Boolean);
   };
 }

@@ -1,32 +1,31 @@
+import type { Action } from "../../host/actions.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { uncordon } from "./remove.ts";
 import { type ClusterStep, scriptStep } from "./runtime.ts";
 
-// A turn is a change to a running node that is undone as a whole if the node does not come back.
+// Between these steps, every script saves what it replaces, so the host can roll back even without a connection.
 
-function turnStep(host: HostRecord, cluster: Cluster, what: "begin" | "end", title: string): ClusterStep {
-  const args = [what, host.nodeAddress, String(cluster.spec.api.port)];
-  return scriptStep(host, `${what}-turn`, title, { script: "turn", args });
+export function beginUpdate(host: HostRecord, cluster: Cluster): ClusterStep {
+  return scriptStep(host, "begin-turn", "prepare for a rollback", updateAction("begin", host, cluster));
 }
 
-export function beginTurn(host: HostRecord, cluster: Cluster): ClusterStep {
-  return turnStep(host, cluster, "begin", "keep a way back");
+export function commitUpdate(host: HostRecord, cluster: Cluster): ClusterStep {
+  return scriptStep(host, "end-turn", "commit the update", updateAction("end", host, cluster));
 }
 
-export function endTurn(host: HostRecord, cluster: Cluster): ClusterStep {
-  return turnStep(host, cluster, "end", "keep the change");
-}
-
-/** Makes a step of a turn take the node back if it fails. */
-export function undoable(step: ClusterStep, host: HostRecord, cluster: Cluster, isDrained: boolean): ClusterStep {
+/** Has the node roll its whole update back if this step fails. */
+export function withRollback(step: ClusterStep, host: HostRecord, cluster: Cluster, isCordoned: boolean): ClusterStep {
   return {
     ...step,
     async recover(runtime, control) {
-      const args = ["undo", host.nodeAddress, String(cluster.spec.api.port)];
-      await runtime.perform(host, { script: "turn", args }, control);
-      if (isDrained) await uncordon(host).run(runtime, control);
+      await runtime.perform(host, updateAction("undo", host, cluster), control);
+      if (isCordoned) await uncordon(host).run(runtime, control);
       return "it is back on its earlier settings, and no further node was changed.";
     },
   };
+}
+
+function updateAction(verb: "begin" | "end" | "undo", host: HostRecord, cluster: Cluster): Action {
+  return { script: "turn", args: [verb, host.nodeAddress, String(cluster.spec.api.port)] };
 }

@@ -3,6 +3,7 @@ import type { Installation } from "../../../host/facts.ts";
 import { DAY, inspect, sameCertificates } from "../../../pki/certificates.ts";
 import { AUTHORITIES, type Authorities, type ClusterKeys, trustBundle } from "../../../pki/keys.ts";
 import { type Cluster, isStacked } from "../../../spec/cluster.ts";
+import { runsStaticPods } from "../../../spec/roles.ts";
 import type { Role } from "../../../spec/schema.ts";
 
 // Which of a node's certificates and kubeconfigs must be made again.
@@ -48,7 +49,7 @@ export function dueCertificates(
   const signers: Record<string, keyof Authorities> = {
     [KUBELET_SERVING]: "ca",
     [KUBELET_CLIENT]: "ca",
-    ...(role === "control-plane" && ON_CONTROL_PLANES),
+    ...(runsStaticPods({ role }) && ON_CONTROL_PLANES),
   };
   const due = new Map<string, string>();
   for (const [name, signer] of Object.entries(signers)) {

@@ -3,73 +3,79 @@ import type { Problem } from "../../../errors.ts";
 import type { Facts, Installation } from "../../../host/facts.ts";
 import type { NodeConfig } from "../../../node/config.ts";
 import { flagsAt, flagValue } from "../../../node/flags.ts";
-import { CONFIG, type NodeFile, type NodeInput } from "../../../node/input.ts";
+import type { NodeInput } from "../../../node/input.ts";
+import {
+  changesMtu,
+  HUGE_PAGES,
+  installedClusterConfiguration,
+  installedManagers,
+  KUBEADM_DOCUMENTS,
+  KUBELET_DOCUMENTS,
+  meaning,
+} from "../../../node/installed.ts";
 import { ENCRYPTION_FILE } from "../../../node/key-files.ts";
 import { chosenKubeletSettings, clusterConfiguration, kubeletFlags } from "../../../node/kubeadm.ts";
-import { MANAGER_FILES, managerSettings, NAMES_A_MANAGER } from "../../../node/resource-managers.ts";
+import { MANAGER_FILES, managerSettings } from "../../../node/resource-managers.ts";
 import { dig } from "../../../os/data.ts";
-import { range } from "../../../spec/addresses.ts";
-import type { Cluster, NodeSettings } from "../../../spec/cluster.ts";
+import type { NodeSettings } from "../../../spec/cluster.ts";
 import { placeOf, type Settings } from "../../../spec/kubeadm-documents.ts";
-import type { SpecAndStatus, Status } from "../../../spec/status.ts";
-import { meaning } from "./diff.ts";
+import type { FileChanges } from "../../steps/install.ts";
+import { ON_CONTROL_PLANES } from "./certificates.ts";
+import { type Difference, differenceIf, type NodeDiff } from "./difference.ts";
 
-// What a change of settings asks of a running node, beyond new files and restarts.
+export { mayNeedDrain, podMtu } from "../../../node/installed.ts";
 
-const HUGE_PAGES = `${CONFIG}/huge-pages`;
-
-/** The files that are about to be written or removed. */
-export interface FileChanges {
-  files: NodeFile[];
-  removedFiles: string[];
+/** What a change of settings asks of a running node, beyond the restarts that its changed files name. */
+export function compareSettings(
+  input: NodeInput,
+  config: NodeConfig,
+  facts: Facts & { installation: Installation },
+  { files, layers, restarts }: NodeDiff,
+): Difference[] {
+  const found = facts.installation;
+  const inLayers = layers.copied.flatMap(({ name }) => input.variant.hostFiles?.[name] ?? []);
+  const readers = [...files.removed, ...inLayers].flatMap(config.readersOf);
+  const restartsWatcher = restarts.has("watcher") || readers.includes("watcher");
+  return [
+    ...differenceIf(readers.length > 0, { restarts: readers, isUnmarked: true }),
+    ...differenceIf(changesManagers(input, config, found, files), {
+      reason: "clear the kubelet's CPU and memory checkpoints",
+      restarts: ["checkpoints"],
+      isUnmarked: true,
+    }),
+    ...differenceIf(restartsWatcher && changesMtu(input.cluster, facts, input.node.nodeAddress), {
+      reason: "give its pods the new MTU",
+      takes: "drain",
+    }),
+    ...differenceIf(changesCertificates(input, found, files), {
+      reason: "issue its certificates with the new algorithm or lifetime",
+      restarts: ["control-plane"],
+      certificates: Object.keys(ON_CONTROL_PLANES).filter((name) => found.certificates[name] !== undefined),
+    }),
+  ];
 }
 
-function touches({ files, removedFiles }: FileChanges, path: string): boolean {
-  return files.some((file) => file.path === path) || removedFiles.includes(path);
+function touches({ written, removed }: FileChanges, path: string): boolean {
+  return written.some((file) => file.path === path) || removed.includes(path);
 }
 
-function installedManagers({ texts }: Installation, status: Status): Settings {
-  const text = texts[`${CONFIG}/kubelet.yaml`];
-  if (text === undefined) return managerSettings(status.adopted?.kubeadm.kubelet);
-  const [init, , config] = (NAMES_A_MANAGER.test(text) && meaning(text)) || [];
-  const written = dig(init, "nodeRegistration", "kubeletExtraArgs") ?? [];
-  // Before Kubernetes 1.31 the flags are a map.
-  const list = Array.isArray(written) ? written : Object.entries(written).map(([name, value]) => ({ name, value }));
-  return managerSettings(config, flagsAt(list));
+/** The node's ClusterConfiguration, if it is about to get another. */
+function replacedConfiguration(found: Installation, changes: FileChanges): unknown {
+  return touches(changes, KUBEADM_DOCUMENTS) ? installedClusterConfiguration(found) : undefined;
 }
 
 /** Whether the kubelet's checkpoints, and the CPUs and memory that its containers were given, will no longer be valid. */
-export function changesManagers(
-  input: NodeInput,
-  bundle: NodeConfig,
-  found: Installation,
-  changes: FileChanges,
-): boolean {
+function changesManagers(input: NodeInput, config: NodeConfig, found: Installation, changes: FileChanges): boolean {
   const wanted = managerSettings(chosenKubeletSettings(input), kubeletFlags(input));
   const edited = found.edits.find(({ path }) => path === "/var/lib/kubelet/config.yaml");
   const managersOf = (text: string): Settings => managerSettings(meaning(text)?.[0]);
   const hasList = found.files.some(({ path }) => path === MANAGER_FILES);
   return (
-    (touches(changes, `${CONFIG}/kubelet.yaml`) &&
-      !isDeepStrictEqual(installedManagers(found, input.status), wanted)) ||
+    (touches(changes, KUBELET_DOCUMENTS) && !isDeepStrictEqual(installedManagers(found, input.status), wanted)) ||
     (wanted.memory !== undefined && touches(changes, HUGE_PAGES)) ||
-    (hasList ? [MANAGER_FILES] : bundle.managerPaths).some((path) => touches(changes, path)) ||
+    (hasList ? [MANAGER_FILES] : config.managerPaths).some((path) => touches(changes, path)) ||
     (edited?.after !== undefined && !isDeepStrictEqual(managersOf(edited.before), managersOf(edited.after)))
   );
-}
-
-/** The largest that fits through VXLAN on a link with this MTU. */
-export function podMtu({ spec }: Cluster, link: number): number {
-  return link - (range(spec.network.pods).bits === 32 ? 50 : 70);
-}
-
-/** A pod keeps the MTU that it started with. */
-export function changesMtu(cluster: Cluster, facts: Facts, nodeAddress: string): boolean {
-  const { network } = cluster.spec;
-  const running = facts.addresses.find(({ device }) => device === "garboard0")?.mtu;
-  const uplink = facts.addresses.find(({ address }) => address === nodeAddress)?.mtu;
-  const wanted = network.mtu ?? (uplink && podMtu(cluster, uplink));
-  return network.plugin === "vxlan" && !!running && !!wanted && running !== wanted;
 }
 
 /** The kernel cannot take back huge pages that a pod holds, and the kubelet would kill the pods that no longer fit. */
@@ -83,38 +89,14 @@ export function shrinksHugePages({ hugePages }: NodeSettings, live: unknown, cha
   return touches(changes, HUGE_PAGES) && (shrinks("2Mi") || shrinks("1Gi"));
 }
 
-/** Errs towards yes, and needs no bundle: it decides whose pods are listed before a plan is made. */
-export function mayNeedDrain(
-  { cluster, status }: SpecAndStatus,
-  { facts, settings, nodeAddress }: { facts: Facts; settings: NodeSettings; nodeAddress: string },
-): boolean {
-  const found = facts.installation;
-  if (!found) return false;
-  const { kubelet, init, join } = cluster.kubeadm;
-  const slot = found.role === "worker" ? join : init;
-  const wanted = managerSettings(kubelet, flagsAt(slot, "nodeRegistration", "kubeletExtraArgs"));
-  return (
-    found.markers.includes("dirty/checkpoints") ||
-    changesMtu(cluster, facts, nodeAddress) ||
-    !isDeepStrictEqual(installedManagers(found, status), wanted) ||
-    (wanted.memory !== undefined && Object.keys(settings.hugePages).length > 0) ||
-    found.files.some(({ path }) => path === MANAGER_FILES || path === HUGE_PAGES) ||
-    dig(settings, "overrides", "kubelet") !== undefined ||
-    [...settings.files, ...found.edits].some(({ path }) => path.includes("kubelet"))
-  );
-}
-
-function installedConfiguration({ texts }: Installation): unknown {
-  return meaning(texts[`${CONFIG}/kubeadm.yaml`] ?? "")?.[1];
-}
-
 /** kubeadm applies a key algorithm and a lifetime only to the certificates that it makes from then on. */
-export function changesCertificates(input: NodeInput, found: Installation, changes: FileChanges): boolean {
-  const before = touches(changes, `${CONFIG}/kubeadm.yaml`) ? installedConfiguration(found) : undefined;
+function changesCertificates(input: NodeInput, found: Installation, changes: FileChanges): boolean {
+  const before = replacedConfiguration(found, changes);
   if (!before) return false;
-  const shape = (config: unknown): unknown[] => [
-    dig(config, "encryptionAlgorithm") ?? (dig(config, "featureGates", "PublicKeysECDSA") ? "ECDSA-P256" : "RSA-2048"),
-    dig(config, "certificateValidityPeriod"),
+  const shape = (settings: unknown): unknown[] => [
+    dig(settings, "encryptionAlgorithm") ??
+      (dig(settings, "featureGates", "PublicKeysECDSA") ? "ECDSA-P256" : "RSA-2048"),
+    dig(settings, "certificateValidityPeriod"),
   ];
   return !isDeepStrictEqual(shape(before), shape(clusterConfiguration(input)));
 }
@@ -122,27 +104,27 @@ export function changesCertificates(input: NodeInput, found: Installation, chang
 /** Changes that would leave the API server without a file that it needs, or without the key of stored Secrets. */
 export function harmfulChanges(
   input: NodeInput,
-  bundle: NodeConfig,
+  config: NodeConfig,
   found: Installation,
   changes: FileChanges,
 ): Problem[] {
   const { node, keys, cluster } = input;
-  const problems = changes.removedFiles.flatMap((path): Problem[] => {
-    const flag = bundle.needed.get(path);
+  const problems = changes.removed.flatMap((path): Problem[] => {
+    const flag = config.needed.get(path);
     const hint = "keep it in `files`, or take the flag out as well.";
     return flag ? [{ message: `${node.name}: ${path} would be removed, and ${flag} names it`, hint }] : [];
   });
-  const before = touches(changes, `${CONFIG}/kubeadm.yaml`) ? installedConfiguration(found) : undefined;
+  const before = replacedConfiguration(found, changes);
   if (!before) return problems;
   const name = "encryption-provider-config";
-  const named = (config: unknown): unknown =>
-    dig(config, "apiServer", "extraArgs", name) ??
-    flagValue({ flags: flagsAt(config, "apiServer", "extraArgs") }, name);
+  const named = (settings: unknown): unknown =>
+    dig(settings, "apiServer", "extraArgs", name) ??
+    flagValue({ flags: flagsAt(settings, "apiServer", "extraArgs") }, name);
   const [was, now] = [named(before), named(clusterConfiguration(input))];
   if (was === undefined || was === now) return problems;
   const at = placeOf(cluster.kubeadm, `cluster.apiServer.extraArgs.${name}`);
   const message = `${node.name}: with another --${name}, the stored Secrets could not be read`;
-  const content = bundle.files.find(({ path }) => path === now)?.content.toString();
+  const content = config.files.find(({ path }) => path === now)?.content.toString();
   if (was === ENCRYPTION_FILE && keys.encryption && content?.includes(keys.encryption) === false) {
     problems.push({ message, hint: `list the provider from ${ENCRYPTION_FILE} in the new file too, after yours.`, at });
   } else if (was !== ENCRYPTION_FILE && (now === undefined || now === ENCRYPTION_FILE)) {

@@ -1,9 +1,11 @@
 import { structuredPatch } from "diff";
-import { parseAllDocuments } from "yaml";
 import { toYaml } from "../../../kube/yaml.ts";
 import { isSecretFile, maskText } from "../../../masking.ts";
+import { meaning } from "../../../node/installed.ts";
 import { memoize } from "../../../os/memoize.ts";
 import { masked } from "../../../spec/masked.ts";
+
+export { meaning };
 
 const MOST_LINES = 40;
 const MOST_EDITS = 500;
@@ -30,16 +32,6 @@ function changedLines([before, after]: [string, string], shown: string[]): strin
     return i === 0 ? hunk : [" ...", ...hunk];
   });
   return lines.length > MOST_LINES ? [...lines.slice(0, MOST_LINES), ` and ${lines.length - MOST_LINES} more`] : lines;
-}
-
-/** What YAML says, since other tools may write kubeadm's files anew. Undefined if it cannot be read. */
-export function meaning(yaml: string): unknown[] | undefined {
-  const documents = [...parseAllDocuments(yaml, { logLevel: "error" })];
-  try {
-    return documents.some(({ errors }) => errors.length > 0) ? undefined : documents.map((document) => document.toJS());
-  } catch {
-    return undefined;
-  }
 }
 
 /** For kubeadm's files: layout does not count, and secrets are masked. */

@@ -1,216 +1,146 @@
-import type { Change } from "../../../engine/change.ts";
-import { ADDED } from "../../../image/format.ts";
-import type { Layer } from "../../../image/image.ts";
+import { servicesAt } from "../../../node/components/index.ts";
+import { system } from "../../../node/components/system.ts";
 import type { NodeInput } from "../../../node/input.ts";
-import { turnsSwapOff } from "../../../node/kubelet.ts";
-import { isLateLayer } from "../../../node/layers.ts";
-import { formatBytes } from "../../../os/format.ts";
 import { trustBundle } from "../../../pki/keys.ts";
-import { type EtcdPath, hasData } from "../../observe/membership.ts";
+import { runsApiServer, runsStaticPods } from "../../../spec/roles.ts";
+import type { EtcdPath } from "../../observe/membership.ts";
 import { hasJoined, hasMarker, type ReachableNode } from "../../observe/world.ts";
 import * as etcd from "../../steps/etcd.ts";
 import * as install from "../../steps/install.ts";
 import * as kubeadm from "../../steps/kubeadm.ts";
-import { installPackages, seedRegistry } from "../../steps/layers.ts";
+import { seedRegistry } from "../../steps/layers.ts";
 import { awaitReady, labelNode } from "../../steps/node.ts";
 import { awaitProbes } from "../../steps/probes.ts";
 import { deleteNodeObject } from "../../steps/remove.ts";
-import type { ClusterStep } from "../../steps/runtime.ts";
-import type { Difference } from "./compare.ts";
-import {
-  COPIES_PER_HOST,
-  extras,
-  kubeletIdentity,
-  type NodeContext,
-  type NodePlan,
-  type Optional,
-  proof,
-  proxy,
-  Steps,
-  servingCertificate,
-} from "./context.ts";
+import type { NodePlan } from "./context.ts";
+import { describeJoin } from "./describe.ts";
+import { FOR_API_SERVER, FOR_ETCD, JoinCopies } from "./join-copies.ts";
+import * as shared from "./shared-steps.ts";
+import { type Done, freeSlot, Steps } from "./steps.ts";
 
-export interface Joining {
+export interface Join extends shared.Subject {
   /** With the facts that it will have once it is reset, if it is to be. */
   node: ReachableNode;
   input: NodeInput;
-  difference: Difference;
-  /** Undefined for a worker, and with an external etcd. */
-  path: EtcdPath | undefined;
+  /** Undefined if it is to run no etcd. */
+  etcdPath: EtcdPath | undefined;
   isReset: boolean;
 }
 
-/** The layers that each stage of a new control plane adds, in the order in which they are copied. Others follow. */
-const LAYERS_FOR = {
-  etcd: ["base", "containerd", "kubeadm", "etcd-tools", "kubelet", "pause-image", "etcd-image"],
-  "kube-apiserver": ["kube-apiserver-image", "kubectl"],
-};
-const COPY_ORDER = Object.values(LAYERS_FOR).flat();
-
-/** Programs that can wait until the images of etcd and the API server are there. */
-const LATE_PROGRAMS = ["kubectl", "cni-plugins"];
-
-export function planJoining(joining: Joining, context: NodeContext): NodePlan {
-  const { node, difference, path, isReset } = joining;
-  const { cluster, keys, record, live, peers } = context;
+/** Makes a host a node, from wherever an earlier attempt stopped. */
+export function planJoin(join: Join): NodePlan {
+  const { node, diff, context } = join;
   const steps = new Steps();
-  const isClaimed = hasMarker(node.facts, "done/claimed");
 
-  // Nothing on the host is stopped or erased while etcd still counts on it.
-  const expelled = steps.add(path === "admit" && etcd.expel(node, peers, isReset || hasJoined(node)));
-  if (isReset) steps.last(install.resetToRejoin(node, record.id));
-  else if (expelled && isClaimed) steps.last(etcd.standDown(node));
-  const first = isReset || isClaimed ? [...steps.all] : [];
-  const claimed = steps.add(!isClaimed && install.claim(node, record), ...first);
-  const cleared = [...first, claimed];
-  const host = planHost(joining, context, steps, cleared);
-  const wantsHook = node.settings.scripts.beforeJoin !== undefined && !hasMarker(node.facts, "done/beforeJoin");
-  const hook = steps.last(wantsHook && install.runHook(node, "beforeJoin", cluster.metadata.name));
-
-  // The Node of an earlier life would keep kubeadm from joining, and says nothing true about this one.
-  const mayHaveNode = live !== null && node.known !== undefined;
-  if (node.role === "worker") {
-    steps.last(proxy(node, difference));
-    steps.last((!!live || mayHaveNode) && deleteNodeObject(node));
-    steps.last(kubeadm.join(node, record, trustBundle(keys)));
-  } else {
-    startControlPlane(joining, context, steps, host, { cleared, expelled, hook });
-    steps.last(!!live && !isClaimed && deleteNodeObject(node));
-    // It comes as late as it can: its health checks would slow API servers that are still starting.
-    steps.last(proxy(node, difference));
-    steps.last(kubeadm.startStage(node, record, "controllers"));
-  }
-  const joined = steps.all.at(-1);
+  const host = prepareHost(join, steps);
+  const joined = runsStaticPods(node) ? joinControlPlane(join, steps, host) : joinWorker(join, steps);
   steps.add(labelNode(node), joined);
-  steps.add(install.startService(node, "watcher"), joined);
-  // Its registry starts only once it is full, so no node is told that an image is missing.
-  for (const seed of difference.seeds) steps.add(seedRegistry(node, seed), steps.all.at(-COPIES_PER_HOST));
-  for (const step of extras(node, context, difference)) steps.last(step);
-  const isStale = node.role === "control-plane" && (mayHaveNode || record.restore !== undefined);
-  steps.last(cluster.spec.network.plugin !== "none" && awaitReady(node, isStale));
+  for (const service of servicesAt("network")) steps.add(shared.start(join, service), joined);
+  // The registry starts only once it is full, so that it never tells a node that an image is missing.
+  for (const seed of diff.layers.seeds) steps.add(seedRegistry(node, seed), freeSlot(steps.all));
+  for (const step of shared.startOptionalServices(join)) steps.last(step);
+  for (const step of shared.probeServices(join)) steps.last(step);
+
+  // A control plane keeps its earlier Node object, which may say Ready from before.
+  const mayBeStale = runsStaticPods(node) && (mayHaveNodeObject(join) || context.record.restore !== undefined);
+  steps.last(context.cluster.spec.network.plugin !== "none" && awaitReady(node, mayBeStale));
   steps.last(awaitProbes(node));
-  for (const step of proof(node, node.settings, context)) steps.last(step);
-  return {
-    node,
-    steps: steps.all,
-    change: describe(joining, context),
-    isJoining: true,
-    restartsEtcd: false,
-    turn: undefined,
-  };
+  for (const step of shared.verification(join)) steps.last(step);
+  return { node, steps: steps.all, change: describeJoin(join), isJoining: true, restartsEtcd: false };
 }
 
-interface HostSteps extends Record<"files" | "system" | "containerd" | "certificate", Optional> {
-  layers: Map<string, ClusterStep>;
-  /** The image's host files and OS packages, which its first pod may need. */
-  cargo: Optional[];
+interface PreparedHost {
+  copies: JoinCopies;
+  /** Its files, hostname and kernel settings are in place. */
+  configured: Done;
+  /** It can also run a pod, and is no member of etcd from an earlier life. */
+  ready: Done;
 }
 
-/** Files, programs, host settings, containerd and its images. */
-function planHost({ node, difference }: Joining, context: NodeContext, steps: Steps, first: Optional[]): HostSteps {
-  const { parts } = difference;
-  const layers = new Map<string, ClusterStep>();
-  const place = ({ name }: Layer): number => (COPY_ORDER.indexOf(name) + 1 || COPY_ORDER.length + 1) - 1;
-  const copy = (late: boolean, ...forImages: Optional[]): void => {
-    const due = difference.layers.filter(
-      (layer) => (!!layer.container || isLateLayer(layer) || LATE_PROGRAMS.includes(layer.name)) === late,
-    );
-    for (const layer of due.sort((a, b) => place(a) - place(b))) {
-      // Every control plane gets what its API server needs before any gets the rest.
-      const isUrgent = node.role === "control-plane" && COPY_ORDER.includes(layer.name);
-      const step = { ...install.copyLayer(node, layer), ...(isUrgent && { rank: -1 }) };
-      const earlier = layer.container ? forImages : [];
-      steps.add(step, ...first, ...earlier, layers.get("base"), [...layers.values()].at(-COPIES_PER_HOST));
-      layers.set(layer.name, step);
-    }
-  };
-
-  const files = steps.add(difference.filesDiffer && install.writeFiles(node, difference), ...first);
-  copy(false);
-  const cargo = [...layers]
-    .filter(([name]) => name.startsWith(ADDED.files) || name.startsWith(ADDED.packages))
-    .map(([, step]): Optional => step);
-  cargo.push(steps.add(parts.has("packages") && installPackages(node, difference), ...first, ...cargo));
-  const system = steps.add(parts.has("system") && install.startService(node, "system"), ...first, files);
-  const runtime = parts.has("containerd") && install.startService(node, "containerd");
-  const containerd = steps.add(runtime, ...first, files, system, layers.get("base"), layers.get("containerd"));
-  copy(true, containerd, layers.get("containerd"));
-  const certificate = steps.add(servingCertificate(node, context, difference), ...first);
-  return { files, system, containerd, layers, certificate, cargo };
-}
-
-/** Up to its API server. Each stage waits only for the layers that it needs. */
-function startControlPlane(
-  { node, difference, path }: Joining,
-  context: NodeContext,
-  steps: Steps,
-  host: HostSteps,
-  { cleared, expelled, hook }: { cleared: Optional[]; expelled: Optional; hook: Optional },
-): void {
-  const { cluster, record, peers } = context;
-  const layers = (...names: string[]): Optional[] => names.map((name) => host.layers.get(name));
-  const basis = [...cleared, host.files, host.system, hook];
-  const rendered = steps.add(kubeadm.render(node, cluster, difference.certificates), ...basis, ...layers("kubeadm"));
-  const identity = steps.add(kubeletIdentity(node, context, difference), ...basis);
-  const prepared = [
-    ...basis,
-    expelled,
-    host.containerd,
-    host.certificate,
-    ...host.cargo,
-    ...layers("base", "etcd-tools"),
-  ];
-  const all = [...prepared, rendered, identity, ...layers(...LAYERS_FOR.etcd)];
-
-  let isUp: Optional;
-  if (path === undefined) {
-    isUp = steps.add(
-      kubeadm.startStage(node, record, "kubelet"),
-      ...all,
-      steps.add(etcd.claimExternalEtcd(node, record), ...prepared),
-    );
-  } else if (path === "seed") {
-    isUp = steps.add(
-      kubeadm.startStage(node, record, "etcd"),
-      ...all,
-      steps.add(etcd.seedEtcd(node, record), ...prepared),
-    );
-  } else {
-    const admitted = steps.add(path === "admit" && etcd.admit(node, peers), ...all);
-    isUp = steps.add(
-      etcd.promote(node, peers),
-      steps.add(kubeadm.startStage(node, record, "learner"), ...all, admitted),
-    );
-  }
-  steps.add(kubeadm.startStage(node, record, "kube-apiserver"), isUp, ...layers(...LAYERS_FOR["kube-apiserver"]));
-}
-
-function describe({ node, input, difference, path, isReset }: Joining, { record }: NodeContext): Change {
-  const { facts } = node;
-  const bytes = [...difference.layers, ...difference.seeds.map(({ layer }) => layer)].reduce(
-    (sum, layer) => sum + layer.content.size,
-    0,
+function prepareHost(join: Join, steps: Steps): PreparedHost {
+  const { claimed, memberRemoved } = claimHost(join, steps);
+  const files = steps.add(shared.writeFiles(join), claimed);
+  const copies = new JoinCopies(join, steps, claimed);
+  const packages = steps.add(shared.installPackages(join), copies.ofRecipe());
+  const configured = steps.add(shared.start(join, system), files);
+  const services = servicesAt("host").filter((service) => service !== system);
+  const runtime = services.reduce(
+    (previous, service) => steps.add(shared.start(join, service), previous, copies.of(service.layers)),
+    configured,
   );
-  const role = node.role === "worker" ? "a worker" : "a control plane";
-  const verb =
-    hasJoined(node) || (facts.installation && record.restore)
-      ? "join again"
-      : facts.installation
-        ? "finish joining"
-        : "join";
-  const reasons = [`${verb} as ${role} at ${node.nodeAddress}${bytes > 0 ? ` (${formatBytes(bytes)} to copy)` : ""}`];
-  if (isReset) reasons.push("reset it first: it had left the cluster, or was leaving");
-  if (path === "admit") {
-    const isGone = !isReset && node.known?.etcdStarted && !hasData(facts);
-    reasons.push(
-      `${isGone ? "its etcd data is gone: remove its member, and " : ""}add it to etcd as a learner, then give it a vote`,
-    );
+  copies.addLate(runtime);
+  const certificate = steps.add(shared.servingCertificate(join), claimed);
+  const hook = steps.last(shared.runHook(join, "beforeJoin"));
+  return {
+    copies,
+    configured: [...configured, ...hook],
+    ready: [...runtime, ...packages, ...certificate, ...memberRemoved, ...hook],
+  };
+}
+
+/** Nothing on the host is stopped or erased while etcd still counts on it for quorum. */
+function claimHost(
+  { node, etcdPath, isReset, context }: Join,
+  steps: Steps,
+): Record<"claimed" | "memberRemoved", Done> {
+  const { record, peers } = context;
+  const wasMember = etcdPath === "admit";
+  const memberRemoved = steps.add(wasMember && etcd.expel(node, peers, isReset || hasJoined(node)));
+  if (hasMarker(node.facts, "done/claimed")) {
+    return { memberRemoved, claimed: steps.add(wasMember && etcd.standDown(node), memberRemoved) };
   }
-  if (facts.hostname !== node.name) reasons.push(`change its hostname from ${facts.hostname}`);
-  if (facts.swap && turnsSwapOff(input)) reasons.push("turn swap off");
-  if (facts.runtime) {
-    const found = [facts.runtime.version, ...facts.runtime.notes].join(", ");
-    reasons.push(`take over its containerd (${found}); its settings and data are kept for delete`);
-  }
-  return { action: "add", subject: node.name, reasons };
+  const reset = steps.last(isReset && install.resetToRejoin(node, record.id));
+  return { memberRemoved, claimed: steps.add(install.claim(node, record), reset) };
+}
+
+function joinWorker(join: Join, steps: Steps): Done {
+  const { node, context } = join;
+  steps.last(shared.startProxy(join));
+  // kubeadm refuses to join under the name of a Node that is Ready.
+  steps.last((!!context.live || mayHaveNodeObject(join)) && deleteNodeObject(node));
+  return steps.last(kubeadm.join(node, context.record, trustBundle(context.keys)));
+}
+
+/** Each stage waits only for the layers that it needs, so the others arrive while etcd and the API server start. */
+function joinControlPlane(join: Join, steps: Steps, host: PreparedHost): Done {
+  const { node, diff, etcdPath, context } = join;
+  const { cluster, record, peers, live } = context;
+  const { copies } = host;
+  const isLearner = etcdPath === "admit" || etcdPath === "member";
+
+  const manifests = steps.add(
+    kubeadm.render(node, cluster, diff.certificates),
+    host.configured,
+    copies.of(["kubeadm"]),
+  );
+  const kubeconfig = steps.add(shared.kubeletKubeconfig(join), host.configured);
+  const bootstrap = etcdPath ? etcd.seedEtcd(node, record) : etcd.claimExternalEtcd(node, record);
+  const data = steps.add(!isLearner && bootstrap, host.ready, copies.of(["etcd-tools"]));
+  const added = steps.add(
+    etcdPath === "admit" && etcd.admit(node, peers),
+    data,
+    manifests,
+    kubeconfig,
+    copies.of(FOR_ETCD),
+  );
+  const started = steps.add(
+    kubeadm.startStage(node, record, isLearner ? "learner" : etcdPath ? "etcd" : "kubelet"),
+    added,
+  );
+  const voting = steps.add(isLearner && etcd.promote(node, peers), started);
+  steps.add(
+    runsApiServer(node) && kubeadm.startStage(node, record, "kube-apiserver"),
+    voting,
+    copies.of(FOR_API_SERVER),
+  );
+
+  // The Node of a machine that was reinstalled says nothing true about this one.
+  steps.last(!!live && !hasMarker(node.facts, "done/claimed") && deleteNodeObject(node));
+  // The proxy comes as late as it can: its health checks would slow API servers that are still starting.
+  steps.last(shared.startProxy(join));
+  return steps.last(kubeadm.startStage(node, record, "controllers"));
+}
+
+function mayHaveNodeObject({ node, context }: Join): boolean {
+  return context.live !== null && node.known !== undefined;
 }

@@ -2,24 +2,25 @@ import { type Problem, refuse } from "../../../errors.ts";
 import { makeNodeConfig } from "../../../node/config.ts";
 import type { NodeInput } from "../../../node/input.ts";
 import { withOverrides } from "../../../node/overrides.ts";
-import { seedsOf } from "../../../node/registry.ts";
+import { type Seed, seedsOf } from "../../../node/registry.ts";
 import { ownRegistry } from "../../../spec/cluster.ts";
 import type { HostRecord } from "../../../state/state.ts";
-import type { Membership } from "../../observe/membership.ts";
-import { type ApiFacts, hasJoined, type ReachableNode, startsAfresh } from "../../observe/world.ts";
+import type { EtcdPath, Membership } from "../../observe/membership.ts";
+import { type ApiFacts, hasJoined, type ReachableNode, type SeenHost, startsAfresh } from "../../observe/world.ts";
 import type { Found } from "../../take-over/found.ts";
 import { afterCopy, guardTakeOver, type TakeOver } from "../../take-over/guard.ts";
 import { guardEncryption, isAsFound, mayStay, planAsFound } from "../adopted.ts";
 import { type Intent, variantFor } from "../intent.ts";
-import { Difference } from "./compare.ts";
+import type { CredentialPolicy } from "./certificates.ts";
+import { asTakeOver, compareNode, compareTrust, withRegistration } from "./compare.ts";
 import type { NodeContext, NodePlan } from "./context.ts";
-import { planJoining } from "./join.ts";
-import { planRunning } from "./update.ts";
+import { planJoin } from "./join.ts";
+import { planUpdate } from "./update.ts";
 
 interface Surroundings extends Pick<NodeContext, "record" | "has" | "peers"> {
   /** What the adopted nodes have of their own, by machine id. */
   found?: Record<string, Found> | undefined;
-  /** What all nodes' bundles are made from. */
+  /** What all nodes' configs are made from. */
   shared: Omit<NodeInput, "node" | "settings" | "profile">;
   membership: Membership | undefined;
   api: ApiFacts | undefined;
@@ -43,25 +44,66 @@ export function planNodes(
     const { name, facts, settings } = node;
     const input = { ...shared, variant: variantFor(image, facts.architecture), node, settings, profile: facts };
     const live = api && (liveNodes.get(name) ?? null);
-    const path = membership?.paths.get(name);
+    const etcdPath = membership?.paths.get(name);
     const isLeftAlone =
-      !takeOver && !record.restore && path !== "admit" && mayStay(node, input, { cluster, keys, now });
+      !takeOver && !record.restore && etcdPath !== "admit" && mayStay(node, input, { cluster, keys, now });
     if (isLeftAlone) return planAsFound(node, live);
-    const [own, bundle] = [withOverrides(input), makeNodeConfig(input)];
-    if (!facts.installation) problems.push(...guardEncryption(own, bundle));
-    const difference = Difference.ofBundle(own, bundle, facts, now, seeds);
-    if (difference.surplus.length > 0) surplus.set(node, difference.surplus);
-    if (isAsFound(node)) difference.takeOver();
-    const pods = api?.podsOn[name] ?? [];
-    const context = { cluster, keys, record, has, peers, live, pods, version: image.kubernetes };
-    const plan =
-      hasJoined(node) && path !== "admit"
-        ? planRunning(node, settings, difference, context)
-        : planJoining({ node, input, difference, path, isReset }, context);
+
+    if (!facts.installation && input.status.adopted) {
+      problems.push(...guardEncryption(withOverrides(input), makeNodeConfig(input)));
+    }
+    const context = {
+      cluster,
+      keys,
+      record,
+      has,
+      peers,
+      live,
+      pods: api?.podsOn[name] ?? [],
+      version: image.kubernetes,
+    };
+    const plan = planNode(node, input, context, { etcdPath, seeds, now, isReset });
+    if (plan.surplus.length > 0) surplus.set(node, [...plan.surplus]);
     if (!isAsFound(node)) return plan;
     takeOvers.push({ node, input, found: found?.[node.machineId] });
     return { ...plan, steps: afterCopy(node, plan.steps) };
   });
   refuse([...problems, ...guardTakeOver(file, takeOvers, record)]);
   return { nodes, surplus };
+}
+
+interface Circumstances {
+  etcdPath?: EtcdPath | undefined;
+  /** The images of the cluster's registry. */
+  seeds: readonly Seed[];
+  now: number;
+  /** The host is reset first, and `node` has the facts that it will have then. */
+  isReset?: boolean;
+}
+
+/** Pure. Compares one host with its config, and has it join or be updated. */
+export function planNode(
+  node: ReachableNode,
+  input: NodeInput,
+  context: NodeContext,
+  { etcdPath, seeds, now, isReset = false }: Circumstances,
+): NodePlan & { surplus: readonly string[] } {
+  const compared = compareNode(input, node.facts, seeds, now);
+  const diff = isAsFound(node) ? asTakeOver(compared) : compared;
+  const subject = { node, settings: node.settings, diff, context };
+  const plan =
+    hasJoined(node) && etcdPath !== "admit"
+      ? planUpdate({ ...subject, diff: withRegistration(diff, context) })
+      : planJoin({ ...subject, input, etcdPath, isReset });
+  return { ...plan, surplus: diff.layers.surplus };
+}
+
+/** Pure. Brings a node to the policy's CAs and renews what is due, and changes nothing else. */
+export function planCredentials(node: SeenHost, policy: CredentialPolicy, context: NodeContext): NodePlan {
+  return planUpdate({
+    node,
+    settings: undefined,
+    diff: withRegistration(compareTrust(policy, node), context),
+    context,
+  });
 }
