@@ -1,5 +1,7 @@
 import { overlap } from "../spec/addresses.ts";
+import { holdsKeys } from "../spec/roles.ts";
 import type { Taint } from "../spec/schema.ts";
+import type { Placement } from "./component.ts";
 import type { HostProfile, NodeInput } from "./input.ts";
 import { chosenKubeletSettings } from "./kubeadm.ts";
 
@@ -22,4 +24,9 @@ export function formatTaint({ key, value, effect }: Taint): string {
 
 export function turnsSwapOff(input: NodeInput): boolean {
   return !input.profile.container && chosenKubeletSettings(input).failSwapOn !== false;
+}
+
+/** A worker enrols without the CA's key, so nothing there can issue its kubelet's serving certificate. */
+export function lacksCaKey({ node, enrolledIn }: Omit<Placement, "cluster">): boolean {
+  return enrolledIn !== undefined && !holdsKeys(node);
 }

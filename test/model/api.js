@@ -1,5 +1,5 @@
-import { OBJECTS } from "../../src/cluster/steps/cluster.ts";
 import { blockName } from "../../src/cluster/steps/removed-hosts.ts";
+import { OBJECTS } from "../../src/cluster/system-objects/paths.ts";
 import { pathOf } from "../../src/kube/client.ts";
 
 const SYSTEM = "/api/v1/namespaces/kube-system";

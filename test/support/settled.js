@@ -5,8 +5,8 @@ import { resolveAddons } from "../../src/addons/resolve.ts";
 import { guardCa, guardFile } from "../../src/cluster/checks/guards.ts";
 import { planCluster } from "../../src/cluster/plan/cluster.ts";
 import { ON_CONTROL_PLANES } from "../../src/cluster/plan/node/certificates.ts";
-import { wantedSystemObjects } from "../../src/cluster/steps/cluster.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
+import { wantedSystemObjects } from "../../src/cluster/system-objects/digests.ts";
 import { loadCluster } from "../../src/cluster-file/load.ts";
 import { refuse } from "../../src/errors.ts";
 import { SERVICES } from "../../src/node/components/index.ts";
@@ -47,7 +47,7 @@ function imageFor({ image, kubernetes, source, versions = {} }) {
 }
 
 /** A provider's machines get addresses here, as the listed hosts have. */
-function membersOf({ spec }) {
+export function membersOf({ spec }) {
   return spec.groups.flatMap((group, i) => {
     const made = Array.from({ length: group.size ?? 0 }, (_, n) => ({
       ...group,
@@ -229,5 +229,5 @@ export async function settle(folder, documents, adjust) {
     const planned = planCluster({ ...next, status: record.status, record }, { members: seen, others, api });
     return { ...planned, cluster: next.file.cluster };
   }
-  return { cluster, facts, api, plan };
+  return { cluster, facts, api, record, plan };
 }

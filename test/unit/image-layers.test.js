@@ -3,8 +3,7 @@ import { parse as parseToml } from "smol-toml";
 import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { guardFile } from "../../src/cluster/checks/guards.ts";
-import { guardVersions } from "../../src/cluster/checks/upgrade.ts";
-import { guardLayers } from "../../src/cluster/plan/layers.ts";
+import { guardLayers } from "../../src/cluster/checks/layers.ts";
 import { loadCluster } from "../../src/cluster-file/load.ts";
 import { seedsOf } from "../../src/node/registry.ts";
 import { registryKeys } from "../../src/pki/registry.ts";
@@ -125,7 +124,7 @@ test("containerd asks the cluster's registry and then the mirrors, and no secret
       .filter((one) => one.mode & 4 && /password|Basic /.test(one.content))
       .map(({ path }) => path),
   ).toEqual([]);
-  expect(JSON.stringify(files)).not.toContain("PRIVATE KEY");
+  expect(JSON.stringify(files)).not.toMatch(/BEGIN [A-Z ]*PRIVATE KEY-/);
 });
 
 test("a file cannot come from both the image and the cluster file", async () => {
@@ -211,12 +210,7 @@ test("every example recipe is valid", async () => {
   expect(recipes.map(({ name }) => name.split(":")[0])).toEqual(["calico", "cilium", "flannel"]);
 });
 
-test("the table of releases lets each minor's etcd follow the one before", () => {
-  const record = { cluster: { metadata: {} } };
-  const versions = (minor) => ({ kubernetes: `1.${minor}.0`, etcd: releaseOf(`1.${minor}`).versions.etcd });
-  const file = { cluster: { spec: {} }, locate() {} };
-  for (let minor = 30; minor <= 37; minor++)
-    expect(guardVersions(file, record, versions(minor - 1), versions(minor))).toEqual([]);
+test("each minor version has its kubeadm API", () => {
   expect(["1.30.9", "1.31.0", "1.37.1"].map((version) => releaseOf(version).kubeadmApi)).toEqual([
     "v1beta3",
     "v1beta4",

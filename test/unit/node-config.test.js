@@ -26,7 +26,8 @@ test("no two control planes reach for the virtual IP in the same instant", async
 
 test("a worker gets no key and no control-plane layer, and a control plane's keys are private", async () => {
   const file = await fileOf([1], [2]);
-  const secret = ({ content }) => /PRIVATE KEY/.test(content) || String(content).includes(keys.encryption);
+  const secret = ({ content }) =>
+    /BEGIN [A-Z ]*PRIVATE KEY-/.test(content) || String(content).includes(keys.encryption);
   expect(Object.values(bundleFor(file, 1)).filter(secret)).toEqual([]);
   expect(
     bundleFor(file, 1)

@@ -1,7 +1,7 @@
 import { parse as parseToml } from "smol-toml";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { mergeProxyConfig } from "../../src/cluster/steps/system-addons.ts";
+import { mergeProxyConfig } from "../../src/cluster/system-objects/kube-proxy.ts";
 import { problemsOf, scratch } from "../support/files.js";
 import { keys, settle } from "../support/settled.js";
 import { behind, bundleFor, fileOf, founded, ids, imageOf, planFor } from "../support/world.js";

@@ -14,11 +14,13 @@ interface Finding {
 
 export interface Subject {
   cluster: Cluster;
-  image: ClusterImage;
+  image: Pick<ClusterImage, "variants">;
   node: ReachableNode;
   facts: Facts;
   /** Whether the cluster exists already. */
   isRunning: boolean;
+  /** Whose clock the host's was compared with. Default: "this machine's". */
+  clockSource?: string;
 }
 
 export type Check = (subject: Subject) => Iterable<Finding>;

@@ -150,10 +150,10 @@ const kernelSettings: Check = function* ({ cluster, node, facts }) {
   }
 };
 
-const clock: Check = function* ({ node, facts: { clockSkew } }) {
+const clock: Check = function* ({ node, facts: { clockSkew }, clockSource = "this machine's" }) {
   if (Math.abs(clockSkew) <= 5) return;
   const direction = clockSkew > 0 ? "ahead of" : "behind";
-  const message = `its clock is ${formatDuration(Math.abs(clockSkew) * 1000)} ${direction} this machine's`;
+  const message = `its clock is ${formatDuration(Math.abs(clockSkew) * 1000)} ${direction} ${clockSource}`;
   const tolerable = Math.abs(clockSkew) <= MOST_SKEW_SECONDS || hasJoined(node);
   yield { check: "clock", message, hint: "set both by NTP.", ...(tolerable && { warning: true }) };
 };

@@ -2,12 +2,12 @@ import { toYaml } from "../../kube/yaml.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import { textsIn } from "../../spec/masked.ts";
 import { releaseOf } from "../../spec/releases.ts";
-import { holdsKeys, runsStaticPods } from "../../spec/roles.ts";
+import { runsStaticPods } from "../../spec/roles.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { pathsIn } from "../flags.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput } from "../input.ts";
 import { chosenKubeletSettings, joinDocument, kubeletDocuments, kubeletFlags } from "../kubeadm.ts";
-import { ENROLLED, formatTaint, resolverFile, turnsSwapOff } from "../kubelet.ts";
+import { ENROLLED, formatTaint, lacksCaKey, resolverFile, turnsSwapOff } from "../kubelet.ts";
 import { removedHostFiles } from "../removed-host.ts";
 
 const OWN_RESOLVER = `${CONFIG}/resolv.conf`;
@@ -45,8 +45,8 @@ function hostSettings(input: NodeInput): Settings {
   const { profile, variant } = input;
   const settings: Settings = { resolvConf: resolverFile(profile) ?? OWN_RESOLVER };
   if (profile.cgroup.version === 1 && releaseOf(variant.kubernetes).refusesCgroupV1) settings.failCgroupV1 = false;
-  // It enrols without the CA's key, so it requests its serving certificate. An adopted cluster does not check them.
-  if (input.enrolledIn && !holdsKeys(input.node) && !input.status.adopted) settings.serverTLSBootstrap = true;
+  // An adopted cluster's API servers do not check serving certificates, so there it requests none.
+  if (lacksCaKey(input) && !input.status.adopted) settings.serverTLSBootstrap = true;
   if (input.settings.providerId) settings.providerID = input.settings.providerId;
   if (profile.container) {
     // It sees the swap and the disk of the machine around it, and can do nothing about either.

@@ -1,5 +1,6 @@
 import type { Problem } from "../../../errors.ts";
 import type { Installation } from "../../../host/facts.ts";
+import { lacksCaKey } from "../../../node/kubelet.ts";
 import { DAY, inspect, sameCertificates } from "../../../pki/certificates.ts";
 import { AUTHORITIES, type Authorities, type ClusterKeys, trustBundle } from "../../../pki/keys.ts";
 import { type Cluster, isStacked } from "../../../spec/cluster.ts";
@@ -31,6 +32,7 @@ export interface CredentialPolicy {
   cluster: Cluster;
   keys: ClusterKeys;
   now: number;
+  enrolledIn?: string;
   /** Renew all that expires, however far off. */
   renewAll?: boolean | undefined;
 }
@@ -45,9 +47,9 @@ export function dueCertificates(
   role: Role,
   found: Record<string, string>,
 ): Map<string, string> {
-  const { cluster, keys, now, renewAll } = policy;
+  const { cluster, keys, now, renewAll, enrolledIn } = policy;
   const signers: Record<string, keyof Authorities> = {
-    [KUBELET_SERVING]: "ca",
+    ...(!lacksCaKey({ node: { role }, enrolledIn }) && { [KUBELET_SERVING]: "ca" }),
     [KUBELET_CLIENT]: "ca",
     ...(runsStaticPods({ role }) && ON_CONTROL_PLANES),
   };

@@ -2,6 +2,7 @@ import type { Installation } from "../../../host/facts.ts";
 import { listAt } from "../../../node/flags.ts";
 import type { NodeIdentity, NodeInput } from "../../../node/input.ts";
 import { clusterConfiguration } from "../../../node/kubeadm.ts";
+import { lacksCaKey } from "../../../node/kubelet.ts";
 import { formatList } from "../../../os/format.ts";
 import { inspect } from "../../../pki/certificates.ts";
 import { canonical } from "../../../spec/addresses.ts";
@@ -55,7 +56,7 @@ export function compareCertificateNames(input: NodeInput, installation: Installa
   const { cluster, node } = input;
   const namesIn = (certificate: string): string[] | undefined =>
     inspect(installation?.certificates[certificate])?.names;
-  const kubelet = differenceIf(namesIn(KUBELET_SERVING)?.includes(node.nodeAddress) === false, {
+  const kubelet = differenceIf(!lacksCaKey(input) && namesIn(KUBELET_SERVING)?.includes(node.nodeAddress) === false, {
     reason: "issue the kubelet's serving certificate",
     restarts: ["kubelet"],
     certificates: [KUBELET_SERVING],

@@ -20,6 +20,8 @@ export interface NodeContext {
   /** The control planes through which etcd can be asked. */
   peers: HostRecord[];
   has: { kubeProxy: boolean; dns: boolean };
+  /** It plans for itself, with only a kubelet's rights, so its labels and taints are left to `apply`. */
+  leavesLabels?: boolean;
 }
 
 export interface NodePlan {
@@ -31,7 +33,6 @@ export interface NodePlan {
   restartsEtcd: boolean;
   /** Set if the node must not change at the same time as others. */
   update?: RollingUpdate | undefined;
-  turn?: RollingUpdate | undefined;
 }
 
 /** One node's share of a rolling update. */

@@ -85,9 +85,9 @@ function claimHost(
 ): Record<"claimed" | "memberRemoved", Done> {
   const { record, peers } = context;
   const wasMember = etcdPath === "admit";
-  const memberRemoved = steps.add(wasMember && etcd.expel(node, peers, isReset || hasJoined(node)));
+  const memberRemoved = steps.add(wasMember && etcd.removeMember(node, peers, isReset || hasJoined(node)));
   if (hasMarker(node.facts, "done/claimed")) {
-    return { memberRemoved, claimed: steps.add(wasMember && etcd.standDown(node), memberRemoved) };
+    return { memberRemoved, claimed: steps.add(wasMember && etcd.stopControlPlane(node), memberRemoved) };
   }
   const reset = steps.last(isReset && install.resetToRejoin(node, record.id));
   return { memberRemoved, claimed: steps.add(install.claim(node, record), reset) };
@@ -117,7 +117,7 @@ function joinControlPlane(join: Join, steps: Steps, host: PreparedHost): Done {
   const bootstrap = etcdPath ? etcd.seedEtcd(node, record) : etcd.claimExternalEtcd(node, record);
   const data = steps.add(!isLearner && bootstrap, host.ready, copies.of(["etcd-tools"]));
   const added = steps.add(
-    etcdPath === "admit" && etcd.admit(node, peers),
+    etcdPath === "admit" && etcd.addLearner(node, peers),
     data,
     manifests,
     kubeconfig,

@@ -28,7 +28,8 @@ export interface UpdatePolicy {
 export function updatePolicy(subject: Subject): UpdatePolicy {
   const { node, settings, diff, context } = subject;
   const upgradesFrom = upgradedVersion(subject);
-  const labelChanges = context.live && settings ? nodeUpdate({ ...node, settings }, context.live).reasons : [];
+  const labelChanges =
+    context.live && settings && !context.leavesLabels ? nodeUpdate({ ...node, settings }, context.live).reasons : [];
   const drains = canWaitForApi(subject) && needsDrain(subject, upgradesFrom);
   const isRisky = drains || labelChanges.length > 0 || couldBreakNode(diff);
   const rollsBack = wasInterrupted(subject) || (isRisky && canWaitForApi(subject));

@@ -57,7 +57,6 @@ export function planUpdate(subject: shared.Subject): NodePlan {
     isJoining: false,
     restartsEtcd: isStacked(cluster) && (diff.restarts.has("etcd") || diff.takes.has("etcd-restart")),
     update,
-    turn: update,
   };
 }
 
