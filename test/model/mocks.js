@@ -8,7 +8,16 @@ vi.mock("node:timers/promises", async (real) => ({ ...(await real()), setTimeout
 vi.mock("../../src/reconcile/store.ts", () => ({ openStore: () => current.site.store() }));
 vi.mock("../../src/host/ssh.ts", () => ({
   SshPool: class {
+    options = {};
     to = ({ address }) => ({ address, async open() {}, resolve: async () => ({ host: address }) });
+    close() {}
+  },
+  Connection: class {
+    constructor({ address }) {
+      this.address = address;
+    }
+    resolve = async () => ({});
+    async open() {}
     close() {}
   },
 }));
