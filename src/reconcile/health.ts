@@ -7,6 +7,7 @@ import { componentsDown } from "../cluster/steps/reboot.ts";
 import { pause } from "../engine/retry.ts";
 import { GarboardError, messageOf } from "../errors.ts";
 import type { KubeClient } from "../kube/client.ts";
+import { SERVICES } from "../node/components/index.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { runsApiServer, runsStaticPods } from "../spec/roles.ts";
@@ -91,7 +92,7 @@ export async function examine(session: Session, depth: Depth = {}): Promise<Evid
   const look = async (host: HostRecord): Promise<HostEvidence> => {
     const seen = await observeHost(host.target, [], session.observer(session.options.wait ?? 0));
     if (seen.facts?.installation?.clusterId !== record.id) return { ...seen, host, parts: {} };
-    const logs = depth.logs && quietly(session, host, { script: "diagnose" });
+    const logs = depth.logs && quietly(session, host, { script: "diagnose", args: SERVICES.map(({ unit }) => unit) });
     const output = logs ? await orWithout(session, `the logs of ${host.name}`, logs) : undefined;
     if (depth.components && runsStaticPods(host)) {
       const asking = componentsDown(host, cluster, (action) => quietly(session, host, action));
