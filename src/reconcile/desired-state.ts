@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { guardCa, guardFile } from "../cluster/checks/guards.ts";
-import { guardVersions } from "../cluster/checks/upgrade.ts";
+import { guardLayers } from "../cluster/checks/layers.ts";
+import { guardUpgradePath } from "../cluster/checks/upgrade.ts";
 import { type Intent, versionsOf } from "../cluster/plan/intent.ts";
-import { guardLayers } from "../cluster/plan/layers.ts";
 import { GarboardError, refuse } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
 import type { MachinePlan } from "../machines/plan.ts";
@@ -65,8 +65,8 @@ export async function desiredStateFrom(
     throw new GarboardError("invalid-option", message, { hint: "leave it out." });
   }
   const images = await imagesOnTheWay(session, file, record, image, options.verifyImages);
-  const versions = [record, ...images.map((next) => versionsOf(cluster, next))];
-  refuse(versions.slice(1).flatMap((to, i) => guardVersions(file, record, versions[i] ?? record, to)));
+  const versions = images.map((next) => versionsOf(cluster, next));
+  refuse(guardUpgradePath(file, record, versions));
   const content = await readUserContent(cluster, session.secrets);
   session.secrets.learn(cluster, content.files);
   const addons = await addonsFor(session, file, image);
@@ -109,8 +109,15 @@ export async function recordedInputs(
   const { cluster } = record;
   const file = { cluster, warnings: [], locate: session.locate, missingFiles: async () => [] };
   const image = await imageFor(session, file, record, true);
-  if (image.kubernetes !== record.kubernetes) {
-    const message = `${session.name} runs Kubernetes ${record.kubernetes}, and its image now has ${image.kubernetes}`;
+  const { kubernetes, etcd } = versionsOf(cluster, image);
+  // An adopted cluster keeps its own etcd until it is taken over.
+  const hasOtherEtcd = etcd !== record.etcd && !record.hosts.some(({ asFound }) => asFound);
+  if (kubernetes !== record.kubernetes || hasOtherEtcd) {
+    const [runs, has] =
+      kubernetes === record.kubernetes
+        ? [`etcd ${record.etcd}`, etcd]
+        : [`Kubernetes ${record.kubernetes}`, kubernetes];
+    const message = `${session.name} runs ${runs}, and its image now has ${has}`;
     throw new GarboardError("refused", message, { hint: "run `garboard apply` first." });
   }
   const [keys, content] = await Promise.all([session.state.keys(), readUserContent(cluster, session.secrets)]);

@@ -7,6 +7,7 @@ import { mergeChanges } from "../engine/change.ts";
 import { count, GarboardError } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { seedsOf } from "../node/registry.ts";
+import { adviseOnSupport } from "../spec/releases.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { Finding } from "../support/evidence.ts";
 import type { DesiredState } from "./desired-state.ts";
@@ -99,7 +100,8 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
   return { ...planned, changes, world, faults: faultsOfWorld(session, record, keys, world) };
 }
 
-export function announce(session: Session, { file, machines }: DesiredState, pass: Pass): Plan {
-  const warnings = [...file.warnings, ...(machines.warnings ?? []), ...pass.warnings];
+export function announce(session: Session, { file, machines, images, record }: DesiredState, pass: Pass): Plan {
+  const support = adviseOnSupport(images.at(-1)?.kubernetes ?? record.kubernetes, Date.now());
+  const warnings = [...file.warnings, ...(machines.warnings ?? []), ...pass.warnings, ...support];
   return session.announce({ ...pass, warnings }, pass.faults);
 }
