@@ -25,7 +25,7 @@ async function interview(given: Starter, signal: AbortSignal | undefined): Promi
   const ask = (prompt: string, usual?: string, isRight?: (answer: string) => boolean): Promise<string> =>
     askForText(prompt, usual, isRight, signal);
   const starter = { ...given };
-  const prompt = `Provider (${NAMES.slice(0, -1).join(", ")} or ${NAMES.at(-1)})`;
+  const prompt = `Provider (${providerNames(() => true)})`;
   starter.provider ??= (await ask(prompt, DEFAULT_PROVIDER.name, (one) => !!findProvider(one))) as Starter["provider"];
   starter.name ??= await ask("The cluster's name", STARTER.name);
   if (starter.image === undefined) starter.kubernetes ??= await ask("Kubernetes version", STARTER.kubernetes);
@@ -55,11 +55,13 @@ export function defineInitCommand(init: Command, run: Run): void {
     .option("--image <image>", "a cluster image, in place of a version")
     .option("--control-planes <hosts>", `addresses with commas between; for ${creating}, a number`, machines)
     .option("--workers <hosts>", "the same, for the workers", machines);
-  for (const provider of PROVIDERS) {
-    for (const { flag, value, help } of choicesOf(provider))
-      init.option(`${flag} <${value}>`, `${provider.name}: ${help}`);
-    EXAMPLES.push(`init ${provider.starter.example}`);
+  // Several providers may take the same flag.
+  for (const { key, flag, value, help } of new Map(
+    PROVIDERS.flatMap(choicesOf).map((one) => [one.key, one]),
+  ).values()) {
+    init.option(`${flag} <${value}>`, `${providerNames((one) => key in one.starter.choices, "and")}: ${help}`);
   }
+  EXAMPLES.push(...PROVIDERS.map(({ starter }) => `init ${starter.example}`));
   common
     .option("--out <file>", "where to write it", "cluster.yaml")
     .option("--force", "replace that file")

@@ -103,10 +103,10 @@ function noCluster(documents: Field[], files: readonly string[]): GarboardError 
     });
   const own = documents.find(({ value }) => String(dig(value, "apiVersion")).startsWith("garboard/"));
   if (own) return refuse("this is a garboard file already", "give it to `garboard apply -f`.", own);
-  const part = documents.find(({ value }) => formatOf(value));
-  if (part) {
-    const message = `no document is of kind Cluster: this ${formatOf(part.value)} one is of kind "${kindOf(part)}"`;
-    return refuse(message, "correct its kind, or give the cluster's file too.", part.get("kind"));
+  const fragment = documents.find(({ value }) => formatOf(value));
+  if (fragment) {
+    const message = `no document is of kind Cluster: this ${formatOf(fragment.value)} one is of kind "${kindOf(fragment)}"`;
+    return refuse(message, "correct its kind, or give the cluster's file too.", fragment.get("kind"));
   }
   const message = documents.length > 0 ? "there is no cluster of a known tool in here" : "the file is empty";
   return refuse(

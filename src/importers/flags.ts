@@ -20,7 +20,7 @@ export const API_SERVER: Component = ["ClusterConfiguration", "apiServer", "extr
 export const CONTROLLER_MANAGER: Component = ["ClusterConfiguration", "controllerManager", "extraArgs"];
 export const SCHEDULER: Component = ["ClusterConfiguration", "scheduler", "extraArgs"];
 export const ETCD: Component = ["ClusterConfiguration", "etcd", "local", "extraArgs"];
-export const PLANE_KUBELET: Component = ["InitConfiguration", "nodeRegistration", "kubeletExtraArgs"];
+export const CONTROL_PLANE_KUBELET: Component = ["InitConfiguration", "nodeRegistration", "kubeletExtraArgs"];
 export const WORKER_KUBELET: Component = ["JoinConfiguration", "nodeRegistration", "kubeletExtraArgs"];
 
 const MOVED = new Map([
@@ -31,7 +31,7 @@ const MOVED = new Map([
   ["cluster-domain", "network.dnsDomain"],
 ]);
 
-/** They describe the old cluster's own plumbing. */
+/** These name the old cluster's own files and addresses. */
 const PLUMBING = /^(etcd-servers|cloud-provider|container-runtime.*|network-plugin|pod-infra-.*|cluster-dns|root-dir)$/;
 
 export function hasOldGates({ version }: Draft): boolean {

@@ -1,6 +1,7 @@
 import { count, GarboardError } from "../errors.ts";
 import { parseEndpoint } from "../spec/addresses.ts";
-import { CONTROL_PLANE_LABEL } from "../spec/cluster.ts";
+import { CONTROL_PLANE_LABEL, isNodeGroup } from "../spec/cluster.ts";
+import { runsWorkloads } from "../spec/roles.ts";
 import { LIMITS } from "../spec/yaml.ts";
 import type { Draft, GroupDraft, HostDraft, Tree } from "./draft.ts";
 import type { Field, Taken } from "./field.ts";
@@ -8,7 +9,7 @@ import type { Field, Taken } from "./field.ts";
 /** Addresses, by the name of a group whose machines a cloud would make. */
 export type GivenHosts = Record<string, readonly string[]>;
 
-const PLANE_TAINT = `${CONTROL_PLANE_LABEL}:NoSchedule`;
+const CONTROL_PLANE_TAINT = `${CONTROL_PLANE_LABEL}:NoSchedule`;
 
 export function limitHosts(total: number, field: Field): void {
   if (total <= LIMITS.hosts) return;
@@ -25,17 +26,17 @@ export function finishGroups(draft: Draft, given: GivenHosts): Tree[] {
     total += sizeOf(group);
     limitHosts(total, group.servers?.size.field ?? group.field);
   }
-  const hasWorkers = groups.some((group) => group.role === "worker" && sizeOf(group) > 0);
-  const runsWorkloads = hasWorkers || groups.some(({ isAlsoWorker }) => isAlsoWorker);
-  if (!runsWorkloads) draft.note(draft.source, "there is no worker, so the control planes run workloads");
+  const hasWorkers = groups.some((group) => isNodeGroup(group) && runsWorkloads(group) && sizeOf(group) > 0);
+  const canSchedule = hasWorkers || groups.some(({ isAlsoWorker }) => isAlsoWorker);
+  if (!canSchedule) draft.note(draft.source, "there is no worker, so the control planes run workloads");
 
   return groups.map(({ name, role, hosts, servers, isAlsoWorker, taints: own = [], settings }) => {
-    const isPlane = role === "control-plane";
-    const isTainted = isPlane && runsWorkloads && !isAlsoWorker;
+    const isControl = role !== "bastion" && !runsWorkloads({ role });
+    const isTainted = isControl && canSchedule && !isAlsoWorker;
     const orEmpty = (list: unknown[]): unknown => (list.length > 0 ? list : name.field.as([]));
-    const isListed = own.some(({ value }) => value.replace("=:", ":") === PLANE_TAINT);
-    const all = isTainted && !isListed ? [PLANE_TAINT, ...own] : own;
-    const isDefault = own.length === 0 && !isAlsoWorker && isTainted === (isPlane && hasWorkers);
+    const isListed = own.some(({ value }) => value.replace("=:", ":") === CONTROL_PLANE_TAINT);
+    const all = isTainted && !isListed ? [CONTROL_PLANE_TAINT, ...own] : own;
+    const isDefault = own.length === 0 && !isAlsoWorker && isTainted === (isControl && hasWorkers);
     return {
       name,
       role,

@@ -6,11 +6,11 @@ import type { Field, Taken } from "./field.ts";
 import {
   API_SERVER,
   addFlags,
+  CONTROL_PLANE_KUBELET,
   CONTROLLER_MANAGER,
   type Flag,
   flag,
   hasOldGates,
-  PLANE_KUBELET,
   SCHEDULER,
   WORKER_KUBELET,
 } from "./flags.ts";
@@ -36,7 +36,7 @@ export function readComponents(draft: Draft, spec: Field): void {
   addFlags(draft, CONTROLLER_MANAGER, flagsIn(spec.get("kubeControllerManager"), CONTROLLER_FLAGS));
   addFlags(draft, SCHEDULER, flagsIn(spec.get("kubeScheduler"), SCHEDULER_FLAGS));
   readKubelet(draft, spec.get("kubelet"));
-  addFlags(draft, PLANE_KUBELET, kubeletFlags(spec.get("masterKubelet")));
+  addFlags(draft, CONTROL_PLANE_KUBELET, kubeletFlags(spec.get("masterKubelet")));
   readGroupKubelets(draft);
   readKubeProxy(draft, spec.get("kubeProxy"));
 }
@@ -113,7 +113,7 @@ function readGates(draft: Draft, kind: string, gates: Field): void {
 /** kubeadm's documents reach all nodes of a role, so only what all its groups have in common is carried. */
 function readGroupKubelets(draft: Draft): void {
   for (const [role, component] of [
-    ["control-plane", PLANE_KUBELET],
+    ["control-plane", CONTROL_PLANE_KUBELET],
     ["worker", WORKER_KUBELET],
   ] as const) {
     const lists = draft.groups

@@ -10,7 +10,7 @@ const ACCESS = { sshAccess: "sshAccess", kubernetesApiAccess: "apiAccess", nodeP
 const ALGORITHMS = ["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT"];
 const FIXED_ADDONS = "garboard's cloud add-ons have no such setting";
 
-/** kops takes an empty map for a wish. */
+/** In kops, an empty map turns the feature on. */
 export function isGiven({ value }: Field): boolean {
   return value !== undefined && value !== null;
 }
@@ -112,7 +112,7 @@ function readLoadBalancer(draft: Draft, spec: Field, cloud: Field): void {
 
   const monitor = cloud.get("monitor");
   const [delay, timeout] = [seconds(monitor.get("delay")), seconds(monitor.get("timeout"))];
-  // Octavia wants a check to end before the next starts, so one of the two may have to follow the other.
+  // Octavia wants a check to end before the next starts, so one of the two may have to be adjusted.
   set("monitor.delay", delay ?? (timeout && timeout.value > 5 ? timeout : undefined));
   set("monitor.timeout", timeout ?? (delay && delay.value < 3 ? delay : undefined));
   set("monitor.retries", monitor.get("maxRetries").integer());

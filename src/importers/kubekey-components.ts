@@ -3,12 +3,12 @@ import type { Field } from "./field.ts";
 import {
   API_SERVER,
   addFlags,
+  CONTROL_PLANE_KUBELET,
   CONTROLLER_MANAGER,
   ETCD,
   flag,
   flagsOf,
   hasOldGates,
-  PLANE_KUBELET,
   SCHEDULER,
   WORKER_KUBELET,
 } from "./flags.ts";
@@ -78,7 +78,7 @@ export function readKubernetes(draft: Draft, kubernetes: Field): void {
   addFlags(draft, API_SERVER, flagsOf(get("apiserverArgs")));
   addFlags(draft, CONTROLLER_MANAGER, flagsOf(get("controllerManagerArgs")));
   addFlags(draft, SCHEDULER, flagsOf(get("schedulerArgs")));
-  for (const kubelet of [PLANE_KUBELET, WORKER_KUBELET]) addFlags(draft, kubelet, flagsOf(get("kubeletArgs")));
+  for (const kubelet of [CONTROL_PLANE_KUBELET, WORKER_KUBELET]) addFlags(draft, kubelet, flagsOf(get("kubeletArgs")));
 }
 
 function readGates(draft: Draft, gates: Field): void {

@@ -6,7 +6,7 @@ export const SET_BY_GARBOARD = "garboard sets it itself";
 
 export const NO_MACHINES: Reason = ["garboard does not make these machines"];
 export const OWN_FLOATING_IPS: Reason = ["floating IPs alone decide what is reached from outside"];
-export const OWN_IMAGES: Reason = ["Kubernetes' programs and container images come from garboard's cluster image"];
+export const OWN_IMAGES: Reason = ["Kubernetes' binaries and container images come from garboard's cluster image"];
 export const OWN_RUNTIME: Reason = ["garboard installs and sets up containerd"];
 export const NO_IPVS: Reason = ["garboard does not set hosts up for IPVS, so kube-proxy uses iptables"];
 export const MAYBE_SECRET: Reason = ["it may hold a secret, and none is printed", "copy it by hand."];

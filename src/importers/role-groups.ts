@@ -6,9 +6,9 @@ import { limitHosts } from "./groups.ts";
 // KubeKey and kbcli list their hosts once, and then name them under each role.
 
 const GROUPS = [
-  { name: "control", role: "control-plane", isPlane: true, isWorker: false },
-  { name: "control-and-work", role: "control-plane", isPlane: true, isWorker: true },
-  { name: "workers", role: "worker", isPlane: false, isWorker: true },
+  { name: "control", role: "control-plane", isControl: true, isWorker: false },
+  { name: "control-and-work", role: "control-plane", isControl: true, isWorker: true },
+  { name: "workers", role: "worker", isControl: false, isWorker: true },
 ] as const;
 
 /** Makes the groups. `more` reads what else the tool says of a host that becomes a node. */
@@ -20,33 +20,34 @@ export function readRoleGroups(
 ): void {
   const hosts = byName(list);
   const members = (role: string): string[] => membersOf(draft, roles.get(role), hosts);
-  const planes = new Set([...members("master"), ...members("control-plane")]);
+  const controlPlanes = new Set([...members("master"), ...members("control-plane")]);
   const [workers, etcd] = [new Set(members("worker")), new Set(members("etcd"))];
   for (const [, role] of roles.entries()) role.drop("garboard's roles are control-plane and worker");
 
-  if (etcd.size > 0 && (etcd.size !== planes.size || [...etcd].some((name) => !planes.has(name)))) {
+  if (etcd.size > 0 && (etcd.size !== controlPlanes.size || [...etcd].some((name) => !controlPlanes.has(name)))) {
     const why = "garboard runs etcd on every control plane, and nowhere else";
     draft.notes.push(roles.get("etcd").problem(`is not carried over: ${why}`, "for your own etcd, set etcd.external."));
   }
   for (const [name, host] of hosts) {
-    if (planes.has(name) || workers.has(name)) continue;
+    if (controlPlanes.has(name) || workers.has(name)) continue;
     host.drop(etcd.has(name) ? `${name} runs only etcd` : `${name} is neither a control plane nor a worker`);
   }
 
-  const hasPurePlanes = [...planes].some((name) => !workers.has(name));
-  for (const { name, role, isPlane, isWorker } of GROUPS) {
-    const own = [...hosts].filter(([one]) => planes.has(one) === isPlane && workers.has(one) === isWorker);
+  const hasDedicatedControl = [...controlPlanes].some((name) => !workers.has(name));
+  for (const { name, role, isControl, isWorker } of GROUPS) {
+    const own = [...hosts].filter(([one]) => controlPlanes.has(one) === isControl && workers.has(one) === isWorker);
     const [first] = own;
     if (!first) continue;
     draft.groups.push({
       field: roles,
-      name: first[1].get("name").as(isPlane && !hasPurePlanes ? "control" : name),
+      name: first[1].get("name").as(isControl && !hasDedicatedControl ? "control" : name),
       role,
-      isAlsoWorker: isPlane && isWorker,
+      isAlsoWorker: isControl && isWorker,
       hosts: own.map(([, host]) => ({ ...readHost(host), ...more(host) })),
     });
   }
-  if (planes.size === 0) draft.problems.push(roles.problem("names no control plane", "list a host under `master`."));
+  if (controlPlanes.size === 0)
+    draft.problems.push(roles.problem("names no control plane", "list a host under `master`."));
   const message = "the label node-role.kubernetes.io/worker, which the other tool gives workers, is not carried over";
   if (workers.size > 0) draft.note(roles.get("worker"), message, "if pods select it, add it to the group's `labels`.");
 }

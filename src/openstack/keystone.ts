@@ -23,14 +23,14 @@ const issued = z.object({
 
 export async function logIn(login: Login, transport: Transport, signal: AbortSignal): Promise<Session> {
   const url = new URL(`${versionedRoot("identity", login.authUrl)}/auth/tokens`);
-  const request: Request = { service: "identity", method: "POST", url, body: { auth: proof(login.credential) } };
+  const request: Request = { service: "identity", method: "POST", url, body: { auth: authOf(login.credential) } };
   const from = login.source ? ` The login comes from ${login.source}.` : "";
   const reply = await transport.send(request, signal, true).catch((error: unknown) => {
     if (!(error instanceof CloudError) || error.status === undefined || error.status === 429 || error.transient)
       throw error;
     const { status, said } = error;
     const hint = `${status === 401 ? CHECKS[login.credential.type] : "check `auth_url`."}${from}`;
-    // It has no status, lest a caller take it for the answer to its own request.
+    // No HTTP status is attached: a caller would mistake it for the answer to its own request.
     throw new CloudError("login-failed", `cannot log in: ${error.message}`, { said, hint });
   });
   const token = reply.header("x-subject-token");
@@ -57,7 +57,7 @@ const CHECKS: Record<Credential["type"], string> = {
   token: "the token may have expired. A password or an application credential lasts through a long run.",
 };
 
-function proof(credential: Credential): object {
+function authOf(credential: Credential): object {
   // An application credential has its project, and Keystone refuses a request that names one.
   if (credential.type === "application-credential") {
     const { id, name, user, secret } = credential;

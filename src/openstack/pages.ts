@@ -40,9 +40,9 @@ export async function readPages(key: string, get: (place: Place) => Promise<Answ
     const mayBeCut = key === "servers" && items.size > before && found.some(isUnscheduled);
     place = found.length > 0 ? linked(page, key) : undefined;
     if (mayBeCut) place ??= { marker: String(dig(found.at(-1), "id")) };
-    const mark = JSON.stringify([place, items.size]);
-    if (seen.has(mark) || items.size > MOST_ITEMS) throw unexpected(page.request, "has pages without end");
-    seen.add(mark);
+    const position = JSON.stringify([place, items.size]);
+    if (seen.has(position) || items.size > MOST_ITEMS) throw unexpected(page.request, "has pages without end");
+    seen.add(position);
   }
   return [...items.values()];
 }

@@ -43,7 +43,7 @@ export class Transport {
         signal,
       );
       const isAnswer = !(reply instanceof CloudError);
-      // What the first copy of a change did can make the second one fail.
+      // A repeated write can fail because the first attempt succeeded.
       const isRepeat = failures > 0 && request.method !== "GET";
       if (isAnswer && reply.status < 300) return reply;
       if (isAnswer && reply.status === 404 && isRepeat && request.method === "DELETE") return { ...reply, text: "" };
@@ -109,8 +109,8 @@ export class Transport {
   }
 }
 
-function backOff(round: number): number {
-  return Math.min(250 * 2 ** round, 8000) * (0.75 + Math.random() / 2);
+function backOff(retry: number): number {
+  return Math.min(250 * 2 ** retry, 8000) * (0.75 + Math.random() / 2);
 }
 
 /** The parser's own message is left out, because it quotes the text. */
@@ -118,7 +118,7 @@ export function readJson(request: Request, { status, text }: Reply): unknown {
   try {
     return text.trim() === "" ? undefined : JSON.parse(text);
   } catch {
-    // Some services confirm a change with a page.
+    // Some services answer a write with HTML.
     if (status === 202) return undefined;
     throw unexpected(request, "is not JSON");
   }

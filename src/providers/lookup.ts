@@ -26,7 +26,8 @@ export function findProvider(name: string = DEFAULT_PROVIDER.name): ProviderDefi
 
 /** For messages such as "this is for provider a or b". */
 export function providerNames(isMeant: (provider: ProviderDefinition) => unknown, conjunction = "or"): string {
-  return PROVIDERS.flatMap((one) => (isMeant(one) ? one.name : [])).join(` ${conjunction} `);
+  const names = PROVIDERS.filter(isMeant).map(({ name }) => name);
+  return [names.slice(0, -1).join(", "), names.at(-1)].filter(Boolean).join(` ${conjunction} `);
 }
 
 export function providerOf({ metadata, spec }: Cluster): ProviderDefinition {

@@ -12,8 +12,6 @@ import type { CommonChoices } from "../spec/starter.ts";
 import type { Path } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/state.ts";
 
-export type { Member } from "../machines/plan.ts";
-
 /**
  * All that the rest of garboard knows about a provider. Every command that reads a cluster file loads this, so the
  * code that makes machines is imported only inside `open`.

@@ -7,7 +7,7 @@ import { resolvePlace } from "./places.ts";
 import { typedValue } from "./plain-values.ts";
 import type { SourceDocument } from "./yaml.ts";
 
-/** Helm allows a release's name no more. */
+/** Helm's limit for a release's name. */
 export const addonName = field.text(
   /^[a-z0-9]([a-z0-9-]{0,51}[a-z0-9])?$/,
   "use up to 53 lower-case letters, digits and dashes.",
@@ -37,7 +37,7 @@ export const addonFields = {
   enabled: field.flag.optional().describe("`false` leaves it out, and removes it if it is installed."),
 };
 
-/** A channel or an image must not read secrets from this machine, nor speak for one cluster's objects. */
+/** A channel or an image must not read secrets from this machine, nor permit overwriting a cluster's objects. */
 const clusterOnlyFields = {
   secretValues: z
     .record(z.string(), z.unknown())

@@ -77,7 +77,6 @@ export interface Family {
 
 export interface ClusterSpec extends Omit<WrittenSpec, "groups" | "network"> {
   network: Omit<WrittenSpec["network"], keyof Family | "secondNodePrefix"> & Family & { second?: Family | undefined };
-  local: { subnet: string; outbound: boolean; network?: string | undefined };
   /** The groups of nodes. */
   groups: Group[];
   /** Only with a provider that makes them. */
@@ -149,7 +148,7 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   const completed = { image, registries, channels, ssh, proxy, network, ca, etcd, upgrade, groups };
   return {
     ...document,
-    spec: { ...spec, ...completed, ...(bastions.length > 0 && { bastions }) } as ClusterSpec,
+    spec: { ...spec, ...completed, ...(bastions.length > 0 && { bastions }) },
     kubeadm,
   };
 }
@@ -190,7 +189,7 @@ function absoluteFiles<T extends object>(settings: T, folder: string): T {
   return Object.fromEntries(Object.entries(settings).map(resolve)) as T;
 }
 
-/** How many of this many workers may change at once. */
+/** `upgrade.maxUnavailable` as a number, for this many workers. */
 export function waveSize({ spec }: Cluster, workers: number): number {
   const written = spec.upgrade?.maxUnavailable ?? "1";
   const number = Number.parseInt(written, 10);

@@ -60,14 +60,14 @@ export const hostPath = text(
   "write the file's absolute path, without .., // or a backslash.",
 );
 
-/** With dots between its parts, a slash stands for a dot inside one, as in a VLAN's name. It may be written either way round. */
+/** As for sysctl(8): dots separate the segments, and a slash stands for a dot inside one, as in a VLAN's name; or the reverse. */
 export const sysctlName = text(
   /^[a-z]\w*((\.[\w-]+(\/[\w-]+)*)+|(\/[\w-]+(\.[\w-]+)*)+)$/,
   "write a kernel setting's name, such as vm.max_map_count.",
 ).overwrite(dottedSysctl);
 
 export function dottedSysctl(name: string): string {
-  return /^\w+\//.test(name) ? name.replace(/[./]/g, (mark) => (mark === "." ? "/" : ".")) : name;
+  return /^\w+\//.test(name) ? name.replace(/[./]/g, (separator) => (separator === "." ? "/" : ".")) : name;
 }
 
 export const NODE_NAME_RULE = "use letters, digits, dashes and dots, at most 63 characters";

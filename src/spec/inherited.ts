@@ -2,7 +2,7 @@ import { dig, isRecord } from "../os/data.ts";
 import { LIMITS, pastLimit } from "./limits.ts";
 import type { SourceDocument } from "./yaml.ts";
 
-// A short file can ask much of each of many hosts. Each host reports on each setting, and a plan holds all of that.
+// A short file can give thousands of hosts many settings each. A plan holds every setting once per host, so that is limited.
 
 const COUNTED = ["labels", "taints", "sysctls", "files"];
 

@@ -118,7 +118,7 @@ function unknownFields(slot: keyof KubeadmSettings, path: string[], map: unknown
   return Object.keys(map).flatMap((key) => {
     if (known.includes(key)) return unknownFields(slot, [...path, key], map[key], written);
     const at = placeOf(written, [slot, ...path, key].join("."));
-    // What no document of the file has was checked where it came from.
+    // A setting that is in no document of the file was checked at its source.
     if (!at) return [];
     const guess = nearest(key, known);
     const owner = settingName([slot, ...path].join(".")).replace(/'s $/, "");

@@ -6,7 +6,7 @@ export const LIMITS = {
   depth: 64,
   values: 500_000,
   hosts: 5000,
-  /** Each is compared with every other. */
+  /** Checking them for overlaps is quadratic. */
   subnets: 250,
   /** Characters, once aliases are expanded, and again once hosts have inherited. */
   text: 64 * 1024 * 1024,

@@ -2,8 +2,6 @@ import type { Location, Problem } from "../errors.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Path } from "./yaml.ts";
 
-export { loadCluster, parseCluster } from "../cluster-file/load.ts";
-
 /** A cluster file that has been read and checked, by cluster-file/load.ts. */
 export interface ClusterFile<Completed extends Cluster = Cluster> {
   cluster: Completed;

@@ -82,7 +82,7 @@ export function masked<T>(settings: T, found?: Found): T {
     }
     if (!SECRET_FIELDS.test(key)) return visit(value, key);
     if (isSecretName(key)) return hide(value);
-    // Of a script or a proxy's URL, a log may repeat all but the secrets in it.
+    // Logs may quote a script or a proxy's URL, so only the secrets inside it are reported to `found`.
     if (found) visit(value, "");
     return MASK;
   }

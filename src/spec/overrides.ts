@@ -121,7 +121,7 @@ export const overrides = z
 
 export type Overrides = Partial<Record<StaticPod | "kubelet" | "containerd", Override | undefined>>;
 
-/** Empty if neither has any, so that what is stored and digested for other files does not change. */
+/** Empty if neither has any, so that files without overrides keep their stored form and their stamps. */
 export function inheritOverrides(base: Overrides | undefined, own: Overrides | undefined): { overrides?: Overrides } {
   if (!base && !own) return {};
   const merged = (Object.keys({ ...base, ...own }) as (keyof Overrides)[]).map((name) => [

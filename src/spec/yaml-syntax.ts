@@ -29,7 +29,7 @@ const FAULTS: Partial<Record<ErrorCode, [fault: string, hint: string]>> = {
 const MOST_VALUES_IN_DOCUMENT = 1_000_000;
 /** Spaces, comments and punctuation are kept in memory too. */
 const MOST_TOKENS_IN_DOCUMENT = 4_500_000;
-/** After a few, syntax errors only follow from each other. */
+/** Later syntax errors are usually caused by the first few. */
 const MOST_ERRORS = 100;
 
 const VALUE_STARTS = new Set<string | null>([
@@ -53,7 +53,7 @@ export class YamlSource {
     return { file: this.file, line, column: col };
   };
 
-  /** Each sound document's tree in turn. What is wrong with the others is added to `problems`. */
+  /** The tree of each well-formed document. What is wrong with the others is added to `problems`. */
   *trees(problems: Problem[], mostValues: number): Generator<ParsedNode> {
     let errors = 0;
     const report = (offset: number, code: ErrorCode): void => {
@@ -105,7 +105,7 @@ export class YamlSource {
         if (token.type === "document") [values, items, tokens] = [0, 0, 0];
         yield token;
       }
-      // What follows the mark for a scalar is its text.
+      // The lexer puts a SCALAR token before each scalar's text.
       type = type === "scalar" ? null : CST.tokenType(lexeme);
       if (VALUE_STARTS.has(type)) values++;
       if (ITEM_STARTS.has(type)) items++;

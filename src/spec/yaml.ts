@@ -87,7 +87,7 @@ export function* eachDocument(
 /** The end of an entry between braces, where a comma may have cut a secret in two. */
 interface Cut {
   end: number;
-  /** Otherwise it only might be one, such as a login in the wrong field. */
+  /** False if it only might be a secret, such as a login in the wrong field. */
   isSecret: boolean;
 }
 

@@ -9,10 +9,10 @@ import { succeeded } from "../support/run.js";
 import { checkWorkload } from "../support/workload.js";
 
 // Servers that boot, behind a bastion and a load balancer, with their security groups in force. The tests run in order.
-// CI has time for one control plane; the soak run has three, and goes on to the repairs and the rolls.
+// CI has time for one control plane; the soak run has three, and goes on to repairs and rolling replacements.
 
 const isSoak = process.env.GARBOARD_SOAK === "1";
-const PLANES = isSoak ? 3 : 1;
+const CONTROL_PLANES = isSoak ? 3 : 1;
 const WORKERS = isSoak ? 2 : 1;
 const LONG = 25 * 60_000;
 const ROLLED = { flavor: "m1.medium", affinity: "soft-anti-affinity" };
@@ -26,7 +26,7 @@ const named = (group, ...numbers) => numbers.map((n) => `${group}-${n}-shop`);
 const upTo = (n) => Array.from({ length: n }, (_, i) => i + 1);
 const nodeServers = async () => (await site.servers()).filter(({ name }) => !name.startsWith("bastion"));
 
-/** By way of a saved plan, which must cover every round. Then every server but the bastion is a Ready node, every node has a server, and nothing is left to do. */
+/** By way of a saved plan, which must cover every pass. Then every server but the bastion is a Ready node, every node has a server, and nothing is left to do. */
 async function apply(openstack, all, meanwhile) {
   file = await describe(openstack, all);
   const saved = join(lab.folder, "plan.json");
@@ -51,7 +51,7 @@ afterAll(() => site.down());
 test("apply ends with a cluster that works through the load balancer", { timeout: LONG }, async () => {
   // The last worker does not boot until the first has a kubelet, so apply must go on without it.
   if (isSoak) site.hypervisor.held.add("worker-2-shop");
-  await apply({}, groups(PLANES, WORKERS, 1), async ({ until }) => {
+  await apply({}, groups(CONTROL_PLANES, WORKERS, 1), async ({ until }) => {
     await until(/worker-1-shop: join/);
     site.hypervisor.held.clear();
   });
@@ -60,7 +60,7 @@ test("apply ends with a cluster that works through the load balancer", { timeout
   const { floating_ip_address: address } = addresses.find(({ port_id }) => port_id === balancer.vip_port_id);
   expect(parse(await readFile(lab.kubeconfig, "utf8")).clusters[0].cluster.server).toBe(`https://${address}:6443`);
   expect(await checkWorkload(lab.kubectl)).toEqual([
-    ...named("control", ...upTo(PLANES)),
+    ...named("control", ...upTo(CONTROL_PLANES)),
     ...named("worker", ...upTo(WORKERS)),
   ]);
 
@@ -86,14 +86,14 @@ test("the key in a server's user data is no longer its host key", async () => {
 
 test("commands without the file reach the nodes, and need no login to the cloud", async () => {
   const status = JSON.parse(succeeded(await lab.garboard("status", "shop", "-o", "json")));
-  expect(status.nodes).toHaveLength(PLANES + WORKERS);
+  expect(status.nodes).toHaveLength(CONTROL_PLANES + WORKERS);
   expect(succeeded(await lab.garboard("exec", "shop", "--group", "worker", "--", "id", "-un"))).toMatch(
     /worker-1-shop.*(root|garboard)/,
   );
 });
 
 test("it grows by a worker, which another that finds no host does not hold up", { timeout: LONG }, async () => {
-  const all = groups(PLANES, WORKERS + 1, 1);
+  const all = groups(CONTROL_PLANES, WORKERS + 1, 1);
   const { flavor } = await site.cloud.admin.call("compute", "POST", "/flavors", {
     flavor: { name: `huge-${site.project.projectName}`, vcpus: 1, ram: 1024, disk: 2_000_000_000 },
   });
@@ -108,9 +108,9 @@ test("it grows by a worker, which another that finds no host does not hold up", 
 if (isSoak) {
   test("it rolls to a new flavor, adding each server before it drains and deletes one", { timeout: LONG }, async () => {
     await lab.kubectl(["create", "configmap", "witness"]);
-    const rolled = PLANES + WORKERS + 2;
+    const rolled = CONTROL_PLANES + WORKERS + 2;
     site.proxy.reset();
-    await apply(ROLLED, groups(PLANES, WORKERS + 1, 1));
+    await apply(ROLLED, groups(CONTROL_PLANES, WORKERS + 1, 1));
 
     const writes = site.proxy.requests.filter(
       ({ method, path }) => method !== "GET" && /\/servers(\/[^/]+)?$/.test(path),
@@ -120,29 +120,29 @@ if (isSoak) {
     expect(servers.filter(({ flavor }) => flavor.original_name === "m1.medium")).toHaveLength(rolled);
     expect(servers).toHaveLength(rolled);
     expect((await lab.get("configmap", "witness")).metadata.name).toBe("witness");
-    expect(await checkWorkload(lab.kubectl)).toHaveLength(PLANES + WORKERS + 1);
+    expect(await checkWorkload(lab.kubectl)).toHaveLength(CONTROL_PLANES + WORKERS + 1);
   });
 
   test("a control plane in ERROR and a worker deleted by hand are replaced", { timeout: LONG }, async () => {
     const servers = await nodeServers();
-    const [plane, worker] = [servers[0], servers.at(-1)];
-    await site.cloud.admin.call("compute", "POST", `/servers/${plane.id}/action`, {
+    const [controlPlane, worker] = [servers[0], servers.at(-1)];
+    await site.cloud.admin.call("compute", "POST", `/servers/${controlPlane.id}/action`, {
       "os-resetState": { state: "error" },
     });
     await site.project.call("compute", "DELETE", `/servers/${worker.id}`);
     await expect.poll(() => site.hypervisor.running()).toHaveLength(servers.length - 1);
-    await apply(ROLLED, groups(PLANES, WORKERS + 1, 1));
+    await apply(ROLLED, groups(CONTROL_PLANES, WORKERS + 1, 1));
     const ids = (await nodeServers()).map(({ id }) => id);
     expect(ids).toHaveLength(servers.length);
-    expect(ids.filter((id) => id === plane.id || id === worker.id)).toEqual([]);
+    expect(ids.filter((id) => id === controlPlane.id || id === worker.id)).toEqual([]);
   });
 
   test("with the bastion gone and fewer workers, control planes are reached through a worker", {
     timeout: LONG,
   }, async () => {
     const addons = { cloudController: true, cinderCSI: true };
-    await apply({ ...ROLLED, addons }, groups(PLANES, 1));
-    expect(await site.servers()).toHaveLength(PLANES + 1);
+    await apply({ ...ROLLED, addons }, groups(CONTROL_PLANES, 1));
+    expect(await site.servers()).toHaveLength(CONTROL_PLANES + 1);
     const { data } = (await lab.get("secrets", "--namespace", "kube-system")).items.find(
       (one) => one.data?.["cloud.conf"],
     );

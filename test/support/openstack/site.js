@@ -11,10 +11,10 @@ import { openstack } from "./services.js";
 
 const SUBNETS = [{ name: "main", cidr: "10.80.0.0/24" }];
 
-export function groups(planes, workers, bastions = 0) {
+export function groups(controlPlanes, workers, bastions = 0) {
   return [
     ...(bastions > 0 ? [{ name: "bastion", role: "bastion", size: bastions }] : []),
-    { name: "control", role: "control-plane", size: planes },
+    { name: "control", role: "control-plane", size: controlPlanes },
     { name: "worker", role: "worker", size: workers },
   ];
 }

@@ -35,7 +35,7 @@ export const floatingIP: Kind<FloatingSpec, FloatingIP> = {
     const gateways = ports.filter(({ raw }) => isRouterPort(raw));
     return all.map((one) => {
       const holder = holders.get(one.raw.port_id);
-      // Only the interface on its own subnet holds it, and its port refers to that one.
+      // It depends only on the router interface of its own subnet, which its port refers to already.
       const refers = holder
         ? [holder.id, ...gateways.map(({ id }) => id).filter((id) => holder.refers.includes(id))]
         : [];

@@ -3,7 +3,7 @@ import { type Survey, unless } from "../cloud.ts";
 import type { Found, Key, Work } from "../resource.ts";
 import type { ResourceKind } from "../schema.ts";
 
-// What a load balancer and its parts have in common.
+// What a load balancer and its listener, pool and monitor have in common.
 
 export function listOctavia<Raw>(survey: Survey, collection: string): Promise<Raw[]> {
   return survey.listIfAny<Raw>("load-balancer", `/${collection}`, collection, { project_id: survey.cloud.projectId });

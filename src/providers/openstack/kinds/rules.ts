@@ -42,7 +42,7 @@ function wantedRules({ ingress }: RulesSpec, { resources }: Context): NeutronRul
   ];
 }
 
-/** Two rules that Neutron takes for the same read the same. */
+/** Rules that Neutron treats as equal get the same text. */
 function describe(rule: NeutronRule, { resources }: Context): string {
   const { direction, ethertype, protocol, port_range_min: min, port_range_max: max, remote_group_id: group } = rule;
   const named =
@@ -66,8 +66,8 @@ function difference(
   };
 }
 
-/** Opens before it closes, so that a range that only widens is never shut out. */
-async function mend(spec: RulesSpec, work: Work): Promise<{ id: string; raw: SecurityGroup }> {
+/** Adds rules before it deletes any, so that a range that only widens is never shut out. */
+async function syncRules(spec: RulesSpec, work: Work): Promise<{ id: string; raw: SecurityGroup }> {
   const { cloud, resources } = work;
   const id = resources.id(spec.group) ?? "";
   const raw = (await securityGroups.read(id, work)) ?? { id, security_group_rules: [] };
@@ -89,6 +89,6 @@ export const rules: Kind<RulesSpec, SecurityGroup> = {
       ...[...extra.values()].map((text) => `stop allowing ${text}`),
     ];
   },
-  create: ({ spec }, work) => mend(spec, work),
-  update: async ({ spec }, _, work) => void (await mend(spec, work)),
+  create: ({ spec }, work) => syncRules(spec, work),
+  update: async ({ spec }, _, work) => void (await syncRules(spec, work)),
 };

@@ -13,7 +13,7 @@ import {
   serviceAccount,
   UNPRIVILEGED,
   workload,
-} from "./parts.ts";
+} from "./common.ts";
 
 const DRIVER = "cinder.csi.openstack.org";
 const CONTROLLER = "cinder-csi-controller";

@@ -2,7 +2,7 @@ import { GarboardError } from "../../../errors.ts";
 import type { KubeObject } from "../../../kube/objects.ts";
 import type { Login } from "../../../openstack/login.ts";
 import { sha256 } from "../../../os/files.ts";
-import { CONFIG_FOLDER, CONFIG_SECRET, NAMESPACE } from "./parts.ts";
+import { CONFIG_FOLDER, CONFIG_SECRET, NAMESPACE } from "./common.ts";
 
 export interface CloudAccess extends Pick<Login, "authUrl" | "region" | "interface" | "ca" | "insecure"> {
   /** An application credential. */

@@ -12,7 +12,7 @@ import {
   type Setting,
   UNPRIVILEGED,
   workload,
-} from "./parts.ts";
+} from "./common.ts";
 
 const NAME = "openstack-cloud-controller-manager";
 

@@ -7,7 +7,7 @@ import { minorOf } from "../../../spec/versions.ts";
 export interface Setting {
   clusterName: string;
   kubernetes: string;
-  /** A digest of cloud.conf, which the programs read only when they start. */
+  /** A digest of cloud.conf, which the containers read only when they start. */
   config: string;
 }
 
@@ -33,9 +33,9 @@ export const READ = ["get", "list", "watch"];
 const PATCHES: Record<number, number> = { 32: 1, 33: 1, 34: 1, 37: 1 };
 
 /** Upstream has one line of releases for each minor version of Kubernetes. */
-export function providerImage(program: string, kubernetes: string): string {
+export function providerImage(component: string, kubernetes: string): string {
   const minor = minorOf(kubernetes);
-  return `registry.k8s.io/provider-os/${program}:v1.${minor}.${PATCHES[minor] ?? 0}`;
+  return `registry.k8s.io/provider-os/${component}:v1.${minor}.${PATCHES[minor] ?? 0}`;
 }
 
 export function rule(group: string, resources: string[], verbs: string[]): object {
