@@ -1,4 +1,5 @@
 import type { Problem } from "../../errors.ts";
+import { podMtu } from "../../node/installed.ts";
 import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import type { KeyPair } from "../../pki/certificates.ts";
@@ -13,7 +14,6 @@ import { runsApiServer, runsEtcd } from "../../spec/roles.ts";
 import type { ClusterRecord } from "../../state/state.ts";
 import type { HostSet } from "../observe/identify.ts";
 import { type ApiFacts, hasJoined, hasMarker, isReachable, label, type World } from "../observe/world.ts";
-import { podMtu } from "../plan/node/compare-settings.ts";
 import { guardSettings } from "./settings.ts";
 import { placeOfVersion } from "./upgrade.ts";
 

@@ -5,8 +5,6 @@ import { type CredentialPolicy, dueCertificates } from "./node/certificates.ts";
 import type { NodePlan } from "./node/context.ts";
 import { type AdoptedInput, adoptionStamp } from "./stamps.ts";
 
-export { guardEncryption } from "../checks/adopted.ts";
-
 // An adopted node keeps its own binaries and files until the cluster file asks for something new of it.
 
 /** Whether it is still as it was adopted, with none of garboard's files. */

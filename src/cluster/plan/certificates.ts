@@ -14,9 +14,8 @@ import type { ClusterStep } from "../steps/runtime.ts";
 import { installSystemObject } from "../system-objects/steps.ts";
 import type { ClusterPlan } from "./intent.ts";
 import type { CredentialPolicy } from "./node/certificates.ts";
-import { Difference } from "./node/compare.ts";
 import type { NodePlan } from "./node/context.ts";
-import { planRunning } from "./node/update.ts";
+import { planCredentials } from "./node/nodes.ts";
 import { orderSystemObjects, orderVerification } from "./order.ts";
 import { rollControlPlanes, rollWorkers } from "./rolling-update.ts";
 import { Schedule } from "./schedule.ts";
@@ -88,7 +87,7 @@ function planJoined(
   return hosts.map((host) => {
     const live = api && (liveNodes.get(host.name) ?? null);
     const context = { cluster, keys, record, has, live, version: record.kubernetes, pods: [], peers };
-    return planRunning(host, undefined, Difference.ofCredentials(policy, host.role, host.facts), context);
+    return planCredentials(host, policy, context);
   });
 }
 

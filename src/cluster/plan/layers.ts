@@ -13,8 +13,6 @@ import type { ClusterStep } from "../steps/runtime.ts";
 import type { Intent } from "./intent.ts";
 import type { NodePlan } from "./node/context.ts";
 
-export { guardLayers } from "../checks/layers.ts";
-
 // The end of a plan: add-ons, and then deleting the layers that the image has dropped.
 
 interface Surroundings {

@@ -16,7 +16,7 @@ const CLIENTS_PER_SOURCE = 4;
 
 /** A host that this run erases or stops first would hold up the others. */
 function delays(step: ClusterStep): boolean {
-  return isNodeStep(step, "reset", "expel", "stand-down");
+  return isNodeStep(step, "reset", "expel");
 }
 
 interface Recipient {

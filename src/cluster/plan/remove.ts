@@ -22,7 +22,7 @@ import { block } from "../steps/removed-hosts.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import { Sequence } from "./graph.ts";
 import type { Intent } from "./intent.ts";
-import { describeDrain } from "./node/update.ts";
+import { describeDrain } from "./node/describe.ts";
 import type { Pass } from "./pass.ts";
 import type { Schedule } from "./schedule.ts";
 
@@ -49,12 +49,13 @@ function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecor
 
 /** Dead hosts go at once, and live ones last, one at a time. The `early` ones have been given their place already. */
 export function removeNodes(plan: Schedule, removals: RemovalPlan[], early: RemovalPlan[] = []): void {
+  // Pods are evicted through the API.
   plan.hold(plan.of(removals, "drain")).until(plan.apiIsUp);
 
   const live = removals.filter((removal) => !removal.isDead && !early.includes(removal));
   if (live.length === 0) return;
   // Evicted pods need somewhere to go, and every proxy must have dropped a control plane before that stops.
-  const othersDone = [plan.apiIsUp, plan.of(plan.nodes, "finish", "backends"), plan.disruptions.end];
+  const othersDone = [plan.of(plan.nodes, "finish", "backends"), plan.disruptions.end];
   const sequence = new Sequence(plan);
   sequence.waitFor(plan.gate("capacity", "wait for the other nodes", othersDone));
   for (const { steps } of live) sequence.next(steps[0], steps.at(-1));

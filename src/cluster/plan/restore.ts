@@ -17,8 +17,6 @@ import { checkChange, finishPlan, installAddons, type Pass, type PassPlan, planH
 import { recordOf, saving } from "./record.ts";
 import { updateCluster } from "./update.ts";
 
-export { guardBackup } from "../checks/restore.ts";
-
 // A restore takes two passes. The first stops every old etcd member. The second bootstraps etcd as for a new cluster,
 // with the snapshot in place of an empty database.
 

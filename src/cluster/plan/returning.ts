@@ -5,7 +5,7 @@ import { drain } from "../steps/remove.ts";
 import { blockName, unblock } from "../steps/removed-hosts.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import type { NodePlan } from "./node/context.ts";
-import { describeDrain } from "./node/update.ts";
+import { describeDrain } from "./node/describe.ts";
 
 // What a host that had left the cluster, or was leaving it, needs before its own steps.
 

@@ -3,16 +3,14 @@ import { waveSize } from "../../spec/cluster.ts";
 import { runsEtcd } from "../../spec/roles.ts";
 import { hasHealthyEtcd } from "../observe/membership.ts";
 import type { Steps } from "./graph.ts";
-import type { NodePlan } from "./node/context.ts";
+import type { NodePlan, RollingUpdate } from "./node/context.ts";
 import type { RemovalPlan } from "./remove.ts";
 import type { Schedule } from "./schedule.ts";
 
 // Whatever could cost etcd its quorum, or the cluster a node, runs one at a time, and a failure stops the rest.
 
-type Update = NonNullable<NodePlan["update"]>;
-
 /** An interrupted update goes first, since its node may be down. */
-function updatesOf(plans: NodePlan[]): Update[] {
+function updatesOf(plans: NodePlan[]): RollingUpdate[] {
   return plans.flatMap(({ update }) => update ?? []).sort((a, b) => Number(b.isUrgent) - Number(a.isUrgent));
 }
 

@@ -29,10 +29,8 @@ async function send(
 }
 
 /** It sends the layer itself, unless the planner finds it a source. */
-export function delivery(parcel: Parcel, kind: string, title: string, rank: number): Delivery {
-  const step = hostStep(parcel.host, kind as NodeSeriesName, title, (runtime, control) =>
-    send(parcel, runtime, control),
-  );
+export function delivery(parcel: Parcel, name: NodeSeriesName, title: string, rank: number): Delivery {
+  const step = hostStep(parcel.host, name, title, (runtime, control) => send(parcel, runtime, control));
   return { ...step, pool: "copy", rank, parcel };
 }
 
