@@ -10,6 +10,8 @@ import { build } from "rolldown";
 const PROGRAMS = {
   agent: { entry: "agent", isSmall: true },
   controller: { entry: "federation-controller" },
+  enrol: { entry: "enrol", isSmall: true },
+  "enrol-fetch": { entry: "enrol-fetch", isSmall: true },
 };
 
 /** The licence of every package whose code is in the bundle. */

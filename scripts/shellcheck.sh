@@ -2,7 +2,7 @@
 # Checks every shell script. A step's script is checked as hosts get it: after common.sh and the scripts that it uses.
 set -eu
 cd "$(dirname "$0")/.."
-shellcheck .ci/run scripts/*.sh bench/*.sh assets/*.sh assets/enrol/bootstrap.sh assets/image/*.sh assets/completion/*.bash assets/local/*.sh assets/node/*.sh
+shellcheck .ci/run scripts/*.sh bench/*.sh assets/*.sh assets/enrol/*.sh assets/image/*.sh assets/completion/*.bash assets/local/*.sh assets/node/*.sh
 
 joined=$(mktemp -d)
 trap 'rm -rf "$joined"' EXIT
@@ -18,9 +18,4 @@ for script in assets/steps/*.sh; do
     cat "$script"
   } >"$joined/${script##*/}"
 done
-{
-  # Its variables in capitals come from the bundle's settings.
-  echo '# shellcheck shell=sh disable=SC2153'
-  (cd assets/enrol && cat run.sh inspect.sh install.sh worker.sh control-plane.sh main.sh)
-} >"$joined/enrol.sh"
 shellcheck "$joined"/*.sh

@@ -1,6 +1,7 @@
 import type { Command } from "@commander-js/extra-typings";
 import type { BundleContents, Ticket } from "../operations/bundle.ts";
 import { formatBytes } from "../os/format.ts";
+import { holdsKeys } from "../spec/roles.ts";
 import type { Run } from "./console.ts";
 import { collect, STRAND, YES } from "./flags.ts";
 import { type Paint, printable, table } from "./text.ts";
@@ -11,12 +12,12 @@ function minute(time: string): string {
   return `${time.slice(0, 16).replace("T", " ")} UTC`;
 }
 
-function formatTickets(tickets: Ticket[], paint: Paint): string {
-  if (tickets.length === 0) return "no bundles";
+function formatTokens(tokens: Ticket[], paint: Paint): string {
+  if (tokens.length === 0) return "no bundles";
   return table(
     [
       ["ID", "GROUP", "CREATED", "EXPIRES"],
-      ...tickets.map((t) => [t.id, t.group, minute(t.created), minute(t.expires)]),
+      ...tokens.map((t) => [t.id, t.group, minute(t.created), minute(t.expires)]),
     ],
     paint,
   );
@@ -27,7 +28,7 @@ function formatContents(bundle: BundleContents, paint: Paint): string {
   const head = [
     `${id}: enrols a ${role} of ${cluster} into ${group}, with Kubernetes ${kubernetes} for ${architectures.join(" and ")}`,
     `${Date.parse(expires) < Date.now() ? "expired" : "expires"} on ${minute(expires)}`,
-    `it holds ${role === "worker" ? "the CA's certificate" : "THE CLUSTER'S CA KEYS"} and a join credential`,
+    `it holds ${holdsKeys(bundle) ? "THE CLUSTER'S CA KEYS" : "the CA's certificate"} and a bootstrap token`,
     ...(addons.length > 0 ? [`add-ons: ${addons.join(", ")}`] : []),
   ];
   return [
@@ -51,7 +52,7 @@ export function addBundleCommands(bundle: Command, run: Run): void {
     .requiredOption("--group <group>", "the group that machines join")
     .requiredOption("--out <file>", "where to write it")
     .option("--ttl <time>", "how long it can be used, such as 30m or 7d (default: 24h)")
-    .option("--thin <url>", "carry no programs or images: fetch them from this URL")
+    .option("--thin <url>", "carry no binaries or images: fetch them from this URL")
     .option("--cloud-init", "write a thin bundle as cloud-init user data")
     .option("--recipient <key>", "encrypt it to this age public key; may be repeated", collect)
     .action((name, flags) =>
@@ -86,7 +87,7 @@ export function addBundleCommands(bundle: Command, run: Run): void {
     .description("list the bundles that machines can still use")
     .argument("<name>")
     .action((name) =>
-      run({ run: async (options) => (await operations()).listBundles({ ...options, name }), text: formatTickets }),
+      run({ run: async (options) => (await operations()).listBundles({ ...options, name }), text: formatTokens }),
     );
 
   bundle

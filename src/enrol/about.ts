@@ -1,11 +1,14 @@
 import { z } from "zod";
 
-export const BUNDLE_FORMAT = 1;
+export const BUNDLE_FORMAT = 2;
+
+/** Format 1 has shell scripts in place of the program, and the same `bundle.json`. */
+export const READABLE_FORMATS: unknown[] = [1, BUNDLE_FORMAT];
 
 /** A bundle's `bundle.json`. */
 export const aboutSchema = z.object({
   format: z.number(),
-  /** Names its join credential. */
+  /** The id of its bootstrap token. */
   id: z.string(),
   cluster: z.string(),
   group: z.string(),

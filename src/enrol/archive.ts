@@ -1,147 +1,178 @@
 import { type Addon, addonBytes } from "../addons/addon.ts";
-import { partsOfLayer } from "../cluster/plan/node/compare.ts";
-import { ownLabels } from "../cluster/steps/node.ts";
-import type { Layer } from "../image/image.ts";
-import { kubeconfigFor } from "../kube/kubeconfig.ts";
-import { toYaml } from "../kube/yaml.ts";
-import { HOOKS } from "../node/config.ts";
-import { lines, type NodeFile, SCRIPTS } from "../node/input.ts";
-import type { Seed } from "../node/registry.ts";
-import { bundleTemplate, marksOf, profilesOf } from "../node/template.ts";
+import { type GroupInput, stampsOf } from "../cluster/plan/enrolled.ts";
+import { wantedSystemObjects } from "../cluster/system-objects/digests.ts";
+import type { Layer, Variant } from "../image/image.ts";
+import { NODEJS } from "../image/nodejs.ts";
+import { makeNodeConfig, type NodeConfig } from "../node/config.ts";
+import { contentOf, type HostProfile, lines } from "../node/input.ts";
+import { seedsOf } from "../node/registry.ts";
 import { asset, sha256 } from "../os/files.ts";
 import type { TarEntry } from "../os/tar.ts";
 import { trustBundle } from "../pki/keys.ts";
-import { masked } from "../spec/secrets.ts";
-import { proxyUrl } from "../spec/status.ts";
+import { type Group, ownRegistry } from "../spec/cluster.ts";
+import { holdsKeys, runsApiServer } from "../spec/roles.ts";
 import { type About, BUNDLE_FORMAT, formatMode } from "./about.ts";
 import { seal } from "./damage.ts";
-import { type SettingsInput, scriptsFor, settingsOf } from "./scripts.ts";
+import { disclose, loginsOf } from "./disclosure.ts";
+import { ENROLMENT, type Enrolment, LOGINS, PROGRAM } from "./enrolment.ts";
+import type { Programs } from "./program.ts";
+import type { Ticket } from "./tokens.ts";
 
 // docs/bundles.md describes the archive.
 
-export interface ArchiveInput extends SettingsInput {
+export interface ArchiveInput extends GroupInput {
+  ticket: Ticket;
   token: string;
-  seeds: Seed[];
   addons: Addon[];
-  /** Leaves comments and empty lines out of its scripts, since user data has little room. */
-  isTerse: boolean;
+  programs: Programs;
+  /** For a thin bundle: where the cluster image's layout is served. */
+  url: string | undefined;
+  isUserData: boolean;
 }
 
 export interface Archive {
   about: About;
   entries: TarEntry[];
-  /** The files that the machine gets from the cluster, by digest. */
-  withheld: Map<string, Buffer>;
+  /** The files that the machine gets from the cluster, by name. */
+  withheld: Record<string, Buffer>;
 }
 
-type Files = Map<string, { content: string | Buffer; mode: number }>;
+type Files = Record<string, string | Buffer>;
 
-function layerLine(layer: Layer): string {
-  const { name, digest, container, compression } = layer;
-  if (container) return `container ${name} ${digest} ${container.reference} ${container.digest}`;
-  return `files ${name} ${digest} ${compression} ${partsOfLayer(layer).join() || "-"}`;
-}
+/** What `uname -m` prints. */
+const MACHINES: Record<string, string> = { amd64: "x86_64", arm64: "aarch64" };
 
 /** Pure. */
 export function makeArchive(input: ArchiveInput): Archive {
-  const { cluster, group, keys, ticket, url } = input;
-  const small: Files = new Map();
-  const add = (name: string, content: string | Buffer, mode = 0o644): void => {
-    small.set(name, { content, mode: Math.min(mode, small.get(name)?.mode ?? mode) });
-  };
-  const withheld = new Map<string, Buffer>();
-  const layers = new Map<string, Layer>();
-  const paths = new Map<string, string>();
-  const marks = Object.values(marksOf(cluster));
-  const users = new Set([...group.files.map(({ path }) => path), ...HOOKS.map((hook) => `${SCRIPTS}/${hook}`)]);
+  const { group, programs, url, isUserData } = input;
+  const logins = { [LOGINS]: Buffer.from(JSON.stringify(loginsOf(input))) };
+  const program = { [PROGRAM]: programs.archive };
+  const withheld = { ...(!holdsKeys(group) && logins), ...(isUserData && program) };
+  const userFiles = pathsOf(group).map((path) => [path, contentOf(input.content, path)] as const);
+  const addons = runsApiServer(group) ? input.addons : [];
+  const configs = sampleConfigs(input);
+  const layers = layersOf(input, configs);
+  const about = describe(input, configs, layers, addons);
 
-  const script = (text: string): string => (input.isTerse ? text.replace(/^( *# (?!uses:).*)?\n/gm, "") : text);
-  const kindOf = ({ path, content }: NodeFile, isPrivate: boolean): "plain" | "secret" | "template" => {
-    if (users.has(path)) return "plain";
-    const hasLogin = isPrivate && /^\/etc\/containerd\/|\/proxy\.env$/.test(path);
-    if (hasLogin && group.role === "worker") return "secret";
-    return marks.some((mark) => content.includes(mark)) ? "template" : "plain";
+  const files: Files = {
+    "bundle.json": JSON.stringify(about, null, 2),
+    [ENROLMENT]: JSON.stringify(enrolmentOf(input, digests(userFiles), digests(Object.entries(withheld)))),
+    ...(holdsKeys(group) && logins),
+    ...(isUserData ? { "fetch-program.cjs": programs.fetcher } : program),
+    ...(url && { url: lines(url), "download.sh": asset("enrol/download.sh") }),
+    "common.sh": asset("steps/common.sh"),
+    runtimes: lines(...input.variants.map(runtimeLine)),
+    ...Object.fromEntries(userFiles.map(([, content]) => [`files/${sha256(content)}`, content])),
+    ...Object.fromEntries(addons.map((addon) => [`addons/${addon.name}.json`, addonBytes(addon)])),
   };
-  const fileLine = (file: NodeFile): string => {
-    const { path, mode, restarts } = file;
-    const content = path.startsWith(`${SCRIPTS}/`) && !users.has(path) ? script(String(file.content)) : file.content;
-    const isPrivate = (mode & 0o004) === 0;
-    const kind = kindOf(file, isPrivate);
-    // SHA256SUMS vouches for the files in the bundle, so the start of a digest will do for their names.
-    const digest = kind === "secret" ? sha256(content) : sha256(content).slice(0, 12);
-    if (kind === "secret") withheld.set(digest, Buffer.from(content));
-    else {
-      add(`files/${digest}`, content, isPrivate ? 0o600 : 0o644);
-      paths.set(path, formatMode(mode));
-    }
-    return `${digest} ${mode.toString(8)} ${restarts.join() || "-"} ${kind} ${path}`;
+  // A layer that garboard added to the image is not in the archive that the user serves.
+  const carried = layers.filter(({ isSupplement }) => !url || isSupplement);
+  return { about, entries: entriesOf(files, carried), withheld };
+}
+
+function pathsOf({ files, scripts }: Group): string[] {
+  return [
+    ...files.flatMap(({ from }) => from ?? []),
+    ...Object.values(scripts).flatMap((script) => (typeof script === "object" ? script.file : [])),
+  ];
+}
+
+function digests(files: (readonly [string, Buffer])[]): Record<string, string> {
+  return Object.fromEntries(files.map(([name, content]) => [name, sha256(content)]));
+}
+
+function hexOf({ digest }: Layer): string {
+  return digest.slice("sha256:".length);
+}
+
+function enrolmentOf(input: ArchiveInput, files: Enrolment["files"], withheld: Record<string, string>): Enrolment {
+  const { cluster, clusterId, keys, controlPlanes, ticket, token, seededHosts = [] } = input;
+  const wanted = wantedSystemObjects({ ...input, variant: input.variants[0] as Variant });
+  const { id: tokenId, created, expires } = ticket;
+  const addresses = controlPlanes.map(({ nodeAddress }) => nodeAddress);
+  return {
+    ...disclose(input),
+    access: {
+      tokenId,
+      token,
+      created,
+      expires,
+      ca: trustBundle(keys),
+      addresses,
+      port: cluster.spec.api.port,
+      withheld,
+    },
+    clusterId,
+    controlPlanes: controlPlanes.map(({ name, role, nodeAddress, publicAddress }) => ({
+      ...{ name, role, nodeAddress, publicAddress },
+    })),
+    seededHosts: [...seededHosts],
+    files,
+    has: { kubeProxy: wanted["kube-proxy"] !== undefined, dns: wanted.coredns !== undefined },
+    stamps: stampsOf(input),
   };
-  const list = (items: string[]): string => {
-    const name = sha256(lines(...items)).slice(0, 12);
-    add(`lists/${name}`, lines(...items));
-    return name;
-  };
-  const seeds = group.role === "worker" ? [] : input.seeds;
-  const seedLines = seeds.map(
-    ({ layer, repository, tag }) =>
-      `seed ${layer.name} ${layer.digest} ${layer.container?.digest} ${repository} ${tag ?? ""}`,
-  );
-  const profiles = profilesOf(input).map((profile) => {
-    const bundle = bundleTemplate(input, profile);
-    for (const layer of [...bundle.layers, ...seeds.map((seed) => seed.layer)]) layers.set(layer.digest, layer);
-    // The base layer brings what unpacks the rest.
-    const ordered = bundle.layers.toSorted((a, b) => Number(b.name === "base") - Number(a.name === "base"));
-    return [
-      ...Object.values(profile),
-      list(bundle.files.map(fileLine)),
-      list([...ordered.map(layerLine), ...seedLines]),
-    ].join(" ");
+}
+
+/** For bootstrap.sh: the layer that has Node.js, its compression, and the layer that has zstd. */
+function runtimeLine({ architecture, layers }: Variant): string {
+  const [nodejs, base] = [NODEJS, "base"].map((name) => layers.find((layer) => layer.name === name));
+  return [MACHINES[architecture], nodejs && hexOf(nodejs), nodejs?.compression, base && hexOf(base)].join(" ");
+}
+
+/**
+ * What a made-up machine of each architecture and package format would hold. That gives the layers to carry, and
+ * refuses now what every machine would refuse later.
+ */
+function sampleConfigs(input: ArchiveInput): NodeConfig[] {
+  const { group, controlPlanes } = input;
+  const node = { name: group.name, role: group.role, nodeAddress: controlPlanes[0]?.nodeAddress ?? "" };
+  const profileOf = (id: string): HostProfile => ({
+    os: { id, like: [], version: "", name: "" },
+    ...{ container: false, canRaiseLimits: true, networkManager: false, cgroup: { version: 2 }, cpus: 2 },
+    ...{ nameservers: [node.nodeAddress], upstreamNameservers: [], addresses: [] },
   });
+  return input.variants.flatMap((variant) =>
+    ["debian", "rhel"].map((id) =>
+      makeNodeConfig({ ...input, variant, node, settings: group, profile: profileOf(id), enrolledIn: group.name }),
+    ),
+  );
+}
 
-  const addons = group.role === "worker" ? [] : input.addons;
-  const about: About = {
+function layersOf(input: ArchiveInput, configs: NodeConfig[]): Layer[] {
+  const seeds = ownRegistry(input.cluster) && runsApiServer(input.group) ? seedsOf(input) : [];
+  const all = [...configs.flatMap(({ layers }) => layers), ...seeds.map(({ layer }) => layer)];
+  return [...new Map(all.map((layer) => [layer.digest, layer])).values()];
+}
+
+function describe(input: ArchiveInput, configs: NodeConfig[], layers: Layer[], addons: Addon[]): About {
+  const modes = new Map(configs.flatMap(({ files }) => files).map(({ path, mode }) => [path, formatMode(mode)]));
+  return {
     format: BUNDLE_FORMAT,
-    ...ticket,
-    cluster: cluster.metadata.name,
-    role: group.role,
+    ...input.ticket,
+    cluster: input.cluster.metadata.name,
+    role: input.group.role,
     kubernetes: input.variants[0]?.kubernetes ?? "",
     architectures: input.variants.map(({ architecture }) => architecture),
-    isThin: url !== undefined,
-    files: [...paths].sort().map(([path, mode]) => ({ path, mode })),
-    layers: [...layers.values()].map(({ name, digest, content }) => ({ name, digest, bytes: content.size })),
+    isThin: input.url !== undefined,
+    files: [...modes].sort().map(([path, mode]) => ({ path, mode })),
+    layers: layers.map(({ name, digest, content }) => ({ name, digest, bytes: content.size })),
     addons: addons.map(({ name }) => name),
   };
-  const { ssh: _, hosts: __, ...own } = group;
-  const { ssh: ___, groups, ...spec } = cluster.spec;
-  const names = groups.map(({ name, role }) => ({ name, role }));
-  add("bundle.json", JSON.stringify(about, null, 2));
-  add("cluster.yaml", toYaml(masked({ ...cluster, spec: { ...spec, groups: names } })), 0o600);
-  add("group.yaml", toYaml(masked(own)), 0o600);
-  add("ca.crt", trustBundle(keys));
-  add("join.conf", toYaml(kubeconfigFor("join", proxyUrl(input), trustBundle(keys), { token: input.token })), 0o600);
-  add("node.json", JSON.stringify(ownLabels(group)));
-  add("settings", settingsOf(input), 0o600);
-  add("profiles", lines(...profiles));
-  for (const addon of addons) add(`addons/${addon.name}.json`, addonBytes(addon), 0o600);
-  for (const name of scriptsFor(group.role)) add(name, script(asset(name)));
-
-  return { about, entries: entriesOf(small, url ? [] : [...layers.values()]), withheld };
 }
 
 /** bootstrap.sh holds its own digest and pins SHA256SUMS, which pins the rest. */
 function entriesOf(small: Files, layers: Layer[]): TarEntry[] {
-  const blobs = layers.map(({ digest, content }) => ({ hex: digest.slice("sha256:".length), slice: content }));
-  // By name, files that are alike lie together and compress better, and SHA256SUMS can be made again from them.
-  const files = [...small].map(([name, file]) => ({ name, ...file })).sort((a, b) => (a.name < b.name ? -1 : 1));
-  const sums = lines(
-    ...files.map(({ name, content }) => `${sha256(content)}  ${name}`),
-    ...blobs.map(({ hex }) => `${hex}  blobs/${hex}`),
-  );
+  const files = Object.entries(small).map(([name, content]) => ({ name, content, mode: 0o600 }));
+  const named = [
+    ...files.map(({ name, content }) => ({ name, hex: sha256(content) })),
+    ...layers.map((layer) => ({ name: `blobs/${hexOf(layer)}`, hex: hexOf(layer) })),
+  ];
+  // Sorted by name, so that a machine with user data can make SHA256SUMS again.
+  const sums = lines(...named.sort((a, b) => (a.name < b.name ? -1 : 1)).map(({ name, hex }) => `${hex}  ${name}`));
   return [
     { name: "bootstrap.sh", content: seal(asset("enrol/bootstrap.sh").replace("@SUMS@", sha256(sums))), mode: 0o755 },
-    ...files.filter(({ name }) => name === "bundle.json"),
     { name: "SHA256SUMS", content: sums },
-    ...files.filter(({ name }) => name !== "bundle.json"),
-    ...blobs.map(({ hex, slice }) => ({ name: `blobs/${hex}`, slice })),
+    ...files,
+    ...layers.map((layer) => ({ name: `blobs/${hexOf(layer)}`, slice: layer.content })),
   ];
 }

@@ -14,7 +14,7 @@ import { ifExists, readSlice, withScratch } from "../os/files.ts";
 import { packTar, type TarEntry } from "../os/tar.ts";
 import { parseDocuments, readSource } from "../spec/yaml.ts";
 import { ageEncrypter, readIdentity } from "../state/age.ts";
-import { type About, aboutSchema, BUNDLE_FORMAT, formatMode } from "./about.ts";
+import { type About, aboutSchema, formatMode, READABLE_FORMATS } from "./about.ts";
 import { checkFraming, isWholeScript, isWholeUserData, seal } from "./damage.ts";
 
 // A bundle on disk: a tar, that tar encrypted, or cloud-init user data around it.
@@ -34,7 +34,7 @@ function cloudConfig(tar: Buffer): string {
     encoding: "gz+b64",
     content: gzipSync(tar, { level: 9, memLevel: 9 }).toString("base64"),
   };
-  const cleanUp = `rm -f ${file.path}; . ${FOLDER}/steps/common.sh; remove_tree ${FOLDER}`;
+  const cleanUp = `rm -f ${file.path}; . ${FOLDER}/common.sh; remove_tree ${FOLDER}`;
   const listed = "find * -type f ! -name bootstrap.sh ! -name bundle.tar ! -name SHA256SUMS";
   const script = [
     ...[`cd ${FOLDER}`, "chmod 700 .", `trap '${cleanUp}' EXIT`, `tar -xf ${file.path}`],
@@ -126,7 +126,7 @@ export async function readBundle(path: string, identity: string | undefined): Pr
   const listing = texts.get("SHA256SUMS") ?? lines(...made.sort((a, b) => (a.slice(64) < b.slice(64) ? -1 : 1)));
   const listed = listing.trim().split("\n");
   if (!listed.every((line) => sums.has(line))) throw damaged;
-  if (dig(about, "format") !== BUNDLE_FORMAT) {
+  if (!READABLE_FORMATS.includes(dig(about, "format"))) {
     throw new GarboardError("invalid-file", `${path} has the format ${dig(about, "format")}`, {
       hint: "upgrade garboard.",
     });

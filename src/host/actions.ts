@@ -4,8 +4,7 @@ import { asset } from "../os/files.ts";
 import { shellQuote } from "../os/process.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { type Facts, parseFacts } from "./facts.ts";
-import type { Script } from "./shell.ts";
-import type { Connection } from "./ssh.ts";
+import type { Script, ScriptRunner } from "./shell.ts";
 
 /** A script in assets/steps/, with its values. */
 export interface Action {
@@ -42,7 +41,7 @@ function source({ script, obtain }: Action, verbose: boolean): string {
 
 /** Runs a script and returns its output. The lines that assets/steps/common.sh writes become events and errors. */
 export async function perform(
-  connection: Connection,
+  connection: ScriptRunner,
   action: Action,
   control: StepControl,
   { secrets, verbose }: ActionOptions,
@@ -80,7 +79,7 @@ export async function perform(
 }
 
 /** One round trip. `sysctls` are the kernel settings whose writability matters. */
-export async function gatherFacts(connection: Connection, sysctls: string[], signal: AbortSignal): Promise<Facts> {
+export async function gatherFacts(connection: ScriptRunner, sysctls: string[], signal: AbortSignal): Promise<Facts> {
   await connection.open();
   const hung = new AbortController();
   const hint = "look on the host for a stuck network mount, or a systemd that does not answer.";

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Writable } from "node:stream";
 import { GarboardError } from "../errors.ts";
-import { lastLines, shellQuote } from "../os/process.ts";
+import { type Command, lastLines, shellQuote } from "../os/process.ts";
 
 export interface Script {
   source: string;
@@ -23,6 +23,12 @@ export interface Script {
 export interface ScriptResult {
   status: number;
   stdout: string;
+}
+
+/** A host that runs scripts as root: one that SSH reaches, or this machine. */
+export interface ScriptRunner {
+  open(): Promise<unknown>;
+  run(script: Script): Promise<ScriptResult>;
 }
 
 export interface Sudo {
@@ -51,9 +57,11 @@ function remoteCommand(): string {
   return `/bin/sh -c '${elevate}' garboard /bin/sh -c '${run}' garboard`;
 }
 
-/** With a `mark`, both streams end in it and the shell stays. In braces, text that arrives cut short is a syntax error. */
-function framed({ source, args = [] }: Script, mark: string | undefined): string {
-  const end = mark ? `</dev/null; echo "${mark} $?"; echo ${mark} >&2` : "; s=$?; exit $((s == 255 ? 254 : s))";
+/** With a `sentinel`, both streams end in it and the shell stays. In braces, text that arrives cut short is a syntax error. */
+function framed({ source, args = [] }: Script, sentinel: string | undefined): string {
+  const end = sentinel
+    ? `</dev/null; echo "${sentinel} $?"; echo ${sentinel} >&2`
+    : "; s=$?; exit $((s == 255 ? 254 : s))";
   // As one word, a script with a syntax error fails by itself.
   const text = `{ (set -- ${args.map(shellQuote).join(" ")}; eval ${shellQuote(source)}) ${end}; }`;
   return `${Buffer.byteLength(text)}\n${text}`;
@@ -82,9 +90,18 @@ export class Shell {
   private onOutput = (): void => {};
   private onLine = (_line: string): void => {};
 
-  constructor(socket: string, sudo: Sudo) {
+  static overSsh(socket: string, sudo: Sudo): Shell {
+    return new Shell(["ssh", ...overSocket(socket), "-T", "host", remoteCommand()], sudo);
+  }
+
+  /** On this machine, for a process that is root already. */
+  static local(): Shell {
+    return new Shell(["/bin/sh", "-c", remoteCommand()], { password: async () => undefined });
+  }
+
+  private constructor([program, ...args]: Command, sudo: Sudo) {
     this.sudo = sudo;
-    this.child = spawn("ssh", [...overSocket(socket), "-T", "host", remoteCommand()], { detached: true });
+    this.child = spawn(program, args, { detached: true });
     this.closed = once(this.child, "close").catch(this.fail);
     this.child.stdin.on("error", () => {});
     this.child.stdout.on("data", this.collect);
@@ -109,12 +126,12 @@ export class Shell {
 
   async run(script: Script): Promise<ScriptResult> {
     const stays = script.expectsMore && !script.input && !script.output;
-    const mark = stays ? `garboard-end-${randomUUID()}` : undefined;
+    const sentinel = stays ? `garboard-end-${randomUUID()}` : undefined;
     const abort = (): void => this.fail(script.signal.reason);
     script.signal.addEventListener("abort", abort);
-    this.ready.then(() => this.send(script, mark)).catch(this.fail);
-    const marked = mark ? this.untilMark(script, mark) : this.passOn(script);
-    const result = await Promise.race([marked, this.closed.then(() => undefined)]);
+    this.ready.then(() => this.send(script, sentinel)).catch(this.fail);
+    const ended = sentinel ? this.untilSentinel(script, sentinel) : this.passOn(script);
+    const result = await Promise.race([ended, this.closed.then(() => undefined)]);
     script.signal.removeEventListener("abort", abort);
 
     if (this.failure !== undefined) throw this.failure;
@@ -122,15 +139,15 @@ export class Shell {
     const status = this.child.exitCode;
     if (status === 255 || status === null) throw lostConnection(this.before + this.last);
     if (!this.isReady) throw explainSudo(this.before.replaceAll(PROMPT, ""));
-    // Without its mark, the script may never have started.
-    if (mark) throw lostConnection(this.last);
+    // Without its sentinel, the script may never have started.
+    if (sentinel) throw lostConnection(this.last);
     return { status, stdout: this.takeOutput().toString() };
   }
 
-  private async send(script: Script, mark: string | undefined): Promise<void> {
+  private async send(script: Script, sentinel: string | undefined): Promise<void> {
     const { stdin } = this.child;
     let sent = 0;
-    if (!(await write(stdin, framed(script, mark))) || mark) return;
+    if (!(await write(stdin, framed(script, sentinel))) || sentinel) return;
     for await (const chunk of script.input ?? []) {
       if (!(await write(stdin, chunk))) return;
       sent += chunk.length;
@@ -139,19 +156,19 @@ export class Shell {
     stdin.end();
   }
 
-  private async untilMark(script: Script, mark: string): Promise<ScriptResult> {
+  private async untilSentinel(script: Script, sentinel: string): Promise<ScriptResult> {
     const said = new Promise<void>((resolve) => {
       this.onLine = (line) => {
-        const isLast = line.endsWith(mark);
-        if (line !== mark) this.pass(script, isLast ? line.slice(0, -mark.length) : line);
+        const isLast = line.endsWith(sentinel);
+        if (line !== sentinel) this.pass(script, isLast ? line.slice(0, -sentinel.length) : line);
         if (isLast) resolve();
       };
     });
     const printed = new Promise<ScriptResult>((resolve) => {
       let tail = "";
       this.onOutput = () => {
-        tail = (tail + this.stdout.at(-1)?.toString("latin1")).slice(-2 * mark.length);
-        const [end, status] = new RegExp(`${mark} (\\d+)\\n$`).exec(tail) ?? [];
+        tail = (tail + this.stdout.at(-1)?.toString("latin1")).slice(-2 * sentinel.length);
+        const [end, status] = new RegExp(`${sentinel} (\\d+)\\n$`).exec(tail) ?? [];
         if (end) resolve({ status: Number(status), stdout: this.takeOutput().subarray(0, -end.length).toString() });
       };
     });

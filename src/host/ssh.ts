@@ -159,7 +159,7 @@ export class Connection {
     return this.sessions(async () => {
       const socket = await this.open();
       script.signal.throwIfAborted();
-      const shell = this.takeShell() ?? new Shell(socket, { password: () => this.sudoPassword() });
+      const shell = this.takeShell() ?? Shell.overSsh(socket, { password: () => this.sudoPassword() });
       try {
         const result = await shell.run(script);
         if (shell.isOpen) this.idle.set(shell, setTimeout(() => this.dismiss(shell), SHELL_WAITS).unref());

@@ -1,10 +1,11 @@
 import { resolve } from "node:path";
+import { needBundles } from "../cluster/checks/enrolled.ts";
 import { describeHostPaths, describeStranded, guardStranding, strandedVolumes } from "../cluster/checks/losses.ts";
+import { guardUnfinished } from "../cluster/checks/state.ts";
+import { controlPlanesBehind, enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { type OwnWorld, observeOwn } from "../cluster/observe/observe.ts";
-import { guardUnfinished } from "../cluster/plan/certificates.ts";
-import { enrolledNodes, needBundles, planesBehind } from "../cluster/plan/enrolled.ts";
-import { describeDrain } from "../cluster/plan/node/update.ts";
-import { expel } from "../cluster/steps/etcd.ts";
+import { describeDrain } from "../cluster/plan/node/describe.ts";
+import { removeMember } from "../cluster/steps/etcd.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { randomWord } from "../cluster/steps/kubeadm.ts";
 import { deleteNodeObject, drain, podsOn } from "../cluster/steps/remove.ts";
@@ -13,17 +14,21 @@ import type { About } from "../enrol/about.ts";
 import { makeArchive } from "../enrol/archive.ts";
 import { blockUntilEnrolled } from "../enrol/expelled.ts";
 import { type BundleContents, type Form, readBundle, writeBundle } from "../enrol/forms.ts";
-import { issueTicket, listTickets, revokeTicket, type Ticket } from "../enrol/tokens.ts";
-import { GarboardError, refuse } from "../errors.ts";
+import { packPrograms } from "../enrol/program.ts";
+import { issueToken, listTokens, revokeToken, type Ticket } from "../enrol/tokens.ts";
+import { GarboardError, type Problem, refuse } from "../errors.ts";
+import { hasNodejs } from "../image/nodejs.ts";
 import { isReady, type PersistentVolume } from "../kube/objects.ts";
 import { seedsOf } from "../node/registry.ts";
 import { checkOutput } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
 import { recordedInputs } from "../reconcile/desired-state.ts";
+import { withNodejs } from "../reconcile/images.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
-import { isControlPlane, isStacked, ownRegistry } from "../spec/cluster.ts";
+import { type Cluster, type Group, isStacked, ownRegistry } from "../spec/cluster.ts";
 import { interval, secondsOf, webUrl } from "../spec/fields.ts";
+import { holdsKeys, runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
 import type { ClusterRecord } from "../state/state.ts";
 
 export type { BundleContents, Ticket };
@@ -47,10 +52,10 @@ function invalid(message: string, hint: string): GarboardError {
   return new GarboardError("invalid-option", message, { hint });
 }
 
-async function look(session: Session, record: ClusterRecord): Promise<OwnWorld & { api: object }> {
+async function observeControlPlanes(session: Session, record: ClusterRecord): Promise<OwnWorld & { api: object }> {
   const keys = await session.state.keys();
-  const planes = { ...record, hosts: record.hosts.filter(isControlPlane) };
-  const world = await observeOwn(planes, session.observer(), (hosts) =>
+  const controlPlanes = { ...record, hosts: record.hosts.filter(runsStaticPods) };
+  const world = await observeOwn(controlPlanes, session.observer(), (hosts) =>
     session.client(session.routes(hosts, record.cluster), keys),
   );
   if (world.api) return { ...world, api: world.api };
@@ -59,76 +64,86 @@ async function look(session: Session, record: ClusterRecord): Promise<OwnWorld &
   });
 }
 
-/** Writes a bundle with which any number of machines can join a group, as the file last applied has it. */
-export async function createBundle(options: BundleOptions): Promise<BundleResult> {
-  const { name, ttl = "24h", cloudInit, recipients } = options;
-  const out = resolve(options.out);
-  if (!interval.safeParse(ttl).success)
+function checkOptions({ ttl, url, cloudInit, recipients }: BundleOptions): void {
+  if (ttl !== undefined && !interval.safeParse(ttl).success)
     throw invalid(`${ttl} is not a length of time`, "write one such as 30m, 24h or 7d.");
-  if (options.url !== undefined && (!webUrl.safeParse(options.url).success || /[?#]/.test(options.url))) {
+  if (url !== undefined && (!webUrl.safeParse(url).success || /[?#]/.test(url))) {
     throw invalid(
       "the URL for a thin bundle cannot be used",
       "write one that starts with https:// or http://, with no query.",
     );
   }
-  if (cloudInit && !options.url) throw invalid("user data has no room for programs", "add --thin URL.");
+  if (cloudInit && !url) throw invalid("user data has no room for binaries", "add --thin URL.");
   if (cloudInit && recipients?.length) throw invalid("cloud-init cannot decrypt a bundle", "leave one of the two out.");
+}
+
+function groupOf({ metadata, spec }: Cluster, name: string): Group {
+  const group = spec.groups.find((one) => one.name === name);
+  if (group) return group;
+  const hint = `it has ${formatList(spec.groups.map((one) => one.name))}. To add one, give it \`hosts: []\` in the file, and apply.`;
+  throw new GarboardError("not-found", `${metadata.name} has no group ${name}`, { hint });
+}
+
+function newTicket(group: Group, ttl = "24h"): Ticket {
+  const now = Date.now();
+  const [created, expires] = [new Date(now).toISOString(), new Date(now + secondsOf(ttl) * 1000).toISOString()];
+  return { id: randomWord(6), group: group.name, created, expires };
+}
+
+function warnOfKeys(out: string, { cloudInit, recipients }: Form): Problem {
+  const care = recipients?.length ? "delete it once it is used." : "encrypt it with --recipient.";
+  return {
+    message: `${out} holds the cluster's CA keys: whoever reads it owns the cluster, also after it has expired`,
+    hint: cloudInit ? "keep pods from the metadata service, which shows user data." : care,
+  };
+}
+
+/** Writes a bundle with which any number of machines can join a group, as the file last applied has it. */
+export async function createBundle(options: BundleOptions): Promise<BundleResult> {
+  const out = resolve(options.out);
+  checkOptions(options);
   await checkOutput(out);
 
-  return Session.open(name, { name: "bundle", changes: true }, options, async (session) => {
+  return Session.open(options.name, { name: "bundle", changes: true }, options, async (session) => {
     const record = await session.existingRecord();
-    const { cluster } = record;
-    const group = cluster.spec.groups.find((one) => one.name === options.group);
-    if (!group) {
-      const hint = `it has ${formatList(cluster.spec.groups.map((one) => one.name))}. To add one, give it \`hosts: []\` in the file, and apply.`;
-      throw new GarboardError("not-found", `${name} has no group ${options.group}`, { hint });
-    }
+    const { cluster, status } = record;
+    const group = groupOf(cluster, options.group);
     refuse(guardUnfinished(record));
-    const [{ image, keys, content, addons }, { api, client }] = await Promise.all([
+    const [{ image, keys, content, addons }, { api, client }, programs] = await Promise.all([
       recordedInputs(session, record),
-      look(session, record),
+      observeControlPlanes(session, record),
+      packPrograms(),
     ]);
-
     const enrolled = enrolledNodes(api.nodes, record.hosts);
-    if (group.role === "worker")
-      refuse(needBundles(cluster, planesBehind(enrolled, record.kubernetes), "no worker may be newer than it"));
-    const now = Date.now();
-    const times = {
-      created: new Date(now).toISOString(),
-      expires: new Date(now + secondsOf(ttl) * 1000).toISOString(),
-    };
-    const ticket = { id: randomWord(6), group: group.name, ...times };
+    if (!runsApiServer(group))
+      refuse(needBundles(cluster, controlPlanesBehind(enrolled, record.kubernetes), "no worker may be newer than it"));
+    if (options.cloudInit && !image.variants.every(hasNodejs)) {
+      throw new GarboardError("bad-image", "the cluster's image has no Node.js, and user data has no room for it", {
+        hint: "build it again with `garboard image build`, name that in `image`, apply, and serve it at the URL. Without --cloud-init, a thin bundle carries Node.js itself.",
+      });
+    }
+
+    const ticket = newTicket(group, options.ttl);
     const secret = session.secrets.add(randomWord(16));
-    const seeds = ownRegistry(cluster) ? seedsOf(image) : [];
     const { about, entries, withheld } = makeArchive({
-      status: record.status,
-      ...{ cluster, clusterId: record.id, keys, content, group, ticket, seeds, addons, variants: image.variants },
-      controlPlanes: record.hosts.filter(({ role, leaving }) => role === "control-plane" && !leaving),
-      seededHosts: seeds.map(({ host }) => host),
-      isTerse: cloudInit === true,
+      ...{ cluster, status, clusterId: record.id, keys, content, group, ticket, addons, programs },
+      variants: (await withNodejs(session, record, image)).variants,
+      controlPlanes: record.hosts.filter((host) => runsApiServer(host) && !host.leaving),
+      seededHosts: ownRegistry(cluster) ? seedsOf(image).map(({ host }) => host) : [],
       token: `${ticket.id}.${secret}`,
       url: options.url && new URL(options.url).href.replace(/\/$/, "").replaceAll("\\", "%5C"),
+      isUserData: options.cloudInit === true,
     });
-    const warn = (message: string, hint: string): void => session.emit({ type: "warning", problem: { message, hint } });
     const bytes = await writeBundle(entries, out, options, session.signal, async () => {
       const enrols = [...new Set([...(record.enrols ?? []), group.role])];
       await session.state.update((latest) => ({ ...latest, enrols }));
-      await issueTicket(client, ticket, secret, withheld);
+      await issueToken(client, ticket, secret, withheld);
     });
-    if (group.role === "control-plane") {
-      const care = cloudInit
-        ? "keep pods from the metadata service, which shows user data"
-        : recipients?.length
-          ? "delete it once it is used"
-          : "encrypt it with --recipient";
-      warn(
-        `${out} holds the cluster's CA keys: whoever reads it owns the cluster, also after it has expired`,
-        `${care}.`,
-      );
-      const planes = record.hosts.concat(enrolled).filter(isControlPlane);
-      if (planes.length === 1 && isStacked(cluster))
-        warn("two control planes survive no failure", "enrol two, for three in all.");
-    }
+
+    const warn = (problem: Problem): void => session.emit({ type: "warning", problem });
+    if (holdsKeys(group)) warn(warnOfKeys(out, options));
+    if (runsEtcd(group) && isStacked(cluster) && record.hosts.concat(enrolled).filter(runsEtcd).length === 1)
+      warn({ message: "two control planes survive no failure", hint: "enrol two, for three in all." });
     return { ...about, file: out, bytes };
   });
 }
@@ -144,7 +159,7 @@ export async function inspectBundle(
 /** The bundles that machines can still use. */
 export function listBundles(options: Options & { name: string }): Promise<Ticket[]> {
   return Session.open(options.name, { name: "bundle" }, options, async (session) =>
-    listTickets((await look(session, await session.existingRecord())).client),
+    listTokens((await observeControlPlanes(session, await session.existingRecord())).client),
   );
 }
 
@@ -152,15 +167,15 @@ export function listBundles(options: Options & { name: string }): Promise<Ticket
 export function revokeBundle(options: Options & { name: string; id: string }): Promise<Ticket> {
   return Session.open(options.name, { name: "bundle" }, options, async (session) => {
     const record = await session.existingRecord();
-    const { client } = await look(session, record);
-    const ticket = (await listTickets(client)).find(({ id }) => id === options.id);
+    const { client } = await observeControlPlanes(session, record);
+    const ticket = (await listTokens(client)).find(({ id }) => id === options.id);
     if (!ticket) {
       throw new GarboardError("not-found", `${options.name} has no such bundle`, {
         hint: "`garboard bundle list` shows their ids.",
       });
     }
-    await revokeTicket(client, ticket.id);
-    if (record.cluster.spec.groups.some(({ name, role }) => name === ticket.group && role === "control-plane")) {
+    await revokeToken(client, ticket.id);
+    if (record.cluster.spec.groups.some((group) => group.name === ticket.group && holdsKeys(group))) {
       const hint = "if it has got into wrong hands, run `garboard certs rotate-ca`.";
       session.emit({ type: "warning", problem: { message: "the CA keys in that bundle still work", hint } });
     }
@@ -180,17 +195,17 @@ export function expelNode(
   const { name } = options;
   return Session.open(name, { name: "expel", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
-    const { api, client, hosts } = await look(session, record);
+    const { api, client, hosts } = await observeControlPlanes(session, record);
     const enrolled = enrolledNodes(api.nodes, record.hosts);
     const node = enrolled.find((one) => one.name === options.node);
     if (!node) {
       const hint = `it has ${formatList(enrolled.map((one) => one.name)) || "none"}. A host of the file goes when you take it out there.`;
       throw new GarboardError("not-found", `${name} has no enrolled node ${options.node}`, { hint });
     }
-    const isMember = node.role === "control-plane" && isStacked(record.cluster);
-    const [drained, expelled] = [drain(node, isReady(node.live)), isMember ? [expel(node, hosts, false)] : []];
+    const isMember = runsEtcd(node) && isStacked(record.cluster);
+    const [drained, removed] = [drain(node, isReady(node.live)), isMember ? [removeMember(node, hosts, false)] : []];
     const steps = inOrder(
-      ...(isReady(node.live) ? [drained, ...expelled] : [...expelled, drained]),
+      ...(isReady(node.live) ? [drained, ...removed] : [...removed, drained]),
       blockUntilEnrolled(node),
       deleteNodeObject(node),
     );

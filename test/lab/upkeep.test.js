@@ -3,6 +3,7 @@ import { copyFile, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { generateIdentity, identityToRecipient } from "age-encryption";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { Enrolment } from "../support/enrolment.js";
 import { readyNodes, redate, running, servedCertificate, snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { makeCertificate } from "../support/openssl.js";
@@ -11,7 +12,7 @@ import { imageFile, KUBERNETES, PREVIOUS_KUBERNETES } from "../support/setup.js"
 import { VIRTUAL_IP } from "../support/traffic.js";
 import { checkWorkload } from "../support/workload.js";
 
-// One control plane and one worker, through upgrades, restores and new certificates. The tests run in order.
+// One control plane and one worker, through upgrades, restores, new certificates and an enrolment. The tests run in order.
 
 const NODES = ["cp", "w"];
 const lab = new Lab();
@@ -29,10 +30,10 @@ const expectNoChanges = async () => expect((await lab.garboard("plan", "-f", fil
 /** The API server's version, then each kubelet's as the cluster knows it, then as it is on disk. */
 async function versions() {
   const nodes = (await lab.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);
-  const programs = await Promise.all(
+  const binaries = await Promise.all(
     NODES.map(async (name) => (await lab.sh(name, "kubelet --version")).trim().split(" ")[1]),
   );
-  return [...new Set([JSON.parse(await lab.kubectl(["get", "--raw", "/version"])).gitVersion, ...nodes, ...programs])];
+  return [...new Set([JSON.parse(await lab.kubectl(["get", "--raw", "/version"])).gitVersion, ...nodes, ...binaries])];
 }
 
 beforeAll(async () => {
@@ -66,7 +67,7 @@ test("the user's own CA signs, and kubeconfigs name the virtual IP or the user's
     .toBe("lb.example.com");
 });
 
-test("a node that fails its upgrade goes back to its old version, and the next is not touched", async () => {
+test("a node that fails its upgrade is rolled back to its old version, and the next is not touched", async () => {
   const before = await running(lab, "w");
   const bad = {
     apiVersion: "kubelet.config.k8s.io/v1beta1",
@@ -170,6 +171,39 @@ if (process.env.GARBOARD_SOAK) {
     expect(await checkWorkload(lab.kubectl)).toEqual(NODES);
   });
 }
+
+test("a worker meets the preflight of apply, enrols from a bundle, and is reset", async () => {
+  await lab.install("far");
+  const blank = await snapshot(lab, "far");
+  const enrolment = new Enrolment(lab, "small");
+  const bundle = await enrolment.bundle("workers");
+  const errorsOf = ({ stderr }) => stderr.match(/^error: .*\n {2}hint: .*/gm);
+
+  await lab.sh(
+    "far",
+    "ip link add other up type vxlan id 7 dstport 8472; mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/00-a.conf",
+  );
+  const refused = errorsOf(await enrolment.run("far", bundle.file));
+  expect(refused).toEqual([expect.stringContaining("00-a.conf would be used"), expect.stringContaining("8472/udp")]);
+  const listed = await describe({ groups: lab.groups(["cp"], ["w", "far"]) });
+  expect(errorsOf(await lab.garboard("apply", "--yes", "-f", listed))).toEqual(refused);
+  await describe();
+  await lab.sh("far", "ip link delete other; rm /etc/cni/net.d/00-a.conf; rmdir /etc/cni/net.d /etc/cni");
+  expect(await snapshot(lab, "far")).toEqual(blank);
+
+  succeeded(await enrolment.run("far"));
+  expect(await readyNodes(lab)).toEqual(["cp", "far", "w"]);
+  expect(await lab.kubectl(["get", "--raw", "/api/v1/nodes/far/proxy/healthz"])).toBe("ok");
+  expect((await enrolment.run("far")).stderr).toBe("far is up to date\n");
+  expect(await lab.garboard("plan", "-f", file)).toMatchObject({
+    stdout: "small: no changes\n",
+    stderr: expect.not.stringContaining("bundle"),
+  });
+
+  succeeded(await lab.garboard("bundle", "expel", "small", "far", "--yes"));
+  succeeded(await enrolment.run("far", undefined, "--reset"));
+  expect(await snapshot(lab, "far")).toEqual(blank);
+});
 
 test("delete leaves no virtual IP and no backup on the host", async () => {
   succeeded(await lab.garboard("delete", "small", "--yes"));

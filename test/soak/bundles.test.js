@@ -16,7 +16,7 @@ import { checkWorkload } from "../support/workload.js";
 const lab = new Lab();
 const enrolment = new Enrolment(lab, "far");
 const at = (name) => join(lab.folder, name);
-let file, blank, stop, url, worker, brief;
+let describe, file, blank, stop, url, worker, brief;
 
 beforeAll(async () => {
   await lab.up(["cp-1", "cp-2", "w-1", "w-2"], { "w-2": CLOUD });
@@ -35,14 +35,16 @@ beforeAll(async () => {
   const [control, workers] = lab.groups(["cp-1"]);
   const settings = {
     labels: { disk: "ssd", "node-role.kubernetes.io/edge": "" },
-    files: [{ path: "/etc/site/note", content: "@NODE_NAME@ stays text\n" }],
+    files: [{ path: "/etc/site/note", content: "$(stays) text\n" }],
     scripts: { afterJoin: "echo $GARBOARD_NODE >>/root/joined" },
   };
-  file = await lab.file("far", {
-    ssh: { sudoPassword: "sudo-secret-1" },
-    registry: {},
-    groups: [control, { ...workers, ...settings }],
-  });
+  describe = (changes) =>
+    lab.file("far", {
+      ssh: { sudoPassword: "sudo-secret-1" },
+      registry: {},
+      groups: [control, { ...workers, ...settings, ...changes }],
+    });
+  file = await describe();
   await lab.apply(file);
   worker = await enrolment.bundle("workers");
   brief = await enrolment.bundle("workers", "--ttl", "1m", "--thin", url);
@@ -68,15 +70,15 @@ test("a worker's bundle has none of the store's secrets, and the same search fin
   // No key in the store may be missing from the list.
   expect(JSON.stringify(keys).match(/BEGIN[A-Z ]* PRIVATE KEY/g)).toHaveLength(5);
   expect(await findSecrets(worker.file, secrets)).toEqual([]);
-  const plane = await enrolment.bundle("control", "--thin", url);
-  expect(plane.stderr).toContain("holds the cluster's CA keys");
-  const found = await findSecrets(plane.file, secrets);
+  const controlPlane = await enrolment.bundle("control", "--thin", url);
+  expect(controlPlane.stderr).toContain("holds the cluster's CA keys");
+  const found = await findSecrets(controlPlane.file, secrets);
   expect(found).toEqual(expect.arrayContaining(["ca", "etcdCa", "encryption", "registryPassword"]));
   expect(found).not.toContain("sudo");
 
   expect((await stat(worker.file)).mode & 0o777).toBe(0o600);
   expect(await run(["tar", "-tvf", worker.file])).toMatch(
-    /^-rwxr-xr-x .* bootstrap.sh\n.*\n-rw------- [^\n]* join.conf\n/s,
+    /^-rwxr-xr-x .* bootstrap.sh\n.*\n-rw------- [^\n]* enrolment.json\n/s,
   );
   expect(succeeded(await lab.garboard("bundle", "inspect", worker.file))).toMatch(
     /enrols a worker of far.*\/etc\/site\/note +0644.*kubelet/s,
@@ -138,13 +140,13 @@ test("a worker, a control plane and a machine under cloud-init enrol with no ssh
       /^(?!.*garboard-bundle).*w-2 is a worker of far/s,
     );
   };
-  const plane = await enrolment.bundle("control");
-  const join = async (name, bundle, ...flags) => succeeded(await enrolment.run(name, bundle.file, ...flags));
-  await Promise.all([join("w-1", worker, "--name", "1001"), join("cp-2", plane), boot()]);
+  const controlPlane = await enrolment.bundle("control");
+  const enrol = async (name, bundle, ...flags) => succeeded(await enrolment.run(name, bundle.file, ...flags));
+  await Promise.all([enrol("w-1", worker, "--name", "1001"), enrol("cp-2", controlPlane), boot()]);
 
   expect(await checkWorkload(lab.kubectl)).toEqual(["1001", "cp-1", "cp-2", "w-2"]);
   await checkOneEtcd(lab, ["cp-1", "cp-2"]);
-  expect(await lab.sh("w-1", "cat /etc/site/note /root/joined")).toBe("@NODE_NAME@ stays text\n1001\n");
+  expect(await lab.sh("w-1", "cat /etc/site/note /root/joined")).toBe("$(stays) text\n1001\n");
   expect(await lab.sh("w-1", "cat /var/lib/garboard/backends.cfg")).toContain(`${lab.address("cp-2")}:6443`);
   expect(await readFile(at("web/requests"), "utf8")).toContain("/blobs/sha256/");
   expect(succeeded(await lab.garboard("status", "far"))).toMatch(
@@ -160,9 +162,25 @@ test("running it again restarts nothing, and the next apply only adds the label 
   }
   const { stderr } = await lab.apply(file);
   expect(stderr).toMatch(/far: 2 to change\n\n {2}~ 1001 +label \+ node-role.kubernetes.io\/edge=\n/);
-  expect(stderr).not.toContain("warning");
+  expect(stderr).not.toContain("bundle");
   expect(await readyNodes(lab)).toEqual(["1001", "cp-1", "cp-2", "w-2"]);
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("far: no changes\n");
+});
+
+test("two machines take a new bundle one at a time, and one that cannot work is rolled back", async () => {
+  const withWorkers = async (settings) => {
+    await lab.apply(await describe(settings));
+    return (await enrolment.bundle("workers", "--thin", url)).file;
+  };
+  const bad = await withWorkers({ overrides: { kubelet: { flags: { "no-such-flag": "1" } } } });
+  expect((await enrolment.run("w-1", bad)).stderr).toMatch(/the kubelet did not start.*earlier settings/s);
+
+  const good = await withWorkers({ overrides: { kubelet: { patch: "maxPods: 77" } } });
+  const results = await Promise.all(["w-1", "w-2"].map((name) => enrolment.run(name, good)));
+  results.forEach(succeeded);
+  expect(results.filter(({ stderr }) => stderr.includes("to finish its update"))).toHaveLength(1);
+  for (const name of ["1001", "w-2"]) expect((await lab.get("node", name)).status.capacity.pods).toBe("77");
+  expect((await lab.garboard("plan", "-f", file)).stderr).not.toContain("bundle");
 });
 
 test("enrolled nodes are expelled, and then leave their machines as they were found", async () => {
@@ -181,9 +199,9 @@ test("an expired bundle fails clearly and changes nothing, and the cluster has f
   await expect.poll(() => lab.kubectl(["get", "secrets,roles", "-n", "kube-system"])).not.toContain(brief.id);
 });
 
-test("history has the file that was applied", async () => {
-  const [revision, ...others] = JSON.parse(succeeded(await lab.garboard("history", "far", "-o", "json")));
-  expect([revision.revision, others]).toEqual([1, []]);
+test("history has the files that were applied", async () => {
+  const revisions = JSON.parse(succeeded(await lab.garboard("history", "far", "-o", "json")));
+  expect(revisions.map(({ revision }) => revision).sort()).toEqual([1, 2, 3]);
   expect(succeeded(await lab.garboard("history", "far", "1"))).toMatch(/sudoPassword: "?\*{8}/);
 });
 

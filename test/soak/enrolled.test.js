@@ -42,7 +42,7 @@ test("an upgrade names the enrolled nodes, holds the workers for the control pla
   expect((await enrolment.run("w-2", first.file)).stderr).toContain("this machine has had a newer bundle");
   expect(await lab.garboard("plan", "-f", file)).toMatchObject({
     status: 0,
-    stderr: expect.not.stringContaining("warning"),
+    stderr: expect.not.stringContaining("bundle"),
   });
 });
 

@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { parseAllDocuments } from "yaml";
+import { lackingTrust, stampsOf } from "../../src/cluster/plan/enrolled.ts";
 import { ownLabels } from "../../src/cluster/steps/node.ts";
 import { ENROLLED } from "../../src/node/kubelet.ts";
-import { bundleTemplate, marksOf, profilesOf, settingsStamp } from "../../src/node/template.ts";
-import { bundleFor, fileOf, founded, ids, imageOf, keys, planFor, refusals } from "../support/world.js";
+import { sha256 } from "../../src/os/files.ts";
+import { fileOf, founded, ids, imageOf, keys, planFor, refusals } from "../support/world.js";
 
 const inputFor = ({ cluster }, group, image = imageOf()) => ({
   ...{
@@ -16,27 +16,6 @@ const inputFor = ({ cluster }, group, image = imageOf()) => ({
   },
   group: cluster.spec.groups[group],
   controlPlanes: [{ name: "h1", role: "control-plane", nodeAddress: cluster.spec.groups[0].hosts[0].address }],
-});
-
-test("a template, once filled in, means what SSH would push, but for what enrolling needs", async () => {
-  const file = await fileOf([1], [2]);
-  const [input, marks] = [inputFor(file, 1), marksOf(file.cluster)];
-  const wanted = { packages: "deb", container: 0, canRaiseLimits: 1, cgroup: 2, resolver: "own", networkManager: 0 };
-  const profile = profilesOf(input).find((one) => Object.entries(wanted).every(([key, value]) => one[key] === value));
-  const { files, layers } = bundleTemplate(input, profile);
-  const { layers: pushedLayers, ...pushed } = bundleFor(file, 1);
-  const meaning = (path, text) =>
-    JSON.stringify(path.endsWith(".yaml") ? parseAllDocuments(text).map((one) => one.toJS()) : text);
-  const fill = (text) =>
-    text.replaceAll(marks.name, "h2").replaceAll(marks.address, "10.0.0.2").replaceAll(marks.conntrack, "131072");
-  const differing = files.filter(
-    ({ path, content }) => meaning(path, fill(content)) !== meaning(path, pushed[path].content),
-  );
-  expect(differing.map(({ path }) => path.split("/").at(-1))).toEqual([
-    "kubeletconfiguration+merge.yaml",
-    "registration.env",
-  ]);
-  expect([files.length, layers]).toEqual([Object.keys(pushed).length, pushedLayers]);
 });
 
 test("a worker sets only the labels that a kubelet may", async () => {
@@ -73,9 +52,7 @@ describe("planning around enrolled nodes", () => {
   test("one that is current is left alone, and is named once its group's settings change", async () => {
     const world = await founded();
     const file = await fileOf([1, 2, 3], [4, 5]);
-    world.api.nodes.push(
-      enrolled("far", "workers", "1.34.3", { "garboard/settings": settingsStamp(inputFor(file, 1)) }),
-    );
+    world.api.nodes.push(enrolled("far", "workers", "1.34.3", stampsOf(inputFor(file, 1))));
     const plan = await planFor(file, world);
     expect([said(plan), ids(plan).filter((id) => id.startsWith("far/"))]).toEqual([[], []]);
     const kubelet = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", maxPods: 50 };
@@ -84,13 +61,40 @@ describe("planning around enrolled nodes", () => {
     ]);
   });
 
+  test("a worker needs no new bundle for labels, taints or the API server's settings", async () => {
+    const stamps = async (workers, spec) => {
+      const groups = [
+        { name: "control", role: "control-plane", hosts: ["10.0.0.1"] },
+        { name: "workers", role: "worker", hosts: [], ...workers },
+      ];
+      return stampsOf(inputFor(await fileOf([], [], { groups, ...spec }), 1));
+    };
+    const changed = { labels: { disk: "ssd" }, taints: ["a=b:NoSchedule"], hosts: ["10.0.0.2"] };
+    expect(await stamps(changed, { api: { names: ["api.test"] } })).toEqual(await stamps());
+    expect(await stamps({ sysctls: { "vm.swappiness": "1" } })).not.toEqual(await stamps());
+  });
+
+  test("one that an earlier release stamped is not said to have other settings, and still counts in a rotation", async () => {
+    const world = await founded();
+    const trust = sha256(keys.ca.cert).slice(0, 16);
+    const live = enrolled("far", "workers", "1.34.3", {
+      "garboard/settings": "0123456789abcdef",
+      "garboard/trust": trust,
+    });
+    world.api.nodes.push(live);
+    expect(said(await planFor(await fileOf([1, 2, 3], [4, 5]), world))).toEqual([
+      "a new bundle is needed on far: its last one was from an earlier release of garboard",
+    ]);
+    expect(lackingTrust([{ live }], keys)).toEqual([]);
+  });
+
   test("a control plane's certificates are named 60 days before they end", async () => {
     const [world, file] = [await founded(), await fileOf([1, 2, 3], [4, 5])];
-    const marks = {
-      "garboard/settings": settingsStamp(inputFor(file, 0)),
+    const annotations = {
+      ...stampsOf(inputFor(file, 0)),
       "garboard/issued": String(Date.now() / 1000),
     };
-    world.api.nodes.push(enrolled("far", "control", "1.34.3", marks));
+    world.api.nodes.push(enrolled("far", "control", "1.34.3", annotations));
     const after = async (days) => said(await planFor(file, { ...world, now: Date.now() + days * 86_400_000 }));
     expect([await after(300), await after(310)]).toEqual([
       [],

@@ -1,73 +1,189 @@
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { readBundle } from "../../src/enrol/forms.ts";
-import { archiveOf, content, written } from "../support/bundle-archive.js";
-import { scratch } from "../support/files.js";
+import { packPrograms } from "../../src/enrol/program.ts";
+import { beginRotation } from "../../src/pki/keys.ts";
+import { registryKeys } from "../../src/pki/registry.ts";
+import { archiveOf, planOnMachine, written } from "../support/bundle-archive.js";
+import { problemsOf, scratch } from "../support/files.js";
 import { start, succeeded } from "../support/run.js";
-import { bundleFor, fileOf } from "../support/world.js";
+import { blankFacts, fileOf, founded, imageOf, keys, planFor } from "../support/world.js";
 
-/** Runs bootstrap.sh's `prepare_files` for h2, with the cluster's answer at hand. `read` gives a file of the node's. */
-async function prepareFiles({ entries, withheld }) {
-  const [bundle, work] = [scratch(), scratch()];
-  for (const { name, content } of entries) {
-    mkdirSync(dirname(join(bundle, name)), { recursive: true });
-    writeFileSync(join(bundle, name), content);
-  }
-  const data = Object.fromEntries([...withheld].map(([digest, bytes]) => [digest, bytes.toString("base64")]));
-  writeFileSync(join(work, "secrets"), JSON.stringify({ data }));
-  writeFileSync(join(work, "facts"), "cpus 4\n");
-  const script = `. "$BUNDLE/settings"; . "$BUNDLE/enrol/run.sh"; . "$BUNDLE/enrol/install.sh"
-    FILES=$BUNDLE/lists/$(awk 'NR == 1 { print $(NF - 1) }' "$BUNDLE/profiles")
-    NAME=h2 ADDRESS=10.0.0.2 SECOND_ADDRESS=
-    prepare_files`;
-  const result = await start(["sh", "-euc", script], { env: { BUNDLE: bundle, WORK: work } }).done;
-  const read = (path) => {
-    const lines = readFileSync(join(work, "files/list"), "utf8").split("\n");
-    return readFileSync(join(work, "files", lines.find((line) => line.endsWith(` ${path}`)).split(" ")[0]), "utf8");
+/** A running cluster whose file also lists h9, a blank host with these settings, in the group of this index. */
+async function withNewHost(group, settings = {}, spec = {}, ...documents) {
+  const groups = [
+    { name: "control", role: "control-plane", hosts: ["10.0.0.1", "10.0.0.2", "10.0.0.3"] },
+    { name: "workers", role: "worker", hosts: ["10.0.0.4", "10.0.0.5"] },
+  ];
+  const { role } = groups[group];
+  groups.push({ name: "new", role, hosts: ["10.0.0.9"], ...settings });
+  const file = await fileOf([], [], { groups, ...spec }, ...documents);
+  const world = await founded();
+  const controlPlanes = world.record.hosts.slice(0, 3);
+  return {
+    overSsh: (facts) => planFor(file, { ...world, hosts: { ...world.hosts, 9: facts } }),
+    fromBundle: (facts, options) =>
+      planOnMachine(archiveOf(file, 2, { controlPlanes }), blankFacts("10.0.0.9", facts), options),
   };
-  return { result, read };
 }
 
-test("a file that a worker gets from the cluster has the worker's own name and address filled in", async () => {
-  const path = "/etc/kubernetes/bootstrap/proxy.env";
-  const file = await fileOf([1], [2]);
-  const archive = archiveOf(file, 1);
-  expect(archive.entries.filter(({ content }) => content.includes("hunter2"))).toEqual([]);
-  const { result, read } = await prepareFiles(archive);
-  succeeded(result);
-  expect(read(path)).toContain(",h2,10.0.0.2,");
-  expect(read(path)).toBe(bundleFor(file, 1, { content })[path].content);
-});
-
-test("such a file is refused if the cluster has other bytes for it", async () => {
-  const { entries, withheld } = archiveOf(await fileOf([1], [2]), 1);
-  const changed = new Map([...withheld.keys()].map((digest) => [digest, Buffer.from("HTTP_PROXY=")]));
-  const { result } = await prepareFiles({ entries, withheld: changed });
-  expect(result.stderr).toContain("the cluster has lost this bundle's /etc/kubernetes/bootstrap/proxy.env");
-});
-
-test.each([
+describe.each([
   ["control plane", 0],
   ["worker", 1],
-])("a %s's bundle has every library that its steps use", async (_, group) => {
-  const { entries } = archiveOf(await fileOf([1], [2]), group);
-  const steps = entries.filter(({ name }) => name.startsWith("steps/"));
-  const used = steps.flatMap(({ content }) => content.match(/(?<=^# uses: ).*/gm) ?? []);
-  expect(used).toContain("kubeadm");
-  expect(used.filter((library) => !steps.some(({ name }) => name === `steps/${library}.sh`))).toEqual([]);
+])("a %s gets from a bundle what it gets from apply", (_, group) => {
+  const inherited = { overrides: [], cniConfigs: [], routes: [], closedChains: [] };
+  const closedChains = [{ family: "inet", table: "filter", chain: "forward", rule: "policy drop" }];
+  test.each([
+    ["an old release", { os: { id: "ubuntu", like: ["debian"], version: "18.04", name: "Ubuntu 18.04" } }],
+    ["no huge pages", { hugePageSizes: [] }],
+    ["the port of VXLAN in use", { listening: { tcp: [], udp: [8472] } }],
+    ["a firewall that forwards nothing", { inherited: { ...inherited, closedChains } }],
+    ["another pod network", { inherited: { ...inherited, cniConfigs: ["/etc/cni/net.d/00-a.conf"] } }],
+    ["several faults", { systemd: false, memory: 5e8, selinuxEnforcing: true, activeUnits: ["docker"] }],
+  ])("the same refusals, for %s", async (_, facts) => {
+    const { overSsh, fromBundle } = await withNewHost(group, { hugePages: { "2Mi": 16 } });
+    expect(await problemsOf(fromBundle(facts))).toEqual(await problemsOf(overSsh(facts)));
+  });
+
+  test("the same warnings", async () => {
+    const { overSsh, fromBundle } = await withNewHost(group);
+    const facts = { activeUnits: ["ufw"], nameservers: ["127.0.0.53"] };
+    const { warnings } = await fromBundle(facts);
+    expect(warnings).toHaveLength(2);
+    expect((await overSsh(facts)).warnings).toEqual(expect.arrayContaining(warnings));
+  });
+
+  test("the same steps, and the same files but for those that make it an enrolled node", async () => {
+    const settings = {
+      sysctls: { "net.core.somaxconn": "4096" },
+      files: [{ path: "/etc/site/token", content: "password: hunter2", mode: "0600" }],
+      scripts: { beforeJoin: "TOKEN=hunter3 ./register" },
+      overrides: { containerd: { patch: "oom_score = -500" }, kubelet: { flags: { v: "3" } } },
+    };
+    const kubelet = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", maxPods: 50 };
+    const { overSsh, fromBundle } = await withNewHost(group, settings, {}, kubelet);
+    const [applied, enrolled] = [await overSsh({}), await fromBundle({})];
+    const own = ({ steps }) => steps.map(({ id }) => id).filter((id) => id.startsWith("h9/"));
+    const onlyOverSsh = group === 1 ? ["h9/serving-certificate"] : [];
+    expect(own(enrolled)).toEqual(own(applied).filter((id) => !onlyOverSsh.includes(id)));
+
+    /** The lines of the list that the step sends: digest, mode, what restarts, and path. */
+    const listed = async ({ steps }) => {
+      let sent;
+      const perform = async (_, { input }) => {
+        sent = String(input[0]);
+      };
+      await steps.find(({ id }) => id === "h9/files").run({ perform });
+      return sent.match(/[0-9a-f]{64} \d+ \S+ \/.*/g);
+    };
+    const [wanted, got] = [await listed(applied), await listed(enrolled)];
+    expect(got).toHaveLength(wanted.length);
+    expect(got.filter((line) => !wanted.includes(line)).map((line) => line.split("/").at(-1))).toEqual([
+      ...(group === 1 ? ["kubeletconfiguration+merge.yaml"] : []),
+      "registration.env",
+    ]);
+  });
 });
 
-test("a worker's user data fits into the 65,535 characters of base64 that OpenStack takes", async () => {
-  const userData = await written(archiveOf(await fileOf([1], [2]), 1, true).entries, { cloudInit: true });
-  // That is 49,151 bytes, of which a real image and cluster file need some more than this one.
-  expect(gzipSync(userData).length).toBeLessThan(47_000);
+describe("a machine is refused", () => {
+  const clusterId = "00000000-0000-0000-0000-000000000000";
+  const owned = (changes) => ({
+    installation: { clusterId, node: "h9", role: "worker", markers: ["done/claimed"], files: [], ...changes },
+  });
+  const enrolled = { enrolled: 1, address: "10.0.0.9" };
+  const node = { metadata: { name: "h9" }, spec: {}, status: { nodeInfo: { machineID: "another" } } };
+  test.each([
+    ["its clock is 10m behind the API server's", { clockSkew: -600 }, {}],
+    ['"a_b" cannot be a node\'s name', {}, { flags: { name: "a_b" } }],
+    ['"localhost" cannot be a node\'s name', { hostname: "localhost" }, {}],
+    ["has no address 10.0.0.77", {}, { flags: { address: "10.0.0.77" } }],
+    ["has no address that leads to the control planes", {}, { notes: { sourceAddress: undefined } }],
+    ["a control plane has the address 10.0.0.1", { addresses: blankFacts("10.0.0.1").addresses }, {}],
+    ["the cluster has a node h9 already", {}, { live: node }],
+    ["the cluster has a node h9 already", owned({}), { live: node, notes: enrolled }],
+    ["belongs to another cluster", owned({ clusterId: "other" }), {}],
+    ["manages this node over SSH", owned({ files: [{ path: "/etc/hostname" }] }), {}],
+    ["is the worker h9 at 10.0.0.9", owned({}), { flags: { name: "other" }, notes: enrolled }],
+    ["is the control-plane h9", owned({ role: "control-plane" }), { notes: enrolled }],
+    ["has had a newer bundle", owned({}), { notes: { enrolled: Date.parse("2026-01-01T00:00:01Z") } }],
+    ["has been removed from the cluster", owned({ markers: ["done/joined", "done/verified"] }), { notes: enrolled }],
+  ])("with: %s", async (message, facts, options) => {
+    const { fromBundle } = await withNewHost(1);
+    expect(await problemsOf(fromBundle(facts, options))).toMatchObject([{ message: expect.stringContaining(message) }]);
+  });
+});
+
+test("a bundle gives away only the secrets that its group's nodes hold", async () => {
+  const secretFile = (content) => [{ path: "/etc/site/note", content, mode: "0600" }];
+  const groups = [
+    { name: "control", role: "control-plane", hosts: ["10.0.0.1"], files: secretFile("control-file") },
+    { name: "workers", role: "worker", hosts: [], overrides: { containerd: { patch: 'note = "patch-login"' } } },
+    { name: "others", role: "worker", hosts: [], files: [{ path: "/etc/site/open", content: "others-file" }] },
+  ];
+  const spec = {
+    ...{ groups, registry: {}, ssh: { sudoPassword: "sudo-password" } },
+    proxy: { http: "http://user:proxy-password@proxy.test" },
+    registries: { "r.test": { username: "me", password: "pull-password" } },
+  };
+  const apiServer = { extraArgs: [{ name: "oidc-client-secret", value: "flag-secret" }] };
+  const file = await fileOf([], [], spec, {
+    apiVersion: "kubeadm.k8s.io/v1beta4",
+    kind: "ClusterConfiguration",
+    apiServer,
+  });
+  const all = {
+    ...(await beginRotation(keys, undefined, 0)),
+    registry: await registryKeys(),
+    machines: "machines-secret",
+  };
+  const content = {
+    files: new Map([["/others/file", Buffer.from("others-content")]]),
+    httpProxy: spec.proxy.http,
+    registries: { "r.test": { password: "pull-password" } },
+  };
+  const line = (pem) => pem.split("\n")[2];
+  const logins = { registryPassword: all.registry.password, proxy: "proxy-password", pull: "pull-password" };
+  const ofControlPlanes = {
+    ...{ ca: line(all.ca.key), nextCa: line(all.rotation.others.ca.key), etcdCa: line(all.etcdCa.key) },
+    ...{ frontProxyCa: line(all.frontProxyCa.key), serviceAccount: line(all.serviceAccount.privateKey) },
+    ...{ encryption: all.encryption, registryKey: line(all.registry.server.key), registryHash: all.registry.hash },
+    ...{ flag: "flag-secret", controlFile: "control-file" },
+  };
+  const ofNobody = { sudo: "sudo-password", machines: "machines-secret", file: "others-file", from: "others-content" };
+  const secrets = Object.entries({ ...logins, patch: "patch-login", ...ofControlPlanes, ...ofNobody });
+  const foundIn = (contents) => secrets.filter(([, text]) => contents.join().includes(text)).map(([name]) => name);
+
+  const [controlPlane, worker] = [0, 1].map((group) => archiveOf(file, group, { keys: all, content }));
+  expect(foundIn(worker.entries.map(({ content }) => content))).toEqual([]);
+  expect(foundIn(Object.values(worker.withheld))).toEqual([...Object.keys(logins), "patch"]);
+  expect(foundIn(controlPlane.entries.map(({ content }) => content))).toEqual(
+    Object.keys({ ...logins, ...ofControlPlanes }),
+  );
+});
+
+test("a thin bundle carries only the layer that the served image lacks", async () => {
+  const [variant] = imageOf().variants;
+  const layers = [...variant.layers.filter(({ name }) => name !== "nodejs")];
+  layers.push({ name: "nodejs", digest: "sha256:added", content: { size: 1 }, isSupplement: true });
+  const { entries } = archiveOf(await fileOf([1], [2]), 1, { variants: [{ ...variant, layers }] });
+  expect(entries.map(({ name }) => name).filter((name) => name.startsWith("blobs/"))).toEqual(["blobs/added"]);
+});
+
+test("user data fits into what OpenStack takes, and the program into a Secret", async () => {
+  const changes = { isUserData: true, programs: await packPrograms() };
+  for (const group of [0, 1]) {
+    const { entries, withheld } = archiveOf(await fileOf([1], [2]), group, changes);
+    // The limit is 49,151 bytes, of which a real image and cluster file need some more than these.
+    expect(gzipSync(await written(entries, { cloudInit: true })).length).toBeLessThan(40_000);
+    expect(Buffer.concat(Object.values(withheld)).length).toBeLessThan(900_000);
+  }
 });
 
 describe("reading a bundle", () => {
   const unsealed = readFileSync(new URL("golden/unsealed-user-data.yaml", import.meta.url));
-  const made = async (form) => written(archiveOf(await fileOf([1], [2]), 1, true).entries, form);
+  const made = async (form) => written(archiveOf(await fileOf([1], [2]), 1).entries, form);
   const range = (from, to, step) => Array.from({ length: Math.ceil((to - from) / step) }, (_, i) => from + i * step);
   const forms = {
     "a tar": () => made({}),

@@ -1,0 +1,75 @@
+import type { GroupInput } from "../cluster/plan/enrolled.ts";
+import type { KeyPair } from "../pki/certificates.ts";
+import type { Authorities, ClusterKeys } from "../pki/keys.ts";
+import type { Cluster, Group } from "../spec/cluster.ts";
+import type { KubeadmSettings } from "../spec/kubeadm-documents.ts";
+import { masked } from "../spec/masked.ts";
+import { holdsKeys, runsStaticPods } from "../spec/roles.ts";
+import type { Enrolment, Logins } from "./enrolment.ts";
+
+// Which of a cluster's secrets a bundle gives away. Everything is masked, and only what the group's nodes hold anyway
+// is put back, so a secret in a new field stays out by default.
+
+const NO_PAIR: KeyPair = { cert: "", key: "" };
+
+type Disclosed = Pick<Enrolment, "cluster" | "status" | "keys" | "variants">;
+
+export function disclose({ cluster, status, keys, variants, group }: GroupInput): Disclosed {
+  const { ssh: _, groups: __, addons: ___, ...spec } = cluster.spec;
+  const { apiVersion, kind, metadata } = cluster;
+  const kubeadm = (settings: KubeadmSettings): KubeadmSettings =>
+    runsStaticPods(group) ? settings : { ...masked(settings), kubelet: settings.kubelet, join: settings.join };
+  const { adopted, apiNames } = status;
+  return {
+    cluster: {
+      ...{ apiVersion, kind, metadata },
+      spec: { ...masked(spec), ssh: {}, groups: [disclosedGroup(group)] },
+      kubeadm: kubeadm(cluster.kubeadm),
+    },
+    status: { apiNames, adopted: adopted && { ...adopted, kubeadm: kubeadm(adopted.kubeadm) } },
+    keys: holdsKeys(group) ? controlPlaneKeys(keys, cluster) : publicKeys(keys),
+    variants: variants.map((variant) => ({
+      ...variant,
+      kubeadm: kubeadm(variant.kubeadm),
+      layers: variant.layers.map((layer) => ({ ...layer, content: { ...layer.content, path: "", start: 0 } })),
+    })),
+  };
+}
+
+export function loginsOf({ content, keys, group }: GroupInput): Logins {
+  const { registries = {}, httpProxy, httpsProxy, etcdClient } = content;
+  const { registry } = keys;
+  const { overrides } = group;
+  return holdsKeys(group)
+    ? { content: { registries, httpProxy, httpsProxy, etcdClient }, registry, overrides }
+    : {
+        content: { registries, httpProxy, httpsProxy },
+        registry: registry && { ca: registry.ca, password: registry.password, server: NO_PAIR, hash: "" },
+        overrides: overrides && { kubelet: overrides.kubelet, containerd: overrides.containerd },
+      };
+}
+
+function disclosedGroup(group: Group): Group {
+  const { files, scripts, sysctls } = group;
+  return { ...masked({ ...group, ssh: {}, hosts: [], overrides: undefined }), files, scripts, sysctls };
+}
+
+/** The secret behind a cloud's SSH keys is on a control plane only for its scheduled backups. */
+function controlPlaneKeys({ registry: _, machines, ...keys }: ClusterKeys, { spec }: Cluster): ClusterKeys {
+  return { ...keys, machines: spec.etcd?.snapshots && machines };
+}
+
+function publicKeys(keys: ClusterKeys): ClusterKeys {
+  const publicCa = ({ ca }: Authorities): Authorities => ({
+    ca: { cert: ca.cert, key: "" },
+    etcdCa: NO_PAIR,
+    frontProxyCa: NO_PAIR,
+  });
+  const { rotation } = keys;
+  return {
+    ...publicCa(keys),
+    rotation: rotation && { stage: rotation.stage, others: rotation.others && publicCa(rotation.others) },
+    serviceAccount: { publicKey: "", privateKey: "" },
+    encryption: "",
+  };
+}
