@@ -1,9 +1,11 @@
-// What users' programs rely on, as text: the library's types, which are also the shapes of `-o json`, and the flags.
+// What users' programs rely on, as text: the library's types, which are also the shapes of `-o json`, the flags, and the step ids.
 // `npm run generate` writes it to surface/, and a test compares, so that a break shows in a diff.
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { parseAst } from "rolldown/parseAst";
 import { loadInitCommand, program } from "../dist/cli/program.js";
+import { stepIds } from "../dist/cluster/steps/names.js";
+import { federationStepIds } from "../dist/federation/steps.js";
 
 await loadInitCommand();
 
@@ -67,5 +69,9 @@ function flags(command, above = []) {
 }
 
 export function surfaceFiles() {
-  return { "surface/library.txt": `${library()}\n`, "surface/commands.txt": `${flags(program).join("\n")}\n` };
+  return {
+    "surface/library.txt": `${library()}\n`,
+    "surface/commands.txt": `${flags(program).join("\n")}\n`,
+    "surface/steps.txt": `Clusters:\n${stepIds().join("\n")}\n\nFederations:\n${federationStepIds().join("\n")}\n`,
+  };
 }

@@ -4,11 +4,13 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { readyNodes, running } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
+import { NEW_SINCE_LAST_RELEASE, processes, released } from "../support/released.js";
 import { succeeded } from "../support/run.js";
 import { resealed } from "../support/state.js";
 import { BUSYBOX } from "../support/workload.js";
 
-// One control plane and two workers, whose operators change their minds and keep old copies. The tests run in order.
+// The last release made this cluster of a control plane and two workers. Its operators change their minds, and keep
+// old copies. The tests run in order.
 
 const lab = new Lab();
 const ENCRYPTION = "/etc/kubernetes/pki/encryption.yaml";
@@ -35,9 +37,27 @@ function pod(name, volume) {
 
 beforeAll(async () => {
   await lab.up(["cp", "w1", "w2"]);
-  await lab.apply(await describe());
+  await released(lab, "apply", "--yes", "-f", await describe());
 });
 afterAll(() => lab.down());
+
+test("a cluster of the last release's is taken up with its workloads running, and the next plan is empty", async () => {
+  const nodes = ["cp", "w1", "w2"];
+  await lab.connect("prod");
+  await create(pod("steady", { emptyDir: {} }));
+  await lab.kubectl(["wait", "pod/steady", "--for=condition=Ready"]);
+  expect(await status()).toMatchObject({ healthy: true });
+  const before = await Promise.all(nodes.map((name) => processes(lab, name)));
+  expect(before[2]).toContain("sleep");
+
+  const { changes } = JSON.parse(succeeded(await apply(describe(), "-o", "json")));
+  const reasons = [...new Set(changes.flatMap((change) => change.reasons))];
+  expect(reasons.map((reason) => reason.replace(/\/\S+\//, "")).sort()).toEqual(NEW_SINCE_LAST_RELEASE.toSorted());
+  expect(changes.flatMap(({ effect }) => effect ?? [])).toEqual([]);
+  expect(await Promise.all(nodes.map((name) => processes(lab, name)))).toEqual(before);
+  expect(await plan(describe())).toMatchObject({ status: 0, stdout: "prod: no changes\n" });
+  await lab.kubectl(["delete", "pod/steady"]);
+});
 
 test("a removal that is interrupted in its drain is no healthy cluster, and taking it back is an uncordon", async () => {
   await create(pod("cache", { emptyDir: {} }));
@@ -119,7 +139,7 @@ test("a colleague who lacks the last apply's SSH files is told which, and never 
   expect(stdout).toContain(`this machine has no ssh.identityFile ${ssh.identityFile}`);
   const backup = await lab.garboard("etcd", "backup", "prod", "--out", join(lab.folder, "backup.tar"));
   expect(backup).toMatchObject(refusal(`cannot be reached from here.*${ssh.knownHostsFile}`));
-  expect(stdout + backup.stderr).not.toMatch(/\bdown\b|majority/);
+  expect(stdout + backup.stderr).not.toMatch(/\bdown\b|quorum/);
   succeeded(await apply(describe()));
 });
 

@@ -48,7 +48,7 @@ function isRebuiltStock({ cluster, kubernetes }: ClusterRecord, { layers, ...var
 export function withMigratedStamps(
   record: ClusterRecord,
   image: ClusterImage,
-  observed: readonly Observation[] = [],
+  observed: readonly Observation[],
 ): ClusterRecord {
   const isOld = ({ asFound }: HostRecord): boolean =>
     asFound !== undefined && asFound !== DIFFERS && !asFound.startsWith(STAMP_PREFIX);
