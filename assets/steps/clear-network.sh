@@ -4,12 +4,15 @@
 
 clear_network() {
   remove_pod_namespaces
-  for link in garboard0 cni0 kube-ipvs0; do ip link delete $link 2>/dev/null || true; done
+  # Flannel, Calico and Cilium leave their tunnels behind, which would hold the next cluster's VXLAN port.
+  for link in garboard0 cni0 kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico vxlan-v6.calico cilium_vxlan cilium_host; do
+    ip link delete $link 2>/dev/null || true
+  done
   for family in -4 -6; do ip $family route flush proto 77 2>/dev/null || true; done
   # Only Kubernetes gives the plugins a pod's UID.
   sandboxes=$(grep -hs '"K8S_POD_UID","[0-9a-f]' /var/lib/cni/results/* | sed -n 's/.*"containerId":"\([0-9a-f]\{64\}\)".*/\1/p' | sort -u)
   for tool in iptables ip6tables; do
-    for table in filter nat mangle; do
+    for table in filter nat mangle raw; do
       $tool-save -t $table 2>/dev/null | firewall_removals $table "$STATE/found/$tool" | $tool-restore --noflush || true
     done
     nft delete table "${tool%tables}" kube-proxy 2>/dev/null || true
@@ -40,7 +43,7 @@ firewall_removals() {
     }
     BEGIN {
       split(ENVIRON["sandboxes"], sandbox)
-      names = "^(GARBOARD-.*|KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|LOAD-BALANCER|POSTROUTING|FORWARD|IPTABLES-HINT|"
+      names = "^(GARBOARD-.*|FLANNEL-(FWD|POSTRTG)|cali-.*|CILIUM_.*|KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|LOAD-BALANCER|POSTROUTING|FORWARD|IPTABLES-HINT|"
       names = names "(PROXY-|SOURCE-RANGES-)?FIREWALL|MARK-(MASQ|DROP)|(KUBELET|PROXY)-CANARY|"
       names = names "(SVC|SVL|SEP|EXT|XLB|FW|IPVS|ROUTER|POD-FW|NWPLCY)-.*))$"
       shared = "^CNI-HOSTPORT-(DNAT|SETMARK|MASQ)$"
