@@ -19,8 +19,6 @@ import {
 } from "./upstream-catalog.ts";
 import { type LayerContent, named, type VariantContent } from "./writer.ts";
 
-export { newestPatch } from "./upstream-catalog.ts";
-
 // The `upstream` source: the projects' own releases, and the images on registry.k8s.io.
 
 export async function fetchUpstream(

@@ -2,7 +2,8 @@ import { describe, expect, test } from "vitest";
 import { guardUpgradePath, guardVersions } from "../../src/cluster/checks/upgrade.ts";
 import { adviseOnSupport, MINORS, releaseOf } from "../../src/spec/releases.ts";
 import { compareVersions } from "../../src/spec/versions.ts";
-import { fileOf } from "../support/world.js";
+import { problemsOf } from "../support/files.js";
+import { fileOf, founded, ids, imageOf, planFor } from "../support/world.js";
 
 const said = (problems) => problems.map(({ message, hint }) => `${message}: ${hint}`).join("\n");
 const versions = (text) => ({ kubernetes: text.split(" ")[0], etcd: `${text.split(" ")[1]}-0` });
@@ -67,4 +68,50 @@ test.each([
   ["1.36.5", "2099-01-01", /install a newer garboard/],
 ])("the support of %s on %s", (kubernetes, day, expected) => {
   expect(said(adviseOnSupport(kubernetes, Date.parse(day)))).toMatch(expected);
+});
+
+describe("an image that is older than what runs", () => {
+  const IMAGE = imageOf("1.34.3", {
+    cluster: { dns: { imageTag: "v1.8.4" }, etcd: { local: { imageTag: "3.5.16-0" } } },
+  });
+  IMAGE.variants[0].components = [{ name: "containerd", version: "1.7.24~ds1-6+deb13u1" }];
+
+  /** Every host has another containerd layer than the image, and h4 runs this release. */
+  async function plan({ containerd = "1.7.24", kubelet = "v1.34.3", dnsImage, layer = "old" }, spec, ...documents) {
+    const world = await founded();
+    const nodeInfo = { kubeletVersion: kubelet, containerRuntimeVersion: `containerd://${containerd}` };
+    world.api.nodes[3] = { ...world.api.nodes[3], status: { ...world.api.nodes[3].status, nodeInfo } };
+    world.hosts[4].installation.layers.containerd = layer;
+    const file = await fileOf([1, 2, 3], [4, 5], spec, ...documents);
+    return planFor(file, { ...world, api: { ...world.api, dnsImage }, image: IMAGE });
+  }
+  const named = (versions) => ({ source: "upstream", versions });
+
+  test.each([
+    [{ containerd: "2.2.1" }, {}, /containerd 1.7.24 would replace a newer one on h4 \(2.2.1\).*{containerd: 2.2.1}/],
+    [{ containerd: "1.7.27-0ubuntu1" }, {}, /h4 \(1.7.27\)/],
+    [{ containerd: "2.2.1" }, named({ containerd: "1.7.24" }), /h4 \(2.2.1\)/],
+    [
+      { dnsImage: "r.test:5000/coredns:v1.12.1" },
+      {},
+      /CoreDNS 1.8.4 would replace the newer 1.12.1.*imageTag: v1.12.1/,
+    ],
+    [{ dnsImage: `r.test/coredns:v1.11.3@sha256:${"0".repeat(64)}` }, {}, /the newer 1.11.3/],
+  ])("is refused: %j, %j", async (running, spec, expected) => {
+    expect(said(await problemsOf(plan(running, spec)))).toMatch(expected);
+  });
+
+  test.each([
+    ["the same releases", { dnsImage: "r.test/coredns:v1.8.4" }],
+    ["a patch of containerd that the file names", { containerd: "1.7.27" }, named({ containerd: "1.7.24" })],
+    ["a CoreDNS that the file names", { dnsImage: "r.test/coredns:v1.12.1" }, named({ coredns: "1.8.4" })],
+    ["a node that missed a restore", { containerd: "2.3.7", kubelet: "v1.35.1" }],
+  ])("is no obstacle with %s", async (_, running, spec) => {
+    expect(ids(await plan(running, spec))).toEqual(expect.arrayContaining(["h4/copy/containerd", "cluster/coredns"]));
+  });
+
+  test("does not matter to a node whose containerd stays", async () => {
+    const planned = await plan({ containerd: "2.2.1", layer: "sha256:containerd-1.34.3" });
+    expect(ids(planned)).not.toContain("h4/copy/containerd");
+  });
 });

@@ -10,13 +10,11 @@ import { howToChoose, placeOfVersion } from "./upgrade.ts";
 
 // A cluster may run a newer containerd or CoreDNS than its image has, above all an adopted one.
 
-type Observed = ApiFacts & { dnsImage?: string | undefined };
-
 export interface PlannedChange {
   file: ClusterFile;
   input: ClusterInput;
   /** Undefined during a restore, which is how an upgrade is rolled back. */
-  api: Observed | undefined;
+  api: ApiFacts | undefined;
   /** The nodes' own steps. */
   steps: readonly { id: string }[];
   /** The digest of the settings that CoreDNS is to have. */
@@ -65,7 +63,7 @@ function guardContainerd(
   ];
 }
 
-function guardCoreDns(file: ClusterFile, input: ClusterInput, { dnsImage }: Observed): Problem[] {
+function guardCoreDns(file: ClusterFile, input: ClusterInput, { dnsImage }: ApiFacts): Problem[] {
   const [, running] = /:(v?\d+\.\d+\.\d+[^:/@]*)(@|$)/.exec(dnsImage ?? "") ?? [];
   const wanted = dig(clusterConfiguration(input), "dns", "imageTag");
   const isChosen = file.cluster.spec.versions?.coredns ?? dig(file.cluster.kubeadm, "cluster", "dns", "imageTag");
