@@ -1,0 +1,85 @@
+import "../model/mocks.js";
+import { beforeEach, expect, test, vi } from "vitest";
+import { apply, plan } from "../../src/index.ts";
+import { Operator } from "../model/operator.js";
+import { cloud } from "../support/memory-cloud.js";
+
+// The real reconcile loop and src/machines/, with one more line in the registry, against the model's hosts.
+
+vi.mock("../../src/providers/index.ts", async (real) => ({
+  ...(await real()),
+  memory: (await import("../support/memory-cloud.js")).memory,
+}));
+
+beforeEach(() => cloud.reset());
+
+/** `sizes` are of the groups control, work and jump. */
+function operatorFor(...sizes) {
+  const operator = new Operator();
+  const { site } = operator;
+  const perform = site.perform.bind(site);
+  site.perform = async (address, action) => (action.script === "first-contact" ? "" : perform(address, action));
+  return want(operator, "small", ...sizes);
+}
+
+function want(operator, template, control, work, jump = 0) {
+  const groups = [
+    { name: "control", role: "control-plane", size: control },
+    { name: "work", role: "worker", size: work },
+    { name: "jump", role: "bastion", size: jump },
+  ];
+  return operator.edit([], [], { spec: { provider: "memory", memory: { template }, groups } });
+}
+
+const hostsOf = ({ site }) =>
+  JSON.parse(site.documents.get("cluster.json"))
+    .hosts.map(({ name }) => name)
+    .sort();
+
+test("a new template replaces the control plane and then the worker, each added first, after one confirmation", async () => {
+  const operator = operatorFor(1, 1);
+  await operator.run(apply);
+  cloud.log.length = 0;
+  const ask = vi.fn(async () => true);
+  await want(operator, "large", 1, 1).run(apply, { yes: false, ask });
+  expect(cloud.log).toEqual([
+    "create control-2-prod",
+    "delete control-1-prod",
+    "create work-2-prod",
+    "delete work-1-prod",
+  ]);
+  expect(ask).toHaveBeenCalledTimes(1);
+  expect(hostsOf(operator)).toEqual(["control-2-prod", "work-2-prod"]);
+  expect(operator.site.violations).toEqual([]);
+  expect((await operator.run(plan)).changes).toEqual([]);
+});
+
+test("a worker that fails to boot holds up no other, and is deleted before it is created again", async () => {
+  const operator = operatorFor(1, 2);
+  cloud.doomed.add("work-1-prod");
+  await expect(operator.run(apply)).rejects.toMatchObject({ problems: [{ message: "work-1-prod: no room for it" }] });
+  expect(hostsOf(operator)).toEqual(["control-1-prod", "work-2-prod"]);
+  cloud.doomed.clear();
+  const { steps } = await operator.run(plan);
+  expect(steps.find(({ id }) => id === "memory/create/work-1-prod").needs).toEqual(["memory/delete/work-1-prod"]);
+});
+
+test("first contact with a node waits for the bastion's", async () => {
+  const { steps } = await operatorFor(1, 0, 1).run(plan);
+  expect(Object.fromEntries(steps.map(({ id, needs }) => [id, needs]))).toMatchObject({
+    "control-1-prod/boot": ["memory/create/control-1-prod"],
+    "control-1-prod/contact": ["control-1-prod/boot", "jump-1-prod/contact"],
+    "jump-1-prod/contact": ["jump-1-prod/boot"],
+  });
+});
+
+test("machinesOnly logs in nowhere, and deletes no machine that is in use", async () => {
+  const operator = operatorFor(1, 1);
+  await operator.run(apply);
+  await want(operator, "small", 2, 0).run(apply, { machinesOnly: true });
+  expect([...cloud.machines.values()].map(({ name, isInUse }) => [name, isInUse])).toEqual([
+    ["control-1-prod", true],
+    ["work-1-prod", true],
+    ["control-2-prod", false],
+  ]);
+});
