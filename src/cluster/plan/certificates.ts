@@ -22,8 +22,6 @@ import { Schedule } from "./schedule.ts";
 import { tellsJoinersRight } from "./system-objects.ts";
 import { endWithAddons } from "./verify.ts";
 
-export { guardUnfinished } from "../checks/state.ts";
-
 // Plans for the commands that change only certificates. They need neither the cluster file nor its image.
 
 /** Pure. Brings every node that answers to these keys, and renews what is due. `stage` comes from `stageSteps`. */

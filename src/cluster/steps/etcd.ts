@@ -169,5 +169,3 @@ export function promote(host: HostRecord, peers: HostRecord[]): ClusterStep {
     await runtime.state.updateHost(host.name, { etcdStarted: true, admitting: undefined });
   });
 }
-
-export { addLearner as admit, removeMember as expel, stopControlPlane as standDown };
