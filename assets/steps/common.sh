@@ -10,6 +10,7 @@ STATE=/var/lib/garboard
 CONFIG=/etc/kubernetes/bootstrap
 SCRIPTS=/opt/garboard/scripts
 PKI=/etc/kubernetes/pki
+# Exists only during an update, with what a rollback needs.
 UNDO=/opt/garboard/undo
 REGISTRY=/var/lib/garboard-registry
 RELAY=/var/lib/garboard-relay
@@ -17,15 +18,15 @@ RELAY=/var/lib/garboard-relay
 VERIFIED=
 WANTS=/etc/systemd/system/multi-user.target.wants
 MANIFESTS=/etc/kubernetes/manifests
-RENDERED="/var/lib/kubelet/config.yaml $MANIFESTS/etcd.yaml $MANIFESTS/kube-apiserver.yaml
-  $MANIFESTS/kube-controller-manager.yaml $MANIFESTS/kube-scheduler.yaml"
+# In the order in which they start.
+STATIC_PODS="etcd kube-apiserver kube-controller-manager kube-scheduler"
 # What etcd keeps in a member's folder. The log comes last, because a folder that has one counts as a member's.
 ETCD_FILES='snap/db snap/db.tmp* snap/tmp[0-9]* snap/[0-9]*.snap snap/[0-9]*.snap.db snap/[0-9]*.snap.broken
   wal/[0-9].tmp wal/[0-9]*.wal.broken wal/[0-9]*.wal'
 
 waiting() { echo "garboard-waiting: $*" >&2; }
 
-# quote: passes on the end of a component's log, to be shown with the error that follows.
+# quote: passes on the end of a log, to be shown with the error that follows.
 quote() { tail -n 12 | cut -c 1-400 | sed 's/^/garboard-quote: /' >&2; }
 quote_unit() { journalctl --unit "$1" --lines 12 --output cat --no-pager 2>/dev/null | quote; }
 
@@ -47,12 +48,12 @@ lock() {
 achieved() { : >"$STATE/done/$1" && sync "$STATE/done"; }
 has() { [ -e "$STATE/done/$1" ]; }
 
-# dirty PARTS: notes, before a change is made, what must restart because of it. "-" is nothing.
+# dirty TARGETS: notes, before a change is made, what must restart because of it. Commas separate them; "-" is none.
 dirty() {
-  parts_left=$1,
-  while [ -n "$parts_left" ]; do
-    [ "${parts_left%%,*}" = - ] || : >"$STATE/dirty/${parts_left%%,*}"
-    parts_left=${parts_left#*,}
+  targets_left=$1,
+  while [ -n "$targets_left" ]; do
+    [ "${targets_left%%,*}" = - ] || : >"$STATE/dirty/${targets_left%%,*}"
+    targets_left=${targets_left#*,}
   done
   [ "$1" != - ] || return 0
   [ ! -d "$UNDO" ] || echo "$1" | tr , '\n' >>"$UNDO/parts"
@@ -139,7 +140,7 @@ replace() {
 copy() { cp -a --remove-destination -- "$1" "$2"; }
 link_or_copy() { cp -alf -- "$1" "$2" 2>/dev/null || copy "$1" "$2"; }
 
-# keep PATH [link]: during a node's turn, keeps what is there, or that nothing is, for go_back. A link will do for a
+# keep PATH [link]: during an update, saves what is there, or that nothing is, for a rollback. A link will do for a
 # file that is replaced and never written to.
 keep() {
   [ -d "$UNDO" ] && ! grep -qxF -- "$1" "$UNDO/paths" || return 0
@@ -187,8 +188,8 @@ put_back() {
 
 restore() { put_back "$1" "$STATE/originals$1"; }
 
-# give_back PATH LIST: restores a path that the list no longer has, unless a layer with another list has it now.
-give_back() {
+# release_path PATH LIST: restores a path that the list no longer has, unless a layer with another list has it now.
+release_path() {
   ! find "$STATE/layers" -name 'files-*.list' ! -path "$2" -exec cat {} + | grep -qxF -- "$1" || return 0
   [ "$2" = "$STATE/files" ] || ! cut -d' ' -f4- "$STATE/files" | grep -qxF -- "$1" || return 0
   case $1 in /opt/garboard/*) ;; *) grep -qxF -- "$1" "$STATE/touched" || return 0 ;; esac

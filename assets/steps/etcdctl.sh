@@ -20,7 +20,7 @@ etcd_client() {
   etcdctl --dial-timeout 2s --command-timeout 3s "$@"
 }
 
-# survey [quickly]: prints the members, and unless quickly, which are healthy. The list comes only through a majority.
+# survey [quickly]: prints the members, and unless quickly, which are healthy. The list needs a quorum.
 # shellcheck disable=SC2120
 survey() {
   listed=$(etcd_client member list) || return 1

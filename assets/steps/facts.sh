@@ -81,16 +81,15 @@ echo "connection $CONNECTION"
   /^[0-9]+:/ { sub(/[@:].*/, "", $2); print "link", $2, $5; next }
   { for (i = 1; i < NF; i++) if ($i == "dev") print "default-route", $(i + 1) }'
 
-units="containerd kubelet garboard-system garboard-proxy garboard-watcher garboard-virtual-ip garboard-snapshots
-  garboard-registry docker crio firewalld nftables"
-# shellcheck disable=SC2086
-systemctl is-active $units | units=$units awk 'BEGIN { split(ENVIRON["units"], name) } /^(active|reloading)$/ { print "active", name[NR] }'
+# ufw's unit is active even while the firewall is off.
+systemctl list-units --type service --state active,reloading --full --plain --no-legend --no-pager |
+  awk '{ sub(/\.service$/, "", $1) } $1 != "ufw" { print "active", $1 }'
 [ -f /etc/ufw/ufw.conf ] && grep -q '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
 for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
 
-for trace in /etc/kubernetes/kubelet.conf "$MANIFESTS/etcd.yaml" "$MANIFESTS/kube-apiserver.yaml" \
-  "$MANIFESTS/kube-controller-manager.yaml" "$MANIFESTS/kube-scheduler.yaml" /etc/rancher/k3s /etc/rancher/rke2 /var/lib/k0s \
-  /var/snap/microk8s; do
+manifests=
+for pod in $STATIC_PODS; do manifests="$manifests $MANIFESTS/$pod.yaml"; done
+for trace in /etc/kubernetes/kubelet.conf $manifests /etc/rancher/k3s /etc/rancher/rke2 /var/lib/k0s /var/snap/microk8s; do
   [ -e "$trace" ] && echo "trace $trace"
 done
 for log in /var/lib/etcd/member/wal/*.wal; do [ -e "$log" ] && echo "trace /var/lib/etcd/member/wal" && break; done
@@ -206,7 +205,7 @@ if [ -S /run/containerd/containerd.sock ] && images=$(timeout 10 ctr --connect-t
 fi
 
 # Files that kubeadm made, where they differ from what it made.
-for path in $RENDERED; do
+for path in /var/lib/kubelet/config.yaml $manifests; do
   [ -f "$STATE/rendered/${path##*/}" ] || continue
   cmp -s "$path" "$STATE/rendered/${path##*/}" && continue
   encoded rendered "$STATE/rendered/${path##*/}" "$path"
@@ -238,7 +237,7 @@ awk 'BEGIN {
   }
 }' "$@"
 encoded trust "$PKI/ca.crt" ca.crt
-# The list comes only through a majority. Port 2379 is 094B.
+# Listing members needs a quorum. Port 2379 is 094B.
 case $tables in *"tcp 094B"*) [ -f "$MANIFESTS/etcd.yaml" ] && etcd_client member list 2>/dev/null | each member ;; esac
 [ -f "$STATE/done/system" ] && [ -f "$SCRIPTS/system.sh" ] && sh "$SCRIPTS/system.sh" check | each drift
 echo "end ok"

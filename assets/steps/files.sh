@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Installs a bundle's small files. Standard input is a tar of `list`, whose lines are "digest mode parts path",
+# Installs a node's small files. Standard input is a tar of `list`, whose lines are "digest mode restarts path",
 # and of the files that changed, each named by its digest.
 lock files
 work=$STATE/incoming
@@ -12,7 +12,7 @@ sha256sum "$work"/* | awk -v work="$work" '$2 != work "/list" && $2 != work "/" 
   fail "its files arrived damaged" "" 75
 touch "$STATE/files"
 
-while read -r digest mode parts path; do
+while read -r digest mode restarts path; do
   [ -f "$work/$digest" ] || continue
   [ ! -d "$path" ] || fail "$path is a folder" "give the path of a file."
   if [ -f "$path" ] && cmp -s "$work/$digest" "$path"; then
@@ -21,7 +21,7 @@ while read -r digest mode parts path; do
     chmod "$mode" "$path"
     continue
   fi
-  dirty "$parts"
+  dirty "$restarts"
   case $path in /etc/systemd/*) dirty units ;; esac
   remember "$path"
   put "$work/$digest" "$path" "$mode"
@@ -29,11 +29,11 @@ done <"$work/list"
 
 cut -d' ' -f4- "$work/list" >"$work/wanted"
 # shellcheck disable=SC2094
-while read -r _ _ parts path; do
+while read -r _ _ restarts path; do
   grep -qxF -- "$path" "$work/wanted" && continue
-  dirty "$parts"
+  dirty "$restarts"
   case $path in /etc/systemd/*) dirty units ;; esac
-  give_back "$path" "$STATE/files"
+  release_path "$path" "$STATE/files"
 done <"$STATE/files"
 
 if [ -e "$STATE/dirty/units" ]; then

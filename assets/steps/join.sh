@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # uses: kubeadm
-# uses: components
+# uses: units
 # Joins a worker. Standard input is a kubeconfig with the join token and the CA.
 lock kubeadm
 discovery=/run/garboard-discovery.conf

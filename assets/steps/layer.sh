@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Unpacks a layer of files from standard input, and installs it. Arguments: its name, its digest, gzip or zstd, the parts
-# that it restarts, and "stage" to only unpack it, "install" for one that was staged, or "both".
+# Unpacks a layer of files from standard input, and installs it. Arguments: its name, its digest, gzip or zstd, what
+# it restarts, and "stage" to only unpack it, "install" for one that was staged, or "both".
 name=$1
 lock "layer-$name"
 layer=$STATE/layers/$name
@@ -28,9 +28,9 @@ for stamp in digest stat list; do keep "$layer.$stamp"; done
 rm -f "$layer.digest"
 dirty "$4"
 case $name in files-*)
-  # It shares the list of touched paths with the files of the bundle and of other such layers.
+  # It shares the list of touched paths with the node's small files and with other such layers.
   exec 6>>/run/garboard-files.lock && flock 6
-  [ ! -f "$layer.list" ] || grep -vxFf "$work/list" "$layer.list" | while read -r path; do give_back "$path" "$layer.list"; done
+  [ ! -f "$layer.list" ] || grep -vxFf "$work/list" "$layer.list" | while read -r path; do release_path "$path" "$layer.list"; done
   while read -r path; do [ ! -d "$path" ] || fail "the image's file $path is a folder here" "move it away."; done <"$work/list"
   ;;
 esac
@@ -41,7 +41,7 @@ while read -r path; do
   case $path in /opt/garboard/*) continue ;; esac
   make_folder "${path%/*}"
   remember "$path"
-  # The move replaces a running program in one step.
+  # The move replaces a running binary in one step.
   replace "$path" link_or_copy "$work/root$path"
 done <"$work/list"
 ! grep -q ^/etc/systemd/ "$work/list" || systemctl daemon-reload

@@ -6,8 +6,8 @@ unit_files() { systemctl show --property FragmentPath --property DropInPaths "$1
 
 # Prints the paths of the settings, one a line. Some may not exist.
 own_settings() {
-  printf '%s\n' "$MANIFESTS/etcd.yaml" "$MANIFESTS/kube-apiserver.yaml" "$MANIFESTS/kube-controller-manager.yaml" \
-    "$MANIFESTS/kube-scheduler.yaml" /var/lib/kubelet/config.yaml /var/lib/kubelet/instance-config.yaml \
+  for pod in $STATIC_PODS; do echo "$MANIFESTS/$pod.yaml"; done
+  printf '%s\n' /var/lib/kubelet/config.yaml /var/lib/kubelet/instance-config.yaml \
     /var/lib/kubelet/kubeadm-flags.env /etc/default/kubelet /etc/containerd/config.toml \
     /etc/containerd/conf.d/*.toml /etc/containerd/certs.d/*/* /etc/hostname
   for unit in kubelet containerd; do

@@ -20,7 +20,8 @@ UUID=$HEX$HEX-$HEX-$HEX-$HEX-$HEX$HEX$HEX
 HASH=$HEX$HEX$HEX$HEX$HEX$HEX$HEX$HEX
 
 owns /etc/kubernetes 'admin.conf super-admin.conf kubelet.conf bootstrap-kubelet.conf controller-manager.conf scheduler.conf'
-owns "$MANIFESTS" 'etcd.yaml kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml .kubelet-keep'
+owns "$MANIFESTS" .kubelet-keep
+for pod in $STATIC_PODS; do OWNED="$OWNED $MANIFESTS/$pod.yaml"; done
 owns "$PKI" 'sa.key sa.pub'
 for pair in ca apiserver apiserver-kubelet-client apiserver-etcd-client front-proxy-ca front-proxy-client etcd/ca \
   etcd/server etcd/peer etcd/healthcheck-client; do

@@ -1,24 +1,26 @@
 # shellcheck shell=sh
 # uses: kubeadm
 # uses: etcdctl
-# uses: components
-# uses: go-back
-# Moves a running node to the staged settings. Arguments: "kubelet" or "control-plane", the node's address, the API port.
+# uses: units
+# uses: static-pods
+# uses: rollback
+# Moves a running node to the staged settings. Arguments: "kubelet" or "control-plane", the node's address, the API port,
+# and the services for rollback.sh.
 lock kubeadm
-ADDRESS=$2 API_PORT=$3
-# A component that is down must be brought back, one way or the other, even if the connection is lost.
+ADDRESS=$2 API_PORT=$3 SERVICES=$4
+# A pod that was stopped must be started again, with its new or its old settings, even if the connection is lost.
 trap '' PIPE
 
 # give_up MESSAGE HINT
 give_up() {
-  go_back || true
+  roll_back || true
   fail "$1" "$2"
 }
 
 NEW=$STAGE/kubernetes/manifests
 
-# The member list counts only at a member's first start.
-essence() { sed '/--initial-cluster=/d; /^    garboard\/restarted: /d' "$1" 2>/dev/null; }
+# A manifest without what must not cause a restart: the member list counts only at a member's first start.
+comparable() { sed '/--initial-cluster=/d; /^    garboard\/restarted: /d' "$1" 2>/dev/null; }
 image_of() { sed -n '/^ *image: /{s///p;q;}' "$1"; }
 
 # A kubelet of another version takes every static pod for a new one, and would restart them all at once.
@@ -27,8 +29,8 @@ has_new_kubelet() {
 }
 
 is_due() {
-  case $1 in etcd) part=etcd ;; *) part=components ;; esac
-  [ -e "$STATE/dirty/$part" ] || has_new_kubelet || [ "$(essence "$NEW/$1.yaml")" != "$(essence "$MANIFESTS/$1.yaml")" ]
+  case $1 in etcd) target=etcd ;; *) target=components ;; esac
+  [ -e "$STATE/dirty/$target" ] || has_new_kubelet || [ "$(comparable "$NEW/$1.yaml")" != "$(comparable "$MANIFESTS/$1.yaml")" ]
 }
 
 # With one or two members there is never one to spare, and the most that can be asked is that all are healthy.
@@ -56,7 +58,7 @@ keep_new_etcd() {
 switch_control_plane() {
   etcd='' others=''
   if is_stacked && is_due etcd; then etcd=etcd; fi
-  for name in ${COMPONENTS#etcd }; do
+  for name in ${STATIC_PODS#etcd }; do
     # An API server whose etcd is away leaves requests hanging. One that is stopped sends them to the others.
     if [ -n "$etcd" ] || is_due $name; then others="$others $name"; fi
   done
@@ -70,13 +72,13 @@ switch_control_plane() {
     sed -i "0,/^  labels:\$/s//&\\n    garboard\\/restarted: \"$(date +%s)\"/" "$NEW/$name.yaml"
   done
 
-  stop_components $others
-  stop_components $etcd
+  stop_pods $others
+  stop_pods $etcd
   ! has_new_kubelet || switch_kubelet
-  start_components "$NEW" $etcd || give_up "$trouble" "$cure"
+  start_pods "$NEW" $etcd || give_up "$trouble" "$cure"
   keep_new_etcd
-  start_components "$NEW" $others || give_up "$trouble" "$cure"
-  for name in $COMPONENTS; do
+  start_pods "$NEW" $others || give_up "$trouble" "$cure"
+  for name in $STATIC_PODS; do
     [ -f "$MANIFESTS/$name.yaml" ] || continue
     put "$MANIFESTS/$name.yaml" "$STATE/rendered/$name.yaml" 600
     case " $etcd $others " in *" $name "*) continue ;; esac

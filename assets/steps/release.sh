@@ -30,7 +30,7 @@ for name; do
       [ -f "$layer.list" ] || continue
       rm -f "$layer.digest" "$layer.stat"
       # shellcheck disable=SC2094
-      while read -r path; do give_back "$path" "$layer.list"; done <"$layer.list"
+      while read -r path; do release_path "$path" "$layer.list"; done <"$layer.list"
       rm "$layer.list"
       ;;
   esac

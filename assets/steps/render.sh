@@ -2,22 +2,23 @@
 # uses: kubeadm
 # Has kubeadm make a node's files. Certificates and kubeconfigs are installed here; manifests and the kubelet's
 # settings stay in the stage for the steps that restart things.
-# Arguments: the role, the URL of this node's API server, and the certificates and kubeconfigs to issue afresh.
+# Arguments: "kubelet" for its settings alone or else "all", the URL of this node's API server, and the certificates and
+# kubeconfigs to issue afresh.
 lock kubeadm
-role=$1 server=$2
+scope=$1 server=$2
 shift 2
 new_stage
 # kubeadm takes a CA certificate without its key for an external CA, and would ask for a control plane's certificates.
-[ "$role" = control-plane ] || remove_tree "$STAGE/kubernetes/pki"
+[ "$scope" = all ] || remove_tree "$STAGE/kubernetes/pki"
 staged "$CONFIG/kubelet.yaml" kubelet-start
-[ "$role" = control-plane ] || exit 0
+[ "$scope" = all ] || exit 0
 
 pki=$STAGE/kubernetes/pki
 for name; do rm -f "$pki/$name.crt" "$pki/$name.key"; done
 rm -f "$STAGE"/kubernetes/*.conf
 staged "$CONFIG/kubeadm.yaml" "certs all" "kubeconfig all" "etcd local" "control-plane all"
 
-# install_secret PATH PART: the part is what reads it only when it starts.
+# install_secret PATH TARGET: the target must restart, as it reads the file only when it starts.
 install_secret() {
   ! cmp -s "$STAGE/kubernetes/$1" "/etc/kubernetes/$1" || return 0
   dirty "$2"

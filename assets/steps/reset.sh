@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # uses: owned
 # uses: clear-network
-# Takes from a host what garboard and its cluster made, from any half-made state. Argument: the cluster's id.
+# Takes from a host what garboard and its cluster made, from any half-made state.
+# Arguments: the cluster's id, and the units to stop before the pods, in that order.
 exec 8>>/run/garboard.lock
 flock -n 8 || { waiting "an earlier run's work on this host"; flock 8; }
 trap '' PIPE
@@ -18,12 +19,13 @@ if [ "$id" != "$1" ]; then
   echo "left alone: it now belongs to the cluster $name" >&2
   exit 0
 fi
+shift
 rm -f "$STATE/done/joined" "$STATE/done/verified"
 close_relay
 
+# stop_everything UNIT...
 stop_everything() {
-  systemctl stop garboard-virtual-ip garboard-snapshots garboard-registry 2>/dev/null || true
-  systemctl stop kubelet garboard-watcher garboard-proxy garboard-system 2>/dev/null || true
+  systemctl stop "$@" 2>/dev/null || true
   # Pods get a few seconds to finish. An API server whose etcd is gone would take minutes.
   timeout 5 systemctl stop kubepods.slice 2>/dev/null || systemctl kill --signal KILL kubepods.slice 2>/dev/null || true
   systemctl stop kubepods.slice 2>/dev/null || true
@@ -81,7 +83,7 @@ drop_if_empty() { [ ! -d "$1" ] || is_listed "$1" "$SPARED" || rmdir -- "$1" 2>/
 
 SPARED=$(found_before)
 if has claimed && ! has emptied; then
-  stop_everything
+  stop_everything "$@"
   unmount_volumes
   clear_network
   [ ! -f "$SCRIPTS/system.sh" ] || sh "$SCRIPTS/system.sh" undo
@@ -121,7 +123,7 @@ if [ -s "$STATE/found/swaps" ]; then
   while read -r device _; do swapon "$device" 2>/dev/null || true; done <"$STATE/found/swaps"
 fi
 systemctl daemon-reload
-systemctl reset-failed kubelet containerd 'garboard-*' 2>/dev/null || true
+systemctl reset-failed containerd "$@" 2>/dev/null || true
 while read -r unit; do systemctl start "$unit" 7>&- 8>&- || true; done <"$STATE/found/active"
 rm "$STATE/owner"
 finish

@@ -2,7 +2,7 @@
 # uses: etcdctl
 # uses: etcd-data
 # Gives a member a data folder that already holds the member list. etcd then runs with initial-cluster-state=existing
-# and a list of itself alone from its first start, so no manifest can ever found or join a cluster.
+# and a list of itself alone from its first start, so no manifest can ever bootstrap or join a cluster.
 # Arguments: where the data comes from, the member's name, the member list, the cluster's token, and for "snapshot" the
 # revision to go on from and the snapshot's checksum.
 #   empty:    an empty database, for a new cluster
@@ -42,7 +42,7 @@ case $1 in
       --advertise-client-urls unix://client:0 --listen-peer-urls unix://peer:0 ||
       { quote <log; fail "etcd could not make an empty database"; }
     etcdutl snapshot restore empty/member/snap/db --skip-hash-check --data-dir data $identity \
-      --initial-cluster "$3" --initial-cluster-token "$4" >&2 || fail "etcdutl could not write the founding member list"
+      --initial-cluster "$3" --initial-cluster-token "$4" >&2 || fail "etcdutl could not write the initial member list"
     ;;
   snapshot)
     cat >snapshot.db

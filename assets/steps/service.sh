@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# uses: components
+# uses: units
 # Starts or restarts a component's service, and enables it. If the node no longer has its unit, stops it.
 # Arguments: the component, its unit, and the files that its program writes by itself.
 component=$1 unit=$2

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # uses: etcdctl
 # Argument "revision": prints how far its etcd has got. "save": writes a snapshot to standard output.
-# Neither needs a majority.
+# Neither needs a quorum.
 lock snapshot
 if [ "$1" = revision ]; then
   etcd_client endpoint status -w fields | sed -n 's/^"Revision" : //p' | sort -n | tail -n 1

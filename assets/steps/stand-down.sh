@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# uses: components
+# uses: units
+# uses: static-pods
 # uses: etcd-data
 # Stops a control plane's static pods, and leaves its other pods running. Argument: "api" for all but etcd, or "all",
 # after which it is no longer a member and has to join again. Its etcd data is set aside.
@@ -10,13 +11,13 @@ if [ "$1" = all ]; then
   rm -f "$STATE/done/joined" "$STATE/done/verified"
   sync "$STATE/done"
 fi
-stop_components kube-apiserver kube-controller-manager kube-scheduler
+stop_pods kube-apiserver kube-controller-manager kube-scheduler
 [ "$1" = all ] || exit 0
 
-stop_components etcd
+stop_pods etcd
 rm -f "$STATE"/rendered/etcd.yaml "$STATE"/rendered/kube-*.yaml
 former=/var/lib/etcd/former-member
-# The mark keeps a second attempt from deleting what the first has moved.
+# The marker keeps a second attempt from deleting what the first has moved.
 if has_etcd_data /var/lib/etcd/member && [ ! -e $former/.incomplete ]; then
   remove_etcd_data $former
   (umask 077 && mkdir -p $former)

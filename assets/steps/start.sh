@@ -1,8 +1,9 @@
 # shellcheck shell=sh
 # uses: kubeadm
 # uses: etcdctl
-# uses: components
-# Brings up one stage of a new control plane. Each waits for the one before, because a component that starts too
+# uses: units
+# uses: static-pods
+# Brings up one stage of a new control plane. Each waits for the one before, because a pod that starts too
 # early sits out a long back-off. Arguments: the stage, the node's address, the API port, the API proxy's URL.
 lock kubeadm
 ADDRESS=$2 API_PORT=$3
@@ -39,7 +40,7 @@ case $1 in
     for name in kube-controller-manager kube-scheduler; do
       await $name 0 || fail "$trouble" "$cure"
     done
-    for part in kubelet control-plane etcd components; do clean $part; done
+    for target in kubelet control-plane etcd components; do clean $target; done
     achieved joined
     remove_tree "$STAGE"
     ;;

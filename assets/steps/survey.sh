@@ -5,10 +5,7 @@ show() { [ ! -f "$2" ] || printf '%s %s\n' "$1" "$(base64 -w0 <"$2")"; }
 show flags /var/lib/kubelet/kubeadm-flags.env
 show kubelet /var/lib/kubelet/config.yaml
 show ca.crt "$PKI/ca.crt"
-show etcd.yaml "$MANIFESTS/etcd.yaml"
-show kube-apiserver.yaml "$MANIFESTS/kube-apiserver.yaml"
-show kube-controller-manager.yaml "$MANIFESTS/kube-controller-manager.yaml"
-show kube-scheduler.yaml "$MANIFESTS/kube-scheduler.yaml"
+for pod in $STATIC_PODS; do show "$pod.yaml" "$MANIFESTS/$pod.yaml"; done
 show containerd /etc/containerd/config.toml
 [ "${1:-}" = keys ] || exit 0
 for name in ca.key front-proxy-ca.crt front-proxy-ca.key etcd/ca.crt etcd/ca.key sa.key sa.pub encryption.yaml apiserver.crt; do

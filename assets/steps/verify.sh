@@ -1,10 +1,11 @@
 # shellcheck shell=sh
-# uses: components
+# uses: units
+# uses: static-pods
 # uses: pod-network
 # Verifies that a node works. The first argument says what to do:
 #   begin                         marks the node as unverified, and prints the control plane's static pods
 #   crashes UNIT[=COUNT]...       prints how often each has restarted, and fails on a crash loop since COUNT
-#   component NAME MESSAGE        fails with that component's log
+#   static-pod NAME MESSAGE       fails with that pod's log
 #   sandbox-image                 prints the pause image, if the node has a pod network
 #   services ADDRESS [POD]        reaches the API's Service
 #   pods POD ADDRESSES...         reaches any one of these DNS pods, at all its addresses, which have commas between them
@@ -43,7 +44,7 @@ case $1 in
   begin)
     keep "$STATE/done/verified"
     rm -f "$STATE/done/verified"
-    for name in $COMPONENTS; do [ ! -f "$MANIFESTS/$name.yaml" ] || echo "$name"; done
+    for name in $STATIC_PODS; do [ ! -f "$MANIFESTS/$name.yaml" ] || echo "$name"; done
     ;;
   crashes)
     shift
@@ -53,8 +54,8 @@ case $1 in
       echo "$unit=$count"
     done
     ;;
-  component)
-    diagnose_component "$2"
+  static-pod)
+    diagnose_pod "$2"
     fail "$3" "$cure"
     ;;
   sandbox-image)
@@ -66,7 +67,7 @@ case $1 in
       looks=0
       within 180 is_served_or_crashing "$2" || true
       if [ $looks != 0 ] && ! listens "$2" 443; then
-        diagnose_component kube-proxy
+        diagnose_pod kube-proxy
         ! has_no_proxy || fail "kube-proxy does not run here" "$cure"
         blame_host "kube-proxy's log is in /var/log/pods on the host." listens "$2" 443
         fail "the API's service address $2 does not answer here" "$cure"
@@ -107,7 +108,7 @@ case $1 in
         ctr -n k8s.io images label "$image" io.cri-containerd.pinned= >/dev/null || true
     done <"$STATE/superseded"
     rm -f "$STATE/superseded"
-    # containerd does not flush what it unpacks, and a power cut would leave empty programs in its images.
+    # containerd does not flush what it unpacks, and a power cut would leave empty binaries in its images.
     sync -f /var/lib/containerd "$STATE"
     achieved verified
     ;;

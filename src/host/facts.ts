@@ -28,7 +28,7 @@ export interface Installation {
   clusterName: string;
   node: string;
   role: string;
-  /** `done/<stage>` for what has been achieved, `dirty/<part>` for what must restart. */
+  /** `done/<stage>` for what has been achieved, `dirty/<target>` for what must restart. */
   markers: string[];
   files: InstalledFile[];
   /** By path: kubeadm's documents, and small files that were edited and that anyone may read. */
@@ -50,7 +50,7 @@ export interface Installation {
   certificates: Record<string, string>;
   /** The CAs in `ca.crt` and in each kubeconfig. */
   trusts: Record<string, string>;
-  /** etcd's members, if its own answers with the backing of a majority. */
+  /** etcd's members, if its own answers with a quorum. */
   members: EtcdMember[] | undefined;
   /** Live system settings that are not as they were set. */
   drift: string[];
@@ -98,6 +98,7 @@ export interface Facts {
   nameservers: string[];
   /** Those that systemd-resolved forwards to. */
   upstreamNameservers: string[];
+  /** Every service that is running, without `.service`. */
   activeUnits: string[];
   enabledUnits: string[];
   /** Files that only a Kubernetes node has. */
@@ -258,8 +259,8 @@ function parseInstallation(lines: Lines): Installation {
     role,
     markers: lines.all("marker"),
     files: lines.all("installed").map((line) => {
-      const [installed = "", installedMode = "", parts = "", path = ""] = split(line, 3);
-      const restarts = parts === "-" ? [] : parts.split(",");
+      const [installed = "", installedMode = "", targets = "", path = ""] = split(line, 3);
+      const restarts = targets === "-" ? [] : targets.split(",");
       const mode = modes.get(path);
       return {
         path,

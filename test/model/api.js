@@ -48,9 +48,9 @@ export class Objects {
     };
   }
 
-  /** What `kubeadm init phase` makes for one part. */
-  install(part, trust) {
-    for (const path of OBJECTS[part]) {
+  /** What `kubeadm init phase` makes for one system object. */
+  install(object, trust) {
+    for (const path of OBJECTS[object]) {
       const data = { Corefile: "", kubeconfig: `certificate-authority-data: ${btoa(trust)}` };
       this.all[path] = { metadata: {}, spec: { replicas: 2 }, status: { availableReplicas: 2 }, data };
     }

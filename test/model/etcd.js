@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 /** etcd as far as membership goes. Hosts hold `data`, which names a cluster and a member of it. */
 export class Etcd {
   clusters = new Map();
-  /** The clusters that have ever had a majority. */
+  /** The clusters that have ever had a quorum. */
   formed = new Set();
   ids = 0;
 
@@ -29,10 +29,10 @@ export class Etcd {
     return voters.filter((member) => this.runs(member)).length > voters.length / 2;
   }
 
-  /** The cluster with a majority. There must never be two. */
+  /** The cluster with a quorum. There must never be two. */
   get working() {
     const all = [...this.clusters.values()].filter((cluster) => this.hasQuorum(cluster));
-    assert.ok(all.length <= 1, "two clusters have a majority");
+    assert.ok(all.length <= 1, "two clusters have a quorum");
     if (all[0]) this.formed.add(all[0]);
     assert.ok([...this.formed].filter(({ isRestored }) => !isRestored).length <= 1, "a second cluster was founded");
     return all[0];
@@ -66,7 +66,7 @@ export class Etcd {
     host.data = { cluster, member };
   }
 
-  /** `etcdctl member`. It takes whatever it is asked, so that only garboard's own checks protect the majority. */
+  /** `etcdctl member`. It takes whatever it is asked, so that only garboard's own checks protect the quorum. */
   change([verb, id, , urls]) {
     const cluster = this.working;
     const member = cluster.members.find((other) => other.id === id);

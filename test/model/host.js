@@ -59,12 +59,12 @@ export class Host {
     return remembered(documents, text, () => parseAllDocuments(text)[1].toJS());
   }
 
-  dirty(parts) {
-    for (const part of parts.split(",")) if (part !== "-") this.markers.add(`dirty/${part}`);
+  dirty(targets) {
+    for (const target of targets.split(",")) if (target !== "-") this.markers.add(`dirty/${target}`);
   }
 
-  clean(...parts) {
-    for (const part of parts) this.markers.delete(`dirty/${part}`);
+  clean(...targets) {
+    for (const target of targets) this.markers.delete(`dirty/${target}`);
   }
 
   writeFiles(archive) {
@@ -74,9 +74,9 @@ export class Host {
       .trim()
       .split("\n")
       .map((line) => {
-        const [installed, mode, parts, path] = line.split(" ");
+        const [installed, mode, targets, path] = line.split(" ");
         const modes = { mode: Number.parseInt(mode, 8), installedMode: Number.parseInt(mode, 8) };
-        return { path, installed, digest: installed, restarts: parts === "-" ? [] : parts.split(","), ...modes };
+        return { path, installed, digest: installed, restarts: targets === "-" ? [] : targets.split(","), ...modes };
       });
     const lacks = (files, { path, digest }) => !files.some((file) => file.path === path && file.digest === digest);
     const removed = this.list.filter(({ path }) => !next.some((file) => file.path === path));

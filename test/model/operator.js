@@ -11,10 +11,10 @@ export class Operator {
   site = new RebootingSite();
   out = join(this.folder, "change.plan");
 
-  edit(planes, workers = [], more = {}) {
+  edit(controlPlanes, workers = [], more = {}) {
     const hosts = (numbers) => numbers.map((n) => `10.0.0.${n}`);
     const groups = [
-      { name: "control", role: "control-plane", hosts: hosts(planes) },
+      { name: "control", role: "control-plane", hosts: hosts(controlPlanes) },
       { name: "workers", role: "worker", hosts: hosts(workers), ...more.workers },
     ];
     const spec = { image: write("", "1.34.3", this.folder), groups, ...more.spec };

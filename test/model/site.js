@@ -61,7 +61,7 @@ export class Site {
       await make();
       const now = this.etcd.working;
       const isTooSmall = before && this.etcd.voters(before).length <= 2 && this.hosts.some((host) => host.isRestarting);
-      assert.ok(!before || now === before || isTooSmall || this.mayStopEtcd, "etcd lost its majority");
+      assert.ok(!before || now === before || isTooSmall || this.mayStopEtcd, "etcd lost its quorum");
     } catch (error) {
       this.violations.push(error);
       throw error;
@@ -114,7 +114,7 @@ export class Site {
     this.stop.signal.throwIfAborted();
     if (!host.isUp) throw down();
     if (["members", "cluster"].includes(script) && !this.etcd.isHealthy(host)) {
-      throw new GarboardError("command-failed", "no majority", { transient: true });
+      throw new GarboardError("command-failed", "no quorum", { transient: true });
     }
     if (script === "members" && args[0] === "survey") return this.etcd.survey();
     if (script === "snapshot") {
@@ -169,11 +169,11 @@ export class Site {
     if (stage !== "learner") await this.until(() => this.etcd.isHealthy(host));
   }
 
-  async reconfigure(host, part) {
-    if (part === "kubelet") return this.change(() => this.startKubelet(host, true));
+  async reconfigure(host, target) {
+    if (target === "kubelet") return this.change(() => this.startKubelet(host, true));
     const { kubernetesVersion } = host.settings();
     if (host.markers.has("dirty/etcd") || host.applied !== kubernetesVersion) {
-      // The script's own wait for a member to spare is left out, so that only the plan's order protects the majority.
+      // The script's own wait for a member to spare is left out, so that only the plan's order protects the quorum.
       try {
         await this.change(() => Object.assign(host, { isRestarting: true, apiRuns: false }));
         for (let i = 0; i < 20; i++) await tick();
@@ -204,17 +204,17 @@ export class Site {
         host.reset();
       },
       files: () => host.writeFiles(input),
-      layer(name, digest, _, parts, mode) {
+      layer(name, digest, _, targets, mode) {
         host.staged[name] = digest;
         if (mode === "stage") return;
         delete host.staged[name];
         host.layers[name] = digest;
-        host.dirty(parts);
+        host.dirty(targets);
       },
       container: (_, reference, digest) => Object.assign(host.containers, { [reference]: digest }),
-      service(part, unit) {
+      service(target, unit) {
         host.units.add(unit);
-        host.clean(part, part === "proxy" && "backends");
+        host.clean(target, target === "proxy" && "backends");
       },
       generation(id, since, ...known) {
         if (host.owner?.clusterId !== id) return;
@@ -225,7 +225,7 @@ export class Site {
         }
         host.markers.add(`done/generation-${known.at(-1)}`);
       },
-      restarts: (parts) => host.dirty(parts),
+      restarts: (targets) => host.dirty(targets),
       backends: () => host.clean("backends"),
       share: (what) => void host.markers[what === "open" ? "add" : "delete"]("done/sharing"),
       hold() {},
@@ -238,7 +238,7 @@ export class Site {
         host.trustAsKubelet();
         host.dirty("kubelet");
       },
-      render: (role, _, ...names) => role === "worker" || host.render(names),
+      render: (scope, _, ...names) => scope === "kubelet" || host.render(names),
       "seed-etcd": (...args) => host.versions.etcd || this.etcd.seed(host, ...args),
       members: (...args) => this.etcd.change(args),
       "stand-down"(what) {
@@ -254,8 +254,8 @@ export class Site {
         this.startKubelet(host, true);
         host.markers.add("done/joined");
       },
-      turn: (what) => (what === "begin" ? host.dirty("turn") : host.clean("turn")),
-      cluster: (part, _, how) => how === "print" || this.objects.install(part, host.trusts["super-admin.conf"]),
+      update: (what) => (what === "begin" ? host.dirty("turn") : host.clean("turn")),
+      cluster: (object, _, how) => how === "print" || this.objects.install(object, host.trusts["super-admin.conf"]),
       verify: (what) => host.markers[{ begin: "delete", done: "add" }[what] ?? "has"]("done/verified"),
       "keep-found"() {},
     };

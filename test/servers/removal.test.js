@@ -177,12 +177,12 @@ test("a rollback puts files back, sweeps up drafts, and leaves what has since be
     ${CLAIM}
     write /opt/garboard/scripts/backends.sh true; write /data/new new; write /data/mine mine
     for name in changed mounted; do write /etc/site/$name earlier; done
-    step turn begin 10.0.0.1 6443
+    step update begin 10.0.0.1 6443 ""
     shared 'for name in changed mounted added folder; do put /data/new /etc/site/$name 600; done'
     write /etc/site/.garboard-draft.1 half
     mount --bind /data/mine /etc/site/mounted
     rm /etc/site/folder; write /etc/site/folder/a mine
-    step turn undo 10.0.0.1 6443
+    step update rollback 10.0.0.1 6443 ""
     grep -r '' /etc/site | sort`;
   expect(await lines(script)).toEqual([
     "/etc/site/changed:earlier",

@@ -124,7 +124,7 @@ async function certificatesOf(input) {
 export async function installedFacts(input, image, members) {
   const { node, cluster } = input;
   const { files, layers } = makeNodeConfig(input);
-  const isPlane = node.role === "control-plane";
+  const isControlPlane = node.role === "control-plane";
   const trusting = [
     "ca.crt",
     ...["kubelet", "admin", "super-admin", "controller-manager", "scheduler"].map((name) => `${name}.conf`),
@@ -143,9 +143,12 @@ export async function installedFacts(input, image, members) {
       layers.flatMap(({ container }) => (container ? [[container.reference, container.digest]] : [])),
     ),
     seeds: Object.fromEntries(
-      (isPlane && cluster.spec.registry?.enabled ? seedsOf(image) : []).map(({ layer }) => [layer.digest, "served"]),
+      (isControlPlane && cluster.spec.registry?.enabled ? seedsOf(image) : []).map(({ layer }) => [
+        layer.digest,
+        "served",
+      ]),
     ),
-    ...{ staged: {}, added: [], edits: [], drift: [], versions: {}, members: isPlane ? members : undefined },
+    ...{ staged: {}, added: [], edits: [], drift: [], versions: {}, members: isControlPlane ? members : undefined },
     certificates: await certificatesOf(input),
     trusts: Object.fromEntries(trusting.map((name) => [name, trustBundle(keys)])),
   };
@@ -153,8 +156,8 @@ export async function installedFacts(input, image, members) {
   return {
     ...input.profile,
     addresses: [...input.profile.addresses, tunnel],
-    listening: { tcp: isPlane ? [22, 6443, 10257, 10259] : [22], udp: [] },
-    traces: isPlane ? ["/var/lib/etcd/member/wal", "/etc/kubernetes/manifests/kube-apiserver.yaml"] : [],
+    listening: { tcp: isControlPlane ? [22, 6443, 10257, 10259] : [22], udp: [] },
+    traces: isControlPlane ? ["/var/lib/etcd/member/wal", "/etc/kubernetes/manifests/kube-apiserver.yaml"] : [],
     activeUnits: SERVICES.map(({ unit }) => unit),
     enabledUnits: SERVICES.map(({ unit }) => unit),
     installation,

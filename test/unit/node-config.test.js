@@ -6,11 +6,11 @@ import { bundleFor, fileOf, imageOf, keys } from "../support/world.js";
 
 const CONFIG = "/etc/kubernetes/bootstrap";
 const KUBELET = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration" };
-const documents = (bundle) =>
-  Object.fromEntries(parseAllDocuments(bundle[`${CONFIG}/kubeadm.yaml`].content).map((d) => [d.get("kind"), d.toJS()]));
-const patch = (bundle) => parse(bundle[`${CONFIG}/patches/kubeletconfiguration+merge.yaml`].content);
+const documents = (config) =>
+  Object.fromEntries(parseAllDocuments(config[`${CONFIG}/kubeadm.yaml`].content).map((d) => [d.get("kind"), d.toJS()]));
+const patch = (config) => parse(config[`${CONFIG}/patches/kubeletconfiguration+merge.yaml`].content);
 
-test("adding a worker changes no other node's bundle", async () => {
+test("adding a worker changes no other node's config", async () => {
   const [before, after] = [await fileOf([1, 2, 3], [4]), await fileOf([1, 2, 3], [4, 5])];
   for (const group of [0, 1]) expect(bundleFor(after, group)).toEqual(bundleFor(before, group));
 });
@@ -79,9 +79,9 @@ test("before 1.31, kubeadm gets v1beta3 with flags as maps", async () => {
 });
 
 test.each(["systemd", "cgroupfs"])("containerd agrees with the cgroup driver %s", async (cgroupDriver) => {
-  const bundle = bundleFor(await fileOf([1], [], {}, { ...KUBELET, cgroupDriver }), 0);
-  expect(documents(bundle).KubeletConfiguration.cgroupDriver).toBe(cgroupDriver);
-  expect(bundle["/etc/containerd/config.toml"].content).toContain(`SystemdCgroup = ${cgroupDriver === "systemd"}`);
+  const config = bundleFor(await fileOf([1], [], {}, { ...KUBELET, cgroupDriver }), 0);
+  expect(documents(config).KubeletConfiguration.cgroupDriver).toBe(cgroupDriver);
+  expect(config["/etc/containerd/config.toml"].content).toContain(`SystemdCgroup = ${cgroupDriver === "systemd"}`);
 });
 
 test("swap is turned off at every start of the kubelet, unless the file allows swap", async () => {
@@ -113,8 +113,8 @@ test("a host's profile never override the file", async () => {
 test("a script saved on Windows runs, and an extra file cannot replace one of garboard's", async () => {
   const host = { address: "10.0.0.1", scripts: { beforeJoin: { file: "/s.sh" } } };
   const files = new Map([["/s.sh", Buffer.from("\uFEFF#!/bin/bash\r\ntrue\r\n")]]);
-  const bundle = bundleFor(await fileOf([host]), 0, { content: { files } });
-  expect(bundle["/opt/garboard/scripts/beforeJoin"].content).toBe("#!/bin/bash\ntrue\n");
+  const config = bundleFor(await fileOf([host]), 0, { content: { files } });
+  expect(config["/opt/garboard/scripts/beforeJoin"].content).toBe("#!/bin/bash\ntrue\n");
   for (const path of ["/etc/hosts", "/etc/containerd/config.toml"]) {
     const file = await fileOf([{ address: "10.0.0.1", files: [{ path, content: "" }] }]);
     expect(() => bundleFor(file, 0)).toThrow("is not one that `files` can set");

@@ -36,14 +36,14 @@ function documents(files = {}, ...more) {
 }
 
 const change = async (before, after) => (await settle(scratch(), before)).plan(after);
-const bundleWith = async (files, ...more) =>
+const configWith = async (files, ...more) =>
   bundleFor(await fileOf([{ address: "10.0.0.1", files: listed(files) }], [], {}, ...more), 0);
 
-/** The parts that the plan's `restarts` step notes on the host. */
+/** The targets that the plan's `restarts` step notes on the host. */
 async function noted({ steps }) {
-  let parts;
-  await steps.find(({ id }) => id === "h1/restarts").run({ perform: async (_, { args }) => (parts = args[0]) }, {});
-  return parts;
+  let targets;
+  await steps.find(({ id }) => id === "h1/restarts").run({ perform: async (_, { args }) => (targets = args[0]) }, {});
+  return targets;
 }
 
 describe("a file that a component reads", () => {
@@ -86,8 +86,8 @@ describe("a file that a component reads", () => {
     ],
     ["/etc/systemd/system/containerd.service.d/20.conf", ["containerd"], {}, kubeadm()],
     [`${PATCHES}/kube-scheduler1.yaml`, ["control-plane"], {}, kubeadm()],
-  ])("%s restarts %j", async (path, parts, others, document) => {
-    expect((await bundleWith({ ...others, [path]: "{}" }, document))[path].restarts).toEqual(parts);
+  ])("%s restarts %j", async (path, targets, others, document) => {
+    expect((await configWith({ ...others, [path]: "{}" }, document))[path].restarts).toEqual(targets);
   });
 
   test("a changed audit policy restarts the control plane within a rollback", async () => {
@@ -117,7 +117,7 @@ describe("a file that a component reads", () => {
   test("it is mounted unless a volume covers it, and so is the audit log's folder", async () => {
     const flags = { "audit-policy-file": POLICY, "audit-log-path": "/var/log/api/audit.log" };
     const path = `${PATCHES}/kube-apiserver-files+strategic.yaml`;
-    const { spec } = parse((await bundleWith({ [POLICY]: "" }, apiFlags(flags)))[path].content);
+    const { spec } = parse((await configWith({ [POLICY]: "" }, apiFlags(flags)))[path].content);
     expect(spec.containers[0].volumeMounts).toMatchObject([
       { mountPath: "/var/log/api", readOnly: false },
       { mountPath: POLICY, readOnly: true },
@@ -127,7 +127,7 @@ describe("a file that a component reads", () => {
       hostPath: at,
       mountPath: at,
     }));
-    expect(await bundleWith({ [POLICY]: "" }, apiFlags(flags, { extraVolumes }))).not.toHaveProperty([path]);
+    expect(await configWith({ [POLICY]: "" }, apiFlags(flags, { extraVolumes }))).not.toHaveProperty([path]);
   });
 
   test("it cannot leave `files` while a flag names it", async () => {
@@ -140,11 +140,11 @@ describe("a file that a component reads", () => {
 
   test("a containerd drop-in adds to garboard's tables and keeps the rest of them", async () => {
     const dropIn = '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.kata]\nruntime_type = "kata"';
-    const bundle = await bundleWith({ "/etc/containerd/conf.d/kata.toml": dropIn });
-    const { runtimes } = parseToml(bundle["/etc/containerd/config.toml"].content).plugins["io.containerd.grpc.v1.cri"]
+    const config = await configWith({ "/etc/containerd/conf.d/kata.toml": dropIn });
+    const { runtimes } = parseToml(config["/etc/containerd/config.toml"].content).plugins["io.containerd.grpc.v1.cri"]
       .containerd;
     expect(Object.keys(runtimes)).toEqual(["runc", "kata"]);
-    await expect(bundleWith({ "/etc/containerd/conf.d/new.toml": "version = 3" })).rejects.toThrow("version 2");
+    await expect(configWith({ "/etc/containerd/conf.d/new.toml": "version = 3" })).rejects.toThrow("version 2");
   });
 });
 
@@ -160,7 +160,7 @@ test.each([
     false,
   ],
 ])("with %j and %j, the API server's probes are by TCP: %s", async (flags, content, isTcp) => {
-  const patch = (await bundleWith({ "/etc/auth": content }, apiFlags(flags)))[
+  const patch = (await configWith({ "/etc/auth": content }, apiFlags(flags)))[
     `${PATCHES}/kube-apiserver-probes+strategic.yaml`
   ];
   const probe = patch && parse(patch.content).spec.containers[0].livenessProbe;
@@ -316,8 +316,8 @@ test.each(["*", "_default"])(
       "plain.test": { plainHttp: true },
       "direct.test": { mirrors: [] },
     };
-    const bundle = bundleFor(await fileOf([1], [], { registries }), 0);
-    const read = (name) => parseToml(bundle[`/etc/containerd/certs.d/${name}/hosts.toml`].content);
+    const config = bundleFor(await fileOf([1], [], { registries }), 0);
+    const read = (name) => parseToml(config[`/etc/containerd/certs.d/${name}/hosts.toml`].content);
     expect(read("_default")).not.toHaveProperty("server");
     const asked = ["_default", "all.test", "own.test", "plain.test", "direct.test"].map((name) =>
       Object.keys(read(name).host ?? {}),
@@ -344,10 +344,10 @@ test("a sysctl's name may have slashes either way round, and cannot leave /proc/
 
 test("before 1.31, what kubeadm's API cannot say is refused, and an add-on can still be turned off", async () => {
   const image = imageOf("1.30.3");
-  const bundle = async (settings) => bundleFor(await fileOf([1], [], {}, kubeadm(settings)), 0, { image });
-  expect(await problemsOf(bundle({ encryptionAlgorithm: "RSA-4096" }))).toMatchObject([
+  const config = async (settings) => bundleFor(await fileOf([1], [], {}, kubeadm(settings)), 0, { image });
+  expect(await problemsOf(config({ encryptionAlgorithm: "RSA-4096" }))).toMatchObject([
     { message: expect.stringMatching(/1\.31/) },
   ]);
-  const off = await bundle({ dns: { disabled: true }, proxy: { disabled: true } });
+  const off = await config({ dns: { disabled: true }, proxy: { disabled: true } });
   expect(off["/etc/kubernetes/bootstrap/kubeadm.yaml"].content).not.toContain("disabled");
 });

@@ -2,7 +2,8 @@ import { buffer } from "node:stream/consumers";
 import type { Action } from "../../host/actions.ts";
 import type { InstalledFile } from "../../host/facts.ts";
 import type { Layer } from "../../image/image.ts";
-import type { Service } from "../../node/components/index.ts";
+import { containerd } from "../../node/components/containerd.ts";
+import { SERVICES, type Service } from "../../node/components/index.ts";
 import type { HOOKS } from "../../node/config.ts";
 import type { NodeFile, RestartTarget } from "../../node/input.ts";
 import { restartsOfLayer } from "../../node/layers.ts";
@@ -35,7 +36,9 @@ export function claim(host: HostRecord, record: ClusterRecord): ClusterStep {
 }
 
 export function reset(host: HostRecord, clusterId: string): ClusterStep {
-  return scriptStep(host, "reset", "reset the host", { script: "reset", args: [clusterId] });
+  // The script stops containerd itself, after the pods.
+  const units = SERVICES.filter((service) => service !== containerd).map(({ unit }) => unit);
+  return scriptStep(host, "reset", "reset the host", { script: "reset", args: [clusterId, ...units.reverse()] });
 }
 
 /** For a host whose removal had begun, and that is to join again. */

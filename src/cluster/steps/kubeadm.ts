@@ -9,6 +9,7 @@ import type { Cluster } from "../../spec/cluster.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import { proxyUrl, type SpecAndStatus } from "../../spec/status.ts";
 import type { HostRecord } from "../../state/state.ts";
+import { rollbackArgs } from "./rollback.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
 // Steps that turn a prepared host into a node, or move a node to new settings.
@@ -18,8 +19,10 @@ const TOKEN_LIFETIME = 15 * 60_000;
 /** `reissue` names the certificates and kubeconfigs to make afresh. */
 export function render(host: HostRecord, cluster: Cluster, reissue: Iterable<string>): ClusterStep {
   const own = `https://${hostPort(host.nodeAddress, cluster.spec.api.port)}`;
-  const title = runsStaticPods(host) ? "make certificates and manifests" : "make the kubelet's settings";
-  return scriptStep(host, "render", title, { script: "render", args: [host.role, own, ...reissue] });
+  const [scope, title] = runsStaticPods(host)
+    ? ["all", "make certificates and manifests"]
+    : ["kubelet", "make the kubelet's settings"];
+  return scriptStep(host, "render", title, { script: "render", args: [scope, own, ...reissue] });
 }
 
 export function startStage(
@@ -37,7 +40,7 @@ export function startStage(
 
 export function reconfigure(host: HostRecord, cluster: Cluster, target: "kubelet" | "control-plane"): ClusterStep {
   const title = target === "kubelet" ? "restart the kubelet" : "update the control plane";
-  const args = [target, host.nodeAddress, String(cluster.spec.api.port)];
+  const args = [target, ...rollbackArgs(host, cluster)];
   return { ...scriptStep(host, target, title, { script: "reconfigure", args }), deadline: 20 * 60_000 };
 }
 

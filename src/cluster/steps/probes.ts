@@ -10,7 +10,7 @@ import { type ClusterStep, hostStep, type Runtime } from "./runtime.ts";
 
 // Asks a node's kubelet, through the API server, whether its static pods are ready.
 
-/** By now each component has answered on its port, so the kubelet's probes have little left to wait for. */
+/** By now each static pod has answered on its port, so the kubelet's probes have little left to wait for. */
 const READY_WITHIN = 90_000;
 const CRASH_CHECK_EVERY = 2500;
 const CRASH_LOOP = 2;
@@ -51,8 +51,8 @@ async function probeFailure(api: KubeClient, pod: string): Promise<string | unde
 export function awaitProbes(host: HostRecord): ClusterStep {
   return hostStep(host, "probes", "pass the kubelet's probes", async (runtime, control) => {
     const verify = (...args: string[]): Promise<string> => runtime.perform(host, { script: "verify", args }, control);
-    const components = (await verify("begin")).split("\n").filter(Boolean);
-    const path = `${nodePath(host.name)}/proxy/${components.length > 0 ? "pods" : "healthz"}`;
+    const staticPods = (await verify("begin")).split("\n").filter(Boolean);
+    const path = `${nodePath(host.name)}/proxy/${staticPods.length > 0 ? "pods" : "healthz"}`;
     const end = performance.now() + READY_WITHIN;
     const checkUnits = watchForCrashes(host, runtime, control);
     const restartsAtFirst = new Map<string, number>();
@@ -73,21 +73,21 @@ export function awaitProbes(host: HostRecord): ClusterStep {
           hint: `port 10250 at ${host.nodeAddress} must be open to the control planes.`,
         });
       }
-      const pods = components.length > 0 ? (parse<{ items: Pod[] | null }>(reply, path).items ?? []) : [];
-      for (const component of components) {
-        const name = `${component}-${host.name}`;
+      const pods = staticPods.length > 0 ? (parse<{ items: Pod[] | null }>(reply, path).items ?? []) : [];
+      for (const staticPod of staticPods) {
+        const name = `${staticPod}-${host.name}`;
         const pod = pods.find(({ metadata }) => metadata.name === name && metadata.namespace === "kube-system");
         if (isReady(pod)) continue;
         const statuses = pod?.status.containerStatuses;
         const restarts = (statuses ?? []).reduce((sum, { restartCount }) => sum + restartCount, 0);
         if (statuses && !restartsAtFirst.has(name)) restartsAtFirst.set(name, restarts);
         if (restarts >= (restartsAtFirst.get(name) ?? restarts) + CRASH_LOOP) {
-          await verify("component", component, `${component} keeps stopping`);
+          await verify("static-pod", staticPod, `${staticPod} keeps stopping`);
         } else if (isLate) {
           const why = await probeFailure(api, name);
-          await verify("component", component, `the kubelet does not find ${component} ready${why ? `: ${why}` : ""}`);
+          await verify("static-pod", staticPod, `the kubelet does not find ${staticPod} ready${why ? `: ${why}` : ""}`);
         }
-        return `${component} to pass its probes`;
+        return `${staticPod} to pass its probes`;
       }
       return undefined;
     });

@@ -1,4 +1,5 @@
 import type { Action } from "../../host/actions.ts";
+import { SERVICES } from "../../node/components/index.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { uncordon } from "./remove.ts";
@@ -11,7 +12,7 @@ export function beginUpdate(host: HostRecord, cluster: Cluster): ClusterStep {
 }
 
 export function commitUpdate(host: HostRecord, cluster: Cluster): ClusterStep {
-  return scriptStep(host, "end-turn", "commit the update", updateAction("end", host, cluster));
+  return scriptStep(host, "end-turn", "commit the update", updateAction("commit", host, cluster));
 }
 
 /** Has the node roll its whole update back if this step fails. */
@@ -19,13 +20,22 @@ export function withRollback(step: ClusterStep, host: HostRecord, cluster: Clust
   return {
     ...step,
     async recover(runtime, control) {
-      await runtime.perform(host, updateAction("undo", host, cluster), control);
+      await runtime.perform(host, updateAction("rollback", host, cluster), control);
       if (isCordoned) await uncordon(host).run(runtime, control);
       return "it is back on its earlier settings, and no further node was changed.";
     },
   };
 }
 
-function updateAction(verb: "begin" | "end" | "undo", host: HostRecord, cluster: Cluster): Action {
-  return { script: "turn", args: [verb, host.nodeAddress, String(cluster.spec.api.port)] };
+function updateAction(verb: "begin" | "commit" | "rollback", host: HostRecord, cluster: Cluster): Action {
+  return { script: "update", args: [verb, ...rollbackArgs(host, cluster)] };
+}
+
+/** What assets/steps/rollback.sh needs to restart a node's services, and to see its static pods recover. */
+export function rollbackArgs(host: HostRecord, cluster: Cluster): string[] {
+  return [
+    host.nodeAddress,
+    String(cluster.spec.api.port),
+    SERVICES.map(({ name, unit }) => `${name}=${unit}`).join(" "),
+  ];
 }
