@@ -10,8 +10,6 @@ export const CONFIG = "/etc/kubernetes/bootstrap";
 export const SCRIPTS = "/opt/garboard/scripts";
 export const PKI = "/etc/kubernetes/pki";
 
-export { STATIC_PODS as COMPONENTS } from "../spec/overrides.ts";
-
 /**
  * What a change can mark for a restart: a component, or one of four smaller things. Hosts store these names.
  * - `backends`: the API proxy's list of servers, which is reloaded.

@@ -191,6 +191,19 @@ test("a rollback puts files back, sweeps up drafts, and leaves what has since be
   ]);
 });
 
+test("a rollback restarts, in start order, the services that the update touched, and stops one that it added", async () => {
+  const script = `
+    ${CLAIM}
+    write /usr/local/bin/systemctl 'echo "$@" >>/data/calls'
+    write /opt/garboard/scripts/backends.sh true; write /data/new new
+    for unit in a b c; do write /etc/systemd/system/unit-$unit.service earlier; done
+    step update begin 10.0.0.1 6443 ""
+    shared 'dirty c,added,a; put /data/new /etc/systemd/system/unit-added.service 644'
+    step update rollback 10.0.0.1 6443 "a=unit-a b=unit-b c=unit-c added=unit-added"
+    grep -E '^(restart|stop) ' /data/calls; ls /var/lib/garboard/dirty`;
+  expect(await lines(script)).toEqual(["restart unit-a", "restart unit-c", "stop unit-added"]);
+});
+
 test("destroying a local machine and its network enters no mount and follows no link", async () => {
   const script = `
     ln -s /bin/true /usr/local/bin/runc

@@ -3,7 +3,6 @@ import type { Problem } from "../../errors.ts";
 import { FOLDERS } from "../../host/facts.ts";
 import { ADDED } from "../../image/format.ts";
 import type { Layer } from "../../image/image.ts";
-import { componentsOn } from "../../node/components/index.ts";
 import { registry } from "../../node/components/registry.ts";
 import { virtualIp } from "../../node/components/virtual-ip.ts";
 import { resolverFile } from "../../node/kubelet.ts";
@@ -13,7 +12,7 @@ import { HUGE_PAGE_SIZES, requiredSysctls } from "../../node/system.ts";
 import { formatBytes, formatDuration } from "../../os/format.ts";
 import { BACKDATE } from "../../pki/certificates.ts";
 import { range } from "../../spec/addresses.ts";
-import { type Cluster, familiesOf, ownRegistry, rangesOf } from "../../spec/cluster.ts";
+import { familiesOf, ownRegistry, rangesOf } from "../../spec/cluster.ts";
 import { rangeClash } from "../../spec/network-rules.ts";
 import type { Role } from "../../spec/schema.ts";
 import { hasJoined, label } from "../observe/world.ts";
@@ -219,12 +218,6 @@ const addresses: Check = function* ({ cluster, node, facts, isRunning }) {
     yield { warning: true, message: "it has no name server that pods can reach", hint };
   }
 };
-
-export function portsOf(cluster: Cluster, role: Role): number[] {
-  const placement = { cluster, node: { role } };
-  const all = componentsOn(placement).flatMap((component) => component.ports?.(placement) ?? []);
-  return all.filter(({ protocol, setting }) => !protocol && !setting).map(({ number }) => number);
-}
 
 const occupants: Check = function* ({ facts }) {
   if (facts.traces.length > 0) {

@@ -23,8 +23,6 @@ import type { FileChanges } from "../../steps/install.ts";
 import { ON_CONTROL_PLANES } from "./certificates.ts";
 import { type Difference, differenceIf, type NodeDiff } from "./difference.ts";
 
-export { mayNeedDrain, podMtu } from "../../../node/installed.ts";
-
 /** What a change of settings asks of a running node, beyond the restarts that its changed files name. */
 export function compareSettings(
   input: NodeInput,

@@ -77,9 +77,3 @@ export function withRegistration(diff: NodeDiff, { record, live }: NodeContext):
   const reason = record.restore ? "connect it to the restored cluster" : "its Node object is missing";
   return sumUp({ ...diff, differences: [...diff.differences, { reason, restarts: ["kubelet", "watcher"] }] });
 }
-
-export { restartsOfLayer as partsOfLayer } from "../../../node/layers.ts";
-export const Difference = {
-  ofCredentials: (policy: CredentialPolicy, role: SeenHost["role"], facts: Facts): NodeDiff =>
-    compareTrust(policy, { role, facts }),
-};

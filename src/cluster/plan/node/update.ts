@@ -8,21 +8,12 @@ import { awaitProbes } from "../../steps/probes.ts";
 import { drain, uncordon } from "../../steps/remove.ts";
 import { beginUpdate, commitUpdate, withRollback } from "../../steps/rollback.ts";
 import type { ClusterStep } from "../../steps/runtime.ts";
-import { withRegistration } from "./compare.ts";
 import type { NodePlan } from "./context.ts";
 import { describeUpdate } from "./describe.ts";
 import * as shared from "./shared-steps.ts";
 import { Steps } from "./steps.ts";
 import { copyAhead, type PendingLayers } from "./update-copies.ts";
 import { canBecomeReady, isCordoned, type UpdatePolicy, updatePolicy, wasInterrupted } from "./update-policy.ts";
-
-export { describeDrain } from "./describe.ts";
-export const planRunning = (
-  node: NodePlan["node"],
-  settings: undefined,
-  diff: shared.Subject["diff"],
-  context: shared.Subject["context"],
-): NodePlan => planUpdate({ node, settings, diff: withRegistration(diff, context), context });
 
 /** Repairs, reconfigures or upgrades a running node. It has no steps if nothing differs. */
 export function planUpdate(subject: shared.Subject): NodePlan {
