@@ -2,40 +2,33 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test, vi } from "vitest";
+import { afterAll, beforeAll, describe, test, vi } from "vitest";
 import { parse } from "yaml";
 import { addonDigest } from "../../src/addons/addon.ts";
 import { objectDigest } from "../../src/cluster/addons/digests.ts";
-import { stampOf } from "../../src/kube/apply/index.ts";
-import { startAddonSite } from "../support/addon-site.js";
-import { problemsOf, scratch, write } from "../support/files.js";
+import { OBJECTS, STAMPS } from "../../src/cluster/system-objects/paths.ts";
+import { installSystemObject } from "../../src/cluster/system-objects/steps.ts";
+import { applyObject, matchesManifest, stampOf } from "../../src/kube/apply/index.ts";
+import { pathOf } from "../../src/kube/client.ts";
+import { startAddonCluster } from "../support/addon-cluster.js";
+import { problemsOf, write } from "../support/files.js";
 import { writeTree } from "../support/images.js";
 import { claim, service, WIDGETS } from "../support/shop.js";
 
+// The tests mostly wait, for Helm and for Jobs, so they share one API server and run at the same time.
+
 const folder = mkdtempSync(join(tmpdir(), "garboard-addons-"));
-let site;
-let ns;
+let cluster;
 let count = 0;
 beforeAll(async () => {
-  site = await startAddonSite(folder);
+  cluster = await startAddonCluster(folder);
 });
 afterAll(async () => {
-  await site?.stop();
+  vi.unstubAllEnvs();
+  await cluster?.stop();
   rmSync(folder, { recursive: true });
 });
-beforeEach(async () => {
-  ns = `test-${++count}`;
-  await site.api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: ns } });
-});
-afterEach(async () => {
-  vi.unstubAllEnvs();
-  await site.kubectl(["delete", "configmaps,secrets", "--all", "--wait=false", "-n", "kube-system"]);
-});
 
-const kubectl = (args, input) => site.kubectl(["-n", ns, ...args], input);
-const get = async (...args) =>
-  JSON.parse((await kubectl(["get", ...args, "--ignore-not-found", "--show-managed-fields", "-o", "json"])) || "null");
-const patch = (what, body) => kubectl(["patch", what, "--type=merge", "-p", JSON.stringify(body)]);
 const map = (name, data, more) => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name, ...more }, data });
 const secret = (name, stringData, more) => ({
   apiVersion: "v1",
@@ -43,10 +36,7 @@ const secret = (name, stringData, more) => ({
   metadata: { name, ...more },
   stringData,
 });
-const dataOf = async (name) =>
-  Object.fromEntries(Object.entries((await get("secret", name)).data).map(([key, value]) => [key, atob(value)]));
 const hook = (events, more) => ({ annotations: { "helm.sh/hook": events, ...more } });
-const crd = (word) => JSON.parse(JSON.stringify(WIDGETS).replaceAll("shop.test", `${word}.${ns}.test`));
 
 /** With no node, a Job passes if it needs no pod, and otherwise runs into its deadline. */
 const job = (name, completions, metadata, spec) => ({
@@ -59,43 +49,66 @@ const job = (name, completions, metadata, spec) => ({
 const jobByValue = (metadata, slow = {}) =>
   `{{ if .Values.pass }}\n${JSON.stringify(job("seed", 0, metadata))}\n{{ else }}\n${JSON.stringify(job("seed", 1, metadata, slow))}\n{{ end }}\n`;
 
-const manifests = async (objects, more) => ({
-  ...{ name: "app", namespace: ns, timeout: "1m", ...more },
-  manifests: [await writeTree(scratch(), { "all.yaml": objects })],
-});
-const chart = async (files, more, version = "1.0.0") => ({
-  ...{ name: "app", namespace: ns, timeout: "1m", ...more },
-  chart: await writeTree(scratch(), { "Chart.yaml": { apiVersion: "v2", name: "app", version }, ...files }),
-});
+/** A namespace for one test, and helpers that work in it. `app` is the name of its add-on, and the prefix of any other. */
+async function sandbox({ expect, onTestFinished }) {
+  const ns = `test-${++count}`;
+  const app = `${ns}-app`;
+  const tenant = await cluster.tenant(app);
+  onTestFinished(() => tenant.close());
+  await tenant.api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: ns } });
 
-async function applied(entries, spec) {
-  const result = await site.apply(entries, spec);
-  expect(result.problems).toEqual([]);
-  expect(await site.plan(entries, spec)).toEqual([]);
-  return result.reasons;
+  const scratch = () => mkdtempSync(join(tenant.folder, "files "));
+  const kubectl = (args, input) => tenant.kubectl(["-n", ns, ...args], input);
+  const get = async (...args) =>
+    JSON.parse(
+      (await kubectl(["get", ...args, "--ignore-not-found", "--show-managed-fields", "-o", "json"])) || "null",
+    );
+  return {
+    ...{ expect, ns, app, tenant, scratch, kubectl, get },
+    patch: (what, body) => kubectl(["patch", what, "--type=merge", "-p", JSON.stringify(body)]),
+    dataOf: async (name) =>
+      Object.fromEntries(Object.entries((await get("secret", name)).data).map(([key, value]) => [key, atob(value)])),
+    crd: (word) => JSON.parse(JSON.stringify(WIDGETS).replaceAll("shop.test", `${word}.${ns}.test`)),
+    seeded: async () => (await get("job/seed"))?.status.conditions?.some(({ type }) => type === "Complete"),
+    byHand: (entry, ...flags) => tenant.helm("install", app, entry.chart, "-n", ns, ...flags),
+    manifests: async (objects, more) => ({
+      ...{ name: app, namespace: ns, timeout: "1m", ...more },
+      manifests: [await writeTree(scratch(), { "all.yaml": objects })],
+    }),
+    chart: async (files, more, version = "1.0.0") => ({
+      ...{ name: app, namespace: ns, timeout: "1m", ...more },
+      chart: await writeTree(scratch(), { "Chart.yaml": { apiVersion: "v2", name: "app", version }, ...files }),
+    }),
+    async applied(entries, spec) {
+      const result = await tenant.apply(entries, spec);
+      expect(result.problems).toEqual([]);
+      expect(await tenant.plan(entries, spec)).toEqual([]);
+      return result.reasons;
+    },
+    async copies() {
+      const labelSelector = `garboard/copy-for=${app}`;
+      const all = await tenant.api.list("/api/v1/namespaces/kube-system/secrets", { labelSelector });
+      return all.map(({ data }) => JSON.parse(atob(data["copy.json"])));
+    },
+  };
 }
 
-async function copies() {
-  const all = await site.api.list("/api/v1/namespaces/kube-system/secrets", { labelSelector: "garboard/copy-for" });
-  return all.map(({ data }) => JSON.parse(atob(data["copy.json"])));
-}
-
-describe("a Helm release that was installed by hand", () => {
+describe.concurrent("a Helm release that was installed by hand", () => {
   const FILES = {
     "values.yaml": { extra: false, colour: "red", db: { password: "" } },
     "templates/settings.yaml": map("settings", { colour: "{{ .Values.colour }}" }),
     "templates/login.yaml": secret("login", { password: "{{ .Values.db.password }}" }),
     "templates/extra.yaml": `{{ if .Values.extra }}\n${JSON.stringify(service("extra", "a", "hi")[0])}\n{{ end }}\n`,
   };
-  const byHand = (entry, ...flags) => site.helm("install", "app", entry.chart, "-n", ns, ...flags);
 
-  test.each(["true", "false"])(
+  test.for(["true", "false"])(
     "stops the plan with the lines to add, and with them is taken over whole (server-side: %s)",
-    async (isServerSide) => {
+    async (isServerSide, context) => {
+      const { expect, ns, app, tenant, get, patch, dataOf, byHand, chart, applied, copies } = await sandbox(context);
       const entry = await chart(FILES, { wait: false });
       await byHand(entry, "--set=extra=true,colour=red,db.password=hunter2-x", `--server-side=${isServerSide}`);
       const { uid } = (await get("deployment/extra")).metadata;
-      const [problem, ...others] = await problemsOf(site.plan([entry]));
+      const [problem, ...others] = await problemsOf(tenant.plan([entry]));
       expect(others).toEqual([]);
       expect(problem).toMatchObject({
         message: expect.stringMatching(/would wipe: db.password, extra$/),
@@ -107,8 +120,8 @@ describe("a Helm release that was installed by hand", () => {
 
       vi.stubEnv("DB_PASSWORD", "hunter2-x");
       const whole = { ...entry, ...lines };
-      expect(await applied([whole])).toEqual([`take over the Helm release ${ns}/app as it is, and keep a copy`]);
-      expect((await copies()).map(({ metadata }) => metadata.name)).toEqual(["sh.helm.release.v1.app.v1"]);
+      expect(await applied([whole])).toEqual([`take over the Helm release ${ns}/${app} as it is, and keep a copy`]);
+      expect((await copies()).map(({ metadata }) => metadata.name)).toEqual([`sh.helm.release.v1.${app}.v1`]);
       await patch("configmap/settings", { data: { colour: "green" } });
       expect(await applied([whole])).toEqual([`ConfigMap ${ns}/settings was edited: colour in its data`]);
       expect((await get("configmap/settings")).data).toEqual({ colour: "red" });
@@ -116,14 +129,15 @@ describe("a Helm release that was installed by hand", () => {
       expect(await applied([])).toEqual(["stop managing its Helm release, which stays: garboard did not install it"]);
       expect((await get("deployment/extra")).metadata.uid).toBe(uid);
       expect(await dataOf("login")).toEqual({ password: "hunter2-x" });
-      expect(await site.helm("list", "-n", ns)).toMatch(/app\s.*deployed/);
+      expect(await tenant.helm("list", "-n", ns)).toMatch(/app\s.*deployed/);
     },
   );
 
-  test("another chart, or an edited object, stops the plan until it is overwritten by name", async () => {
+  test("another chart, or an edited object, stops the plan until it is overwritten by name", async (context) => {
+    const { expect, ns, tenant, patch, byHand, chart, applied, copies } = await sandbox(context);
     const entry = await chart(FILES);
     await byHand(entry);
-    const first = async (one) => (await problemsOf(site.plan([one])))[0];
+    const first = async (one) => (await problemsOf(tenant.plan([one])))[0];
     expect((await first(await chart(FILES, {}, "2.0.0"))).hint).toContain("`version: 1.0.0`");
     expect((await first(await chart({ "values.yaml": FILES["values.yaml"] }))).message).toMatch(
       /with another templates\//,
@@ -140,22 +154,24 @@ describe("a Helm release that was installed by hand", () => {
     expect((await copies()).find(({ kind }) => kind === "ConfigMap").data).toEqual({ colour: "green" });
   });
 
-  test("in place of garboard's own is told apart from it", async () => {
+  test("in place of garboard's own is told apart from it", async (context) => {
+    const { expect, ns, app, tenant, get, byHand, chart, applied } = await sandbox(context);
     const entry = await chart(FILES);
     await applied([entry]);
-    await site.helm("upgrade", "app", entry.chart, "-n", ns, "--set=colour=blue");
-    expect(await site.plan([entry])).toEqual(["its release was changed by hand", "wipe the values colour"]);
-    await site.helm("uninstall", "app", "-n", ns);
-    expect((await site.faults())[0].message).toContain("its Helm release is gone");
+    await tenant.helm("upgrade", app, entry.chart, "-n", ns, "--set=colour=blue");
+    expect(await tenant.plan([entry])).toEqual(["its release was changed by hand", "wipe the values colour"]);
+    await tenant.helm("uninstall", app, "-n", ns);
+    expect((await tenant.faults())[0].message).toContain("its Helm release is gone");
     await byHand(entry, "--set=colour=blue");
-    expect((await problemsOf(site.plan([entry])))[0].message).toContain("would wipe: colour");
+    expect((await problemsOf(tenant.plan([entry])))[0].message).toContain("would wipe: colour");
     await applied([]);
     expect((await get("configmap/settings")).data).toEqual({ colour: "blue" });
   });
 });
 
-describe("an object that somebody else made", () => {
-  test("stops the plan if a value would be replaced, is copied, and outlives the add-on", async () => {
+describe.concurrent("an object that somebody else made", () => {
+  test("stops the plan if a value would be replaced, is copied, and outlives the add-on", async (context) => {
+    const { expect, ns, app, tenant, kubectl, get, manifests, applied, copies } = await sandbox(context);
     const [web] = service("web", "a", "hi");
     web.spec.template.spec.containers[0].resources = { limits: { cpu: "0.5" } };
     for (const one of [map("settings", { colour: "green", own: "x" }), secret("login", { a: "hunter2-x" }), web])
@@ -164,7 +180,7 @@ describe("an object that somebody else made", () => {
       [map("settings", { colour: "red" }), secret("login", { a: "changeme" }), web, map("new", {})],
       { wait: false },
     );
-    const problems = await problemsOf(site.plan([entry]));
+    const problems = await problemsOf(tenant.plan([entry]));
     expect(problems.map(({ hint }) => hint.split("\n").at(-1).trim())).toEqual([
       'data.colour: "green"',
       "data.a: ********",
@@ -173,7 +189,7 @@ describe("an object that somebody else made", () => {
     await applied([{ ...entry, overwrite: [`ConfigMap ${ns}/settings`, `Secret ${ns}/login`] }]);
     expect((await get("configmap/settings")).data).toEqual({ colour: "red", own: "x" });
     expect((await copies()).find(({ kind }) => kind === "Secret").data).toEqual({ a: btoa("hunter2-x") });
-    await applied([{ ...entry, name: "moved" }]);
+    await applied([{ ...entry, name: `${app}-moved` }]);
     expect(await applied([])).toContain(`keep Deployment ${ns}/web: this add-on did not make it`);
     expect((await kubectl(["get", "configmaps,secrets,deployments", "-o", "name"])).split("\n")).toEqual([
       "configmap/settings",
@@ -183,7 +199,8 @@ describe("an object that somebody else made", () => {
     ]);
   });
 
-  test("is not replaced or deleted by a chart, also one that follows manifests, and neither is a CRD", async () => {
+  test("is not replaced or deleted by a chart, also one that follows manifests, and neither is a CRD", async (context) => {
+    const { expect, tenant, kubectl, get, crd, manifests, chart, applied, copies } = await sandbox(context);
     const own = crd("a");
     own.spec.versions[0].schema.openAPIV3Schema.description = "mine";
     for (const one of [own, map("theirs", { a: "mine" })]) await kubectl(["create", "-f", "-"], one);
@@ -191,7 +208,7 @@ describe("an object that somebody else made", () => {
     const { uid } = (await get("configmap/ours")).metadata;
     const files = { "crds/a.yaml": crd("a"), "templates/ours.yaml": map("ours", { a: "2" }) };
     const refusal = async (theirs) =>
-      (await site.apply([await chart({ ...files, "templates/theirs.yaml": theirs })])).problems[0];
+      (await tenant.apply([await chart({ ...files, "templates/theirs.yaml": theirs })])).problems[0];
     expect((await refusal(map("theirs", { a: "2" }))).hint).toContain('data.a: "mine"');
     expect((await refusal(map("theirs", { a: "mine" }, hook("pre-install")))).message).toContain(
       "would be deleted for a hook",
@@ -205,78 +222,82 @@ describe("an object that somebody else made", () => {
   });
 });
 
-describe("a hook or a Job that fails", () => {
+describe.concurrent("a hook or a Job that fails", () => {
   const DATA = {
     "templates/data.yaml": claim("data"),
     "templates/password.yaml": secret("password", { a: "{{ randAlphaNum 12 }}" }, hook("pre-install")),
   };
-  const seeded = async () => (await get("job/seed"))?.status.conditions?.some(({ type }) => type === "Complete");
 
-  test.each([
+  test.for([
     ["post-install", {}],
     ["post-install", { "helm.sh/hook-delete-policy": "hook-failed" }],
     ["pre-install", { "helm.sh/hook-weight": "-1", "helm.sh/hook-delete-policy": "never" }],
-  ])("a %s hook with %j fails until it passes, and no data is lost", async (event, more) => {
+  ])("a %s hook with %j fails until it passes, and no data is lost", async ([event, more], context) => {
+    const { expect, ns, app, tenant, kubectl, get, seeded, chart, applied } = await sandbox(context);
     const entry = await chart({ ...DATA, "templates/seed.yaml": jobByValue(hook(event, more)) });
     const held = async () => [(await get("pvc/data"))?.metadata.uid, (await get("secret/password"))?.data];
-    expect((await site.apply([entry])).problems).toHaveLength(1);
+    expect((await tenant.apply([entry])).problems).toHaveLength(1);
     const before = await held();
     for (let i = 0; i < 2; i++) {
-      expect((await site.apply([entry])).problems.map(({ message }) => message)).toEqual([
+      expect((await tenant.apply([entry])).problems.map(({ message }) => message)).toEqual([
         `the Job ${ns}/seed has failed`,
       ]);
     }
-    expect((await site.faults())[0].message).toBe(`the add-on app has failed: the Job ${ns}/seed has failed`);
+    expect((await tenant.faults())[0].message).toBe(`the add-on ${app} has failed: the Job ${ns}/seed has failed`);
     await applied([{ ...entry, values: { pass: true } }]);
     expect(await seeded()).toBe(true);
     expect(await held()).toEqual(event === "post-install" ? before : [expect.any(String), expect.any(Object)]);
-    expect(await site.faults()).toEqual([]);
+    expect(await tenant.faults()).toEqual([]);
 
     await kubectl(["delete", "job/seed"]);
     await applied([{ ...entry, values: { pass: true, other: 1 } }]);
     expect(await get("job/seed")).toBeNull();
   });
 
-  test("so does a post-upgrade hook, also one that Helm leaves in place", async () => {
+  test("so does a post-upgrade hook, also one that Helm leaves in place", async (context) => {
+    const { expect, tenant, chart, applied } = await sandbox(context);
     const metadata = hook("post-upgrade", { "helm.sh/hook-delete-policy": "hook-succeeded" });
     const entry = await chart({ ...DATA, "templates/seed.yaml": jobByValue(metadata) });
     await applied([entry]);
-    for (let i = 0; i < 2; i++) expect((await site.apply([{ ...entry, values: { a: 1 } }])).problems).toHaveLength(1);
+    for (let i = 0; i < 2; i++) expect((await tenant.apply([{ ...entry, values: { a: 1 } }])).problems).toHaveLength(1);
     await applied([{ ...entry, values: { pass: true } }]);
   });
 
-  test("an install that is killed during its hook still owes it", async () => {
+  test("an install that is killed during its hook still runs it afterwards", async (context) => {
+    const { expect, tenant, get, dataOf, seeded, chart, applied } = await sandbox(context);
     const entry = await chart({
       ...DATA,
       "templates/seed.yaml": jobByValue(hook("post-install"), { activeDeadlineSeconds: 600 }),
     });
     const stop = new AbortController();
-    const running = site.apply([entry], { signal: stop.signal });
+    const running = tenant.apply([entry], { signal: stop.signal });
     await expect.poll(() => get("job/seed"), { timeout: 60_000 }).not.toBeNull();
     stop.abort(new Error("killed"));
     await running;
     const password = await dataOf("password");
-    expect((await site.faults())[0].message).toContain("interrupted");
+    expect((await tenant.faults())[0].message).toContain("interrupted");
     await applied([{ ...entry, values: { pass: true } }]);
     expect([await seeded(), await dataOf("password")]).toEqual([true, password]);
   });
 
-  test("a hook that never ends is named at the deadline", async () => {
+  test("a hook that never ends is named at the deadline", async (context) => {
+    const { expect, ns, app, tenant, chart } = await sandbox(context);
     const entry = await chart({
       "templates/seed.yaml": job("seed", 1, hook("post-install"), { activeDeadlineSeconds: 600 }),
     });
-    await site.apply([entry], { deadlines: { app: 15_000 } });
-    expect((await site.faults())[0].message).toContain(`still waiting: the hook Job ${ns}/seed`);
+    await tenant.apply([entry], { deadlines: { [app]: 15_000 } });
+    expect((await tenant.faults())[0].message).toContain(`still waiting: the hook Job ${ns}/seed`);
   });
 
-  test("an install that fails before its hook runs it later, and leaves nothing over", async () => {
+  test("an install that fails before its hook runs it later, and leaves nothing over", async (context) => {
+    const { expect, tenant, get, seeded, chart, applied } = await sandbox(context);
     const files = { "templates/data.yaml": claim("data"), "templates/seed.yaml": job("seed", 0, hook("post-install")) };
     const broken = {
       ...files,
       "templates/old.yaml": map("old", {}),
       "templates/bad.yaml": service("Bad_Name", "a", "")[1],
     };
-    expect((await site.apply([await chart(broken)])).problems).toHaveLength(1);
+    expect((await tenant.apply([await chart(broken)])).problems).toHaveLength(1);
     const { uid } = (await get("pvc/data")).metadata;
     await applied([await chart(files)]);
     expect([await seeded(), (await get("pvc/data")).metadata.uid, await get("configmap/old")]).toEqual([
@@ -286,45 +307,50 @@ describe("a hook or a Job that fails", () => {
     ]);
   });
 
-  test.each([
-    ["manifests", () => manifests([job("seed", 1)])],
-    ["a chart", () => chart({ "templates/seed.yaml": job("seed", 1) })],
-  ])("a Job in %s runs again at each apply", async (_, make) => {
-    const entry = await make();
+  test.for([
+    ["manifests", ({ manifests }) => manifests([job("seed", 1)])],
+    ["a chart", ({ chart }) => chart({ "templates/seed.yaml": job("seed", 1) })],
+  ])("a Job in %s runs again at each apply", async ([, make], context) => {
+    const own = await sandbox(context);
+    const { expect, ns, tenant, get } = own;
+    const entry = await make(own);
     const uids = new Set();
     for (let i = 0; i < 2; i++) {
-      expect((await site.apply([entry])).problems[0].message).toBe(`the Job ${ns}/seed has failed`);
+      expect((await tenant.apply([entry])).problems[0].message).toBe(`the Job ${ns}/seed has failed`);
       uids.add((await get("job/seed")).metadata.uid);
     }
     expect(uids.size).toBe(2);
   });
 
-  test("a Job that is cleaned away at once is not taken to have passed", async () => {
+  test("a Job that is cleaned away at once is not taken to have passed", async (context) => {
+    const { expect, tenant, manifests, applied } = await sandbox(context);
     const brief = (completions) => manifests([job("seed", completions, {}, { ttlSecondsAfterFinished: 0 })]);
-    expect((await site.apply([await brief(1)])).problems).toHaveLength(1);
+    expect((await tenant.apply([await brief(1)])).problems).toHaveLength(1);
     await applied([await brief(0)]);
   });
 });
 
-test("three add-ons that have failed are listed, each with its cause", async () => {
+test.concurrent("three add-ons that have failed are listed, each with its cause", async (context) => {
+  const { expect, ns, app, tenant, manifests, chart, applied } = await sandbox(context);
   const entries = [
-    await manifests([map("Bad_Name", {})], { name: "one" }),
-    await chart({ "templates/a.yaml": '{{ fail "no licence" }}' }, { name: "two" }),
-    await manifests([service("web", "a", "")[0]], { name: "three" }),
+    await manifests([map("Bad_Name", {})], { name: `${app}-one` }),
+    await chart({ "templates/a.yaml": '{{ fail "no licence" }}' }, { name: `${app}-two` }),
+    await manifests([service("web", "a", "")[0]], { name: `${app}-three` }),
   ];
-  expect((await site.apply(entries, { deadlines: { three: 6000 } })).problems).toHaveLength(3);
-  expect(await site.faults()).toMatchObject([
-    { name: "one", message: expect.stringContaining("Bad_Name") },
-    { name: "three", message: expect.stringContaining(`Deployment ${ns}/web`) },
-    { name: "two", log: expect.stringContaining("no licence") },
+  expect((await tenant.apply(entries, { deadlines: { [`${app}-three`]: 10_000 } })).problems).toHaveLength(3);
+  expect(await tenant.faults()).toMatchObject([
+    { name: `${app}-one`, message: expect.stringContaining("Bad_Name") },
+    { name: `${app}-three`, message: expect.stringContaining(`Deployment ${ns}/web`) },
+    { name: `${app}-two`, log: expect.stringContaining("no licence") },
   ]);
   await applied([{ ...entries[2], wait: false }]);
-  expect(await site.faults()).toEqual([]);
+  expect(await tenant.faults()).toEqual([]);
   expect(await applied([entries[2]])).toEqual(["note `wait: true`"]);
-  expect((await site.faults())[0].message).toMatch(/three does not work: Deployment/);
+  expect((await tenant.faults())[0].message).toMatch(/three does not work: Deployment/);
 });
 
-test("secret values reach the chart, and nothing else", async () => {
+test.concurrent("secret values reach the chart, and nothing else", async (context) => {
+  const { expect, tenant, scratch, dataOf, chart, applied } = await sandbox(context);
   const message = `s3cr3t "x" $y`;
   const key = "-----BEGIN KEY-----\nQUJDREVGR0g\n-----END KEY-----\n";
   vi.stubEnv("MSG", message);
@@ -336,33 +362,37 @@ kind: Secret
 metadata: {name: told}
 stringData: {message: {{ quote .Values.message }}, key: {{ quote (first .Values.keys).pem }}}`,
   };
-  const secretValues = { message: { env: "MSG" }, keys: [{ name: "a", pem: { file: write(key, "key.pem") } }] };
+  const secretValues = {
+    message: { env: "MSG" },
+    keys: [{ name: "a", pem: { file: write(key, "key.pem", scratch()) } }],
+  };
   const entry = await chart(files, { secretValues });
-  const failed = await site.apply([{ ...entry, values: { tell: true } }]);
+  const failed = await tenant.apply([{ ...entry, values: { tell: true } }]);
   expect(failed.problems[0].log).toContain("********");
-  const faults = await site.faults();
+  const faults = await tenant.faults();
   await applied([entry]);
   expect(await dataOf("told")).toEqual({ message, key });
-  const inventory = await site.kubectl(["get", "configmaps", "-n", "kube-system", "-o", "json"]);
-  expect(JSON.stringify([failed, faults, inventory, site.scripts])).not.toContain("s3cr3t");
-  expect(readdirSync(join(site.root, "run")).filter((name) => !name.endsWith(".lock"))).toEqual([]);
+  const inventory = await tenant.kubectl(["get", "configmaps", "-n", "kube-system", "-o", "json"]);
+  expect(JSON.stringify([failed, faults, inventory, tenant.scripts])).not.toContain("s3cr3t");
+  expect(readdirSync(join(tenant.root, "run")).filter((name) => !name.endsWith(".lock"))).toEqual([]);
 
   vi.stubEnv("MSG", "another");
   await applied([entry]);
   expect((await dataOf("told")).message).toBe("another");
   vi.stubEnv("MSG", "");
-  expect((await problemsOf(site.plan([entry])))[0].message).toBe("the environment variable MSG is empty");
+  expect((await problemsOf(tenant.plan([entry])))[0].message).toBe("the environment variable MSG is empty");
   expect(
-    (await problemsOf(site.plan([await chart(files, { values: { message: { env: "msg" } } })])))[0].hint,
+    (await problemsOf(tenant.plan([await chart(files, { values: { message: { env: "msg" } } })])))[0].hint,
   ).toContain("secretValues");
 });
 
-test("an inventory gives nothing to try a password against", async () => {
+test.concurrent("an inventory gives nothing to try a password against", async (context) => {
+  const { expect, app, tenant, manifests, applied } = await sandbox(context);
   const entry = await manifests([secret("login", { a: "1234" })]);
   const digests = async () => {
     await applied([entry]);
     const { digest, items } = JSON.parse(
-      (await site.api.get("/api/v1/namespaces/kube-system/configmaps/garboard-addon-app")).data.inventory,
+      (await tenant.api.get(`/api/v1/namespaces/kube-system/configmaps/garboard-addon-${app}`)).data.inventory,
     );
     await applied([]);
     return [digest, items[0].digest];
@@ -370,15 +400,17 @@ test("an inventory gives nothing to try a password against", async () => {
   expect(new Set([...(await digests()), ...(await digests())]).size).toBe(4);
 });
 
-describe("drift", () => {
-  test.each([
-    ["manifests", (objects) => manifests(objects)],
-    ["a chart", (objects) => chart({ "templates/all.yaml": objects })],
-  ])("in the data of %s is seen and repaired", async (_, make) => {
-    const entry = await make([secret("login", { a: "one", b: "two" }), map("settings", { colour: "red" })]);
+describe.concurrent("drift", () => {
+  test.for([
+    ["manifests", ({ manifests }, objects) => manifests(objects)],
+    ["a chart", ({ chart }, objects) => chart({ "templates/all.yaml": objects })],
+  ])("in the data of %s is seen and repaired", async ([, make], context) => {
+    const own = await sandbox(context);
+    const { expect, ns, tenant, kubectl, get, patch, dataOf, applied, copies } = own;
+    const entry = await make(own, [secret("login", { a: "one", b: "two" }), map("settings", { colour: "red" })]);
     await applied([entry]);
     await kubectl(["patch", "secret/login", "--field-manager=an-operator", "-p", '{"stringData":{"filled":"in"}}']);
-    expect(await site.plan([entry])).toEqual([]);
+    expect(await tenant.plan([entry])).toEqual([]);
     for (const data of [{ a: btoa("x") }, { a: btoa("y") }, { b: null }, { added: btoa("z") }]) {
       await patch("secret/login", { data });
       expect(await applied([entry])).toEqual([`Secret ${ns}/login was edited: ${Object.keys(data)} in its data`]);
@@ -390,13 +422,14 @@ describe("drift", () => {
     await kubectl(["replace", "--force", "-f", "-"], { ...same, data: { colour: "green" } });
     expect(await applied([entry])).toEqual([`ConfigMap ${ns}/settings was replaced`]);
     expect((await get("configmap/settings")).data).toEqual({ colour: "red" });
-    await applied([await make([secret("login", { a: "one" }), map("settings", { colour: "red" })])]);
+    await applied([await make(own, [secret("login", { a: "one" }), map("settings", { colour: "red" })])]);
     expect(await dataOf("login")).toEqual({ a: "one", filled: "in" });
     await applied([]);
     expect([await get("secret/login"), (await get("configmap/settings")).data]).toEqual([null, { colour: "red" }]);
   });
 
-  test("a CRD from crds/ is made again, for the chart and the subcharts that are on", async () => {
+  test("a CRD from crds/ is made again, for the chart and the subcharts that are on", async (context) => {
+    const { expect, ns, tenant, scratch, kubectl, get, crd, chart, applied } = await sandbox(context);
     const sub = (name) => ({
       [`charts/${name}/Chart.yaml`]: { apiVersion: "v2", name, version: "1.0.0" },
       [`charts/${name}/crds/a.yaml`]: crd(name),
@@ -408,7 +441,7 @@ describe("drift", () => {
       "templates/a.yaml": { apiVersion: `own.${ns}.test/v1`, kind: "Widget", metadata: { name: "first" } },
     });
     const out = scratch();
-    await site.helm("package", source.chart, "-d", out);
+    await tenant.helm("package", source.chart, "-d", out);
     const entry = { ...source, chart: join(out, "app-1.0.0.tgz") };
     const names = ["own", "used"].map((word) => crd(word).metadata.name);
     const present = async () =>
@@ -424,14 +457,16 @@ describe("drift", () => {
   });
 });
 
-test("an inventory with plain digests and no record of who made what needs no step, and still shows drift", async () => {
+test.concurrent("an inventory with plain digests and no record of who made what needs no step, and still shows drift", async (context) => {
+  const { expect, ns, app, tenant, kubectl, patch, crd, manifests, chart, applied } = await sandbox(context);
   await kubectl(["create", "-f", "-"], map("older", {}));
   await sleep(2100);
   const objects = [secret("login", { a: "one" }), map("older", {})];
   const files = { "crds/a.yaml": crd("a"), "templates/a.yaml": map("settings", {}) };
-  const entries = [await manifests(objects, { name: "plain" }), await chart(files)];
+  const plain = `${app}-plain`;
+  const entries = [await manifests(objects, { name: plain }), await chart(files)];
   const list = (name, inventory) =>
-    site.api.apply(
+    tenant.api.apply(
       map(
         `garboard-addon-${name}`,
         { inventory: JSON.stringify({ name, needs: [], ...inventory }) },
@@ -440,32 +475,79 @@ test("an inventory with plain digests and no record of who made what needs no st
     );
   const itemOf = async ({ apiVersion, kind, metadata: { name } }, manager) => {
     const path = `/api/v1/namespaces/${ns}/${kind.toLowerCase()}s/${name}`;
-    const { metadata } = await site.api.get(path);
+    const { metadata } = await tenant.api.get(path);
     return { apiVersion, kind, namespace: ns, name, path, ...stampOf(metadata, manager) };
   };
   const common = { namespace: ns, needs: [], values: [] };
-  for (const name of ["plain", "app"]) await list(name, { digest: "", items: [] });
+  for (const name of [plain, app]) await list(name, { digest: "", items: [] });
   for (const one of objects)
-    await kubectl(["apply", "--server-side", "--field-manager=garboard-plain", "-f", "-"], one);
-  await site.helm("install", "app", entries[1].chart, "-n", ns);
+    await kubectl(["apply", "--server-side", `--field-manager=garboard-${plain}`, "-f", "-"], one);
+  await tenant.helm("install", app, entries[1].chart, "-n", ns);
   const items = await Promise.all(
-    objects.map(async (one) => ({ ...(await itemOf(one, "garboard-plain")), digest: objectDigest(one) })),
+    objects.map(async (one) => ({ ...(await itemOf(one, `garboard-${plain}`)), digest: objectDigest(one) })),
   );
-  await list("plain", { digest: addonDigest({ ...common, objects }), items });
+  await list(plain, { digest: addonDigest({ ...common, objects }), items });
   const packed = ["Chart.yaml", ...Object.keys(files)].map((name) => [
     `chart/${name}`,
     readFileSync(join(entries[1].chart, name), "base64"),
   ]);
-  await list("app", {
+  await list(app, {
     digest: addonDigest({ ...common, chart: Object.fromEntries(packed) }),
     release: { namespace: ns, revision: 1 },
     items: [await itemOf(map("settings"), "helm")],
   });
-  expect([await site.plan(entries), await site.faults()]).toEqual([[], []]);
+  expect([await tenant.plan(entries), await tenant.faults()]).toEqual([[], []]);
 
   await patch("secret/login", { data: { a: btoa("x") } });
   await kubectl(["delete", "crd", crd("a").metadata.name]);
   expect(await applied(entries)).toHaveLength(2);
   await applied([]);
   expect((await kubectl(["get", "configmaps,secrets", "-o", "name"])).trim()).toBe("configmap/older");
+});
+
+describe.concurrent("objects that garboard applies itself", () => {
+  test("the access step lets the API server's own user call kubelets", async (context) => {
+    const { expect, tenant } = await sandbox(context);
+    const mayCallKubelets = async () => {
+      const resourceAttributes = { verb: "create", resource: "nodes", subresource: "proxy" };
+      const body = { spec: { user: "kube-apiserver-kubelet-client", resourceAttributes } };
+      const path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+      return JSON.parse((await tenant.api.send({ method: "POST", path, body })).body).status.allowed;
+    };
+    expect(await mayCallKubelets()).toBe(false);
+    await installSystemObject("access", { digest: "current" }).run({ api: async () => tenant.api }, {});
+    await expect.poll(mayCallKubelets, { timeout: 30_000 }).toBe(true);
+    for (const path of OBJECTS.access) expect(await tenant.api.get(path)).toBeDefined();
+    expect((await tenant.api.get(STAMPS)).data).toEqual({ access: "current" });
+  });
+
+  test("without a stamp, edits and dropped fields are drift, and additions are not unless they grant access", async (context) => {
+    const { expect, ns, tenant, patch } = await sandbox(context);
+    const matches = async (manifest) => matchesManifest(await tenant.api.get(pathOf(manifest)), manifest, "garboard");
+    const settings = map("settings", { a: "1", b: "2" }, { namespace: ns, labels: { tier: "web" } });
+    await tenant.api.apply(settings);
+    await patch("configmap/settings", { metadata: { labels: { added: "yes" } }, data: { added: "yes" } });
+    expect(await matches(settings)).toBe(true);
+    expect(await matches({ ...settings, data: { a: "1" } })).toBe(false);
+    expect(await matches({ ...settings, metadata: { name: "settings", namespace: ns } })).toBe(false);
+    await patch("configmap/settings", { data: { a: "edited" } });
+    expect(await matches(settings)).toBe(false);
+
+    const rule = { apiGroups: [""], resources: ["pods"], verbs: ["get"] };
+    const metadata = { name: "reader", namespace: ns };
+    const role = { apiVersion: "rbac.authorization.k8s.io/v1", kind: "Role", metadata, rules: [rule] };
+    await tenant.api.apply(role);
+    expect(await matches(role)).toBe(true);
+    await patch("role/reader", { rules: [{ ...rule, verbs: ["get", "delete"] }] });
+    expect(await matches(role)).toBe(false);
+  });
+
+  test("a Secret that the API refuses is not quoted in the error", async (context) => {
+    const { expect, ns, tenant } = await sandbox(context);
+    const manifest = secret("login", { password: 271828182 }, { namespace: ns });
+    const address = { ...manifest, namespace: ns, name: "login", path: pathOf(manifest) };
+    const [{ message }] = await problemsOf(applyObject(tenant.api, manifest, address, { fieldManager: "test" }));
+    expect(message).toMatch(/\*{8}.*\(422\)$/);
+    expect(message).not.toContain("271828182");
+  });
 });

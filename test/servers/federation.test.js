@@ -2,11 +2,11 @@ import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { applyFederation, planFederation } from "../../dist/index.js";
 import { deleteObject } from "../../dist/kube/apply/index.js";
 import { KubeClient, routeTo } from "../../dist/kube/client.js";
-import { soon, useBareClusters } from "../support/federation/bare-federation.js";
+import { pollerOf, soon, useBareClusters } from "../support/federation/bare-federation.js";
 import { configMap, DOMAIN, EPOCH, greeting, leftovers, placement, WEB, web } from "../support/federation/shop.js";
 import { problemsOf } from "../support/files.js";
 import { CLI, run, start, succeeded } from "../support/run.js";
@@ -17,6 +17,7 @@ const lab = useBareClusters(["www.shop A 192.0.2.80", "web.store.svc.us.shop A 1
 const { hub, eu, us, links, site, status } = lab;
 const STORE = "/api/v1/namespaces/store";
 const DEPLOYMENT = "/apis/apps/v1/namespaces/store/deployments/web";
+const PLACEMENTS = "/apis/federation.garboard/v1/namespaces/federation/placements";
 const CLAIM = `${STORE}/persistentvolumeclaims/data`;
 let folder;
 let bind;
@@ -54,8 +55,9 @@ function setEndpoint({ api }, ready) {
   });
 }
 
+/** From hub, which leads until the partition test. */
 async function reportOf(name, member) {
-  const { status, metadata } = JSON.parse(await shop(["get", "placement", name, "-o", "json"]));
+  const { status, metadata } = await hub.api.get(`${PLACEMENTS}/${name}`);
   return status?.observedGeneration === metadata.generation
     ? status.members.find((one) => one.name === member)
     : undefined;
@@ -124,16 +126,6 @@ test("apply joins the members and places by weight, with a patch on one, and a s
   expect(secrets).not.toContain(eu.server.token);
 }, 120_000);
 
-test("a member of one federation is refused by another", async () => {
-  const other = await options(
-    { controllers: [site(eu)], members: [], placements: [], dns: undefined, dnsName: undefined },
-    "other",
-  );
-  expect(await problemsOf(planFederation(other))).toMatchObject([
-    { message: "eu.example.test belongs to another federation, shop" },
-  ]);
-});
-
 test("the federation's kubeconfig reaches its objects and no others, through either controller", async () => {
   await writeFile(join(folder, "shop.kubeconfig"), succeeded(await garboard("kubeconfig", "shop")));
   expect(await readFile(join(folder, "shop.kubeconfig"), "utf8")).toContain(`server: https://api.${DOMAIN}:30443`);
@@ -145,53 +137,94 @@ test("the federation's kubeconfig reaches its objects and no others, through eit
   await soon(() => us.kubectl(["-n", "federation", "get", "placements", "-o", "name"])).toContain("/notes");
 });
 
-test("drift is repaired, what is dropped is pruned, and others' objects are neither taken over nor pruned", async () => {
-  await soon(() => stored(eu, "second")).toBeDefined();
-  await eu.api.patch(`${STORE}/configmaps/first`, { data: { text: "edited" } });
-  await us.api.delete(`${STORE}/configmaps/first`);
-  await eu.kubectl(["-n", "store", "scale", "deployment/web", "--replicas=9"]);
-  for (const cluster of [eu, us]) await soon(async () => (await stored(cluster, "first"))?.data).toEqual({ text: "1" });
-  await soon(replicas).toEqual([4, 2]);
-  await eu.api.patch(`${STORE}/secrets/key`, { data: { key: btoa("edited") } });
-  await soon(async () => (await eu.api.get(`${STORE}/secrets/key`)).data).toEqual({ key: btoa("ours") });
-  await eu.kubectl(["-n", "store", "replace", "-f", "-"], configMap("first", { text: "replaced" }));
-  await soon(async () => (await stored(eu, "first")).data).toEqual({ text: "1" });
-
-  const { labels, annotations } = (await stored(eu, "second")).metadata;
-  await eu.kubectl(["-n", "store", "create", "-f", "-"], {
-    ...configMap(),
-    metadata: { name: "copy", labels, annotations },
+describe.concurrent("while it runs", () => {
+  test("a member of one federation is refused by another", async ({ expect }) => {
+    const other = await options(
+      { controllers: [site(eu)], members: [], placements: [], dns: undefined, dnsName: undefined },
+      "other",
+    );
+    expect(await problemsOf(planFederation(other))).toMatchObject([
+      { message: "eu.example.test belongs to another federation, shop" },
+    ]);
   });
-  await eu.kubectl(["-n", "store", "create", "-f", "-"], configMap("theirs", { text: "theirs" }));
-  const theirs = await stored(eu, "theirs");
-  await shop(["apply", "-f", "-"], notes(configMap("first", { other: "3" }), configMap("theirs", { text: "ours" })));
-  await soon(() => reportOf("notes", "eu-example-test")).toMatchObject({
-    state: "Failed",
-    objects: 1,
-    message: expect.stringMatching(/theirs: it exists/),
+
+  test("drift is repaired, what is dropped is pruned, and others' objects are neither taken over nor pruned", async ({
+    expect,
+  }) => {
+    const soon = pollerOf(expect);
+    await soon(() => stored(eu, "second")).toBeDefined();
+    await eu.api.patch(`${STORE}/configmaps/first`, { data: { text: "edited" } });
+    await us.api.delete(`${STORE}/configmaps/first`);
+    await eu.kubectl(["-n", "store", "scale", "deployment/web", "--replicas=9"]);
+    for (const cluster of [eu, us])
+      await soon(async () => (await stored(cluster, "first"))?.data).toEqual({ text: "1" });
+    await soon(replicas).toEqual([4, 2]);
+    await eu.api.patch(`${STORE}/secrets/key`, { data: { key: btoa("edited") } });
+    await soon(async () => (await eu.api.get(`${STORE}/secrets/key`)).data).toEqual({ key: btoa("ours") });
+    await eu.kubectl(["-n", "store", "replace", "-f", "-"], configMap("first", { text: "replaced" }));
+    await soon(async () => (await stored(eu, "first")).data).toEqual({ text: "1" });
+
+    const { labels, annotations } = (await stored(eu, "second")).metadata;
+    await eu.kubectl(["-n", "store", "create", "-f", "-"], {
+      ...configMap(),
+      metadata: { name: "copy", labels, annotations },
+    });
+    await eu.kubectl(["-n", "store", "create", "-f", "-"], configMap("theirs", { text: "theirs" }));
+    const theirs = await stored(eu, "theirs");
+    await shop(["apply", "-f", "-"], notes(configMap("first", { other: "3" }), configMap("theirs", { text: "ours" })));
+    await soon(() => reportOf("notes", "eu-example-test")).toMatchObject({
+      state: "Failed",
+      objects: 1,
+      message: expect.stringMatching(/theirs: it exists/),
+    });
+    await soon(() => reportOf("notes", "us")).toMatchObject({ state: "Applied", objects: 2 });
+    await soon(() => stored(eu, "second")).toBeUndefined();
+    expect((await stored(eu, "first")).data).toEqual({ other: "3" });
+
+    await shop(["apply", "-f", "-"], notes(configMap("first", { text: "1" })));
+    await soon(() => stored(us, "theirs")).toBeUndefined();
+    expect(await stored(eu, "theirs")).toEqual(theirs);
+    await eu.kubectl(["-n", "store", "delete", "configmap", "copy"]);
   });
-  await soon(() => reportOf("notes", "us")).toMatchObject({ state: "Applied", objects: 2 });
-  await soon(() => stored(eu, "second")).toBeUndefined();
-  expect((await stored(eu, "first")).data).toEqual({ other: "3" });
 
-  await shop(["apply", "-f", "-"], notes(configMap("first", { text: "1" })));
-  await soon(() => stored(us, "theirs")).toBeUndefined();
-  expect(await stored(eu, "theirs")).toEqual(theirs);
-  await eu.kubectl(["-n", "store", "delete", "configmap", "copy"]);
-});
+  test("a claim that leaves a placement stays, and is taken back when it returns", async ({ expect }) => {
+    const soon = pollerOf(expect);
+    const metadata = async () => (await us.api.get(CLAIM))?.metadata;
+    const place = (...manifests) => shop(["apply", "-f", "-"], placement("data", { namespace: "store", manifests }));
+    await place(claim({}));
+    await soon(metadata).toBeDefined();
+    const { uid } = await metadata();
+    await place();
+    await soon(async () => (await metadata()).labels).toBeUndefined();
+    await place(claim({ again: "yes" }));
+    await soon(metadata).toMatchObject({ uid, labels: { again: "yes" } });
+    expect(await metadata()).not.toHaveProperty("deletionTimestamp");
+    await place();
+  });
 
-test("a claim that leaves a placement stays, and is taken back when it returns", async () => {
-  const metadata = async () => (await us.api.get(CLAIM))?.metadata;
-  const place = (...more) => shop(["apply", "-f", "-"], notes(configMap("first", { text: "1" }), ...more));
-  await place(claim({}));
-  await soon(metadata).toBeDefined();
-  const { uid } = await metadata();
-  await place();
-  await soon(async () => (await metadata()).labels).toBeUndefined();
-  await place(claim({ again: "yes" }));
-  await soon(metadata).toMatchObject({ uid, labels: { again: "yes" } });
-  expect(await metadata()).not.toHaveProperty("deletionTimestamp");
-  await place();
+  test("exported Services are published while they have endpoints, and the last answer stays", async ({ expect }) => {
+    const soon = pollerOf(expect);
+    await Promise.all([eu, us].map((cluster) => setEndpoint(cluster, true)));
+    await soon(() => bind.dig(WEB)).toEqual(addresses(eu, us));
+    const { nodePort } = (await eu.api.get(`${STORE}/services/web`)).spec.ports[0];
+    await soon(() => bind.dig(`_http._tcp.web.store.svc.eu.${DOMAIN}`, "SRV")).toEqual([
+      `0 1 ${nodePort} web.store.svc.eu-example-test.members.${DOMAIN}.`,
+    ]);
+    expect(await bind.dig(`web.store.svc.us.${DOMAIN}`)).toEqual(["192.0.2.81"]);
+    await soon(async () => (await status()).dns.trouble).toContain(`web.store.svc.us.${DOMAIN}`);
+    await bind.update(`update delete web.store.svc.us.${DOMAIN}`);
+    await soon(() =>
+      eu.kubectl(["-n", "store", "get", "serviceexport/web", "-o", "jsonpath={.status.conditions[0].status}"]),
+    ).toBe("True");
+
+    await setEndpoint(eu, false);
+    await soon(() => bind.dig(`web.store.svc.eu.${DOMAIN}`)).toEqual([us.address]);
+    await setEndpoint(us, false);
+    await sleep(2000);
+    expect(await bind.dig(WEB)).toEqual([us.address]);
+    await Promise.all([eu, us].map((cluster) => setEndpoint(cluster, true)));
+    await soon(() => bind.dig(WEB)).toEqual(addresses(eu, us));
+  });
 });
 
 test("a delete does not land on an object that has changed since it was read", async () => {
@@ -216,29 +249,6 @@ test("a probe is not held up by a cluster's dead API servers, and later calls go
   api.close();
 });
 
-test("exported Services are published while they have endpoints, and the last answer stays", async () => {
-  await Promise.all([eu, us].map((cluster) => setEndpoint(cluster, true)));
-  await soon(() => bind.dig(WEB)).toEqual(addresses(eu, us));
-  const { nodePort } = (await eu.api.get(`${STORE}/services/web`)).spec.ports[0];
-  await soon(() => bind.dig(`_http._tcp.web.store.svc.eu.${DOMAIN}`, "SRV")).toEqual([
-    `0 1 ${nodePort} web.store.svc.eu-example-test.members.${DOMAIN}.`,
-  ]);
-  expect(await bind.dig(`web.store.svc.us.${DOMAIN}`)).toEqual(["192.0.2.81"]);
-  await soon(async () => (await status()).dns.trouble).toContain(`web.store.svc.us.${DOMAIN}`);
-  await bind.update(`update delete web.store.svc.us.${DOMAIN}`);
-  await soon(() =>
-    eu.kubectl(["-n", "store", "get", "serviceexport/web", "-o", "jsonpath={.status.conditions[0].status}"]),
-  ).toBe("True");
-
-  await setEndpoint(eu, false);
-  await soon(() => bind.dig(`web.store.svc.eu.${DOMAIN}`)).toEqual([us.address]);
-  await setEndpoint(us, false);
-  await sleep(2000);
-  expect(await bind.dig(WEB)).toEqual([us.address]);
-  await Promise.all([eu, us].map((cluster) => setEndpoint(cluster, true)));
-  await soon(() => bind.dig(WEB)).toEqual(addresses(eu, us));
-});
-
 test("an unreachable member loses its address and replicas, delays no other, and is pruned only when it is back", async () => {
   for (const { address } of [hub, us]) links.get(eu).cut(address);
   await soon(() => bind.dig(WEB)).toEqual([us.address]);
@@ -259,10 +269,7 @@ test("writes that a partition has delayed do not land once the standby has taken
   for (const target of [eu, us, bind]) links.get(target).cut(hub.address);
   links.get(hub).cut(us.address);
   await hub.setNode("192.0.2.66");
-  await hub.api.patch(
-    "/apis/federation.garboard/v1/namespaces/federation/placements/notes",
-    notes(configMap("third", { text: "stale" })),
-  );
+  await hub.api.patch(`${PLACEMENTS}/notes`, notes(configMap("third", { text: "stale" })));
   await soon(() => bind.dig(`api.${DOMAIN}`)).toEqual([us.address]);
   await soon(async () => (await stored(eu, "third")).metadata.annotations[EPOCH]).toBe(String((await status()).epoch));
   await expect(shop(["delete", "placement", "notes"], undefined, hub)).rejects.toThrow(/no controller is active/);
@@ -284,10 +291,7 @@ test("writes that a partition has delayed do not land once the standby has taken
 
 test("a controller that was paused writes nothing when it resumes", async () => {
   us.pod.child.kill("SIGSTOP");
-  await us.api.patch(
-    "/apis/federation.garboard/v1/namespaces/federation/placements/notes",
-    notes(configMap("stale", {})),
-  );
+  await us.api.patch(`${PLACEMENTS}/notes`, notes(configMap("stale", {})));
   await soon(() => bind.dig(`api.${DOMAIN}`)).toEqual([hub.address]);
   await shop(["apply", "-f", "-"], notes(configMap("third", { text: "newer" })));
   await soon(async () => (await stored(eu, "third")).data).toEqual({ text: "newer" });
@@ -309,40 +313,46 @@ test("a controller that was paused writes nothing when it resumes", async () => 
   expect(await counts()).toEqual(before);
 });
 
-test("a token that is near its end is renewed, and apply replaces one that no longer works", async () => {
-  const path = "/api/v1/namespaces/federation/secrets/token-eu-example-test";
+describe("one apply that restarts the controllers", () => {
+  const SECRETS = "/api/v1/namespaces/federation/secrets";
+  const tokenIn = async ({ api }, name) => atob((await api.get(`${SECRETS}/token-${name}`)).data.token);
   const daysLeft = async () => {
-    const [, claims] = atob((await hub.api.get(path)).data.token).split(".");
+    const [, claims] = (await tokenIn(hub, "us")).split(".");
     return Math.round((JSON.parse(Buffer.from(claims, "base64url")).exp - Date.now() / 1000) / 86_400);
   };
-  const short = await eu.kubectl(["-n", "federation", "create", "token", "controller-hub", "--duration=10m"]);
-  await hub.api.patch(path, { data: { token: btoa(short.trim()) } });
-  await us.api.patch(path, { data: { token: btoa("broken") } });
-  expect(await daysLeft()).toBe(0);
-  const { changes } = await applyFederation(await options({ resources: ["limitranges"] }));
-  expect(changes.find(({ subject }) => subject === "us").reasons).toContain(
-    "give its controller a token for eu.example.test",
-  );
-  await soon(daysLeft).toBe(7);
-  spec.resources = ["limitranges"];
-});
+  let smaller;
+  let nodes;
+  let changes;
 
-test("a leaving member keeps its workloads if asked to, and nothing else", async () => {
-  const token = atob((await hub.api.get("/api/v1/namespaces/federation/secrets/token-eu-example-test")).data.token);
-  const nodes = async () => (await eu.as(token).send({ method: "GET", path: "/api/v1/nodes" })).status;
-  expect(await nodes()).toBe(200);
-  const smaller = {
-    members: [spec.members[1]],
-    placements: [{ name: "web", namespace: "store", manifests: web(6), divide: {} }],
-    onLeave: "keep",
-  };
-  await applyFederation(await options(smaller));
-  expect(await replicas()).toEqual([4, 6]);
-  expect([401, 403]).toContain(await nodes());
-  expect(await leftovers(eu.kubectl)).toEqual(["CustomResourceDefinition/serviceexports.multicluster.x-k8s.io"]);
-  expect(await bind.dig(WEB)).toEqual([us.address]);
-  expect((await planFederation(await options(smaller))).changes).toEqual([]);
-}, 120_000);
+  beforeAll(async () => {
+    const token = await tokenIn(hub, "eu-example-test");
+    nodes = async () => (await eu.as(token).send({ method: "GET", path: "/api/v1/nodes" })).status;
+    const short = await us.kubectl(["-n", "federation", "create", "token", "controller-hub", "--duration=10m"]);
+    await hub.api.patch(`${SECRETS}/token-us`, { data: { token: btoa(short.trim()) } });
+    await us.api.patch(`${SECRETS}/token-hub`, { data: { token: btoa("broken") } });
+    expect([await nodes(), await daysLeft()]).toEqual([200, 0]);
+    smaller = await options({
+      members: [spec.members[1]],
+      placements: [{ name: "web", namespace: "store", manifests: web(6), divide: {} }],
+      resources: ["limitranges"],
+      onLeave: "keep",
+    });
+    ({ changes } = await applyFederation(smaller));
+  });
+
+  test("replaces a token that no longer works, and one that is near its end is renewed", async () => {
+    expect(changes.find(({ subject }) => subject === "us").reasons).toContain("give its controller a token for hub");
+    await soon(daysLeft).toBe(7);
+  });
+
+  test("lets a leaving member keep its workloads if asked to, and nothing else", async () => {
+    expect(await replicas()).toEqual([4, 6]);
+    expect([401, 403]).toContain(await nodes());
+    expect(await leftovers(eu.kubectl)).toEqual(["CustomResourceDefinition/serviceexports.multicluster.x-k8s.io"]);
+    expect(await bind.dig(WEB)).toEqual([us.address]);
+    expect((await planFederation(smaller)).changes).toEqual([]);
+  });
+});
 
 test("delete leaves no object or record of ours, and spares volumes and a namespace that others use", async () => {
   await us.kubectl(["-n", "store", "create", "-f", "-"], configMap("theirs", {}));

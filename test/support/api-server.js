@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { writeFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
+import { get } from "node:https";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ensureFolder } from "../../dist/os/files.js";
@@ -7,18 +8,27 @@ import { run, start } from "./run.js";
 import { freePort, makeTls } from "./servers.js";
 import { HOME, KUBERNETES } from "./setup.js";
 
+const PREFIX = join(HOME, `api-server-${KUBERNETES}`);
+let installed;
+
+function install() {
+  const create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"];
+  const packages = [`kubernetes-server=${KUBERNETES}`, `kubernetes-client=${KUBERNETES}`, "etcd"];
+  installed ??= ensureFolder(PREFIX, (draft) => run([...create, "--prefix", draft, ...packages]));
+  return installed;
+}
+
+/** These Go programs are short-lived, and would spend much of their start-up on garbage collection. */
+export const GO_ENV = { GOGC: "400" };
+
 /** kube-apiserver and etcd from conda-forge, on loopback, with no controller and no node. */
 export async function startApiServer(folder) {
-  const prefix = join(HOME, `api-server-${KUBERNETES}`);
-  const install = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"];
-  const packages = [`kubernetes-server=${KUBERNETES}`, `kubernetes-client=${KUBERNETES}`, "etcd"];
-  await ensureFolder(prefix, (draft) => run([...install, "--prefix", draft, ...packages]));
-
+  await install();
   const [tls, token, tokens] = [await makeTls(folder), randomUUID(), join(folder, "tokens.csv")];
   await writeFile(tokens, `${token},admin,admin,system:masters\n`);
   const [etcd, peers, api] = [await freePort(), await freePort(), await freePort()];
   const program = (name, flags) => [
-    join(prefix, "bin", name),
+    join(PREFIX, "bin", name),
     ...Object.entries(flags).map(([flag, value]) => `--${flag}=${value}`),
   ];
   const servers = [
@@ -45,7 +55,7 @@ export async function startApiServer(folder) {
       "service-account-key-file": tls.certFile,
       "service-account-signing-key-file": tls.keyFile,
     }),
-  ].map((command) => start(command));
+  ].map((command) => start(command, { env: GO_ENV }));
 
   const flags = {
     kubeconfig: "/dev/null",
@@ -54,14 +64,23 @@ export async function startApiServer(folder) {
     "certificate-authority": tls.caFile,
     "cache-dir": join(folder, "cache"),
   };
-  const kubectl = (args, input) => start([...program("kubectl", flags), ...args], { input }).done;
+  const kubectl = (args, input) => start([...program("kubectl", flags), ...args], { input, env: GO_ENV }).done;
   const stop = async () => {
     for (const { child } of servers) child.kill("SIGKILL");
     return (await Promise.all(servers.map(({ done }) => done))).map(({ stderr }) => stderr.slice(-2000)).join("\n");
   };
-  for (let i = 0; (await kubectl(["get", "--raw", "/readyz"])).status !== 0; i++) {
-    if (i === 180) throw new Error(`the API server did not start:\n${await stop()}`);
-    await sleep(500);
+  const ca = await readFile(tls.caFile);
+  const isReady = () =>
+    new Promise((resolve) => {
+      const options = { ca, agent: false, headers: { authorization: `Bearer ${token}` } };
+      get(`${flags.server}/readyz`, options, (response) => resolve(response.resume().statusCode === 200)).on(
+        "error",
+        () => resolve(false),
+      );
+    });
+  for (let i = 0; !(await isReady()); i++) {
+    if (i === 900) throw new Error(`the API server did not start:\n${await stop()}`);
+    await sleep(200);
   }
   return { kubectl, stop, program, port: api, token, caFile: tls.caFile };
 }

@@ -3,9 +3,9 @@ import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { KubeClient, routeTo } from "../../../dist/kube/client.js";
+import { KubeClient, parse, routeTo } from "../../../dist/kube/client.js";
 import { kubeconfigFor } from "../../../dist/kube/kubeconfig.js";
-import { startApiServer } from "../api-server.js";
+import { GO_ENV, startApiServer } from "../api-server.js";
 import { start, succeeded } from "../run.js";
 import { freePort } from "../servers.js";
 
@@ -43,7 +43,7 @@ export class BareCluster {
   /** Without this, a deleted namespace never goes. */
   startNamespaceController() {
     const flags = { kubeconfig: this.kubeconfig, controllers: "namespace", "leader-elect": false, "secure-port": 0 };
-    this.manager = start(this.server.program("kube-controller-manager", flags));
+    this.manager = start(this.server.program("kube-controller-manager", flags), { env: GO_ENV });
   }
 
   async setNode(address = this.address, ready = "True") {
@@ -73,7 +73,7 @@ export class BareCluster {
         await this.#sync().catch((error) => {
           this.log += `kubelet: ${error.message}\n`;
         });
-        await sleep(250);
+        await sleep(150);
       }
     })();
   }
@@ -96,8 +96,9 @@ export class BareCluster {
   }
 
   async #startPod({ serviceAccountName, containers: [{ args }] }) {
-    const token = await this.kubectl(["-n", "federation", "create", "token", serviceAccountName]);
-    await writeFile(join(this.folder, "token"), token.trim());
+    const path = `/api/v1/namespaces/federation/serviceaccounts/${serviceAccountName}/token`;
+    const { status } = parse(await this.api.send({ method: "POST", path, body: { spec: {} } }), path);
+    await writeFile(join(this.folder, "token"), status.token);
     const [{ nodePort }] = (await this.api.get("/api/v1/namespaces/federation/services/api")).spec.ports;
     this.probePort = await freePort();
     const own = [

@@ -8,7 +8,12 @@ import { startBind } from "./bind.js";
 import { startLink } from "./link.js";
 import { federationFile } from "./shop.js";
 
-export const soon = (read) => expect.poll(read, { timeout: 40_000, interval: 200 });
+/** A concurrent test must pass its own `expect`. */
+export const pollerOf =
+  ({ poll }) =>
+  (read) =>
+    poll(read, { timeout: 40_000, interval: 200 });
+export const soon = pollerOf(expect);
 
 /** Three API servers and BIND for a file's tests. Controllers reach each through a link that can be cut. */
 export function useBareClusters(records = []) {
@@ -34,9 +39,11 @@ export function useBareClusters(records = []) {
     lab.bind = await startBind(lab.folder, { records });
     links.set(lab.bind, await startLink(lab.bind.port));
     lab.dns = { rfc2136: { ...lab.bind.access, server: `127.0.0.1:${links.get(lab.bind).port}` } };
-    // The first may have to install the programs.
-    await hub.start(lab.folder, "hub");
-    await Promise.all([eu.start(lab.folder, "eu.example.test"), us.start(lab.folder, "us")]);
+    await Promise.all([
+      hub.start(lab.folder, "hub"),
+      eu.start(lab.folder, "eu.example.test"),
+      us.start(lab.folder, "us"),
+    ]);
     for (const cluster of clusters) {
       links.set(cluster, await startLink(cluster.server.port));
       await cluster.setNode();

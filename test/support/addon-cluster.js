@@ -1,28 +1,33 @@
 import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdir, readFile, symlink } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { once, setMaxListeners } from "node:events";
+import { mkdir, readFile, symlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { parse, stringify } from "yaml";
 import { resolveAddons } from "../../src/addons/resolve.ts";
 import { addonFaults } from "../../src/cluster/addons/health.ts";
 import { observeInstalled } from "../../src/cluster/addons/installed.ts";
+import { dropInventory, readInventories } from "../../src/cluster/addons/inventory.ts";
 import { observeAddons } from "../../src/cluster/addons/observe.ts";
 import { planLayersAndAddons } from "../../src/cluster/plan/layers.ts";
+import { loadCluster } from "../../src/cluster-file/load.ts";
 import { runSteps } from "../../src/engine/run.ts";
 import { perform } from "../../src/host/actions.ts";
 import { KubeClient, routeTo } from "../../src/kube/client.ts";
+import { kubeconfigFor } from "../../src/kube/kubeconfig.ts";
 import { ensureFolder } from "../../src/os/files.ts";
 import { withImageStore } from "../../src/reconcile/image-store.ts";
 import { Secrets } from "../../src/spec/secrets.ts";
-import { startApiServer } from "./api-server.js";
+import { GO_ENV, startApiServer } from "./api-server.js";
+import { HEADER, write } from "./files.js";
 import { writeTree } from "./images.js";
 import { run, start, succeeded } from "./run.js";
 import { HOME } from "./setup.js";
-import { fileOf, imageOf } from "./world.js";
+import { imageOf } from "./world.js";
 
-/** The step's script sees a root of its own, and this machine's programs read-only. */
+/** The step's script sees a root of its own, and this machine's binaries read-only. */
 const IN_ROOT = `root=$1 tools=$2; shift 2
   mount -o bind,ro /usr "$root/usr"; mount -o bind,ro "$tools" "$root/opt/garboard"
   mount --bind /dev/null "$root/dev/null"; mount -t proc proc "$root/proc"
@@ -31,39 +36,52 @@ const IN_ROOT = `root=$1 tools=$2; shift 2
 const CONTROLLERS = "job,ttl-after-finished,garbagecollector,namespace,serviceaccount,pvc-protection";
 
 /** A real API server, controller manager and Helm, with no node: all that add-ons need, but for pods that run. */
-export async function startAddonSite(folder) {
+export async function startAddonCluster(folder) {
   const tools = join(HOME, "helm-4");
   const install = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"];
   await ensureFolder(tools, (draft) => run([...install, "--prefix", draft, "kubernetes-helm=4"]));
   const server = await startApiServer(folder);
   const ca = await readFile(server.caFile, "utf8");
-  const root = join(folder, "root");
-  const kubeconfig = join(root, "etc/kubernetes/super-admin.conf");
-  const cluster = { server: `https://127.0.0.1:${server.port}`, "certificate-authority-data": btoa(ca) };
-  await writeTree(root, {
-    "etc/kubernetes/super-admin.conf": {
-      clusters: [{ name: "a", cluster }],
-      users: [{ name: "a", user: { token: server.token } }],
-      contexts: [{ name: "a", context: { cluster: "a", user: "a" } }],
-      "current-context": "a",
+  const kubeconfig = join(folder, "kubeconfig");
+  await writeFile(
+    kubeconfig,
+    JSON.stringify(kubeconfigFor("a", `https://127.0.0.1:${server.port}`, ca, { token: server.token })),
+  );
+  const flags = { kubeconfig, controllers: CONTROLLERS, "leader-elect": false, "secure-port": 0, "kube-api-qps": 200 };
+  const controllers = start(server.program("kube-controller-manager", flags));
+  const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
+  const credentials = { ca, token: () => server.token, serverName: "127.0.0.1" };
+  const api = new KubeClient([routeTo(`127.0.0.1:${server.port}`)], credentials, stopping.signal);
+  return {
+    tenant: (prefix) =>
+      openTenant({ server, tools, kubeconfig, api: api.fork(stopping.signal) }, join(folder, prefix), prefix),
+    async stop() {
+      stopping.abort();
+      controllers.child.kill("SIGKILL");
+      await server.stop();
     },
+  };
+}
+
+/** Plans and applies the add-ons whose names start with `prefix`, and sees no others, so that tests can run at once. */
+async function openTenant({ server, tools, kubeconfig, api }, folder, prefix) {
+  const own = (installed) => installed.filter(({ name }) => name.startsWith(prefix));
+  const root = join(folder, "root");
+  await writeTree(root, {
+    "etc/kubernetes/super-admin.conf": await readFile(kubeconfig, "utf8"),
     "var/lib/garboard/owner": "",
     "dev/null": "",
   });
-  for (const name of ["usr", "run", "tmp", "proc", "opt/garboard", "etc/alternatives"])
-    await mkdir(join(root, name), { recursive: true });
+  for (const name of ["usr", "run", "tmp", "proc", "opt/garboard"]) await mkdir(join(root, name), { recursive: true });
   for (const name of ["bin", "sbin", "lib", "lib64"]) await symlink(`usr/${name}`, join(root, name));
-  await run(["cp", "-a", "/etc/alternatives", dirname(join(root, "etc/alternatives"))]);
-  const flags = { kubeconfig, controllers: CONTROLLERS, "leader-elect": false, "secure-port": 0 };
-  const controllers = start(server.program("kube-controller-manager", flags));
+  await run(["cp", "-a", "/etc/alternatives", join(root, "etc")]);
 
-  const credentials = { ca, token: () => server.token, serverName: "127.0.0.1" };
-  const api = new KubeClient([routeTo(`127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
   const scripts = [];
   const connection = {
     async run({ source, args, input = [], onLine, signal }) {
       const command = ["--mount", "sh", "-ec", IN_ROOT, "sh", root, tools, source, "sh", ...args];
-      const child = spawn("unshare", command, { detached: true });
+      const child = spawn("unshare", command, { detached: true, env: { ...process.env, ...GO_ENV } });
       scripts.push(args);
       signal.addEventListener("abort", () => child.exitCode === null && process.kill(-child.pid, "SIGKILL"));
       Readable.from(input).pipe(child.stdin.on("error", () => {}));
@@ -75,12 +93,21 @@ export async function startAddonSite(folder) {
   };
 
   async function plan(entries, spec, secrets = new Secrets()) {
-    const file = await fileOf([1], [], { addons: entries, ...spec });
+    const groups = [{ name: "control", role: "control-plane", hosts: ["10.0.0.1"] }];
+    const text = stringify({ ...parse(HEADER), spec: { kubernetes: "1.34.3", groups, addons: entries, ...spec } });
+    const file = await loadCluster(write(text, "cluster.yaml", folder));
     const resolve = (imageStore) => resolveAddons(imageStore, file, imageOf(), (secret) => secrets.add(secret));
     const addons = await withImageStore({ home: folder }, {}, resolve);
     const nodes = [{ node: { name: "h1", role: "control-plane" } }];
-    const round = { nodes, surplus: new Map(), api: await observeAddons(api, addons), isNew: false, isLast: true };
-    const { changes, steps } = planLayersAndAddons({ file, addons }, round);
+    const facts = await observeAddons(api, addons);
+    const pass = {
+      nodes,
+      surplus: new Map(),
+      api: { ...facts, addons: own(facts.addons) },
+      isNew: false,
+      isLast: true,
+    };
+    const { changes, steps } = planLayersAndAddons({ file, addons }, pass);
     return { steps, reasons: changes.flatMap(({ reasons }) => reasons) };
   }
 
@@ -106,17 +133,18 @@ export async function startAddonSite(folder) {
   const kubectl = async (args, input) => succeeded(await server.kubectl(args, input && JSON.stringify(input)));
   return {
     api,
+    folder,
     root,
     scripts,
     apply,
     kubectl,
     plan: async (entries, spec) => (await plan(entries, spec)).reasons,
-    faults: async () => addonFaults(await observeInstalled(api)),
-    helm: (...args) => run([join(tools, "bin/helm"), "--kubeconfig", kubeconfig, ...args], { env: { HOME: folder } }),
-    async stop() {
-      api.close();
-      controllers.child.kill("SIGKILL");
-      await server.stop();
+    faults: async () => addonFaults(own(await observeInstalled(api))),
+    helm: (...args) =>
+      run([join(tools, "bin/helm"), "--kubeconfig", kubeconfig, ...args], { env: { HOME: folder, ...GO_ENV } }),
+    async close() {
+      const inventories = own(await readInventories(api));
+      for (const { name } of inventories) await dropInventory(api, name);
     },
   };
 }
