@@ -2,6 +2,8 @@ import { guardUnfinished } from "../cluster/checks/state.ts";
 import { hasData, hasHealthyEtcd } from "../cluster/observe/membership.ts";
 import { label } from "../cluster/observe/world.ts";
 import type { Facts } from "../host/facts.ts";
+import { podPorts } from "../node/components/control-plane.ts";
+import { SERVICES } from "../node/components/index.ts";
 import { formatList } from "../os/format.ts";
 import { isStacked } from "../spec/cluster.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
@@ -35,8 +37,8 @@ function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Ev
     const message = `its clock is ${offset(facts.clockSkew)}`;
     yield { cause: "clock", message, hint: "turn NTP on: certificates and leases depend on the time." };
   }
-  const isOurs = (unit: string): boolean => /^(containerd|kubelet|garboard-.*)$/.test(unit);
-  for (const unit of new Set(["containerd", "kubelet", ...facts.enabledUnits.filter(isOurs)])) {
+  for (const { unit } of SERVICES) {
+    // An adopted node's kubelet may be enabled in a way that its facts do not show.
     if (facts.activeUnits.includes(unit) || (unit !== "kubelet" && !facts.enabledUnits.includes(unit))) continue;
     const hint = "`garboard apply` starts it. If it stops again, its log says why.";
     yield { cause: "service", message: `${unit} is not running`, log: quote(parts[`journal/${unit}`]), hint };
@@ -58,8 +60,7 @@ function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Ev
 
 /** The static pods that are down, by their own health checks if those were run, or else by the host's open ports. */
 export function downOn(name: string, facts: Facts, { record: { cluster }, down }: Evidence): string[] {
-  const ports = { "kube-apiserver": cluster.spec.api.port, "kube-controller-manager": 10257, "kube-scheduler": 10259 };
-  const closed = Object.entries(ports).flatMap(([component, port]) =>
+  const closed = Object.entries(podPorts(cluster)).flatMap(([component, port]) =>
     facts.listening.tcp.includes(port) ? [] : component,
   );
   return down[name] ?? [...(isStacked(cluster) && !hasHealthyEtcd(facts) ? ["etcd"] : []), ...closed];

@@ -1,5 +1,6 @@
 import { readyNames } from "../../kube/objects.ts";
 import { CONFIG } from "../../node/input.ts";
+import { meaning } from "../../node/installed.ts";
 import { type ClusterInput, clusterConfiguration, kubeProxyConfiguration } from "../../node/kubeadm.ts";
 import { dig, isRecord } from "../../os/data.ts";
 import { sameCertificates } from "../../pki/certificates.ts";
@@ -23,7 +24,6 @@ import {
   TITLES,
 } from "../system-objects/steps.ts";
 import type { NodePlan } from "./node/context.ts";
-import { meaning } from "./node/diff.ts";
 
 /** Whether cluster-info gives joining nodes the cluster's current CAs. */
 export function tellsJoinersRight(api: ApiFacts | undefined, keys: ClusterKeys): boolean {

@@ -2,10 +2,10 @@ import { isDeepStrictEqual } from "node:util";
 import { waitUntil } from "../../engine/retry.ts";
 import { isFinished, type KubeObject, type NodeObject, type Pod, readyNames } from "../../kube/objects.ts";
 import { toYaml } from "../../kube/yaml.ts";
+import { meaning } from "../../node/installed.ts";
 import { dig, isRecord } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
-import { meaning } from "../plan/node/diff.ts";
 import {
   deleteKubeadmObjects,
   hasRun,

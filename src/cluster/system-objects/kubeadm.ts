@@ -2,12 +2,12 @@ import { isDeepStrictEqual } from "node:util";
 import type { StepControl } from "../../engine/step.ts";
 import { type KubeClient, pathOf } from "../../kube/client.ts";
 import type { KubeObject, Workload } from "../../kube/objects.ts";
+import { meaning } from "../../node/installed.ts";
 import { dig, isRecord } from "../../os/data.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
 import { proxyUrl, type SpecAndStatus } from "../../spec/status.ts";
 import type { HostRecord } from "../../state/state.ts";
 import type { SystemObject } from "../observe/world.ts";
-import { meaning } from "../plan/node/diff.ts";
 import { onAny, type Runtime } from "../steps/runtime.ts";
 import { STAMPS } from "./paths.ts";
 
