@@ -266,9 +266,12 @@ test("an unreachable member loses its address and replicas, delays no other, and
 test("writes that a partition has delayed do not land once the standby has taken over", async () => {
   const conflicts = () => eu.requests(({ code, resource }) => code === "409" && resource === "configmaps");
   await soon(async () => (await stored(eu, "third"))?.data).toEqual({ text: "3" });
-  for (const target of [eu, us, bind]) links.get(target).cut(hub.address);
+  for (const target of [eu, us]) links.get(target).cut(hub.address);
+  // Queries still pass. If a periodic one hung, the leader would never send the update that is to arrive late.
+  const isUpdate = (message) => message[4] >> 3 === 5;
+  links.get(bind).cutIf(hub.address, isUpdate);
   links.get(hub).cut(us.address);
-  await hub.setNode("192.0.2.66");
+  await hub.setNode("127.0.0.66");
   await hub.api.patch(`${PLACEMENTS}/notes`, notes(configMap("third", { text: "stale" })));
   await soon(() => bind.dig(`api.${DOMAIN}`)).toEqual([us.address]);
   await soon(async () => (await stored(eu, "third")).metadata.annotations[EPOCH]).toBe(String((await status()).epoch));
@@ -289,8 +292,9 @@ test("writes that a partition has delayed do not land once the standby has taken
   await soon(() => hub.kubectl(["-n", "federation", "get", "placement/notes", "-o", "json"])).not.toContain("stale");
 });
 
-test("a controller that was paused writes nothing when it resumes", async () => {
+test("a controller that was paused writes nothing when it resumes", async ({ onTestFailed }) => {
   us.pod.child.kill("SIGSTOP");
+  onTestFailed(() => us.pod.child.kill("SIGCONT"));
   await us.api.patch(`${PLACEMENTS}/notes`, notes(configMap("stale", {})));
   await soon(() => bind.dig(`api.${DOMAIN}`)).toEqual([hub.address]);
   await shop(["apply", "-f", "-"], notes(configMap("third", { text: "newer" })));
