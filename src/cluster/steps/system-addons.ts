@@ -1,1 +1,0 @@
-export { mergeProxyConfig } from "../system-objects/kube-proxy.ts";
