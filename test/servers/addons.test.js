@@ -386,6 +386,19 @@ stringData: {message: {{ quote .Values.message }}, key: {{ quote (first .Values.
   ).toContain("secretValues");
 });
 
+test.concurrent("a chart is tried again while the cluster does not serve one of its kinds", async (context) => {
+  const { expect, ns, tenant, kubectl, crd, chart } = await sandbox(context);
+  const widget = { apiVersion: `late.${ns}.test/v1`, kind: "Widget", metadata: { name: "first" } };
+  const applying = tenant.apply([await chart({ "templates/a.yaml": widget })]);
+  await expect.poll(() => tenant.scripts.length, { timeout: 60_000 }).toBeGreaterThan(1);
+  await kubectl(["create", "-f", "-"], crd("late"));
+  const { problems, events } = await applying;
+  expect(problems).toEqual([]);
+  expect(events).toContainEqual(
+    expect.objectContaining({ type: "step-retrying", reason: expect.stringContaining("uses a kind") }),
+  );
+});
+
 test.concurrent("an inventory gives nothing to try a password against", async (context) => {
   const { expect, app, tenant, manifests, applied } = await sandbox(context);
   const entry = await manifests([secret("login", { a: "1234" })]);
