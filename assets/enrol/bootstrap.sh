@@ -28,11 +28,15 @@
   unpack() {
     layer=blobs/$1
     [ -f "$layer" ] || layer=$WORK/$layer
-    [ -f "$layer" ] || refusal=$(sh download.sh "$1" "$layer") || stop "$refusal" "unpack the cluster image's archive at the bundle's URL."
+    [ -f "$layer" ] || refusal=$(sh download.sh "$1" "$layer") ||
+      stop "$(echo "$refusal" | head -n 1)" "$(echo "$refusal" | tail -n 1)"
     shift
     "$@" -dc <"$layer" | tar -xf - -C $WORK || stop "Node.js could not be unpacked" "make room in /var/lib."
   }
 
+  for tool in flock gzip sha256sum tar; do
+    command -v $tool >/dev/null || stop "this machine lacks $tool" "install the package that has it."
+  done
   if [ "# sha256 $(sed '$d' "${0##*/}" | sha256sum)" != "$(tail -n 1 "${0##*/}")  -" ] ||
     ! { echo "@SUMS@  SHA256SUMS" | sha256sum --check --quiet && sha256sum --check --quiet SHA256SUMS; } >&2; then
     stop "this bundle is cut off or damaged" "copy and unpack it again."
@@ -53,6 +57,7 @@ END
   # A node has the layer already, so it needs no download to be reset.
   node=/opt/garboard/bin/node
   if ! grep -qs "$nodejs" /var/lib/garboard/layers/nodejs.digest || ! $node --version >/dev/null 2>&1; then
+    ! findmnt -no OPTIONS -T $WORK | grep -qw noexec || stop "/var/lib is mounted noexec" "mount it without noexec, in /etc/fstab too."
     own=$WORK/opt/garboard node=$WORK$node
     if [ "$compression" = zstd ]; then
       unpack "$base" gzip
@@ -60,7 +65,6 @@ END
     else
       unpack "$nodejs" gzip
     fi
-    $node --version >/dev/null || stop "programs cannot run from /var/lib" "mount it without noexec, in /etc/fstab too."
   fi
 
   # User data has no room for the program, so the cluster holds it.

@@ -104,7 +104,10 @@ function enrolmentOf(input: ArchiveInput, files: Enrolment["files"], withheld: R
     },
     clusterId,
     controlPlanes: controlPlanes.map(({ name, role, nodeAddress, publicAddress }) => ({
-      ...{ name, role, nodeAddress, publicAddress },
+      name,
+      role,
+      nodeAddress,
+      publicAddress,
     })),
     seededHosts: [...seededHosts],
     files,

@@ -11,7 +11,7 @@ function isSealed(text: string): boolean {
   return text === seal(text.slice(0, -seal("").length));
 }
 
-/** Bundles from before seals differ only in one value, and have these digests without it. */
+/** Format 1 has no seal. Its script and its user data vary in one value each, and have these digests without it. */
 const UNSEALED_SCRIPT = "a03e35a1d8a8e483cbdd2ea71df0255a54df345e5a9089bc6e055bc4ccc779a3";
 const UNSEALED_USER_DATA = "30d1cec8f218c02853cea1f00ebc8425293da4ab8760ca012ad3233a80c36db1";
 

@@ -22,7 +22,9 @@ export function disclose({ cluster, status, keys, variants, group }: GroupInput)
   const { adopted, apiNames } = status;
   return {
     cluster: {
-      ...{ apiVersion, kind, metadata },
+      apiVersion,
+      kind,
+      metadata,
       spec: { ...masked(spec), ssh: {}, groups: [disclosedGroup(group)] },
       kubeadm: kubeadm(cluster.kubeadm),
     },
@@ -36,17 +38,17 @@ export function disclose({ cluster, status, keys, variants, group }: GroupInput)
   };
 }
 
-export function loginsOf({ content, keys, group }: GroupInput): Logins {
-  const { registries = {}, httpProxy, httpsProxy, etcdClient } = content;
-  const { registry } = keys;
+export function loginsOf({ cluster, content, keys: { registry }, group }: GroupInput): Logins {
+  const { files: _, ...logins } = content;
+  const { registries } = cluster.spec;
   const { overrides } = group;
-  return holdsKeys(group)
-    ? { content: { registries, httpProxy, httpsProxy, etcdClient }, registry, overrides }
-    : {
-        content: { registries, httpProxy, httpsProxy },
-        registry: registry && { ca: registry.ca, password: registry.password, server: NO_PAIR, hash: "" },
-        overrides: overrides && { kubelet: overrides.kubelet, containerd: overrides.containerd },
-      };
+  if (holdsKeys(group)) return { content: logins, registry, registries, overrides };
+  return {
+    content: { registries: logins.registries ?? {}, httpProxy: logins.httpProxy, httpsProxy: logins.httpsProxy },
+    registry: registry && { ca: registry.ca, password: registry.password, server: NO_PAIR, hash: "" },
+    registries,
+    overrides: overrides && { kubelet: overrides.kubelet, containerd: overrides.containerd },
+  };
 }
 
 function disclosedGroup(group: Group): Group {

@@ -51,6 +51,8 @@ export interface Enrolment {
 export interface Logins {
   content: Omit<UserContent, "files">;
   registry: RegistryKeys | undefined;
+  /** A user name may itself be a token. */
+  registries: Cluster["spec"]["registries"];
   /** A patch for containerd may hold a registry's login. */
   overrides: Group["overrides"];
 }

@@ -118,7 +118,7 @@ test("a cut-off and a revoked bundle, and a name that is taken, fail clearly and
   expect(await snapshot(lab, "w-1")).toEqual(blank);
 });
 
-test("a worker, a control plane and a machine under cloud-init enrol with no sshd, and all carry a workload", async () => {
+test("a worker, a control plane and a machine under cloud-init enrol with no sshd, also after an interruption, and all carry a workload", async () => {
   const userData = await enrolment.bundle("workers", "--thin", url, "--cloud-init");
   expect(gzipSync(await readFile(userData.file)).length).toBeLessThan(49_000);
   const boot = async () => {
@@ -141,8 +141,16 @@ test("a worker, a control plane and a machine under cloud-init enrol with no ssh
     );
   };
   const controlPlane = await enrolment.bundle("control");
-  const enrol = async (name, bundle, ...flags) => succeeded(await enrolment.run(name, bundle.file, ...flags));
-  await Promise.all([enrol("w-1", worker, "--name", "1001"), enrol("cp-2", controlPlane), boot()]);
+  // The second run needs no flag: the machine remembers its name.
+  const enrolInTwoRuns = async (name, condition, bundle, ...flags) => {
+    expect((await enrolment.interrupt(name, condition, bundle.file, ...flags)).status).toBe(130);
+    expect((await enrolment.run(name)).stderr).toMatch(/finish joining.* is a [\w-]+ of far/s);
+  };
+  await Promise.all([
+    enrolInTwoRuns("w-1", "[ -f /etc/kubernetes/kubelet.conf ]", worker, "--name", "1001"),
+    enrolInTwoRuns("cp-2", "[ -f /etc/kubernetes/manifests/etcd.yaml ]", controlPlane),
+    boot(),
+  ]);
 
   expect(await checkWorkload(lab.kubectl)).toEqual(["1001", "cp-1", "cp-2", "w-2"]);
   await checkOneEtcd(lab, ["cp-1", "cp-2"]);
@@ -167,7 +175,7 @@ test("running it again restarts nothing, and the next apply only adds the label 
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("far: no changes\n");
 });
 
-test("two machines take a new bundle one at a time, and one that cannot work is rolled back", async () => {
+test("two machines drain and take a new bundle one at a time, and one that cannot work is rolled back", async () => {
   const withWorkers = async (settings) => {
     await lab.apply(await describe(settings));
     return (await enrolment.bundle("workers", "--thin", url)).file;
@@ -175,9 +183,13 @@ test("two machines take a new bundle one at a time, and one that cannot work is 
   const bad = await withWorkers({ overrides: { kubelet: { flags: { "no-such-flag": "1" } } } });
   expect((await enrolment.run("w-1", bad)).stderr).toMatch(/the kubelet did not start.*earlier settings/s);
 
-  const good = await withWorkers({ overrides: { kubelet: { patch: "maxPods: 77" } } });
+  const good = await withWorkers({
+    overrides: { kubelet: { patch: "maxPods: 77\ncpuManagerPolicy: static\nkubeReserved: {cpu: 100m}" } },
+  });
   const results = await Promise.all(["w-1", "w-2"].map((name) => enrolment.run(name, good)));
   results.forEach(succeeded);
+  for (const { stderr } of results) expect(stderr).toContain("drain the node: done");
+  expect((await lab.get("nodes")).items.filter(({ spec }) => spec.unschedulable)).toEqual([]);
   expect(results.filter(({ stderr }) => stderr.includes("to finish its update"))).toHaveLength(1);
   for (const name of ["1001", "w-2"]) expect((await lab.get("node", name)).status.capacity.pods).toBe("77");
   expect((await lab.garboard("plan", "-f", file)).stderr).not.toContain("bundle");
@@ -187,6 +199,7 @@ test("enrolled nodes are expelled, and then leave their machines as they were fo
   expect((await enrolment.run("cp-2", undefined, "--reset")).stderr).toContain("it is still a member of etcd");
   for (const name of ["cp-2", "1001"]) succeeded(await lab.garboard("bundle", "expel", "far", name, "--yes"));
   await checkOneEtcd(lab, ["cp-1"]);
+  expect((await enrolment.run("w-1")).stderr).toContain("the node 1001 has been removed from the cluster");
   for (const name of ["cp-2", "w-1"]) succeeded(await enrolment.run(name, undefined, "--reset"));
   expect(await snapshot(lab, "w-1")).toEqual(blank);
 });

@@ -37,7 +37,13 @@ export class Enrolment {
         .inside("sh", "-c", "rm -rf '/root/a bundle'; mkdir '/root/a bundle'; tar -xC '/root/a bundle'");
       await start(["sh", "-c", 'exec "$@" <"$0"', file, ...unpack]).done;
     }
-    return this.lab.attempt(host, `exec '/root/a bundle/bootstrap.sh' "$@"`, ...flags);
+    return this.lab.attempt(host, `echo $$ >/root/bootstrap.pid; exec '/root/a bundle/bootstrap.sh' "$@"`, ...flags);
+  }
+
+  /** Runs bootstrap.sh, and ends it as soon as the shell condition holds on the host. */
+  async interrupt(host, condition, file, ...flags) {
+    const kill = `for _ in $(seq 3000); do if ${condition}; then exec kill "$(cat /root/bootstrap.pid)"; fi; sleep 0.1; done`;
+    return (await Promise.all([this.run(host, file, ...flags), this.lab.sh(host, kill)]))[0];
   }
 }
 

@@ -25,7 +25,11 @@ async function withNewHost(group, settings = {}, spec = {}, ...documents) {
   return {
     overSsh: (facts) => planFor(file, { ...world, hosts: { ...world.hosts, 9: facts } }),
     fromBundle: (facts, options) =>
-      planOnMachine(archiveOf(file, 2, { controlPlanes }), blankFacts("10.0.0.9", facts), options),
+      planOnMachine(
+        archiveOf(file, 2, { controlPlanes, seededHosts: ["r.test"] }),
+        blankFacts("10.0.0.9", facts),
+        options,
+      ),
   };
 }
 
@@ -62,8 +66,9 @@ describe.each([
       scripts: { beforeJoin: "TOKEN=hunter3 ./register" },
       overrides: { containerd: { patch: "oom_score = -500" }, kubelet: { flags: { v: "3" } } },
     };
+    const registries = { "r.test": { username: `ghp_${"a1".repeat(18)}`, password: "x", mirrors: ["m.test"] } };
     const kubelet = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", maxPods: 50 };
-    const { overSsh, fromBundle } = await withNewHost(group, settings, {}, kubelet);
+    const { overSsh, fromBundle } = await withNewHost(group, settings, { registries }, kubelet);
     const [applied, enrolled] = [await overSsh({}), await fromBundle({})];
     const own = ({ steps }) => steps.map(({ id }) => id).filter((id) => id.startsWith("h9/"));
     const onlyOverSsh = group === 1 ? ["h9/serving-certificate"] : [];
@@ -188,8 +193,8 @@ describe("reading a bundle", () => {
   const forms = {
     "a tar": () => made({}),
     "user data": () => made({ cloudInit: true }),
-    "a tar from before seals": () => gunzipSync(Buffer.from(/content: (.*)/.exec(unsealed)[1], "base64")),
-    "user data from before seals": () => unsealed,
+    "a tar of format 1": () => gunzipSync(Buffer.from(/content: (.*)/.exec(unsealed)[1], "base64")),
+    "user data of format 1": () => unsealed,
   };
 
   test.each(Object.keys(forms))("takes %s, and notices a flipped bit in any part of it", async (form) => {

@@ -15,7 +15,7 @@ export interface Bundle extends Enrolment {
   group: Group;
 }
 
-export type Settings = Pick<NodeInput, "content" | "keys"> & { settings: Group };
+export type Settings = Pick<NodeInput, "cluster" | "content" | "keys"> & { settings: Group };
 
 /** `work` is the folder for downloads. Each layer's path is where the layer is, or will be once it is downloaded. */
 export async function openBundle(folder: string, work: string): Promise<Bundle> {
@@ -33,19 +33,24 @@ export async function openBundle(folder: string, work: string): Promise<Bundle> 
 
 /** What the cluster file points to, and the logins. `withheld` are the files that came from the cluster. */
 export async function readSettings(
-  { folder, files, keys, group }: Bundle,
+  { folder, cluster, files, keys, group }: Bundle,
   withheld: Record<string, Buffer>,
 ): Promise<Settings> {
-  const { content, registry, overrides } = JSON.parse(
+  const { content, registry, registries, overrides } = JSON.parse(
     String(withheld[LOGINS] ?? (await readFile(join(folder, LOGINS)))),
   ) as Logins;
   const read = new Map<string, Buffer>();
   for (const [path, digest] of Object.entries(files)) read.set(path, await readFile(join(folder, "files", digest)));
-  return { content: { ...content, files: read }, keys: { ...keys, registry }, settings: { ...group, overrides } };
+  return {
+    cluster: { ...cluster, spec: { ...cluster.spec, registries } },
+    content: { ...content, files: read },
+    keys: { ...keys, registry },
+    settings: { ...group, overrides },
+  };
 }
 
 /** All that must not appear in what the steps print. */
-export function secretsOf({ cluster, access }: Bundle, { content, keys, settings }: Settings): Secrets {
+export function secretsOf({ access }: Bundle, { cluster, content, keys, settings }: Settings): Secrets {
   const secrets = new Secrets();
   secrets.learn({ ...cluster, spec: { ...cluster.spec, groups: [settings] } }, content.files);
   const passwords = Object.values(content.registries ?? {}).map(({ password }) => password);
@@ -61,8 +66,6 @@ export async function download({ folder }: Bundle, { content: { path } }: Layer,
     signal,
   });
   if (status === 0) return;
-  throw new GarboardError("download", `${stdout.trim()}; nothing was changed`, {
-    log: stderr.trim() || undefined,
-    hint: "unpack the cluster image's archive at the bundle's URL.",
-  });
+  const [message, hint] = stdout.split("\n");
+  throw new GarboardError("download", `${message}; nothing was changed`, { hint, log: stderr.trim() || undefined });
 }

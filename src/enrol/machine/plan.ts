@@ -29,12 +29,12 @@ export interface MachinePlan {
 /** Pure. The preflight and the node planner of `apply`, for this one machine. */
 export function planMachine(
   bundle: Bundle,
-  { content, keys }: Settings,
+  { cluster, content, keys }: Settings,
   node: ReachableNode,
   { live, pods }: Registration,
   now: number,
 ): MachinePlan {
-  const { cluster, status, clusterId, seededHosts, has, group } = bundle;
+  const { status, clusterId, seededHosts, has, group } = bundle;
   const checked = preflight({ cluster, image: bundle, node, isRunning: true, clockSource: "the API server's" });
   refuse(checked.problems);
   guardName(bundle, node, live);
