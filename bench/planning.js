@@ -93,7 +93,7 @@ async function outcomeOf(steps) {
   const nodeInfo = { kubeletVersion: `v${record.kubernetes}` };
   const status = { conditions: [{ type: "Ready", status: "True" }], nodeInfo };
   const nodes = record.hosts.map(({ name }) => ({ metadata: { name }, spec: {}, status }));
-  return { record, api: { nodes, parts: {}, podsOn: {}, joiningTrust: "" } };
+  return { record, api: { nodes, systemObjects: {}, podsOn: {}, joiningTrust: "" } };
 }
 
 export async function benchPlanning(rounds, folder) {
