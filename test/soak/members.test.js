@@ -4,7 +4,7 @@ import { checkOneEtcd, readyNodes } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
 
-// Control planes alone, from three to five and down to one, and a lost majority. The tests run in order.
+// Control planes alone, from three to five and down to one, and lost quorum. The tests run in order.
 
 const PLANES = ["cp-1", "cp-2", "cp-3", "cp-4", "cp-5"];
 const lab = new Lab();
@@ -36,7 +36,7 @@ test("five become three, with the first among those that go and another dead", a
   await expectOnly(PLANES.slice(2));
 });
 
-test("with the majority lost, apply refuses, and a survivor's data is restored with no write missing", async () => {
+test("with quorum lost, apply refuses, and a survivor's data is restored with no write missing", async () => {
   await lab.kubectl(["create", "configmap", "last-word"]);
   await Promise.all(["cp-3", "cp-4"].map((name) => lab.powerOff(name)));
   const file = await describe(["cp-5"]);

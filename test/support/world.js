@@ -61,10 +61,10 @@ export function blankFacts(address, changes = {}) {
   };
 }
 
-export function fileOf(planes, workers = [], spec = {}, ...documents) {
+export function fileOf(control, workers = [], spec = {}, ...documents) {
   const hosts = (list) => list.map((host) => (typeof host === "number" ? `10.0.0.${host}` : host));
   const groups = [
-    { name: "control", role: "control-plane", hosts: hosts(planes) },
+    { name: "control", role: "control-plane", hosts: hosts(control) },
     { name: "workers", role: "worker", hosts: hosts(workers) },
   ];
   const cluster = { apiVersion: "garboard/v1", kind: "Cluster", metadata: { name: "prod" } };

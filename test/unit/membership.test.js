@@ -50,10 +50,10 @@ test.each([
   ["two of three are taken out while they are down", {}, [3]],
   ["one is down and one is blank", { 1: DOWN, 2: {} }, [1, 2, 3]],
   ["all are blank", { 1: {}, 2: {}, 3: {} }, [1, 2, 3]],
-])("when %s, no etcd is bootstrapped and the way forward is a restore", async (_, changes, planes) => {
+])("when %s, no etcd is bootstrapped and the way forward is a restore", async (_, changes, control) => {
   const world = await founded();
   const hosts = { ...world.hosts, 3: world.member(3, { members: undefined }), ...changes };
-  const plan = planFor(await fileOf(planes, [4, 5]), {
+  const plan = planFor(await fileOf(control, [4, 5]), {
     ...world,
     hosts,
     api: undefined,

@@ -13,9 +13,9 @@ import { scratch, write } from "../support/files.js";
 const VERSIONS = ["1.32.1", "1.33.4", "1.34.3"];
 const RUNS = Number(process.env.GARBOARD_MODEL_RUNS ?? 12);
 
-const planeNumber = fc.integer({ min: 1, max: 5 });
+const controlNumber = fc.integer({ min: 1, max: 5 });
 const layout = fc.record({
-  planes: fc.uniqueArray(planeNumber, { minLength: 1, maxLength: 5, size: "max" }),
+  control: fc.uniqueArray(controlNumber, { minLength: 1, maxLength: 5, size: "max" }),
   workers: fc.subarray([6, 7]),
   // The first control plane is called this, and so may take over the name of another host.
   alias: fc.option(fc.constant("first"), { nil: undefined, freq: 2 }),
@@ -48,7 +48,7 @@ const episode = fc.record({
 
 /** Refusals that the model's hosts can earn. Any other error is a fault in garboard. */
 const FAIR =
-  /no majority|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|no upgrade begins|no rotation begins|cannot be stopped|have the same name/;
+  /no quorum|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|no upgrade begins|no rotation begins|cannot be stopped|have the same name/;
 
 class Operator {
   folder = scratch();
@@ -64,18 +64,18 @@ class Operator {
   }
 
   /** Hosts keep their names for as long as they stay in the file. */
-  edit({ planes, workers, alias }) {
-    const taken = planes.some((number) => this.names[number] === alias);
+  edit({ control, workers, alias }) {
+    const taken = control.some((number) => this.names[number] === alias);
     this.names = Object.fromEntries(
-      [...planes, ...workers].map((n) => [n, this.names[n] ?? ((n === planes[0] && !taken && alias) || `h${n}`)]),
+      [...control, ...workers].map((n) => [n, this.names[n] ?? ((n === control[0] && !taken && alias) || `h${n}`)]),
     );
-    Object.assign(this, { planes, workers });
+    Object.assign(this, { control, workers });
   }
 
   options(killAt, verb) {
     const hosts = (numbers) => numbers.map((n) => ({ address: `10.0.0.${n}`, name: this.names[n] }));
     const groups = [
-      { name: "control", role: "control-plane", hosts: hosts(this.planes) },
+      { name: "control", role: "control-plane", hosts: hosts(this.control) },
       { name: "workers", role: "worker", hosts: hosts(this.workers) },
     ];
     const spec = { image: this.images[this.version], upgrade: { via: this.images }, groups };
@@ -140,25 +140,25 @@ class Operator {
     const { changes, faults } = await plan(this.options());
     expect([changes, faults.filter(({ cause }) => cause !== "unreachable")]).toEqual([[], []]);
     const members = site.etcd.working.members.map(({ name, peerUrl, isLearner }) => [name, peerUrl, isLearner]);
-    expect(members.sort()).toEqual(this.planes.map((n) => [this.names[n], site.hosts[n - 1].peerUrl, false]).sort());
+    expect(members.sort()).toEqual(this.control.map((n) => [this.names[n], site.hosts[n - 1].peerUrl, false]).sort());
     const nodes = site.objects.nodes().map(({ metadata }) => metadata.name);
     expect(Object.values(this.names)).toEqual(expect.arrayContaining(nodes));
-    for (const host of [...this.planes, ...this.workers].map((n) => site.hosts[n - 1]).filter(({ isUp }) => isUp)) {
+    for (const host of [...this.control, ...this.workers].map((n) => site.hosts[n - 1]).filter(({ isUp }) => isUp)) {
       expect(nodes).toContain(host.owner.node);
       expect(host.kubelet).toBe(`v${VERSIONS[this.version]}`);
     }
   }
 
-  /** With every host of the file on, apply converges. A restore is needed only where the data of a majority is gone. */
+  /** With every host of the file on, apply converges. A restore is needed only where too many members have lost their data. */
   async heal() {
-    for (const number of [...this.planes, ...this.workers]) this.break({ kind: "on", host: number });
+    for (const number of [...this.control, ...this.workers]) this.break({ kind: "on", host: number });
     const hadMajority = this.site.etcd.working !== undefined;
     let outcome = await this.run("apply");
     if (outcome === "refused" && /cannot become|take the names|same name/.test(this.refusal)) return false;
     if (outcome !== "done") {
       expect([outcome, this.refusal, hadMajority]).toEqual([outcome, this.refusal, false]);
       if (!this.hasBackup) return false;
-      this.seen.add("restore after a lost majority");
+      this.seen.add("restore after lost quorum");
       outcome = await this.run("restore");
     }
     expect(outcome, this.refusal).toBe("done");
@@ -187,7 +187,7 @@ class Operator {
     const { documents } = this.site;
     const generation = (all) => JSON.parse(all.get("cluster.json")).generations.known.at(-1);
     const marker = `done/generation-${generation(documents)}`;
-    const isTold = this.planes.some((n) => this.site.hosts[n - 1].markers.has(marker));
+    const isTold = this.control.some((n) => this.site.hosts[n - 1].markers.has(marker));
     // The copy's own control planes are asked, unless the file names today's.
     const reaches = JSON.parse(earlier.get("cluster.json")).hosts.some(
       ({ role, nodeAddress }) =>
@@ -206,14 +206,14 @@ class Operator {
   }
 
   async takeRemovalBack({ pick, killAt }) {
-    const { planes, workers, names } = this;
-    const candidates = [...workers, ...(planes.length > 1 ? planes : [])];
+    const { control, workers, names } = this;
+    const candidates = [...workers, ...(control.length > 1 ? control : [])];
     const number = candidates[pick % candidates.length];
     if (!number) return;
     const [host, others] = [this.site.hosts[number - 1], (list) => list.filter((n) => n !== number)];
-    Object.assign(this, { planes: others(planes), workers: others(workers) });
+    Object.assign(this, { control: others(control), workers: others(workers) });
     await this.run("apply", killAt);
-    Object.assign(this, { planes, workers, names });
+    Object.assign(this, { control, workers, names });
     const entry = JSON.parse(this.site.documents.get("cluster.json")).hosts.find(({ name }) => name === names[number]);
     const [isEarly, layers] = [entry && !entry.leaving, host.layers];
     expect(await this.heal()).toBe(true);
@@ -247,7 +247,7 @@ class Operator {
   }
 }
 
-test("through random files, faults and kills, a cluster converges, keeps its majority, and is never founded twice", {
+test("through random files, faults and kills, a cluster converges, keeps quorum, and is never bootstrapped twice", {
   timeout: 20_000 * RUNS,
 }, async () => {
   const seen = new Set();

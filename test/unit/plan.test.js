@@ -138,9 +138,9 @@ describe("a running cluster", () => {
     [[1, 2, 3, 9], [4, 5], { 1: DOWN }, /h9 .* cannot join etcd while h1 is unreachable/],
     [[1, 2], [4, 5], { 1: DOWN }, /h3 .* cannot be removed while h1 is unreachable/],
     [[1, 2, 3], [4, { address: "10.0.0.5", name: "db" }], {}, /its name is h5, and cannot become db/],
-  ])("control planes %j with workers %j are refused", async (planes, workers, changes, expected) => {
+  ])("control planes %j with workers %j are refused", async (control, workers, changes, expected) => {
     const world = await founded();
-    const plan = planFor(await fileOf(planes, workers), {
+    const plan = planFor(await fileOf(control, workers), {
       ...world,
       hosts: { ...world.hosts, ...changes },
       others: { h3: { facts: blankFacts("10.0.0.3", world.member(3)) } },

@@ -70,7 +70,7 @@ export function planReboot(
 
 function rebootNode(node: NodeReboot, isAlone: boolean, hasKubeProxy: boolean): ClusterStep[] {
   const { host, cluster } = node;
-  const isControlPlane = runsStaticPods(host);
+  const hasStaticPods = runsStaticPods(host);
   const note = (stage: "begun" | "told" | "done", title: string): ClusterStep =>
     hostStep(host, `reboot-${stage}`, title, () => node.note(stage));
   const orUncordon = (step: ClusterStep): ClusterStep => ({
@@ -81,17 +81,17 @@ function rebootNode(node: NodeReboot, isAlone: boolean, hasKubeProxy: boolean): 
     },
   });
   const before = [
-    isControlPlane && awaitSpare(node, "spare"),
+    hasStaticPods && awaitSpare(node, "spare"),
     note("begun", "note that it is next"),
     !isAlone && orUncordon(drain(host, true)),
     // A drain can take minutes, in which another control plane may have failed.
-    isControlPlane && !isAlone && orUncordon(awaitSpare(node, "still-spare")),
+    hasStaticPods && !isAlone && orUncordon(awaitSpare(node, "still-spare")),
     note("told", "note the reboot"),
   ];
   return [
     ...(node.hasGone ? [] : before),
     rebootHost(node),
-    isControlPlane && awaitComponents(node),
+    hasStaticPods && awaitComponents(node),
     awaitReady(host, true),
     hasKubeProxy && !host.asFound && verifyServices(host, cluster),
     uncordon(host),
