@@ -4,6 +4,7 @@ import { apiClients, Informers } from "./api.ts";
 import { approver } from "./approver.ts";
 import { backends } from "./backends.ts";
 import { firewall } from "./firewall.ts";
+import { monitor } from "./host.ts";
 import { overlay } from "./overlay.ts";
 import type { Context, Reconciler } from "./reconciler.ts";
 import { serviceRoutes } from "./service-routes.ts";
@@ -19,8 +20,13 @@ export function startAgent(settings: Settings, log: Log, signal: AbortSignal): v
   setMaxListeners(0, signal);
   const api = apiClients(settings, signal);
   const informers = new Informers(api, signal, log);
-  for (const { name, resync, reconcile } of RECONCILERS.filter(({ runsOn }) => runsOn(settings))) {
+  const running = RECONCILERS.filter(({ runsOn }) => runsOn(settings)).map(({ name, resync, wakesOn, reconcile }) => {
     const context: Context = { settings, log, api, read: (collection) => informers.read(collection, loop.wake) };
     const loop: Loop = new Loop({ name, signal, log, every: resync * 1000, gap: 200 }, () => reconcile(context));
-  }
+    return { loop, wakesOn };
+  });
+  const onKernelEvent = (line: string): void => {
+    for (const { loop, wakesOn } of running) if (wakesOn?.test(line)) loop.wake();
+  };
+  new Loop({ name: "ip monitor", signal, log, every: 2000 }, () => monitor(onKernelEvent, signal));
 }

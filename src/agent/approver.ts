@@ -1,6 +1,7 @@
 import { X509Certificate } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { type KubeClient, parse } from "../kube/client.ts";
+import type { Log } from "../kube/loop.ts";
 import type { Condition, KubeObject } from "../kube/objects.ts";
 import { PKI } from "../node/input.ts";
 import { runsApiServer } from "../spec/roles.ts";
@@ -28,9 +29,6 @@ const REQUESTS: Collection<Pending | undefined> = {
   },
 };
 
-/** The reason last logged for each request that is left pending. */
-const logged = new WeakMap<Pending, string>();
-
 /** Approves the serving certificates that enrolled workers ask for. Every control plane does, so none needs to lead. */
 export const approver: Reconciler = {
   name: "serving certificates",
@@ -46,9 +44,7 @@ export const approver: Reconciler = {
       const apiServer = new X509Certificate(await readFile(`${PKI}/apiserver.crt`));
       const reason = await reasonToRefuse(request, nodes, apiServer);
       if (reason === undefined) await approve(api.admin, request);
-      // It is not denied: the Node's addresses may be about to change.
-      else if (logged.get(request) !== reason) log(`${request.name} of ${request.username} is left pending: ${reason}`);
-      if (reason !== undefined) logged.set(request, reason);
+      else leavePending(request, reason, log);
     }
   },
 };
@@ -61,4 +57,12 @@ async function approve(api: KubeClient, { name, resourceVersion }: Pending): Pro
   const reply = await api.send({ method: "PATCH", path, body, type: "application/merge-patch+json" });
   // Another control plane was quicker, or the request is gone.
   if (reply.status !== 409 && reply.status !== 404) parse(reply, path);
+}
+
+const loggedReasons = new WeakMap<Pending, string>();
+
+/** It is not denied, since its Node's addresses may be about to change. Each reason is logged once. */
+function leavePending(request: Pending, reason: string, log: Log): void {
+  if (loggedReasons.get(request) !== reason) log(`${request.name} of ${request.username} is left pending: ${reason}`);
+  loggedReasons.set(request, reason);
 }

@@ -7,9 +7,12 @@ import type { Family } from "./settings.ts";
 
 const FORWARD = "GARBOARD-FORWARD";
 const MASQUERADE = "GARBOARD-MASQUERADE";
+const JUMP_TO_MASQUERADE = `-A POSTROUTING -j ${MASQUERADE}`;
+const IPTABLES = { 4: "iptables", 6: "ip6tables" };
 
-/** The lines of `iptables -S`: all of the filter table, and of the nat table those of POSTROUTING and of our chain. */
-export type Rules = Record<"filter" | "nat", string[]>;
+/** A reload of the host's firewall shows in the filter table, so the nat table is otherwise read only this often. */
+const NAT_RESYNC = 300_000;
+const natReadAt = { 4: -Infinity, 6: -Infinity };
 
 export const firewall: Reconciler = {
   name: "firewall",
@@ -18,34 +21,31 @@ export const firewall: Reconciler = {
   resync: 10,
   async reconcile({ settings }) {
     for (const family of settings.families) {
-      const iptables = family.version === 4 ? "iptables" : "ip6tables";
-      const script = restoreScript(family, await readRules(iptables));
-      if (script) await run([`${iptables}-restore`, "--wait", "--noflush"], script);
+      const { version } = family;
+      const filter = filterChanges(family, await list(version, "filter"));
+      if (filter.length === 0 && performance.now() - natReadAt[version] < NAT_RESYNC) continue;
+      await restore(version, "nat", natChanges(family, await listOwnNat(version)));
+      await restore(version, "filter", filter);
+      natReadAt[version] = performance.now();
     }
   },
 };
 
-/** What `iptables-restore --noflush` must do, each table in one transaction. Empty if all is in place. */
-export function restoreScript({ version, pods, services }: Family, { filter, nat }: Rules): string {
+/** From the lines of `iptables -S`, to those for `iptables-restore --noflush`. */
+export function filterChanges({ version, pods, services }: Family, filter: string[]): string[] {
   const unreachable = version === 4 ? "icmp-port-unreachable" : "icmp6-port-unreachable";
-  const changes = {
-    filter: [
-      ...chain(filter, FORWARD, [
-        // A service address that kube-proxy has not translated is refused, so that an early pod tries again at once.
-        `-s ${pods} -d ${services} -j REJECT --reject-with ${unreachable}`,
-        `-s ${pods} -j ACCEPT`,
-        `-d ${pods} -j ACCEPT`,
-      ]),
-      ...jumpFromForward(filter),
-    ],
-    nat: [
-      ...chain(nat, MASQUERADE, [`-s ${pods} ! -d ${pods} -j MASQUERADE --random-fully`]),
-      ...[`-A POSTROUTING -j ${MASQUERADE}`].filter((jump) => !nat.includes(jump)),
-    ],
-  };
-  return Object.entries(changes)
-    .map(([table, lines]) => (lines.length > 0 ? `*${table}\n${lines.join("\n")}\nCOMMIT\n` : ""))
-    .join("");
+  const rules = [
+    // A service address that kube-proxy has not translated is refused, so that an early pod tries again at once.
+    `-s ${pods} -d ${services} -j REJECT --reject-with ${unreachable}`,
+    `-s ${pods} -j ACCEPT`,
+    `-d ${pods} -j ACCEPT`,
+  ];
+  return [...chain(filter, FORWARD, rules), ...jumpFromForward(filter)];
+}
+
+function natChanges({ pods }: Family, nat: string[]): string[] {
+  const rule = `-s ${pods} ! -d ${pods} -j MASQUERADE --random-fully`;
+  return [...chain(nat, MASQUERADE, [rule]), ...(nat.includes(JUMP_TO_MASQUERADE) ? [] : [JUMP_TO_MASQUERADE])];
 }
 
 function rulesOf(table: string[], name: string): string[] {
@@ -88,11 +88,19 @@ function refuses(filter: string[], target: string | undefined): boolean {
   return false;
 }
 
-async function readRules(iptables: string): Promise<Rules> {
-  const list = async (table: string, ...name: string[]): Promise<string[]> =>
-    (await run([iptables, "--wait", "-t", table, "-S", ...name])).split("\n");
-  // The whole nat table has rules for every Service. Our chain exists if something jumps to it.
-  const [filter, postrouting] = [await list("filter"), await list("nat", "POSTROUTING")];
-  const own = postrouting.includes(`-A POSTROUTING -j ${MASQUERADE}`) ? await list("nat", MASQUERADE) : [];
-  return { filter, nat: [...postrouting, ...own] };
+async function list(version: 4 | 6, table: string, ...name: string[]): Promise<string[]> {
+  return (await run([IPTABLES[version], "--wait", "-t", table, "-S", ...name])).split("\n");
+}
+
+/** The whole table has rules for every Service. Our chain exists if something jumps to it. */
+async function listOwnNat(version: 4 | 6): Promise<string[]> {
+  const postrouting = await list(version, "nat", "POSTROUTING");
+  const own = postrouting.includes(JUMP_TO_MASQUERADE) ? await list(version, "nat", MASQUERADE) : [];
+  return [...postrouting, ...own];
+}
+
+/** In one transaction. */
+async function restore(version: 4 | 6, table: string, changes: string[]): Promise<void> {
+  if (changes.length === 0) return;
+  await run([`${IPTABLES[version]}-restore`, "--wait", "--noflush"], `*${table}\n${changes.join("\n")}\nCOMMIT\n`);
 }

@@ -1,5 +1,8 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { createInterface } from "node:readline";
 import { attempt, type Command } from "../os/process.ts";
 
 // How reconcilers read and change the host. Nothing here decides anything.
@@ -34,6 +37,14 @@ export async function show<T>(tool: "ip" | "bridge", ...words: string[]): Promis
 /** One process runs all the commands, and goes on after one that fails. */
 export async function batch(tool: "ip" | "bridge", commands: string[]): Promise<void> {
   if (commands.length > 0) await run([tool, "-force", "-batch", "-"], `${commands.join("\n")}\n`);
+}
+
+/** Passes on a line for each change to the kernel's links, addresses and routes, until `ip` ends. */
+export async function monitor(onEvent: (line: string) => void, signal: AbortSignal): Promise<void> {
+  const args = ["-oneline", "monitor", "link", "address", "route"];
+  const child = spawn("ip", args, { signal, stdio: ["ignore", "pipe", "inherit"] });
+  createInterface(child.stdout).on("line", onEvent);
+  await once(child, "close");
 }
 
 export function linkWith(address: string, links: Link[]): Link {

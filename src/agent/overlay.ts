@@ -27,8 +27,9 @@ export interface Tables {
 export const overlay: Reconciler = {
   name: "pod network",
   runsOn: ({ hasOverlay }) => hasOverlay,
-  // A restart of systemd-networkd removes routes that it did not make.
-  resync: 10,
+  resync: 300,
+  // A restart of systemd-networkd, for one, removes routes that it did not make.
+  wakesOn: new RegExp(`^Deleted .* ${DEVICE}\\b| ${DEVICE}: .* state DOWN`),
   async reconcile({ settings, read }) {
     const nodes = read(NODES);
     const links = await linksWithDevice(settings);

@@ -30,7 +30,9 @@ export interface Context {
 export interface Reconciler {
   name: string;
   runsOn(settings: Settings): boolean;
-  /** Seconds between passes while no object changes, and so how long damage from outside can last. */
+  /** Seconds between passes while nothing wakes it. Starting a process costs more than all else that a pass does. */
   resync: number;
+  /** The lines of `ip monitor` that call for a pass at once. */
+  wakesOn?: RegExp;
   reconcile(context: Context): Promise<void>;
 }

@@ -8,7 +8,9 @@ const PROTOCOL = "77";
 export const serviceRoutes: Reconciler = {
   name: "service routes",
   runsOn: () => true,
-  resync: 10,
+  resync: 300,
+  // IPv4 routes go without an event when their link goes down or loses its address, so the return of either counts too.
+  wakesOn: new RegExp(`^Deleted (default|.* proto ${PROTOCOL} )| scope global |^\\d+: (?!veth).* state UP`),
   async reconcile({ settings }) {
     for (const { version, services, address } of settings.families) {
       const hasRoute = async (...selector: string[]): Promise<boolean> =>

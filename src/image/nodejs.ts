@@ -63,18 +63,18 @@ async function layerOf({ program, libraries }: Installation, locate: (path: stri
   const loader = libraries.map((path) => basename(path)).find((name) => name.startsWith("ld-"));
   if (!loader) throw new GarboardError("bad-image", "this Node.js has no dynamic loader");
   const entries: TarEntry[] = [{ name: "opt/garboard/bin/node", content: launcher(loader), mode: 0o755 }];
-  const addBinary = (name: string, content: Buffer): void => {
+  const addBinary = async (name: string, content: Buffer): Promise<void> => {
     for (const { 0: path, index } of content.toString("latin1").matchAll(new RegExp(`${BUILTIN}(?=\0)`, "g"))) {
       // A shorter path is written over it, padded with the zeros that end a C string.
       const moved = `${entries.length}.js`;
       content.write(`${OPEN_FOLDER}/${moved}`.padEnd(path.length, "\0"), index, "latin1");
-      entries.push({ name: `${FOLDER}/${moved}`, file: locate(path) });
+      entries.push({ name: `${FOLDER}/${moved}`, content: await readFile(locate(path)) });
     }
     entries.push({ name: `${FOLDER}/${name}`, content, mode: 0o755 });
   };
-  addBinary("node", program);
+  await addBinary("node", program);
   for (const file of libraries) {
-    if (basename(file).startsWith("libnode.")) addBinary(basename(file), await readFile(file));
+    if (basename(file).startsWith("libnode.")) await addBinary(basename(file), await readFile(file));
     else entries.push({ name: `${FOLDER}/${basename(file)}`, file, mode: 0o755 });
   }
   return { name: NODEJS, entries };
@@ -126,9 +126,9 @@ async function buildSupplement({ cache, options }: ImageStore, architecture: str
   options.onStage(`packing Node.js for ${architecture}, which the image lacks`);
   const fromDebian = (): Promise<LayerContent> =>
     withScratch(options.cache, async (scratch) => (await debianNodejs({ ...options, architecture, scratch })).layer);
-  const isOwn = process.platform === "linux" && architecture === OWN_ARCHITECTURE;
-  const own = isOwn ? ownNodejs().then((node) => layerOf(node, (path) => path)) : Promise.reject();
-  const layer = await own.catch(fromDebian).catch((error: unknown) => {
+  const fromOwn = async (): Promise<LayerContent> => layerOf(await ownNodejs(), (path) => path);
+  const ownFits = process.platform === "linux" && architecture === OWN_ARCHITECTURE;
+  const layer = await (ownFits ? fromOwn().catch(fromDebian) : fromDebian()).catch((error: unknown) => {
     options.signal.throwIfAborted();
     if (hasCode(error, "disk-full")) throw error;
     throw new GarboardError("bad-image", `the image has no Node.js for ${architecture}, and none could be added`, {

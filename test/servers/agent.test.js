@@ -1,6 +1,13 @@
-import { expect, test } from "vitest";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:https";
+import { expect, onTestFinished, test } from "vitest";
+import { KubeClient, routeTo } from "../../dist/kube/client.js";
 import { onBareHost } from "../support/bare-host.js";
+import { scratch } from "../support/files.js";
+import { makeCertificate } from "../support/openssl.js";
 import { succeeded } from "../support/run.js";
+import { makeTls } from "../support/servers.js";
 
 // The agent's reconcilers against the real kernel. The nodes a and b are network namespaces, joined by a veth pair.
 
@@ -30,7 +37,7 @@ async function onTwoNodes(families, script) {
       shift
       NODE_NAME=$name NODE_ROLE=worker NODE_ADDRESS=${first} SECOND_ADDRESS=${second} API_PROXY_PORT=1 NETWORK_PLUGIN=vxlan \\
         POD_RANGE=${list("10.244.0.0/16", "fd00:1::/56")} SERVICE_RANGE=${list("10.96.0.0/12", "fd00:2::/112")} \\
-        nsenter --net=/run/netns/$name /garboard/node /tmp/pass.mjs "$@" </dev/null
+        nsenter --net=/run/netns/$name /garboard/node \${PROGRAM:-/tmp/pass.mjs} "$@" </dev/null
     }
     on() { name=$1; shift; nsenter --net=/run/netns/$name "$@" </dev/null; }
     # A refusal comes from the other end's kernel, so packets went both ways.
@@ -113,4 +120,42 @@ test("it follows Nodes that are made anew or go, and leaves the user's routes an
   expect(seen).toMatchObject({ stale: "no\n", anew: "yes\nyes\n" });
   expect(seen.forward.match(/(?<=-j )\S+/g)).toEqual(["DROP", "GARBOARD-FORWARD", "REJECT"]);
   expect(seen.left).toBe("192.0.2.0/24 via 10.244.2.0 dev garboard0 onlink \n");
+});
+
+test("the running agent needs no API to set up the device and the service route, and restores both when they go", async () => {
+  const seen = await onTwoNodes(
+    [4],
+    `has() { for _ in $(seq 150); do on a ip $1 | grep -q "$2" && echo yes && return; sleep 0.1; done; echo no; }
+    on a sh -ec 'ip link delete garboard0; ip route flush proto 77'
+    PROGRAM=/garboard/dist/bin/agent.cjs pass a 2>/dev/null >&2 &
+    section started; has link 'garboard0.*UP'; has route 'proto 77'
+    section repaired
+    on a ip route flush proto 77; has route 'proto 77'
+    on a sh -ec 'ip link set eth0 down; ip link set eth0 up'; has route 'proto 77'
+    on a ip link set garboard0 down; has link 'garboard0.*UP'
+    on a ip link delete garboard0; has link 'garboard0.*UP'`,
+  );
+  expect(seen).toEqual({ started: "yes\n".repeat(2), repaired: "yes\n".repeat(4) });
+});
+
+test("the next request after a certificate has rotated is made with the new one", async () => {
+  const folder = scratch();
+  const { cert, key, caFile } = await makeTls(folder);
+  const server = createServer({ cert, key, requestCert: true, rejectUnauthorized: false }, ({ socket }, response) =>
+    response.end(JSON.stringify(socket.getPeerCertificate().subject.CN)),
+  ).listen(0, "127.0.0.1");
+  onTestFinished(() => server.close());
+  await once(server, "listening");
+  let current;
+  const read = async () => ({
+    ca: readFileSync(caFile),
+    cert: readFileSync(current.certFile),
+    key: readFileSync(current.keyFile),
+  });
+  const route = routeTo(`127.0.0.1:${server.address().port}`);
+  const client = new KubeClient([route], { read, serverName: "127.0.0.1" }, new AbortController().signal);
+  for (const name of ["first", "renewed"]) {
+    current = await makeCertificate(folder, name);
+    expect(await client.get("/")).toBe(name);
+  }
 });

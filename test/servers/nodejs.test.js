@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { compareLayers } from "../../dist/cluster/plan/node/compare-layers.js";
 import { OWN_ARCHITECTURE } from "../../dist/image/host-tools.js";
 import { openImage } from "../../dist/image/image.js";
 import { debianNodejs, supplementNodejs } from "../../dist/image/nodejs.js";
@@ -49,7 +50,8 @@ test("an image without Node gets garboard's own, and keeps its digest; another a
     ["kubelet"],
   ]);
   const layer = image.variants[0].layers[1];
-  expect(layer.isSupplement).toBe(true);
+  const copied = (onHost) => compareLayers([layer], [], { layers: onHost }).copied;
+  expect([copied({}), copied({ nodejs: "sha256:of-another-operator" })]).toEqual([[layer], []]);
   await unpack(layer, folder);
   expect(await runAlone(folder, `process.version + " " + ${HASH}`)).toBe(`${process.version} ${MD5}`);
 

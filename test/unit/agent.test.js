@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { controlPlaneList } from "../../src/agent/backends.ts";
-import { restoreScript } from "../../src/agent/firewall.ts";
+import { filterChanges } from "../../src/agent/firewall.ts";
 import { NODES } from "../../src/agent/nodes.ts";
 import { tableCommands, wantedTables } from "../../src/agent/overlay.ts";
 import { reasonToRefuse } from "../../src/agent/serving-request.ts";
@@ -68,7 +68,10 @@ test.each([
   ["a jump that is not", ["FORWARD -j DROP", "FORWARD -j GARBOARD-FORWARD"], ["-D FORWARD", "-I FORWARD 1"]],
 ])("the jump's place in FORWARD, with %s", (_, rules, expected) => {
   const family = { version: 4, pods: "10.244.0.0/16", services: "10.96.0.0/12" };
-  const script = restoreScript(family, { filter: rules.map((rule) => `-A ${rule}`), nat: [] });
+  const script = filterChanges(
+    family,
+    rules.map((rule) => `-A ${rule}`),
+  ).join("\n");
   expect(script.match(/^.*(?= -j GARBOARD-FORWARD$)/gm) ?? []).toEqual(expected);
 });
 
