@@ -30,12 +30,12 @@ export function guard(input: FederationInput): Problem[] {
   return [...problems, ...(problems.length > 0 ? [] : guardControllers(input))];
 }
 
-type Finding = [message: string, hint: string] | undefined;
+type Refusal = [message: string, hint: string] | undefined;
 
 function guardIdentity(
   { entry, facts, failure }: ObservedCluster,
   { clusters, record, settings }: FederationInput,
-): Finding {
+): Refusal {
   if (!facts) {
     if (record?.sites.some(({ id }) => id === entry.id)) return undefined;
     return [
@@ -60,13 +60,13 @@ function guardIdentity(
 }
 
 /** Whether every other controller's pods can reach it. */
-function guardRoute(cluster: ObservedCluster, { clusters }: FederationInput): Finding {
+function guardRoute(cluster: ObservedCluster, { clusters }: FederationInput): Refusal {
   const { entry, servers } = cluster;
   const endOf = (one: ObservedCluster) => ({ name: one.entry.name, cluster: one.clusterRecord?.cluster });
   const override = "or give it a `server` that the controllers' pods can reach.";
   for (const from of entry.server ? [] : clusters.filter((one) => one.entry.isController && one !== cluster)) {
-    const [why, cure] = whyNoRoute(endOf(from), endOf(cluster)) ?? [];
-    if (why) return [why, `${cure}, ${override}`];
+    const [why, remedy] = whyNoRoute(endOf(from), endOf(cluster)) ?? [];
+    if (why) return [why, `${remedy}, ${override}`];
     if (servers.every(isLoopback)) {
       return [
         `has the address ${servers[0]}, which in a pod is the pod itself`,
@@ -77,7 +77,7 @@ function guardRoute(cluster: ObservedCluster, { clusters }: FederationInput): Fi
   return undefined;
 }
 
-function guardImage({ entry, facts, controlPlanes }: ObservedCluster, { image }: FederationInput): Finding {
+function guardImage({ entry, facts, controlPlanes }: ObservedCluster, { image }: FederationInput): Refusal {
   if (!entry.isController || !image.tag || !facts) return undefined;
   const hint =
     "write the controller's image with `garboard federation image`, push it, and name it in `controllerImage`.";

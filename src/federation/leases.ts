@@ -33,7 +33,7 @@ export function controllerIn(identity: string | undefined): string | undefined {
 
 export function leaderRecordOf(lease: Lease | undefined): LeaderRecord | undefined {
   try {
-    const record = JSON.parse(lease?.metadata.annotations?.[ANNOTATION.note] ?? "") as LeaderRecord;
+    const record = JSON.parse(lease?.metadata.annotations?.[ANNOTATION.leaderRecord] ?? "") as LeaderRecord;
     return Array.isArray(record.copies) ? record : undefined;
   } catch {
     return undefined;

@@ -22,7 +22,7 @@ export const ANNOTATION = {
   identity: `${GROUP}/identity`,
   placement: `${GROUP}/placement`,
   epoch: `${GROUP}/epoch`,
-  note: `${GROUP}/note`,
+  leaderRecord: `${GROUP}/note`,
   settings: `${GROUP}/settings`,
 } as const;
 

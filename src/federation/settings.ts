@@ -29,6 +29,7 @@ export interface ControllerSettings {
   name: string;
   /** Rises with every change. A controller with older settings than the last active one does not take over. */
   revision: number;
+  /** All its clusters, the controllers first. */
   sites: ClusterSettings[];
   /** Ids, in order of preference. */
   controllers: string[];

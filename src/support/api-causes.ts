@@ -4,12 +4,12 @@ import { OWN_LABELS } from "../cluster/steps/node.ts";
 import { CORDONED } from "../cluster/steps/remove.ts";
 import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
-import { APPLY, type Evidence, type Found, quote } from "./evidence.ts";
+import { APPLY, type DraftFinding, type Evidence, quote } from "./evidence.ts";
 
 // The faults that the API shows. Nodes in `explained` have a known fault on their host, so their symptoms are left out.
 
 type Api = NonNullable<Evidence["api"]>;
-type OnNode = Found & { node?: string | undefined };
+type OnNode = DraftFinding & { node?: string | undefined };
 
 /** The leader renews its lease every two seconds. This leaves room for a restart, and for clocks that differ. */
 const LEASE_STALE_AFTER = 150_000;

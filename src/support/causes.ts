@@ -9,7 +9,7 @@ import { isStacked } from "../spec/cluster.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
 import { checkApi } from "./api-causes.ts";
 import { diskProblems } from "./disks.ts";
-import { APPLY, type Evidence, type Finding, type Found, type HostEvidence, quote } from "./evidence.ts";
+import { APPLY, type DraftFinding, type Evidence, type Finding, type HostEvidence, quote } from "./evidence.ts";
 import { expiryProblems } from "./expiry.ts";
 import { isOverQuota } from "./quota.ts";
 
@@ -26,7 +26,7 @@ function sharedSkew({ hosts }: Evidence): number | undefined {
   return doAgree && Math.abs(first) > MAX_SKEW_SECONDS ? first : undefined;
 }
 
-function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
   if (!facts.addresses.some(({ address }) => address === host.nodeAddress)) {
     const hint = "give it that address back. To use another, take the host out of the file, apply, and add it again.";
     yield { cause: "address", message: `it no longer has its node's address ${host.nodeAddress}`, hint };
@@ -66,7 +66,7 @@ export function downOn(name: string, facts: Facts, { record: { cluster }, down }
   return down[name] ?? [...(isStacked(cluster) && !hasHealthyEtcd(facts) ? ["etcd"] : []), ...closed];
 }
 
-function* checkStaticPods(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<Found> {
+function* checkStaticPods(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
   const { record } = evidence;
   const hasLostData = runsEtcd(host) && isStacked(record.cluster) && !hasData(facts);
   if (hasLostData) {
@@ -81,7 +81,7 @@ function* checkStaticPods(facts: Facts, { host, parts }: HostEvidence, evidence:
   }
 }
 
-function* checkHost(seen: HostEvidence, evidence: Evidence): Generator<Found> {
+function* checkHost(seen: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
   const { host, facts, failure } = seen;
   if (!facts) {
     const gone = failure?.unreachable === false ? "" : "If it is gone for good, take it out of the file and apply.";
@@ -97,7 +97,7 @@ function* checkHost(seen: HostEvidence, evidence: Evidence): Generator<Found> {
 }
 
 /** These come before the hosts' own faults: a kubelet, for one, stops when its certificate has expired. */
-function* checkClocksAndExpiry(evidence: Evidence): Generator<Found> {
+function* checkClocksAndExpiry(evidence: Evidence): Generator<DraftFinding> {
   const skew = sharedSkew(evidence);
   if (skew !== undefined) {
     const hint = "check this machine's clock first. If it is right, turn NTP on for the hosts.";
@@ -106,7 +106,7 @@ function* checkClocksAndExpiry(evidence: Evidence): Generator<Found> {
   for (const problem of expiryProblems(evidence)) yield { ...problem, cause: "certificate" };
 }
 
-function* checkCluster(evidence: Evidence): Generator<Found> {
+function* checkCluster(evidence: Evidence): Generator<DraftFinding> {
   const { record, hosts, rotation, api } = evidence;
   const { name } = record.cluster.metadata;
   if (isOverQuota(evidence)) {
@@ -140,7 +140,7 @@ function* checkCluster(evidence: Evidence): Generator<Found> {
 
 /** Pure. Root causes come before their symptoms, and faults before warnings. */
 export function findCauses(evidence: Evidence): Finding[] {
-  const finding = ({ level, message, ...rest }: Found, host?: string, subject = host): Finding => ({
+  const finding = ({ level, message, ...rest }: DraftFinding, host?: string, subject = host): Finding => ({
     ...rest,
     level: level ?? "error",
     host,

@@ -35,9 +35,9 @@ export interface Evidence {
 }
 
 export function parseParts(output: string): Record<string, string> {
-  const parts = output.split(/^=== /m).slice(1);
-  const entries = parts.map((part) => {
-    const [name = "", ...lines] = part.split("\n");
+  const sections = output.split(/^=== /m).slice(1);
+  const entries = sections.map((section) => {
+    const [name = "", ...lines] = section.split("\n");
     return [name, lines.map((line) => line.slice(1)).join("\n")] as const;
   });
   // The names become paths in the archive.
@@ -72,7 +72,7 @@ export interface Finding extends Problem {
   host: string | undefined;
 }
 
-export type Found = Omit<Finding, "host" | "level"> & { level?: "warning" | undefined };
+export type DraftFinding = Omit<Finding, "host" | "level"> & { level?: "warning" | undefined };
 
 export const APPLY = "`garboard apply` repairs that.";
 

@@ -273,6 +273,10 @@ describe("planning add-ons", () => {
       installedAs(one),
     );
     expect(ids(plan([], installed)).map((id) => id.at(-1))).toEqual(["b", "c", "a"]);
+    expect(behind(plan([], installed), "cluster/prune-addon/a").sort()).toEqual([
+      "cluster/prune-addon/b",
+      "cluster/prune-addon/c",
+    ]);
   });
 
   test("with no API to ask, nothing is planned to go", () => {

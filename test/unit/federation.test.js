@@ -82,8 +82,8 @@ describe("the file", () => {
       '{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, immutable: true, data: {n: "1", "on": "no"}}';
     const placement = `{name: p, manifests: [app, ${inline}], patches: [{kind: Service, merge: {spec: {x: 2, gone: null}}}]}`;
     const text = `${HEADER}  controllers: [us]\n  members: [{name: us, labels: {gpu: no, v: 1.30}}]\n  placements: [${placement}]`;
-    const { sites, placements } = await parseFederation(text, join(folder, "shop.yaml"));
-    expect(sites).toMatchObject([{ id: "us", isController: true, labels: { gpu: "no", v: "1.30" } }]);
+    const { clusters, placements } = await parseFederation(text, join(folder, "shop.yaml"));
+    expect(clusters).toMatchObject([{ id: "us", isController: true, labels: { gpu: "no", v: "1.30" } }]);
     expect(placements.get("p")).toMatchObject({
       manifests: [{ spec: { ports: [{ port: 80, name: "80" }] } }, { immutable: true, data: { n: "1", on: "no" } }],
       patches: [{ merge: { spec: { x: 2, gone: null } } }],

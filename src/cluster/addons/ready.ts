@@ -138,7 +138,7 @@ export async function failureOf(context: AddonContext, item: Address): Promise<G
   return crash ? crashError(context, message, crash) : new GarboardError("failed", message, { hint: RUNS_AGAIN });
 }
 
-const RUNS_AGAIN = "cure the cause and apply again, which starts it again.";
+const RUNS_AGAIN = "fix the cause and apply again, which starts it again.";
 
 async function crashError({ api, runtime }: AddonContext, what: string, crash: Crash): Promise<GarboardError> {
   const log = await logOf(api, crash);

@@ -94,8 +94,8 @@ export function guardTakeOver(addon: Addon, { release, objects }: Unmanaged): Pr
 }
 
 /** As `guardTakeOver`, for a step, which can fail with one problem only. */
-export function assertTakeOver(addon: Addon, foreign: Unmanaged): void {
-  const [first, ...more] = guardTakeOver(addon, foreign);
+export function assertTakeOver(addon: Addon, unmanaged: Unmanaged): void {
+  const [first, ...more] = guardTakeOver(addon, unmanaged);
   if (!first) return;
   const rest = more.map(({ message, hint }) => `\n  Also, ${message}: ${hint}`);
   throw new GarboardError("refused", first.message, { hint: [first.hint, ...rest].join("") });

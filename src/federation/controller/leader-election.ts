@@ -155,7 +155,7 @@ export class LeaderElection {
     const sent = performance.now();
     await this.write(slot, {
       ...lease,
-      metadata: { ...lease.metadata, annotations: { [ANNOTATION.note]: JSON.stringify(candidacy.record) } },
+      metadata: { ...lease.metadata, annotations: { [ANNOTATION.leaderRecord]: JSON.stringify(candidacy.record) } },
       spec: {
         holderIdentity: this.identity,
         leaseTransitions: candidacy.epoch,

@@ -25,12 +25,12 @@ export class Replicator {
     };
 
     this.loop = new Loop({ name: `the copy in ${standby.id}`, signal, log, every: 10_000 }, async () => {
-      const [ours, theirs] = [context.copy.watch, this.copy.watch];
+      const [source, replica] = [context.copy.watch, this.copy.watch];
       if (!this.copy.name) await this.copy.confirm();
-      if (!theirs.isSynced) return;
-      for (const { placement } of theirs.values()) term.check(epochOn(placement.metadata));
-      for (const { placement, digest } of ours.values()) {
-        const there = theirs.get(keyOf(placement.metadata));
+      if (!replica.isSynced) return;
+      for (const { placement } of replica.values()) term.check(epochOn(placement.metadata));
+      for (const { placement, digest } of source.values()) {
+        const there = replica.get(keyOf(placement.metadata));
         if (there?.digest === digest && epochOn(there.placement.metadata) === term.epoch) continue;
         const { metadata, ...rest } = replicatedFields(placement);
         const annotations = { ...metadata.annotations, [ANNOTATION.epoch]: String(term.epoch) };
@@ -38,13 +38,13 @@ export class Replicator {
           ...rest,
           metadata: { ...metadata, annotations, resourceVersion: there?.placement.metadata.resourceVersion },
         };
-        theirs.note(await write(there ? "PUT" : "POST", metadata.name, body));
+        replica.note(await write(there ? "PUT" : "POST", metadata.name, body));
       }
-      for (const { placement } of theirs.values().filter((one) => !ours.get(keyOf(one.placement.metadata)))) {
+      for (const { placement } of replica.values().filter((one) => !source.get(keyOf(one.placement.metadata)))) {
         const { name, uid, resourceVersion } = placement.metadata;
         await context.copy.confirm();
         await write("DELETE", name, { preconditions: { uid, resourceVersion } });
-        theirs.forget(placement.metadata);
+        replica.forget(placement.metadata);
         log(`deleted the placement ${name} in ${standby.id}, as the active controller has none of that name`);
       }
     });
