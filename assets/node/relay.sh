@@ -12,7 +12,7 @@ RELAY=${0%/*}
 rewrite() {
   file=$1
   shift
-  cp -a -- "$file" "$file.garboard" && "$@" <"$file" >"$file.garboard" && sync "$file.garboard" &&
+  cp -a -- "$file" "$file.garboard" && "$@" <"$file" >"$file.garboard" && sync -d "$file.garboard" &&
     mv -fT -- "$file.garboard" "$file" && return 0
   rm -f -- "$file.garboard"
   return 1
@@ -28,7 +28,7 @@ close() {
     rm -f -- "$keys.garboard"
     [ ! -e "$RELAY/made-file" ] || [ -s "$keys" ] || rm -f -- "$keys"
     [ ! -e "$RELAY/made-folder" ] || rmdir -- "${keys%/*}" 2>/dev/null || true
-    [ ! -d "${keys%/*}" ] || sync "${keys%/*}"
+    [ ! -d "${keys%/*}" ] || sync -d "${keys%/*}"
   fi
   # Layers are named by their digests.
   rm -f "$RELAY"/layers/[0-9a-f][0-9a-f][0-9a-f][0-9a-f]* "$RELAY/keys" "$RELAY/made-file" "$RELAY/made-folder" "$RELAY/relay.sh"
@@ -41,7 +41,7 @@ case $1 in
     [ -d "${2%/*}" ] || : >"$RELAY/made-folder"
     [ -e "$2" ] || : >"$RELAY/made-file"
     printf '%s\n' "$2" "${4##* }" >"$RELAY/keys"
-    sync "$RELAY" "$RELAY/keys" "$0"
+    sync -d "$RELAY" "$RELAY/keys" "$0"
     [ -d "${2%/*}" ] || install -d -o "$3" -m 700 -- "${2%/*}"
     [ -e "$2" ] || install -o "$3" -m 600 -- /dev/null "$2"
     rewrite "$2" prepend "$4"

@@ -84,7 +84,7 @@ write_hosts() {
   trap 'rm -f "$target.garboard"' EXIT
   cp -p "$target" "$target.garboard"
   "$1" >"$target.garboard"
-  sync "$target.garboard"
+  sync -d "$target.garboard"
   # In a container the file is often a mount, which cannot be replaced.
   cmp -s "$target.garboard" "$target" || mv "$target.garboard" "$target" 2>/dev/null || cat "$target.garboard" >"$target"
   rm -f "$target.garboard"

@@ -16,7 +16,7 @@ else
   # All that Kubernetes has put here is the cluster's, and goes when the node does.
   touch "$STATE/found/swaps" "$STATE/found/active" "$STATE/found/paths"
   echo "$1 $2 $3 $4" >"$STATE/owner.new"
-  sync "$STATE/owner.new" "$STATE"/found/*
+  flush "$STATE/owner.new" "$STATE"/found/*
   mv "$STATE/owner.new" "$STATE/owner"
 fi
 

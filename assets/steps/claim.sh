@@ -19,7 +19,7 @@ else
   done >"$STATE/found/active"
   for tool in iptables ip6tables; do $tool-save 2>/dev/null | grep '^:CNI-' >"$STATE/found/$tool" || true; done
   echo "$@" >"$STATE/owner.new"
-  sync "$STATE/owner.new" "$STATE"/found/*
+  flush "$STATE/owner.new" "$STATE"/found/*
   mv "$STATE/owner.new" "$STATE/owner"
 fi
 
@@ -39,6 +39,6 @@ if ! has claimed; then
     case $earlier in *[![:print:]]*) continue ;; esac
     [ ! -f "$earlier" ] || remember "$earlier"
   done
-  sync "$STATE/found/owned"
+  flush "$STATE/found/owned"
   achieved claimed
 fi

@@ -45,7 +45,13 @@ lock() {
   [ -f "$STATE/owner" ] || fail "it is no longer part of the cluster" "run apply again."
 }
 
-achieved() { : >"$STATE/done/$1" && sync "$STATE/done"; }
+# flush PATH...: writes these files or folders to disk. The sync of uutils, which Ubuntu has from 25.10, flushes every
+# filesystem unless it gets -d, and so would hang on a dead NFS mount. It is installed as a link to one large binary.
+PER_FILE=--
+if [ -L "$(command -v sync)" ]; then case $(sync --version 2>&1) in *GNU*) ;; *) PER_FILE=-d ;; esac; fi
+flush() { sync "$PER_FILE" "$@"; }
+
+achieved() { : >"$STATE/done/$1" && flush "$STATE/done"; }
 has() { [ -e "$STATE/done/$1" ]; }
 
 # dirty TARGETS: notes, before a change is made, what must restart because of it. Commas separate them; "-" is none.
@@ -57,9 +63,9 @@ dirty() {
   done
   [ "$1" != - ] || return 0
   [ ! -d "$UNDO" ] || echo "$1" | tr , '\n' >>"$UNDO/parts"
-  sync "$STATE/dirty"
+  flush "$STATE/dirty"
 }
-clean() { rm -f "$STATE/dirty/$1" && sync "$STATE/dirty"; }
+clean() { rm -f "$STATE/dirty/$1" && flush "$STATE/dirty"; }
 
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
@@ -147,10 +153,10 @@ keep() {
   if exists "$1"; then
     mkdir -p "$UNDO/root${1%/*}"
     if [ $# = 2 ]; then replace "$UNDO/root$1" link_or_copy "$1"; else replace "$UNDO/root$1" copy "$1"; fi
-    [ -L "$1" ] || sync "$UNDO/root$1"
+    [ -L "$1" ] || flush "$UNDO/root$1"
   fi
   printf '%s\n' "$1" >>"$UNDO/paths"
-  sync "$UNDO/paths"
+  flush "$UNDO/paths"
 }
 
 # make_folder PATH: like mkdir -p, noting each folder that it makes.
@@ -170,7 +176,7 @@ remember() {
   if exists "$1"; then
     mkdir -p "$STATE/originals${1%/*}"
     replace "$STATE/originals$1" copy "$1"
-    [ -L "$1" ] || sync "$STATE/originals$1"
+    [ -L "$1" ] || flush "$STATE/originals$1"
   fi
   printf '%s\n' "$1" >>"$STATE/touched"
 }
@@ -240,7 +246,7 @@ put() {
   make_folder "${2%/*}/."
   replace "$2" install_synced "$3" "$1"
 }
-install_synced() { install -m "$1" -- "$2" "$3" && sync "$3"; }
+install_synced() { install -m "$1" -- "$2" "$3" && flush "$3"; }
 
 # Size, time and mode stand in for the digest of large files, which would take seconds to read.
 describe_files() { tr '\n' '\0' | xargs -0r stat -c '%s %Y %a %n'; }

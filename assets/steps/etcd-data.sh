@@ -23,7 +23,7 @@ move_etcd_data() {
   etcd_files "$1" | while IFS= read -r name; do
     (umask 077 && mkdir -p "$2/${name%/*}")
     replace "$2/$name" link_or_copy "$1/$name"
-    sync "$2/$name" "$2/${name%/*}"
+    flush "$2/$name" "$2/${name%/*}"
     remove_tree "$1/$name"
   done
   drop_empty_folders "$1"

@@ -15,10 +15,10 @@ done
 
 # An sshd that finds a public key which does not match refuses to use the private one.
 rm -f "$KEY.pub"
-sync "$KEY.$$"
+flush "$KEY.$$"
 mv -f "$KEY.$$" "$KEY"
 echo "$1" >"$KEY.pub"
 chmod 644 "$KEY.pub"
-sync "$KEY.pub" /etc/ssh
+flush "$KEY.pub" /etc/ssh
 # Most releases read the key anew for each connection; the others need this.
 systemctl try-reload-or-restart ssh.service 2>/dev/null || systemctl try-reload-or-restart sshd.service

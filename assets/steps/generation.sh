@@ -23,4 +23,4 @@ if [ -z "$earlier" ]; then
 elif [ "${earlier##*-}" != "$new" ]; then
   mv "$earlier" "$STATE/done/generation-$new" || true
 fi
-sync "$STATE/done" || true
+flush "$STATE/done" || true

@@ -13,7 +13,7 @@ if [ "$5" != install ]; then
   receive "$2" "$3 -dc" "$work" "the layer $name"
   (cd "$work/root" && find . ! -type d) | cut -c 2- | sort >"$work/list"
   if [ "$5" = stage ]; then
-    find "$work/root" -type f -exec sync {} +
+    find "$work/root" -type f -exec sync "$PER_FILE" {} +
     echo "$2" >"$work/digest"
     trap - EXIT
   fi
@@ -47,7 +47,7 @@ done <"$work/list"
 ! grep -q ^/etc/systemd/ "$work/list" || systemctl daemon-reload
 if command -v restorecon >/dev/null; then restorecon -f "$work/list" || true; fi
 
-tr '\n' '\0' <"$work/list" | xargs -0r sync
+tr '\n' '\0' <"$work/list" | xargs -0r sync "$PER_FILE"
 describe_files <"$work/list" >"$layer.stat"
 cp "$work/list" "$layer.list"
 echo "$2" >"$layer.digest"

@@ -63,7 +63,7 @@ case $1 in
     ;;
 esac
 
-find data -exec sync {} +
+find data -exec sync "$PER_FILE" {} +
 # What lies here is from an attempt that was cut off before its member had started.
 remove_etcd_data /var/lib/etcd/member
 if exists /var/lib/etcd/member; then
@@ -71,4 +71,4 @@ if exists /var/lib/etcd/member; then
 else
   mv data/member /var/lib/etcd/member
 fi
-sync /var/lib/etcd
+flush /var/lib/etcd

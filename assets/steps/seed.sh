@@ -34,5 +34,5 @@ served=$repository/_manifests/revisions/sha256/${top#sha256:}
   done
 } >"$work/list"
 link "$served" "$top" >>"$work/list"
-(cd "$REGISTRY" && sed 1d "$work/list" | xargs sync "$work/list")
+(cd "$REGISTRY" && sed 1d "$work/list" | xargs sync "$PER_FILE" "$work/list")
 mv "$work/list" "$REGISTRY/seeds/$name"

@@ -9,7 +9,7 @@ remove_tree "$UNDO"
 clean turn
 if [ "$1" = all ]; then
   rm -f "$STATE/done/joined" "$STATE/done/verified"
-  sync "$STATE/done"
+  flush "$STATE/done"
 fi
 stop_pods kube-apiserver kube-controller-manager kube-scheduler
 [ "$1" = all ] || exit 0
@@ -22,7 +22,7 @@ if has_etcd_data /var/lib/etcd/member && [ ! -e $former/.incomplete ]; then
   remove_etcd_data $former
   (umask 077 && mkdir -p $former)
   : >$former/.incomplete
-  sync $former
+  flush $former
 fi
 [ ! -e $former/.incomplete ] || move_etcd_data /var/lib/etcd/member $former
 rm -f $former/.incomplete
