@@ -2,7 +2,7 @@ import { ADDED } from "../image/format.ts";
 import type { Layer } from "../image/image.ts";
 import { type Cluster, ownRegistry } from "../spec/cluster.ts";
 import { runsStaticPods } from "../spec/roles.ts";
-import { COMPONENTS, type Component, servicesAt } from "./components/index.ts";
+import { COMPONENTS, type Component, isService, servicesAt } from "./components/index.ts";
 import type { HostProfile, NodeInput, RestartTarget } from "./input.ts";
 
 // Which layers of the cluster image a node gets, and what each of them restarts.
@@ -35,12 +35,17 @@ export function isLateLayer({ name }: Layer): boolean {
 export function layersNeeded(cluster: Cluster, hasCharts: boolean): Record<string, string> {
   const needs = servicesAt("optional")
     .filter((service) => cluster.spec.groups.some((node) => service.runsOn({ cluster, node })))
-    .flatMap(({ layers = [], setting, label }) => layers.map((name) => [name, setting ?? label]));
+    .flatMap(({ layers = [], setting, label }) => layers.filter(isOptional).map((name) => [name, setting ?? label]));
   return { ...Object.fromEntries(needs), ...(hasCharts && { helm: "a chart" }) };
 }
 
 export function packageKind({ os }: Pick<HostProfile, "os">): "deb" | "rpm" {
   return [os.id, ...os.like].some((family) => family === "debian" || family === "ubuntu") ? "deb" : "rpm";
+}
+
+/** A layer that an essential component uses too is always there. */
+function isOptional(layer: string): boolean {
+  return usersOf(layer).every((user) => isService(user) && user.stage === "optional");
 }
 
 function usersOf(layer: string): Component[] {

@@ -5,10 +5,6 @@ import { type Cluster, rangesOf } from "../spec/cluster.ts";
 
 export const HUGE_PAGE_SIZES = { "2Mi": "2048kB", "1Gi": "1048576kB" } as const;
 
-export function conntrackMax(cpus: number): number {
-  return Math.max(131072, 32768 * cpus);
-}
-
 /** Kernel settings without which pods have no network. */
 export function requiredSysctls(cluster: Cluster): Record<string, string> {
   const keys = rangesOf(cluster, "pods").flatMap((pods) =>

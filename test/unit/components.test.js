@@ -21,7 +21,7 @@ vi.mock("../../src/node/components/snapshots.ts", () => ({
     stage: "optional",
     impact: "disruptive",
     runsOn: ({ node }) => node.role === "worker",
-    layers: ["cache"],
+    layers: ["cache", "base"],
     files: () => [{ path: "/etc/kubernetes/bootstrap/cache.conf", content: "on", mode: 0o644, restarts: ["cache"] }],
     ports: () => [{ number: 7999 }],
     firewall: () => ["7999/tcp"],

@@ -1,7 +1,7 @@
 import { asset } from "../../os/files.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
-import { conntrackMax, HUGE_PAGE_SIZES, requiredSysctls } from "../system.ts";
+import { HUGE_PAGE_SIZES, requiredSysctls } from "../system.ts";
 
 const CONNTRACK_MAX = "net.netfilter.nf_conntrack_max";
 
@@ -24,7 +24,7 @@ export const system: NodeService<"system"> = {
 
 function systemFiles({ cluster, node, settings, controlPlanes, profile }: NodeInput): NodeFile[] {
   // kube-proxy has one setting for the whole cluster, and fails where it may not write this. So each node sets its own.
-  const conntrack = profile.container ? {} : { [CONNTRACK_MAX]: String(conntrackMax(profile.cpus)) };
+  const conntrack = profile.container ? {} : { [CONNTRACK_MAX]: String(Math.max(131072, 32768 * profile.cpus)) };
   const sysctls = Object.entries({ ...conntrack, ...requiredSysctls(cluster), ...settings.sysctls });
   const hugePages = (["2Mi", "1Gi"] as const).flatMap((size) =>
     settings.hugePages[size] ? [`${HUGE_PAGE_SIZES[size]} ${settings.hugePages[size]}`] : [],

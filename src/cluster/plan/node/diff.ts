@@ -5,8 +5,6 @@ import { meaning } from "../../../node/installed.ts";
 import { memoize } from "../../../os/memoize.ts";
 import { masked } from "../../../spec/masked.ts";
 
-export { meaning };
-
 const MOST_LINES = 40;
 const MOST_EDITS = 500;
 

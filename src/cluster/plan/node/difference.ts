@@ -22,7 +22,7 @@ export interface Difference {
   readonly takes?: Measure | undefined;
 }
 
-/** `drain`: pods get the change only when they start. `etcd-restart`: etcd's manifest will differ. */
+/** Work that no restart target names. `drain` is for a change that pods get only when they start. */
 type Measure = "drain" | "etcd-restart" | "daemon-reload" | "kubelet-kubeconfig";
 
 export interface LayerChanges {
@@ -72,7 +72,6 @@ export function restartsOf(differences: readonly Difference[]): Set<RestartTarge
   return new Set([...named, ...named.flatMap((target) => CARRIED_OUT_BY[target] ?? [])]);
 }
 
-/** A function's result when it finds nothing, or one difference. */
 export function differenceIf(condition: boolean, difference: Difference): Difference[] {
   return condition ? [difference] : [];
 }

@@ -12,6 +12,7 @@ import { seedRegistry } from "../../steps/layers.ts";
 import { awaitReady, labelNode } from "../../steps/node.ts";
 import { awaitProbes } from "../../steps/probes.ts";
 import { deleteNodeObject } from "../../steps/remove.ts";
+import type { ClusterStep } from "../../steps/runtime.ts";
 import type { NodePlan } from "./context.ts";
 import { describeJoin } from "./describe.ts";
 import { FOR_API_SERVER, FOR_ETCD, JoinCopies } from "./join-copies.ts";
@@ -102,43 +103,40 @@ function joinWorker(join: Join, steps: Steps): Done {
 }
 
 /** Each stage waits only for the layers that it needs, so the others arrive while etcd and the API server start. */
-function joinControlPlane(join: Join, steps: Steps, host: PreparedHost): Done {
-  const { node, diff, etcdPath, context } = join;
-  const { cluster, record, peers, live } = context;
-  const { copies } = host;
-  const isLearner = etcdPath === "admit" || etcdPath === "member";
+function joinControlPlane(join: Join, steps: Steps, { copies, configured, ready }: PreparedHost): Done {
+  const { node, diff } = join;
+  const { cluster, record, live } = join.context;
+  const manifests = steps.add(kubeadm.render(node, cluster, diff.certificates), configured, copies.of(["kubeadm"]));
+  const kubeconfig = steps.add(shared.kubeletKubeconfig(join), configured);
 
-  const manifests = steps.add(
-    kubeadm.render(node, cluster, diff.certificates),
-    host.configured,
-    copies.of(["kubeadm"]),
-  );
-  const kubeconfig = steps.add(shared.kubeletKubeconfig(join), host.configured);
-  const bootstrap = etcdPath ? etcd.seedEtcd(node, record) : etcd.claimExternalEtcd(node, record);
-  const data = steps.add(!isLearner && bootstrap, host.ready, copies.of(["etcd-tools"]));
-  const added = steps.add(
-    etcdPath === "admit" && etcd.addLearner(node, peers),
-    data,
-    manifests,
-    kubeconfig,
-    copies.of(FOR_ETCD),
-  );
-  const started = steps.add(
-    kubeadm.startStage(node, record, isLearner ? "learner" : etcdPath ? "etcd" : "kubelet"),
-    added,
-  );
-  const voting = steps.add(isLearner && etcd.promote(node, peers), started);
-  steps.add(
-    runsApiServer(node) && kubeadm.startStage(node, record, "kube-apiserver"),
-    voting,
-    copies.of(FOR_API_SERVER),
-  );
+  const etcdSteps = stepsForEtcd(join);
+  const prepared = steps.add(etcdSteps.prepare, ready, copies.of(["etcd-tools"]));
+  const added = steps.add(etcdSteps.addLearner, prepared, manifests, kubeconfig, copies.of(FOR_ETCD));
+  const started = steps.add(etcdSteps.start, added);
+  const voting = steps.add(etcdSteps.promote, started);
+  const apiServer = runsApiServer(node) && kubeadm.startStage(node, record, "kube-apiserver");
+  steps.add(apiServer, voting, copies.of(FOR_API_SERVER));
 
   // The Node of a machine that was reinstalled says nothing true about this one.
   steps.last(!!live && !hasMarker(node.facts, "done/claimed") && deleteNodeObject(node));
   // The proxy comes as late as it can: its health checks would slow API servers that are still starting.
   steps.last(shared.startProxy(join));
   return steps.last(kubeadm.startStage(node, record, "controllers"));
+}
+
+/** With an external etcd, as an initial member, or as a learner of a running cluster. */
+function stepsForEtcd({
+  node,
+  etcdPath,
+  context,
+}: Join): Record<"prepare" | "addLearner" | "start" | "promote", shared.IfNeeded> {
+  const { record, peers } = context;
+  const none = { prepare: false, addLearner: false, promote: false } as const;
+  const start = (stage: "kubelet" | "etcd" | "learner"): ClusterStep => kubeadm.startStage(node, record, stage);
+  if (!etcdPath) return { ...none, prepare: etcd.claimExternalEtcd(node, record), start: start("kubelet") };
+  if (etcdPath === "seed") return { ...none, prepare: etcd.seedEtcd(node, record), start: start("etcd") };
+  const addLearner = etcdPath === "admit" && etcd.addLearner(node, peers);
+  return { ...none, addLearner, start: start("learner"), promote: etcd.promote(node, peers) };
 }
 
 function mayHaveNodeObject({ node, context }: Join): boolean {

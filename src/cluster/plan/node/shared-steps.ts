@@ -22,7 +22,7 @@ export interface Subject {
   context: NodeContext;
 }
 
-type IfNeeded = ClusterStep | false;
+export type IfNeeded = ClusterStep | false;
 
 export function writeFiles({ node, diff: { files, takes } }: Subject): IfNeeded {
   const isDue = files.written.length > 0 || files.removed.length > 0 || takes.has("daemon-reload");
@@ -68,10 +68,8 @@ export function runHook({ node, settings, context }: Subject, hook: (typeof HOOK
 
 /** A node is done only once its pods have been seen to reach a Service and the cluster's DNS. */
 export function verification(subject: Subject): IfNeeded[] {
-  const {
-    node,
-    context: { cluster, has },
-  } = subject;
+  const { node } = subject;
+  const { cluster, has } = subject.context;
   return [
     has.kubeProxy && verifyServices(node, cluster),
     cluster.spec.network.plugin !== "none" && has.kubeProxy && has.dns && verifyDns(node, cluster),

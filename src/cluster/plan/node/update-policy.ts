@@ -46,7 +46,7 @@ export function wasVerified({ node }: Subject): boolean {
   return hasMarker(node.facts, "done/verified");
 }
 
-/** By garboard. With no API to ask, an interrupted update is taken to have begun with a drain. */
+/** Whether garboard has cordoned it. With no API to ask, an interrupted update is taken to have begun with a drain. */
 export function isCordoned(subject: Subject): boolean {
   const { live } = subject.context;
   return live ? live.metadata.annotations?.[CORDONED] !== undefined : wasInterrupted(subject);
@@ -72,7 +72,10 @@ function upgradedVersion({ node, diff, context: { live, version } }: Subject): s
   return runs !== version && diff.layers.copied.some(({ name }) => name === "kubelet") ? runs : undefined;
 }
 
-/** A control plane that is needed to bring the API back cannot, and a restore has nothing to roll back to. */
+/**
+ * A drain and a rollback both need the API. A control plane that must bring the API back cannot wait for it, and during
+ * a restore there is nothing to roll back to.
+ */
 function canWaitForApi({ node, context: { record, live } }: Subject): boolean {
   return !record.restore && (live !== undefined || !runsApiServer(node));
 }

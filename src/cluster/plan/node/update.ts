@@ -17,11 +17,8 @@ import { canBecomeReady, isCordoned, type UpdatePolicy, updatePolicy, wasInterru
 
 /** Repairs, reconfigures or upgrades a running node. It has no steps if nothing differs. */
 export function planUpdate(subject: shared.Subject): NodePlan {
-  const {
-    node,
-    diff,
-    context: { cluster },
-  } = subject;
+  const { node, diff } = subject;
+  const { cluster } = subject.context;
   const policy = updatePolicy(subject);
   const { drains, rollsBack } = policy;
   const uncordons = drains || isCordoned(subject);
@@ -51,12 +48,9 @@ export function planUpdate(subject: shared.Subject): NodePlan {
   };
 }
 
-function changeHost(subject: shared.Subject, layers: PendingLayers): (ClusterStep | false)[] {
-  const {
-    node,
-    diff,
-    context: { cluster },
-  } = subject;
+function changeHost(subject: shared.Subject, layers: PendingLayers): shared.IfNeeded[] {
+  const { node, diff } = subject;
+  const { cluster } = subject.context;
   // A kubelet that has only just started takes minutes to replace a static pod, so a running one restarts last.
   const order = diff.stopped.has("kubelet")
     ? (["kubelet", "control-plane"] as const)
@@ -80,13 +74,9 @@ function changeHost(subject: shared.Subject, layers: PendingLayers): (ClusterSte
   ];
 }
 
-function awaitRecovery(subject: shared.Subject, { labelChanges, verifies }: UpdatePolicy): (ClusterStep | false)[] {
-  const {
-    node,
-    settings,
-    diff,
-    context: { live },
-  } = subject;
+function awaitRecovery(subject: shared.Subject, { labelChanges, verifies }: UpdatePolicy): shared.IfNeeded[] {
+  const { node, settings, diff } = subject;
+  const { live } = subject.context;
   const mayBeDown = verifies === "everything" || (verifies === "pods-only" && !isReady(live ?? undefined));
   return [
     settings !== undefined && (labelChanges.length > 0 || !live) && labelNode({ ...node, settings }),
