@@ -1,13 +1,12 @@
 import { readFile } from "node:fs/promises";
 import { readCaFile } from "../image/http.ts";
-import type { Layer } from "../image/image.ts";
 import { memoize } from "../os/memoize.ts";
 import { readClientIdentity } from "../pki/supplied.ts";
 import type { Cluster, NodeSettings } from "../spec/cluster.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { type Component, componentsOn, isService } from "./components/index.ts";
 import { contentOf, file, type NodeFile, type NodeInput, SCRIPTS, type UserContent } from "./input.ts";
-import { layersFor } from "./layers.ts";
+import { layersFor, type NodeLayer } from "./layers.ts";
 import { overrideFiles, withOverrides } from "./overrides.ts";
 import { trustFiles } from "./trust.ts";
 import { unitFile } from "./unit-file.ts";
@@ -18,7 +17,7 @@ export { isOwnPath } from "./user-files.ts";
 /** All that a node must hold. No worker appears in another node's config, so adding one changes no other node. */
 export interface NodeConfig extends FileUse {
   files: NodeFile[];
-  layers: Layer[];
+  layers: NodeLayer[];
 }
 
 export const HOOKS = ["beforeJoin", "afterJoin"] as const;

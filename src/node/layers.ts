@@ -7,9 +7,14 @@ import type { HostProfile, NodeInput, RestartTarget } from "./input.ts";
 
 // Which layers of the cluster image a node gets, and what each of them restarts.
 
-export function layersFor(input: NodeInput): Layer[] {
+export interface NodeLayer extends Layer {
+  /** What must restart on this node when the layer comes or changes. */
+  restarts: RestartTarget[];
+}
+
+export function layersFor(input: NodeInput): NodeLayer[] {
   const { cluster, variant, node, profile, usesHelm } = input;
-  return variant.layers.filter(({ name, isAddon, controlPlaneOnly }) => {
+  const wanted = variant.layers.filter(({ name, isAddon, controlPlaneOnly }) => {
     if (isAddon || (controlPlaneOnly && !runsStaticPods(node))) return false;
     if (name === "helm") return usesHelm;
     if (name.startsWith(ADDED.packages)) return name.startsWith(`${ADDED.packages}${packageKind(profile)}-`);
@@ -18,12 +23,13 @@ export function layersFor(input: NodeInput): Layer[] {
     const users = usersOf(name);
     return users.length === 0 || users.some((component) => component.runsOn(input));
   });
+  return wanted.map((layer) => ({ ...layer, restarts: restartsOf(layer, input) }));
 }
 
 /** A new container image restarts nothing by itself: the manifest that names it does. */
-export function restartsOfLayer({ name, container }: Layer): RestartTarget[] {
+function restartsOf({ name, container }: Layer, input: NodeInput): RestartTarget[] {
   if (name.startsWith(ADDED.packages)) return ["packages"];
-  return container ? [] : usersOf(name).map((component) => component.name);
+  return container ? [] : usersOf(name).flatMap((component) => (component.runsOn(input) ? component.name : []));
 }
 
 /** Whether a node can join without it, so that it is copied last, and a running node may never have had it. */

@@ -6,7 +6,7 @@ import { containerd } from "../../node/components/containerd.ts";
 import { SERVICES, type Service } from "../../node/components/index.ts";
 import type { HOOKS } from "../../node/config.ts";
 import type { NodeFile, RestartTarget } from "../../node/input.ts";
-import { restartsOfLayer } from "../../node/layers.ts";
+import type { NodeLayer } from "../../node/layers.ts";
 import { sha256 } from "../../os/files.ts";
 import { packTar } from "../../os/tar.ts";
 import { DAY, issue, type KeyPair } from "../../pki/certificates.ts";
@@ -68,15 +68,18 @@ export function writeFiles(host: HostRecord, { list, written }: FileChanges): Cl
   });
 }
 
-function layerAction(layer: Layer, mode: "stage" | "install" | "both"): Action {
+/** A layer that is no part of the node's config, such as a tool for an adopted node, restarts nothing. */
+type Copy = Layer & Partial<NodeLayer>;
+
+function layerAction(layer: Copy, mode: "stage" | "install" | "both"): Action {
   return {
     script: "layer",
-    args: [layer.name, layer.digest, layer.compression ?? "gzip", targetList(restartsOfLayer(layer)), mode],
+    args: [layer.name, layer.digest, layer.compression ?? "gzip", targetList(layer.restarts ?? []), mode],
   };
 }
 
 /** A layer of files that is only staged changes nothing until it is installed. */
-export function copyLayer(host: HostRecord, layer: Layer, mode: "stage" | "both" = "both"): ClusterStep {
+export function copyLayer(host: HostRecord, layer: Copy, mode: "stage" | "both" = "both"): ClusterStep {
   const { name, container } = layer;
   const action = container
     ? { script: "container", args: [name, container.reference, container.digest] }
@@ -88,7 +91,7 @@ export function copyLayer(host: HostRecord, layer: Layer, mode: "stage" | "both"
   return delivery({ host, layer, action }, `copy/${name}`, title, runsStaticPods(host) ? 0 : 1);
 }
 
-export function installLayer(host: HostRecord, layer: Layer): ClusterStep {
+export function installLayer(host: HostRecord, layer: Copy): ClusterStep {
   return scriptStep(host, `install/${layer.name}`, `install ${layer.name}`, layerAction(layer, "install"));
 }
 

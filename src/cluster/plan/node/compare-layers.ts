@@ -1,13 +1,13 @@
 import type { Installation } from "../../../host/facts.ts";
 import { ADDED } from "../../../image/format.ts";
 import type { Layer } from "../../../image/image.ts";
-import { isLateLayer, restartsOfLayer } from "../../../node/layers.ts";
+import { isLateLayer, type NodeLayer } from "../../../node/layers.ts";
 import type { Seed } from "../../../node/registry.ts";
 import { formatList } from "../../../os/format.ts";
 import { type Difference, differenceIf, type LayerChanges } from "./difference.ts";
 
 export function compareLayers(
-  wanted: readonly Layer[],
+  wanted: readonly NodeLayer[],
   wantedSeeds: readonly Seed[],
   installation: Installation | undefined,
 ): LayerChanges & { differences: Difference[] } {
@@ -28,7 +28,7 @@ export function compareLayers(
       ...copied.map((layer) => ({
         reason: `${digestOnHost(layer) ? "update" : verbForMissing(layer)} ${layer.container?.reference ?? layer.name}`,
         isRoutine: true,
-        restarts: restartsOfLayer(layer),
+        restarts: layer.restarts,
       })),
       ...differenceIf(seeds.length > 0, {
         reason: `seed its registry with ${formatList(references, 3)}`,

@@ -1,6 +1,6 @@
-import type { Layer } from "../../../image/image.ts";
 import type { ServiceName } from "../../../node/components/index.ts";
 import type { RestartTarget } from "../../../node/input.ts";
+import type { NodeLayer } from "../../../node/layers.ts";
 import type { Seed } from "../../../node/registry.ts";
 import type { FileChanges } from "../../steps/install.ts";
 
@@ -26,7 +26,7 @@ export interface Difference {
 type Measure = "drain" | "etcd-restart" | "daemon-reload" | "kubelet-kubeconfig";
 
 export interface LayerChanges {
-  readonly copied: readonly Layer[];
+  readonly copied: readonly NodeLayer[];
   /** The names of all the node's layers of OS packages, which are installed together. */
   readonly packages: readonly string[];
   /** The images that its registry lacks. */

@@ -1,6 +1,5 @@
 import { ADDED } from "../../../image/format.ts";
-import type { Layer } from "../../../image/image.ts";
-import { isLateLayer } from "../../../node/layers.ts";
+import { isLateLayer, type NodeLayer } from "../../../node/layers.ts";
 import { runsStaticPods } from "../../../spec/roles.ts";
 import { copyLayer } from "../../steps/install.ts";
 import type { ClusterStep } from "../../steps/runtime.ts";
@@ -45,17 +44,17 @@ export class JoinCopies {
     );
   }
 
-  private due(): Layer[] {
-    const place = ({ name }: Layer): number => (URGENT.includes(name) ? URGENT.indexOf(name) : URGENT.length);
+  private due(): NodeLayer[] {
+    const place = ({ name }: NodeLayer): number => (URGENT.includes(name) ? URGENT.indexOf(name) : URGENT.length);
     return this.subject.diff.layers.copied.toSorted((a, b) => place(a) - place(b));
   }
 
-  private add(layer: Layer, needs: Done): void {
+  private add(layer: NodeLayer, needs: Done): void {
     const slot = freeSlot([...this.copies.values()]);
     this.steps.add(this.copy(layer), needs, slot);
   }
 
-  private copy(layer: Layer): ClusterStep {
+  private copy(layer: NodeLayer): ClusterStep {
     const { node } = this.subject;
     // Every control plane gets what its API server needs before any host gets the rest.
     const step = {
@@ -67,6 +66,6 @@ export class JoinCopies {
   }
 }
 
-function isLate(layer: Layer): boolean {
+function isLate(layer: NodeLayer): boolean {
   return !!layer.container || isLateLayer(layer) || layer.name === "kubectl" || layer.name === "cni-plugins";
 }

@@ -36,7 +36,8 @@ export function planJoin(join: Join): NodePlan {
   const host = prepareHost(join, steps);
   const joined = runsStaticPods(node) ? joinControlPlane(join, steps, host) : joinWorker(join, steps);
   steps.add(labelNode(node), joined);
-  for (const service of servicesAt("network")) steps.add(shared.start(join, service), joined);
+  // Even if they run already: on a node that joins again, they still hold what the earlier cluster told them.
+  for (const service of servicesAt("network")) steps.add(install.startService(node, service), joined);
   // The registry starts only once it is full, so that it never tells a node that an image is missing.
   for (const seed of diff.layers.seeds) steps.add(seedRegistry(node, seed), freeSlot(steps.all));
   for (const step of shared.startOptionalServices(join)) steps.last(step);
