@@ -15,6 +15,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { readAddonLayer } from "../../dist/addons/addon.js";
 import { loadAddon } from "../../dist/addons/load.js";
 import { openImage } from "../../dist/image/image.js";
+import { fetchUpstream } from "../../dist/image/upstream.js";
 import { buildImage, listImages } from "../../dist/index.js";
 import { readSlice, sha256 } from "../../dist/os/files.js";
 import { packTar } from "../../dist/os/tar.js";
@@ -24,6 +25,7 @@ import { containerArchive, makeDeb, pushArchives, recipe, smallClusterImage, wri
 import { mirrorsAt, writeReleases } from "../support/mirror.js";
 import { run } from "../support/run.js";
 import { makeTls, serve, startRegistry } from "../support/servers.js";
+import { CACHE } from "../support/setup.js";
 import { service } from "../support/shop.js";
 
 const shared = mkdtempSync(join(tmpdir(), "garboard-build-"));
@@ -313,6 +315,31 @@ describe("the upstream source", () => {
     asked.length = 0;
     expect(await refusal(spec, { folder })).toMatch(PAST_THE_RELEASES);
     expect(asked).toEqual([]);
+  });
+
+  test("an etcd that has only its own tag gets kubeadm's, and a rebuild needs no registry", async () => {
+    await publish();
+    const kubernetes = ["apiserver", "controller-manager", "scheduler", "proxy"].map((name) => `kube-${name}:v1.34.3`);
+    for (const name of [...kubernetes, "pause:3.10", "coredns/coredns:v1.14.7", "etcd:v3.6.5"])
+      await pushArchives({ amd64: at("amd64.tar") }, `${registry.host}/whole/${name}`, { tls });
+    const home = scratch();
+    const fetchFrom = (mirror) =>
+      withImageStore(
+        { home, caFiles: [tls.caFile], mirrors: { ...mirrorsAt(web.url), "registry.k8s.io": mirror } },
+        {},
+        (imageStore) => {
+          const place = { architecture: "amd64", cache: CACHE, scratch: scratch() };
+          return fetchUpstream(imageStore, "1.34.3", { ...versions, pause: "3.10", coredns: "1.14.7" }, place);
+        },
+      );
+
+    const { config, layers } = await fetchFrom(`${registry.host}/whole`);
+    expect(config.kubeadm.cluster.etcd.local.imageTag).toBe("3.6.5-0");
+    expect(layers.map(({ annotations }) => annotations?.["garboard.container.reference"])).toContain(
+      "registry.k8s.io/etcd:3.6.5-0",
+    );
+    expect(config.components.find(({ name }) => name === "etcd-image").version).toBe("v3.6.5");
+    expect((await fetchFrom(`${registry.host}/empty`)).config).toEqual(config);
   });
 
   test("an archive that is cut off, or that reaches for other folders, gives nothing", async () => {
