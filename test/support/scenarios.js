@@ -1,11 +1,13 @@
 import { join } from "node:path";
 import { planCertificates, stageSteps } from "../../src/cluster/plan/certificates.ts";
+import { planNode } from "../../src/cluster/plan/node/nodes.ts";
 import { planReboot } from "../../src/cluster/plan/reboot.ts";
 import { blockName } from "../../src/cluster/steps/removed-hosts.ts";
 import { COMPONENTS } from "../../src/node/components/index.ts";
 import { advanceRotation, beginRotation } from "../../src/pki/keys.ts";
 import { graphText } from "./graph-text.js";
 import { siteOf } from "./plan-site.js";
+import { bareFacts } from "./settled.js";
 
 // Each scenario has a golden graph in test/unit/golden/plans/. Between them, every ordering rule makes a difference.
 // `from` and `to` are as for `siteOf`. `arrange` damages the site, and `only` picks the steps that are shown.
@@ -46,6 +48,17 @@ const reboot = (site) => {
   const { cluster, hosts } = site.record;
   const nodes = hosts.map((host) => ({ host, cluster, pods: [] }));
   return () => planReboot(site.record, nodes, site.ownHosts());
+};
+
+/** Plans one blank control plane with no rule between nodes, as a machine that enrols does. */
+const enrolment = ({ intent: { file, image, keys, content }, record }) => {
+  const { cluster } = file;
+  const [settings, facts] = [cluster.spec.groups[0].hosts[0], bareFacts("10.0.0.7")];
+  const node = { name: "h7", role: "control-plane", nodeAddress: "10.0.0.7", settings, facts };
+  const shared = { cluster, keys, content, status: {}, clusterId: record.id, controlPlanes: record.hosts };
+  const input = { ...shared, variant: image.variants[0], node, settings, profile: facts };
+  const context = { cluster, keys, record, live: null, peers: [], has: {} };
+  return () => planNode(node, input, context, { etcdPath: "admit", seeds: [], now: Date.now() });
 };
 
 const CREATE = {
@@ -128,6 +141,12 @@ const SCALE = {
     to: { control: [1, 7], workers: [4, 8] },
     arrange: (site) => site.host(4).unjoin().note({ leaving: true }),
     only: /(hold|copy).base/,
+  },
+  "scale-by-enrolment": {
+    about: "A control plane that plans its own join.",
+    from: { control: [1] },
+    planner: enrolment,
+    only: /expel|admit|etcd$|promote/,
   },
   "replace-the-only-control-plane": {
     about: "h7 takes over from h1.",
