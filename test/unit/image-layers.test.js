@@ -119,11 +119,11 @@ test("containerd asks the cluster's registry and then the mirrors, and no secret
   const { configs } = parseToml(files["/etc/containerd/config.toml"].content).plugins["io.containerd.grpc.v1.cri"]
     .registry;
   expect(configs["registry-1.docker.io"].auth).toEqual({ username: "me", password });
-  expect(
-    Object.values(files)
-      .filter((one) => one.mode & 4 && /password|Basic /.test(one.content))
-      .map(({ path }) => path),
-  ).toEqual([]);
+  const withSecrets = Object.values(files).filter((one) => /password = |Basic [\w+/]{16}/.test(one.content));
+  expect(withSecrets.map(({ path, mode }) => [path, mode])).toEqual([
+    ["/etc/containerd/config.toml", 0o600],
+    ["/etc/containerd/certs.d/docker.io/hosts.toml", 0o600],
+  ]);
   expect(JSON.stringify(files)).not.toMatch(/BEGIN [A-Z ]*PRIVATE KEY-/);
 });
 
@@ -186,7 +186,7 @@ test.each([
     "Kubernetes cannot cut a pod range into more than 65,536 slices",
   ],
   [{ network: { secondNodePrefix: 64 } }, "the cluster has one IP family"],
-  [{ registry: { port: 6443 } }, "another part of the cluster uses port 6443"],
+  [{ registry: { port: 6443 } }, "another component of the cluster uses port 6443"],
   [{ registries: { "https://r.test": {} } }, '"https://r.test" cannot be a key of spec.registries'],
   [{ registries: { "r.test": { usrname: "a" } } }, 'unknown key "usrname" in spec.registries.r.test'],
   [{ registries: { "r.test": { username: "a" } } }, "a login needs a username and a password"],
