@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# For scripts that may have to roll a node's update back. They also use static-pods, and set SERVICES first: a
+# For scripts that may have to roll a node's update back. They also use units and static-pods, and set SERVICES first: a
 # COMPONENT=UNIT for each service that a node can have, in start order.
 
 # Puts back all that `keep` has kept, and restarts what was restarted. On failure, sets `trouble`.
@@ -28,7 +28,7 @@ roll_back() {
     if [ -f "/etc/systemd/system/$unit.service" ]; then
       restart_unit "$unit" || { trouble="$unit did not start"; return 1; }
     else
-      systemctl stop "$unit" || true
+      stop_unit "$unit"
     fi
   done
   sh "$SCRIPTS/backends.sh" reload

@@ -9,7 +9,7 @@ dirty "$component"
 if [ ! -f "/etc/systemd/system/$unit.service" ]; then
   keep "$WANTS/$unit.service"
   rm -f "$WANTS/$unit.service"
-  systemctl stop "$unit" 2>/dev/null || true
+  stop_unit "$unit"
   clean "$component"
   exit 0
 fi

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# For scripts that start a systemd unit, and must say why it did not start.
+# For scripts that start or stop a systemd unit, and must say why it did not start.
 
 # With two seconds between tries, this many restarts take under ten seconds.
 CRASH_LOOP=3
@@ -30,6 +30,12 @@ cure_for() {
   cure=$2
   ! printf '%s\n' "$1" | grep -qiE 'unknown (flag|policy)|flag provided but|invalid (argument "|value|configuration)|unrecognized feature|failed to (validate|load|parse) kubelet|is unknown' ||
     cure="Correct that setting in the cluster file, and apply again."
+}
+
+# stop_unit UNIT: for one whose file is gone. If it had crashed, systemd would go on listing it as failed.
+stop_unit() {
+  systemctl stop "$1" 2>/dev/null || true
+  systemctl reset-failed "$1" 2>/dev/null || true
 }
 
 # fail_unit UNIT MESSAGE

@@ -200,8 +200,13 @@ test("a rollback restarts, in start order, the services that the update touched,
     step update begin 10.0.0.1 6443 ""
     shared 'dirty c,added,a; put /data/new /etc/systemd/system/unit-added.service 644'
     step update rollback 10.0.0.1 6443 "a=unit-a b=unit-b c=unit-c added=unit-added"
-    grep -E '^(restart|stop) ' /data/calls; ls /var/lib/garboard/dirty`;
-  expect(await lines(script)).toEqual(["restart unit-a", "restart unit-c", "stop unit-added"]);
+    grep -E '^restart |unit-added' /data/calls; ls /var/lib/garboard/dirty`;
+  expect(await lines(script)).toEqual([
+    "restart unit-a",
+    "restart unit-c",
+    "stop unit-added",
+    "reset-failed unit-added",
+  ]);
 });
 
 test("destroying a local machine and its network enters no mount and follows no link", async () => {
