@@ -75,15 +75,15 @@ switch_control_plane() {
   stop_pods $others
   stop_pods $etcd
   ! has_new_kubelet || switch_kubelet
-  start_pods "$NEW" $etcd || give_up "$trouble" "$cure"
+  start_pods "$NEW" $etcd || give_up "$failure" "$cure"
   keep_new_etcd
-  start_pods "$NEW" $others || give_up "$trouble" "$cure"
+  start_pods "$NEW" $others || give_up "$failure" "$cure"
   for name in $STATIC_PODS; do
     [ -f "$MANIFESTS/$name.yaml" ] || continue
     put "$MANIFESTS/$name.yaml" "$STATE/rendered/$name.yaml" 600
     case " $etcd $others " in *" $name "*) continue ;; esac
     note_starts $name
-    await $name 0 || give_up "$trouble" "$cure"
+    await $name 0 || give_up "$failure" "$cure"
   done
   clean etcd
   clean components

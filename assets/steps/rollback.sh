@@ -2,7 +2,7 @@
 # For scripts that may have to roll a node's update back. They also use units and static-pods, and set SERVICES first: a
 # COMPONENT=UNIT for each service that a node can have, in start order.
 
-# Puts back all that `keep` has kept, and restarts what was restarted. On failure, sets `trouble`.
+# Puts back all that `keep` has kept, and restarts what was restarted. On failure, sets `failure`.
 roll_back() {
   [ -d "$UNDO" ] || return 0
   waiting "its earlier settings to take effect"
@@ -17,7 +17,7 @@ roll_back() {
     # A writer that was killed leaves its draft.
     remove_tree "${path%/*}"/.garboard-draft.*
     put_back "$path" "$UNDO/root$path" || exit
-  done || { trouble="its earlier files could not be put back"; return 1; }
+  done || { failure="its earlier files could not be put back"; return 1; }
   sync -f /etc /usr/local/bin "$STATE"
   systemctl daemon-reload
 
@@ -26,13 +26,13 @@ roll_back() {
     # The kubelet comes last, once the proxy has its earlier list of servers.
     if [ "$unit" = kubelet ] || ! was_restarted "${service%=*}"; then continue; fi
     if [ -f "/etc/systemd/system/$unit.service" ]; then
-      restart_unit "$unit" || { trouble="$unit did not start"; return 1; }
+      restart_unit "$unit" || { failure="$unit did not start"; return 1; }
     else
       stop_unit "$unit"
     fi
   done
   sh "$SCRIPTS/backends.sh" reload
-  if was_restarted kubelet; then restart_kubelet || { trouble="the kubelet did not start"; return 1; }; fi
+  if was_restarted kubelet; then restart_kubelet || { failure="the kubelet did not start"; return 1; }; fi
   # shellcheck disable=SC2086
   start_pods "$UNDO/root$MANIFESTS" $earlier || return 1
 

@@ -20,12 +20,12 @@ case $1 in
     install_kubelet_settings "$STAGE/kubelet"
     enable_unit kubelet
     restart_unit kubelet || fail_unit kubelet "the kubelet did not start"
-    [ "$1" = kubelet ] || await etcd 0 "$1" || fail "$trouble" "$cure"
+    [ "$1" = kubelet ] || await etcd 0 "$1" || fail "$failure" "$cure"
     ;;
   kube-apiserver)
     note_starts kube-apiserver
     place kube-apiserver
-    await kube-apiserver 0 || fail "$trouble" "$cure"
+    await kube-apiserver 0 || fail "$failure" "$cure"
     ;;
   controllers)
     # By now the kubelet tries the API only every half minute or so. It restarts before it has new pods to start,
@@ -38,7 +38,7 @@ case $1 in
       place $name
     done
     for name in kube-controller-manager kube-scheduler; do
-      await $name 0 || fail "$trouble" "$cure"
+      await $name 0 || fail "$failure" "$cure"
     done
     for target in kubelet control-plane etcd components; do clean $target; done
     achieved joined

@@ -61,7 +61,7 @@ settled() {
   [ "$starts" -ge "$needed" ] && healthy "$2" && outcome=healthy
 }
 
-# await POD NEW_CONTAINERS [CHECK]: on failure, sets `trouble` and `cure`, and quotes the component's log.
+# await POD NEW_CONTAINERS [CHECK]: on failure, sets `failure` and `cure`, and quotes the component's log.
 await() {
   # Checking these two starts etcdctl or kubectl, on a machine that is busy already.
   case $1 in etcd | kube-apiserver) PAUSE=0.75 ;; *) PAUSE=0.25 ;; esac
@@ -70,9 +70,9 @@ await() {
   within 180 settled "$1" "${3:-$1}" || true
   case $outcome in
     healthy) return 0 ;;
-    crashed) trouble="$1 keeps stopping" ;;
-    kubelet) trouble="the kubelet did not start" ;;
-    *) trouble="$1 did not become ready in 3m" ;;
+    crashed) failure="$1 keeps stopping" ;;
+    kubelet) failure="the kubelet did not start" ;;
+    *) failure="$1 did not become ready in 3m" ;;
   esac
   if [ "$outcome" = kubelet ]; then diagnose_unit kubelet; else diagnose_pod "$1"; fi
   [ "$outcome $1" != "slow etcd" ] || cure="etcd needs a quorum of its members, and ports 2379 and 2380 open between them; $cure"
@@ -126,12 +126,12 @@ await_removal() {
   # keeps the old pod running, and the new one waits for ever. A kubelet that starts afresh knows only the manifests.
   if [ "$(kubelet_process)" = "${old_kubelet:-}" ] && ! within 6 has_no_sandbox "$1"; then
     echo "restarting the kubelet, which still runs the old $1" >&2
-    restart_kubelet || { diagnose_unit kubelet; trouble="the kubelet did not start"; return 1; }
+    restart_kubelet || { diagnose_unit kubelet; failure="the kubelet did not start"; return 1; }
   fi
   kill_pods "$1"
 }
 
-# start_pods FOLDER NAME...: each after what it needs. On failure, sets `trouble`.
+# start_pods FOLDER NAME...: each after what it needs. On failure, sets `failure`.
 start_pods() {
   source=$1
   shift

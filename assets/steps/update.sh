@@ -23,6 +23,6 @@ case $1 in
   commit) end_update ;;
   rollback)
     trap '' PIPE
-    roll_back || fail "$trouble"
+    roll_back || fail "$failure"
     ;;
 esac

@@ -6,7 +6,7 @@ import { formatList } from "../os/format.ts";
 import { lookAlike, sourcesIn } from "../spec/addon-values.ts";
 import { hasContent } from "../spec/addons.ts";
 import { readChannel, suits } from "../spec/channel.ts";
-import type { ClusterFile } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import { type Addon, isSameVersion, readAddonLayer } from "./addon.ts";
 import { chartFiles, mapIn } from "./chart-tree.ts";
 import { adjust, loadAddon, readText } from "./load.ts";

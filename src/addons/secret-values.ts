@@ -1,6 +1,6 @@
 import { GarboardError } from "../errors.ts";
 import { mapSources, type Source, sourcesIn } from "../spec/addon-values.ts";
-import type { ClusterFile } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import { readSource } from "../spec/yaml.ts";
 
 /** The `secretValues` of the file's add-on at `index`, read from their sources. `remember` is told of each. */

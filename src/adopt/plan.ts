@@ -18,8 +18,8 @@ import { dig } from "../os/data.ts";
 import { formatList } from "../os/format.ts";
 import { inspect } from "../pki/certificates.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import { mergeSettings } from "../spec/kubeadm-documents.ts";
-import type { ClusterFile } from "../spec/load.ts";
 import { runsApiServer } from "../spec/roles.ts";
 import type { Status } from "../spec/status.ts";
 import { compareVersions } from "../spec/versions.ts";
@@ -33,7 +33,7 @@ import { componentOf, type Surveyed } from "./survey.ts";
 export interface Findings {
   hosts: Surveyed[];
   /** The control plane whose keys were read. */
-  plane: Surveyed;
+  controlPlane: Surveyed;
   keys: ClusterKeys;
   nodes: NodeObject[];
   running: Running;
@@ -53,7 +53,7 @@ export interface Adoption {
 
 const LATER = "the next `apply` brings that about, one node at a time. To keep the cluster as it is, change the file.";
 
-function statusOf({ running, plane: controlPlane, isOwn }: Findings, matches: Match[]): Status {
+function statusOf({ running, controlPlane, isOwn }: Findings, matches: Match[]): Status {
   if (isOwn) return {};
   // A name that was added to the certificate alone must survive the next one.
   const own = new Set(matches.flatMap(({ host }) => [host.name, host.nodeAddress]));
@@ -72,7 +72,7 @@ export function planAdoption(
   found: Findings,
   id: string | undefined,
 ): Adoption {
-  const { plane: controlPlane, keys, nodes, running, isOwn } = found;
+  const { controlPlane, keys, nodes, running, isOwn } = found;
   const problems: Problem[] = [];
   const matches = matchHosts(found.hosts, nodes, keys.ca.cert, problems);
   const apiServers = matches.filter(({ host }) => runsApiServer(host));

@@ -68,7 +68,7 @@ export class Informers {
       onChange(isSame) {
         if (!isSame) for (const wake of readers) wake();
       },
-      onTrouble: (trouble) => this.log(`watching ${path}: ${trouble ?? "works again"}`),
+      onError: (error) => this.log(`watching ${path}: ${error ?? "works again"}`),
     });
     this.informers.set(collection, { watch, readers });
     return { watch, readers };

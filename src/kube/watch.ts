@@ -15,8 +15,8 @@ export interface WatchOptions<T> {
   keep(object: KubeObject): T;
   /** `isSame`: the event changed nothing in what is kept. */
   onChange(isSame: boolean): void;
-  /** `trouble` has changed. */
-  onTrouble?(trouble: string | undefined): void;
+  /** `lastError` has changed. */
+  onError?(lastError: string | undefined): void;
 }
 
 interface Page {
@@ -35,7 +35,7 @@ export class Watch<T> {
   /** It has been listed at least once. */
   isSynced = false;
   /** Why it is not current, if it is not. */
-  trouble: string | undefined;
+  lastError: string | undefined;
   private entries = new Map<string, { version: number; value: T }>();
   /** All up to this version is in the copy. */
   private version = 0;
@@ -82,9 +82,9 @@ export class Watch<T> {
     }
   }
 
-  private report(trouble: string | undefined): void {
-    if (trouble !== this.trouble) this.options.onTrouble?.(trouble);
-    this.trouble = trouble;
+  private report(lastError: string | undefined): void {
+    if (lastError !== this.lastError) this.options.onError?.(lastError);
+    this.lastError = lastError;
   }
 
   private query(more: Record<string, string>): string {

@@ -90,11 +90,11 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     if (!running)
       throw refused("the cluster has no kubeadm-config ConfigMap", "only a cluster that kubeadm made can be adopted.");
     const isOwn = running.endpoint.startsWith("127.0.0.1:") && !!first.facts.installation?.files.length;
-    const plane = isOwn ? withAllKeys(controlPlanes) : first;
-    const keys = await keysOf(plane, isOwn);
+    const controlPlane = isOwn ? withAllKeys(controlPlanes) : first;
+    const keys = await keysOf(controlPlane, isOwn);
     refuse(guardCa(file, keys, cluster.spec.ca && (await readCa(cluster.spec.ca))));
 
-    const kubernetes = componentOf(plane, "kube-apiserver")?.tag ?? "";
+    const kubernetes = componentOf(controlPlane, "kube-apiserver")?.tag ?? "";
     const image = await imageFor(session, file, { kubernetes }, true);
     const reads = hosts.map(async ({ facts, target }) => [
       facts.machineId,
@@ -105,7 +105,7 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     const { record, changes, warnings, steps } = planAdoption(
       file,
       image,
-      { hosts, plane, keys, nodes, running, isOwn, own, content },
+      { hosts, controlPlane, keys, nodes, running, isOwn, own, content },
       stored?.id,
     );
     session.announce({ changes, warnings, steps, unreachable: [] });

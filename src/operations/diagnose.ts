@@ -45,8 +45,8 @@ export function diagnose(options: DiagnoseOptions): Promise<Diagnosis> {
     const evidence = await gather(session);
     const redact = await redactorFor(session, record, keys);
     // Before they are quoted, since a quote may cut a secret in two.
-    for (const { parts } of evidence.hosts)
-      for (const [part, text] of Object.entries(parts)) parts[part] = redact(text);
+    for (const { sections } of evidence.hosts)
+      for (const [part, text] of Object.entries(sections)) sections[part] = redact(text);
     const findings = findCauses(evidence).map((found) => ({
       ...found,
       message: redact(found.message),

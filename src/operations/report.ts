@@ -18,7 +18,7 @@ export async function withReport<O extends Options, T>(
     if (event.type === "plan") {
       clusters.add(event.plan.cluster);
       timeline.plan(event.plan.steps);
-    } else if (event.type === "run-started") timeline.beginRound();
+    } else if (event.type === "run-started") timeline.beginPass();
     else if ("step" in event) timeline.note(event, performance.now() - zero);
     options.onEvent?.(event);
   };

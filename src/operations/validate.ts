@@ -4,7 +4,7 @@ import type { Problem } from "../errors.ts";
 import { openStore } from "../reconcile/store.ts";
 import type { Options } from "../reconcile/types.ts";
 import { invalid } from "../spec/document.ts";
-import type { ClusterFile } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import { masked } from "../spec/secrets.ts";
 import { readSource } from "../spec/yaml.ts";
 import { State } from "../state/state.ts";

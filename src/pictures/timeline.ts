@@ -27,7 +27,7 @@ export class Timeline {
     for (const step of steps) this.planned.set(step.id, step);
   }
 
-  beginRound(): void {
+  beginPass(): void {
     this.lastOfEarlierPass = this.lastEnded;
   }
 

@@ -6,7 +6,7 @@ import type { MachinePlan, MachineStep } from "../machines/plan.ts";
 import type { Folders } from "../os/folders.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster } from "../spec/cluster.ts";
-import type { ClusterFile } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import type { Reader } from "../spec/rule-reader.ts";
 import type { CommonChoices } from "../spec/starter.ts";
 import type { Path } from "../spec/yaml.ts";

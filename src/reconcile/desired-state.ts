@@ -13,7 +13,7 @@ import { readCa } from "../pki/supplied.ts";
 import { providerNames, providerOf, providerStatusOf } from "../providers/lookup.ts";
 import type { Provider } from "../providers/provider.ts";
 import { type Cluster, ownRegistry } from "../spec/cluster.ts";
-import type { ClusterFile } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import { type ClusterRecord, newRecord } from "../state/state.ts";
 import { addonsFor, imageFor, imagesOnTheWay } from "./images.ts";
 import type { ReconcileOptions } from "./options.ts";

@@ -13,7 +13,7 @@ import type { ClusterKeys } from "../pki/keys.ts";
 import { runsApiServer, runsStaticPods } from "../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../state/state.ts";
 import { findCauses } from "../support/causes.ts";
-import { type Cause, type Evidence, type Finding, type HostEvidence, parseParts } from "../support/evidence.ts";
+import { type Cause, type Evidence, type Finding, type HostEvidence, parseSections } from "../support/evidence.ts";
 import { ownExpiries } from "../support/expiry.ts";
 import { quietly } from "./quietly.ts";
 import type { Session } from "./session.ts";
@@ -61,7 +61,7 @@ export function faultsOfWorld(session: Session, record: ClusterRecord, keys: Clu
   for (const member of world.members) seen.set(find(member, member.facts)?.name, member);
   const hosts = record.hosts.map((host) => {
     const { facts, failure } = seen.get(host.name) ?? {};
-    return { host, facts, failure, parts: {} };
+    return { host, facts, failure, sections: {} };
   });
   return faultsIn(session, evidenceOf(record, keys, hosts, world.api));
 }
@@ -91,7 +91,7 @@ export async function examine(session: Session, depth: Depth = {}): Promise<Evid
   const down: Evidence["down"] = {};
   const look = async (host: HostRecord): Promise<HostEvidence> => {
     const seen = await observeHost(host.target, [], session.observer(session.options.wait ?? 0));
-    if (seen.facts?.installation?.clusterId !== record.id) return { ...seen, host, parts: {} };
+    if (seen.facts?.installation?.clusterId !== record.id) return { ...seen, host, sections: {} };
     const logs = depth.logs && quietly(session, host, { script: "diagnose", args: SERVICES.map(({ unit }) => unit) });
     const output = logs ? await orWithout(session, `the logs of ${host.name}`, logs) : undefined;
     if (depth.components && runsStaticPods(host)) {
@@ -99,7 +99,7 @@ export async function examine(session: Session, depth: Depth = {}): Promise<Evid
       const names = await orWithout(session, `the health of ${host.name}`, asking);
       if (names) down[host.name] = names;
     }
-    return { ...seen, host, parts: parseParts(output ?? "") };
+    return { ...seen, host, sections: parseSections(output ?? "") };
   };
   const hosts = await mapAtOnce(HOSTS_AT_ONCE, record.hosts, look);
 

@@ -1,12 +1,12 @@
 import { resolveAddons, type WantedAddon } from "../addons/resolve.ts";
-import { wayTo } from "../cluster/checks/upgrade.ts";
+import { upgradePath } from "../cluster/checks/upgrade.ts";
 import type { World } from "../cluster/observe/world.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { hasNodejs, supplementNodejs } from "../image/nodejs.ts";
 import { stockImage } from "../image/stock.ts";
 import type { ImageStore } from "../image/store.ts";
 import { findImage } from "../image/transfer.ts";
-import type { ClusterFile } from "../spec/load.ts";
+import type { ClusterFile } from "../spec/file.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import { withImageStore } from "./image-store.ts";
@@ -84,7 +84,7 @@ export async function imagesOnTheWay(
     return spec.image ? undefined : stock(session, file, begun, verify);
   };
   const hasRun = record.initialMembers.length > 0 && !record.restore;
-  return hasRun ? wayTo(file, record, image, between) : [image];
+  return hasRun ? upgradePath(file, record, image, between) : [image];
 }
 
 export function addonsFor(session: Session, file: ClusterFile, image: ClusterImage): Promise<WantedAddon[]> {

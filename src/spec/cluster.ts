@@ -163,10 +163,6 @@ function completeNetwork({ secondNodePrefix, ...written }: WrittenSpec["network"
   return { ...written, ...family(0, written.nodePrefix), second: pods[1] ? family(1, secondNodePrefix) : undefined };
 }
 
-export function isControlPlane({ role }: { role: Role }): boolean {
-  return role === "control-plane";
-}
-
 /** One, or for dual stack two. The nodes' own addresses are of the first. */
 export function familiesOf({ spec: { network } }: Cluster): Family[] {
   return network.second ? [network, network.second] : [network];

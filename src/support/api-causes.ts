@@ -27,7 +27,7 @@ function* checkNodes(api: Api, { hosts }: Evidence, explained: Set<string | unde
       yield { cause: "node", node, message: "garboard made this node, and the state does not list it", hint };
     }
     if (!isReady(object) && !explained.has(node)) {
-      const log = quote(hosts.find(({ host }) => host.name === node)?.parts["journal/kubelet"]);
+      const log = quote(hosts.find(({ host }) => host.name === node)?.sections["journal/kubelet"]);
       const message = `it is not Ready: ${readyCondition(object)?.message ?? "its kubelet has not reported"}`;
       const hint = "check that it reaches the control planes, and its pod network.";
       yield { cause: "node", node, message, log, hint };

@@ -47,9 +47,10 @@ export async function packArchive(
       ...{ reason, message, count },
     })),
   );
-  for (const { host, facts, parts } of hosts) {
+  for (const { host, facts, sections } of hosts) {
     add(`hosts/${host.name}/facts`, facts && safeFacts(facts));
-    for (const [section, text] of Object.entries(parts)) files.set(`hosts/${host.name}/${section}.txt`, redact(text));
+    for (const [section, text] of Object.entries(sections))
+      files.set(`hosts/${host.name}/${section}.txt`, redact(text));
   }
   for (const [name, text] of Object.entries(logs)) files.set(`logs/${name}`, redact(text));
   const folder = `${record.cluster.metadata.name}-support`;

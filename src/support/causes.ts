@@ -26,7 +26,7 @@ function sharedSkew({ hosts }: Evidence): number | undefined {
   return doAgree && Math.abs(first) > MAX_SKEW_SECONDS ? first : undefined;
 }
 
-function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
+function* checkMachine(facts: Facts, { host, sections }: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
   if (!facts.addresses.some(({ address }) => address === host.nodeAddress)) {
     const hint = "give it that address back. To use another, take the host out of the file, apply, and add it again.";
     yield { cause: "address", message: `it no longer has its node's address ${host.nodeAddress}`, hint };
@@ -41,7 +41,7 @@ function* checkMachine(facts: Facts, { host, parts }: HostEvidence, evidence: Ev
     // An adopted node's kubelet may be enabled in a way that its facts do not show.
     if (facts.activeUnits.includes(unit) || (unit !== "kubelet" && !facts.enabledUnits.includes(unit))) continue;
     const hint = "`garboard apply` starts it. If it stops again, its log says why.";
-    yield { cause: "service", message: `${unit} is not running`, log: quote(parts[`journal/${unit}`]), hint };
+    yield { cause: "service", message: `${unit} is not running`, log: quote(sections[`journal/${unit}`]), hint };
   }
   const { files = [], edits = [], drift = [], markers = [] } = facts.installation ?? {};
   const edited = [...files.filter((file) => file.digest !== file.installed), ...edits].map(({ path }) => path);
@@ -66,7 +66,7 @@ export function downOn(name: string, facts: Facts, { record: { cluster }, down }
   return down[name] ?? [...(isStacked(cluster) && !hasHealthyEtcd(facts) ? ["etcd"] : []), ...closed];
 }
 
-function* checkStaticPods(facts: Facts, { host, parts }: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
+function* checkStaticPods(facts: Facts, { host, sections }: HostEvidence, evidence: Evidence): Generator<DraftFinding> {
   const { record } = evidence;
   const hasLostData = runsEtcd(host) && isStacked(record.cluster) && !hasData(facts);
   if (hasLostData) {
@@ -77,7 +77,7 @@ function* checkStaticPods(facts: Facts, { host, parts }: HostEvidence, evidence:
   const [name] = downOn(host.name, facts, evidence);
   if (name && !hasLostData) {
     const hint = "`garboard plan` shows whether its files or settings have changed.";
-    yield { cause: "component", message: `${name} is not healthy`, log: quote(parts[`pods/${name}`]), hint };
+    yield { cause: "component", message: `${name} is not healthy`, log: quote(sections[`pods/${name}`]), hint };
   }
 }
 

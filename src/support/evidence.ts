@@ -7,7 +7,7 @@ import type { ClusterRecord, HostRecord } from "../state/state.ts";
 export interface HostEvidence extends Observation {
   host: HostRecord;
   /** What assets/steps/diagnose.sh printed, by section. */
-  parts: Record<string, string>;
+  sections: Record<string, string>;
 }
 
 export interface KubeEvent {
@@ -34,7 +34,7 @@ export interface Evidence {
   api: (ApiFacts & { pods: Pod[]; events: KubeEvent[] }) | undefined;
 }
 
-export function parseParts(output: string): Record<string, string> {
+export function parseSections(output: string): Record<string, string> {
   const sections = output.split(/^=== /m).slice(1);
   const entries = sections.map((section) => {
     const [name = "", ...lines] = section.split("\n");

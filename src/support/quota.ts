@@ -10,8 +10,8 @@ const RECENT = 15 * 60_000;
  * Whether etcd's NOSPACE alarm is on now. Logs still show an alarm that was disarmed, so only the latest line counts.
  */
 export function isOverQuota({ hosts, now }: Evidence): boolean {
-  const mentions = hosts.flatMap(({ facts, parts }) =>
-    [parts["pods/etcd"], parts["pods/kube-apiserver"]]
+  const mentions = hosts.flatMap(({ facts, sections }) =>
+    [sections["pods/etcd"], sections["pods/kube-apiserver"]]
       .flatMap((log) => log?.split("\n") ?? [])
       .filter((line) => REFUSED.test(line))
       .map((line) => {

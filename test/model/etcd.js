@@ -34,7 +34,10 @@ export class Etcd {
     const all = [...this.clusters.values()].filter((cluster) => this.hasQuorum(cluster));
     assert.ok(all.length <= 1, "two clusters have a quorum");
     if (all[0]) this.formed.add(all[0]);
-    assert.ok([...this.formed].filter(({ isRestored }) => !isRestored).length <= 1, "a second cluster was founded");
+    assert.ok(
+      [...this.formed].filter(({ isRestored }) => !isRestored).length <= 1,
+      "a second cluster was bootstrapped",
+    );
     return all[0];
   }
 

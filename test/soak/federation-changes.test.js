@@ -76,7 +76,7 @@ test("a kind and its objects are placed together once `resources` lists them, an
   await soon(() => us.api.get("/api/v1/namespaces/widgets")).toBeUndefined();
 });
 
-test("without a majority, the controller changes nothing", async () => {
+test("without quorum, the controller changes nothing", async () => {
   for (const cluster of [eu, us]) links.get(cluster).cut(hub.address);
   await soon(() => hub.metrics()).toContain("garboard_federation_active 0\n");
   const serial = await lab.bind.serial();

@@ -148,7 +148,7 @@ export function behind(plan, id) {
 }
 
 /** h1 to h3 as healthy control planes and the rest as workers. They have none of their files, so each is due for an update. */
-export async function founded({ workers = [4, 5], version = "1.34.3" } = {}) {
+export async function runningCluster({ workers = [4, 5], version = "1.34.3" } = {}) {
   const record = await recordOf(await planFor(await fileOf([1, 2, 3], workers), { image: imageOf(version) }));
   for (const host of record.hosts.slice(0, 3)) host.etcdStarted = true;
   const members = [1, 2, 3].map((n) => ({ id: `${n}`, name: `h${n}`, peerUrl: `https://10.0.0.${n}:2380` }));

@@ -8,7 +8,7 @@ import { State } from "../../src/state/state.ts";
 import { scratch } from "../support/files.js";
 import { nodeObject } from "../support/settled.js";
 import { oldFile } from "../support/state.js";
-import { fileOf, founded, ids, keys, planFor } from "../support/world.js";
+import { fileOf, ids, keys, planFor, runningCluster } from "../support/world.js";
 
 test("a cluster that a release of format 1 adopted is left as it is", async () => {
   const store = new FolderStore(scratch());
@@ -18,7 +18,7 @@ test("a cluster that a release of format 1 adopted is left as it is", async () =
   for (const host of record.hosts) host.publicAddress = host.nodeAddress;
   const image = await openImage(oldFile("image.tar"));
   const file = await fileOf([1], [2], { network: { plugin: "none" }, etcd: {} });
-  const { member, api } = await founded();
+  const { member, api } = await runningCluster();
   const members = [{ id: "1", name: "h1", peerUrl: "https://10.0.0.1:2380" }];
   const hosts = {
     1: member(1, { clusterId: record.id, members }),

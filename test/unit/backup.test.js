@@ -7,7 +7,7 @@ import { describeBackup, encryptKeys, keysForBackup, openBackup, writeBackup } f
 import { guardBackup } from "../../src/cluster/checks/restore.ts";
 import { snapshotBytes } from "../model/host.js";
 import { scratch, write } from "../support/files.js";
-import { fileOf, founded, keys, refusals } from "../support/world.js";
+import { fileOf, keys, refusals, runningCluster } from "../support/world.js";
 
 async function backupOf(record, changes) {
   const about = describeBackup(record.cluster, record.id, "1.33.4", record.hosts.slice(0, 3));
@@ -16,7 +16,7 @@ async function backupOf(record, changes) {
 }
 
 test("a backup is private, and gives its keys back", async () => {
-  const path = await backupOf((await founded()).record);
+  const path = await backupOf((await runningCluster()).record);
   expect(statSync(path).mode & 0o777).toBe(0o600);
   expect(await (await openBackup(path)).keys()).toEqual(keys);
 });
@@ -24,7 +24,7 @@ test("a backup is private, and gives its keys back", async () => {
 test("encrypted keys open with their identity alone", async () => {
   const [own, other] = [await generateIdentity(), await generateIdentity()];
   const sealed = await encryptKeys(keysForBackup(keys), [await identityToRecipient(own)]);
-  const path = await backupOf((await founded()).record, { keys: sealed });
+  const path = await backupOf((await runningCluster()).record, { keys: sealed });
   expect(readFileSync(path, "latin1")).not.toMatch(/PRIVATE KEY/);
   const backup = await openBackup(path);
   expect(await backup.keys(write(`\uFEFF# created: today\r\n${own}\r\n`, "key.txt"))).toEqual(keys);
@@ -39,18 +39,18 @@ test.each([
   ["compressed", gzipSync],
   ["empty", () => ""],
 ])("a backup that is %s is refused", async (_, spoil) => {
-  const path = write(spoil(readFileSync(await backupOf((await founded()).record))), "bad.tar");
+  const path = write(spoil(readFileSync(await backupOf((await runningCluster()).record))), "bad.tar");
   expect(await refusals(openBackup(path))).toEqual([expect.stringMatching(/bad.tar is not a usable backup/)]);
 });
 
 test("a backup of a later format asks for a later release", async () => {
-  expect(await refusals(backupOf((await founded()).record, { about: '{"format": 2}' }))).toEqual([
+  expect(await refusals(backupOf((await runningCluster()).record, { about: '{"format": 2}' }))).toEqual([
     expect.stringMatching(/has format 2/),
   ]);
 });
 
 test("a backup must fit the cluster, its ranges and its version, and old control planes must be accounted for", async () => {
-  const { record } = await founded();
+  const { record } = await runningCluster();
   const [backup, bare] = [
     await openBackup(await backupOf(record)),
     await openBackup(write(snapshotBytes(), "bare.db")),

@@ -3,7 +3,7 @@ import { lackingTrust, stampsOf } from "../../src/cluster/plan/enrolled.ts";
 import { ownLabels } from "../../src/cluster/steps/node.ts";
 import { ENROLLED } from "../../src/node/kubelet.ts";
 import { sha256 } from "../../src/os/files.ts";
-import { fileOf, founded, ids, imageOf, keys, planFor, refusals } from "../support/world.js";
+import { fileOf, ids, imageOf, keys, planFor, refusals, runningCluster } from "../support/world.js";
 
 const inputFor = ({ cluster }, group, image = imageOf()) => ({
   ...{
@@ -50,7 +50,7 @@ describe("planning around enrolled nodes", () => {
   const said = ({ warnings }) => warnings.map(({ message }) => message);
 
   test("one that is current is left alone, and is named once its group's settings change", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const file = await fileOf([1, 2, 3], [4, 5]);
     world.api.nodes.push(enrolled("far", "workers", "1.34.3", stampsOf(inputFor(file, 1))));
     const plan = await planFor(file, world);
@@ -75,7 +75,7 @@ describe("planning around enrolled nodes", () => {
   });
 
   test("one that an earlier release stamped is not said to have other settings, and still counts in a rotation", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const trust = sha256(keys.ca.cert).slice(0, 16);
     const live = enrolled("far", "workers", "1.34.3", {
       "garboard/settings": "0123456789abcdef",
@@ -89,7 +89,7 @@ describe("planning around enrolled nodes", () => {
   });
 
   test("a control plane's certificates are named 60 days before they end", async () => {
-    const [world, file] = [await founded(), await fileOf([1, 2, 3], [4, 5])];
+    const [world, file] = [await runningCluster(), await fileOf([1, 2, 3], [4, 5])];
     const annotations = {
       ...stampsOf(inputFor(file, 0)),
       "garboard/issued": String(Date.now() / 1000),
@@ -103,7 +103,7 @@ describe("planning around enrolled nodes", () => {
   });
 
   test("no worker and no kube-proxy gets ahead of an enrolled control plane", async () => {
-    const world = await founded({ version: "1.33.4" });
+    const world = await runningCluster({ version: "1.33.4" });
     world.api.nodes.push(enrolled("far", "control", "1.33.4"));
     const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), world);
     expect(ids(plan).filter((id) => /^h[45]\/|kube-proxy$|cluster\/coredns$/.test(id) && !id.includes("copy"))).toEqual(

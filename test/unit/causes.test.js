@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { parseFacts } from "../../src/host/facts.ts";
 import { DAY, issue } from "../../src/pki/certificates.ts";
 import { findCauses } from "../../src/support/causes.ts";
-import { parseParts } from "../../src/support/evidence.ts";
+import { parseSections } from "../../src/support/evidence.ts";
 import { expiries } from "../../src/support/expiry.ts";
 import { keys } from "../support/world.js";
 
@@ -15,7 +15,7 @@ const HEADINGS = {
   inodes: "Filesystem       Inodes  IUsed    IFree IUse% Mounted on",
 };
 
-function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, lines = [], parts = {}, isIdle }) {
+function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, lines = [], sections = {}, isIdle }) {
   const facts = [
     `time ${Math.floor(NOW / 1000) + skew}`,
     `mount lib ${lib}`,
@@ -27,15 +27,15 @@ function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, line
     ...lines,
     "end ok",
   ];
-  const output = Object.entries(parts).flatMap(([part, text]) => [
+  const output = Object.entries(sections).flatMap(([part, text]) => [
     `=== ${part}`,
     ...[HEADINGS[part] ?? [], text].flat().map((line) => `|${line}`),
   ]);
-  const shown = parseParts(`${output.join("\n")}\n`);
+  const shown = parseSections(`${output.join("\n")}\n`);
   return {
     host: { name, role: "control-plane", nodeAddress: "192.0.2.1", target: { address: "192.0.2.1", ssh: {} } },
     facts: { ...parseFacts(`${facts.join("\n")}\n`, NOW, NOW), disks: shown.disks, inodes: shown.inodes },
-    parts: shown,
+    sections: shown,
   };
 }
 
@@ -57,11 +57,11 @@ describe("a disk", () => {
     [{ lib: `${9 * GB} ${100 * GB} rw` }, "/var/lib has only 9.0 GB of 100.0 GB free"],
     [{ lib: `${GB} ${100 * GB} rw`, lines: ["container yes"] }, "/var/lib has only 1.0 GB"],
     [
-      { parts: { disks: [root, "/dev/vdb   8000000  8000100      -100     101% /var/lib/etcd"] } },
+      { sections: { disks: [root, "/dev/vdb   8000000  8000100      -100     101% /var/lib/etcd"] } },
       "etcd has only 0 kB",
     ],
-    [{ parts: { inodes: ["/dev/vda1       655360 655360        0  100% /"] } }, "only 0 of 655360 inodes"],
-    [{ parts: { inodes: [root, "/dev/vdb  1000  990  10   99% /var/lib/containerd"] } }, "containerd has only 10"],
+    [{ sections: { inodes: ["/dev/vda1       655360 655360        0  100% /"] } }, "only 0 of 655360 inodes"],
+    [{ sections: { inodes: [root, "/dev/vdb  1000  990  10   99% /var/lib/containerd"] } }, "containerd has only 10"],
     [{ lib: `${50 * GB} ${100 * GB} ro,relatime` }, "read-only"],
     [{ lib: `${50 * GB} ${100 * GB} rw,relatime,errors=remount-ro,emergency_ro` }, "read-only"],
   ])("is named for %j", (host, message) => {
@@ -73,10 +73,13 @@ describe("a disk", () => {
   test.each([
     ["with a tenth free", { lib: `${10 * GB} ${100 * GB} rw,relatime,errors=remount-ro` }],
     ["that a container shares, and its kubelet accepts", { lib: `${9 * GB} ${500 * GB} rw`, lines: ["container yes"] }],
-    ["that holds no data of the node", { parts: { disks: [root, "/dev/loop0  65536  65536  0  100% /snap/core/1"] } }],
-    ["that counts no inodes", { parts: { inodes: ["/dev/vda2           0      0        0     - /"] } }],
-    ["above the one with the data", { parts: { inodes: ["/dev/vda1  100  100  0  100% /", `${root}var`] } }],
-    ["that df cannot read", { parts: { disks: ["df: /var/lib/etcd: Input/output error"] } }],
+    [
+      "that holds no data of the node",
+      { sections: { disks: [root, "/dev/loop0  65536  65536  0  100% /snap/core/1"] } },
+    ],
+    ["that counts no inodes", { sections: { inodes: ["/dev/vda2           0      0        0     - /"] } }],
+    ["above the one with the data", { sections: { inodes: ["/dev/vda1  100  100  0  100% /", `${root}var`] } }],
+    ["that df cannot read", { sections: { disks: ["df: /var/lib/etcd: Input/output error"] } }],
   ])("%s is not", (_, host) => {
     expect(findings([host])).toEqual([]);
   });
@@ -151,8 +154,8 @@ describe("etcd's quota", () => {
     "E1226 10:18:27.789305       1 compact.go:124] compact failed: etcdserver: mvcc: database space exceeded";
   const ago = (minutes, line) =>
     `${new Date(NOW - minutes * 60_000).toISOString().replace("Z", "123456Z")} stderr F ${line}`;
-  const etcd = (...lines) => ({ parts: { "pods/etcd": lines } });
-  const server = (...lines) => ({ parts: { "pods/kube-apiserver": lines } });
+  const etcd = (...lines) => ({ sections: { "pods/etcd": lines } });
+  const server = (...lines) => ({ sections: { "pods/kube-apiserver": lines } });
 
   test.each([
     ["its alarm", [etcd(ago(1, RAISED))]],

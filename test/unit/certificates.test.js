@@ -11,7 +11,7 @@ import { advanceRotation, beginRotation, trustBundle } from "../../src/pki/keys.
 import { readCa } from "../../src/pki/supplied.ts";
 import { ownExpiries } from "../../src/support/expiry.ts";
 import { scratch, write } from "../support/files.js";
-import { DOWN, fileOf, founded, keys, refusals } from "../support/world.js";
+import { DOWN, fileOf, keys, refusals, runningCluster } from "../support/world.js";
 
 const leaf = async (days) => (await issue(keys.ca, { commonName: "x", usage: "client", lifetime: days * DAY })).cert;
 
@@ -53,7 +53,7 @@ test("at each stage of a rotation, nodes that are a stage apart accept each othe
 });
 
 test("a node that is down, or that garboard did not add, blocks a rotation", async () => {
-  const { record, member, api } = await founded();
+  const { record, member, api } = await runningCluster();
   const hosts = record.hosts.slice(0, 4).map((host, i) => ({ ...host, facts: member(i + 1) }));
   api.nodes.push({ metadata: { name: "theirs" } });
   expect(guardRotation(record, { hosts, others: { h5: DOWN }, api }).map(({ message }) => message)).toEqual([

@@ -115,7 +115,7 @@ describe("a new service", () => {
   test("is named by status when it has stopped, and started by the next plan", async () => {
     const { facts, record, plan } = await running();
     facts[WORKER].activeUnits = facts[WORKER].activeUnits.filter((unit) => unit !== "garboard-cache");
-    const hosts = [{ host: record.hosts[1], facts: facts[WORKER], parts: {} }];
+    const hosts = [{ host: record.hosts[1], facts: facts[WORKER], sections: {} }];
     const findings = findCauses({ record, now: Date.now(), hosts, down: {}, certificates: [], state: [] });
     expect(findings.filter(({ cause }) => cause === "service")).toMatchObject([
       { message: expect.stringContaining("garboard-cache is not running") },

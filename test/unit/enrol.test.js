@@ -9,7 +9,7 @@ import { registryKeys } from "../../src/pki/registry.ts";
 import { archiveOf, planOnMachine, written } from "../support/bundle-archive.js";
 import { problemsOf, scratch } from "../support/files.js";
 import { start, succeeded } from "../support/run.js";
-import { blankFacts, fileOf, founded, imageOf, keys, planFor } from "../support/world.js";
+import { blankFacts, fileOf, imageOf, keys, planFor, runningCluster } from "../support/world.js";
 
 /** A running cluster whose file also lists h9, a blank host with these settings, in the group of this index. */
 async function withNewHost(group, settings = {}, spec = {}, ...documents) {
@@ -20,7 +20,7 @@ async function withNewHost(group, settings = {}, spec = {}, ...documents) {
   const { role } = groups[group];
   groups.push({ name: "new", role, hosts: ["10.0.0.9"], ...settings });
   const file = await fileOf([], [], { groups, ...spec }, ...documents);
-  const world = await founded();
+  const world = await runningCluster();
   const controlPlanes = world.record.hosts.slice(0, 3);
   return {
     overSsh: (facts) => planFor(file, { ...world, hosts: { ...world.hosts, 9: facts } }),

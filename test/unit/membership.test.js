@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
 import { withMembersLock } from "../../src/cluster/steps/members-lock.ts";
 import { problemsOf } from "../support/files.js";
-import { behind, blankFacts, DOWN, fileOf, founded, ids, planFor } from "../support/world.js";
+import { behind, blankFacts, DOWN, fileOf, ids, planFor, runningCluster } from "../support/world.js";
 
 test("a dead member goes first, new ones come one at a time, and a live one goes last", async () => {
-  const world = await founded();
+  const world = await runningCluster();
   const others = { h1: DOWN, h2: { facts: blankFacts("10.0.0.2", world.member(2)) } };
   const plan = await planFor(await fileOf([8, 9, 3], [4, 5]), { ...world, others });
   expect(ids(plan).join()).not.toContain("seed-etcd");
@@ -16,7 +16,7 @@ test("a dead member goes first, new ones come one at a time, and a live one goes
 });
 
 test("a member that has its data and does not serve is a warning, and is repaired without waiting for the rolling update", async () => {
-  const world = await founded();
+  const world = await runningCluster();
   world.hosts[3] = world.member(3, { members: undefined });
   const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), world);
   expect(plan.warnings).toMatchObject([{ message: "h3 (10.0.0.3): its etcd is not healthy" }]);
@@ -25,14 +25,14 @@ test("a member that has its data and does not serve is a warning, and is repaire
 
 test("a host that takes a leaving one's name waits for the next pass", async () => {
   const file = await fileOf([{ address: "10.0.0.9", name: "h1" }, 2, 3], [4, 5]);
-  const plan = await planFor(file, { ...(await founded()), others: { h1: DOWN } });
+  const plan = await planFor(file, { ...(await runningCluster()), others: { h1: DOWN } });
   expect(plan.hasNextPass).toBe(true);
   expect(plan.changes.filter(({ subject }) => subject === "h1").map(({ action }) => action)).toEqual(["remove", "add"]);
   expect(ids(plan)).not.toContain("h1/claim");
 });
 
 test("a blank host with another name replaces the one that had its address", async () => {
-  const world = await founded();
+  const world = await runningCluster();
   const file = await fileOf([1, 2, 3], [4, { address: "10.0.0.5", name: "fresh" }]);
   const plan = await planFor(file, {
     ...world,
@@ -51,7 +51,7 @@ test.each([
   ["one is down and one is blank", { 1: DOWN, 2: {} }, [1, 2, 3]],
   ["all are blank", { 1: {}, 2: {}, 3: {} }, [1, 2, 3]],
 ])("when %s, no etcd is bootstrapped and the way forward is a restore", async (_, changes, control) => {
-  const world = await founded();
+  const world = await runningCluster();
   const hosts = { ...world.hosts, 3: world.member(3, { members: undefined }), ...changes };
   const plan = planFor(await fileOf(control, [4, 5]), {
     ...world,

@@ -30,7 +30,7 @@ test("the critical path follows the need that let each step start, also from one
   const timeline = new Timeline();
   const play = (steps, ...moments) => {
     timeline.plan(steps);
-    timeline.beginRound();
+    timeline.beginPass();
     for (const [id, what, now] of moments
       .join(" ")
       .split(" ")

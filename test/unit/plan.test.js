@@ -2,7 +2,17 @@ import { describe, expect, test } from "vitest";
 import { guardFile } from "../../src/cluster/checks/guards.ts";
 import { Graph } from "../../src/cluster/plan/graph.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
-import { behind, blankFacts, DOWN, fileOf, founded, ids, planFor, recordOf, refusals } from "../support/world.js";
+import {
+  behind,
+  blankFacts,
+  DOWN,
+  fileOf,
+  ids,
+  planFor,
+  recordOf,
+  refusals,
+  runningCluster,
+} from "../support/world.js";
 
 describe("a new cluster", () => {
   test("the state is written before any host is touched, and no control plane waits for another to start", async () => {
@@ -78,14 +88,14 @@ describe("a new cluster", () => {
 
 describe("a running cluster", () => {
   test("an unreachable host is left alone, and stays in the state", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), { ...world, hosts: { ...world.hosts, 4: DOWN } });
     expect(plan.unreachable).toEqual(["h4"]);
     expect(ids(plan).filter((id) => id.startsWith("h4") || id === "cluster/record")).toEqual([]);
   });
 
   test("a host that is down while its port changes in the file is not removed", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const plan = await planFor(await fileOf([1, 2, 3], [4, "10.0.0.5:2222"]), {
       ...world,
       hosts: { ...world.hosts, 5: DOWN },
@@ -94,7 +104,7 @@ describe("a running cluster", () => {
   });
 
   test("nodes that restart do so one at a time, control planes first", async () => {
-    const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await founded());
+    const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await runningCluster());
     expect(behind(plan, "h2/files")).toContain("h1/control-plane");
     expect(behind(plan, "h4/files")).toContain("h3/ready");
     expect(behind(plan, "h5/files")).toContain("h4/ready");
@@ -102,13 +112,13 @@ describe("a running cluster", () => {
   });
 
   test("no control plane restarts while another is down", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const plan = planFor(await fileOf([1, 2, 3], [4, 5]), { ...world, hosts: { ...world.hosts, 1: DOWN } });
     expect(await refusals(plan)).toEqual([expect.stringMatching(/cannot be updated while h1 is unreachable/)]);
   });
 
   test("a worker is drained, reset and forgotten, in that order; a dead one is not reset", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const others = { h4: { facts: blankFacts("10.0.0.4", world.member(4)) }, h5: DOWN };
     const plan = await planFor(await fileOf([1, 2, 3]), { ...world, others });
     const kinds = (name) =>
@@ -121,7 +131,7 @@ describe("a running cluster", () => {
   });
 
   test("a node that garboard did not add is never removed, and its name and machine id are taken", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     world.api.nodes = [
       ...world.api.nodes,
       { metadata: { name: "h6" }, status: { nodeInfo: { machineID: "id-10.0.0.7" } } },
@@ -139,7 +149,7 @@ describe("a running cluster", () => {
     [[1, 2], [4, 5], { 1: DOWN }, /h3 .* cannot be removed while h1 is unreachable/],
     [[1, 2, 3], [4, { address: "10.0.0.5", name: "db" }], {}, /its name is h5, and cannot become db/],
   ])("control planes %j with workers %j are refused", async (control, workers, changes, expected) => {
-    const world = await founded();
+    const world = await runningCluster();
     const plan = planFor(await fileOf(control, workers), {
       ...world,
       hosts: { ...world.hosts, ...changes },
@@ -149,7 +159,7 @@ describe("a running cluster", () => {
   });
 
   test("a new host's address inside the pod range is only a warning", async () => {
-    const world = await founded();
+    const world = await runningCluster();
     const hosts = { ...world.hosts, 6: { addresses: [{ address: "10.0.0.6" }, { address: "10.244.9.1" }] } };
     const { warnings } = await planFor(await fileOf([1, 2, 3], [4, 5, 6]), { ...world, hosts });
     expect(warnings[0].message).toContain("10.244.9.1 overlaps the pod range");
@@ -157,7 +167,7 @@ describe("a running cluster", () => {
 
   test("ranges and ports are fixed", async () => {
     const file = await fileOf([1], [], { network: { pods: "10.1.0.0/16" }, api: { port: 443 } });
-    const problems = guardFile(file, (await founded()).record, "1.34.3");
+    const problems = guardFile(file, (await runningCluster()).record, "1.34.3");
     expect(problems).toMatchObject([
       { message: expect.stringMatching(/network.pods/), hint: expect.stringMatching(/10.244.0.0/) },
       { message: expect.stringMatching(/api.port/) },

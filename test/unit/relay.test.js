@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { runSteps } from "../../src/engine/run.ts";
 import { GarboardError } from "../../src/errors.ts";
 import { Secrets } from "../../src/spec/secrets.ts";
-import { fileOf, founded, ids, imageOf, planFor } from "../support/world.js";
+import { fileOf, ids, imageOf, planFor, runningCluster } from "../support/world.js";
 
 const WORKERS = Array.from({ length: 27 }, (_, i) => i + 4);
 
@@ -67,7 +67,7 @@ test("a host with little room takes no part, and `copies: direct` or a lone host
 });
 
 test("a host that an interrupted run left sharing is closed", async () => {
-  const { record, hosts, member, api } = await founded();
+  const { record, hosts, member, api } = await runningCluster();
   hosts[5] = member(5, { markers: ["done/claimed", "done/joined", "done/verified", "done/sharing"] });
   const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), { record, hosts, api });
   expect(ids(plan).filter((id) => id.startsWith("h5/") && id.endsWith("share"))).toEqual(["h5/unshare"]);

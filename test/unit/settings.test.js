@@ -4,7 +4,7 @@ import { parse } from "yaml";
 import { mergeProxyConfig } from "../../src/cluster/system-objects/kube-proxy.ts";
 import { problemsOf, scratch } from "../support/files.js";
 import { keys, settle } from "../support/settled.js";
-import { behind, bundleFor, fileOf, founded, ids, imageOf, planFor } from "../support/world.js";
+import { behind, bundleFor, fileOf, ids, imageOf, planFor, runningCluster } from "../support/world.js";
 
 const PATCHES = "/etc/kubernetes/bootstrap/patches";
 const POLICY = "/etc/audit/policy.yaml";
@@ -241,7 +241,7 @@ test("a host cannot join with another MTU unless the file sets the pods', and am
   };
   expect(await problemsOf(planFor(await fileOf([1], [2]), { hosts }))).toMatchObject([differ]);
   expect((await planFor(await fileOf([1], [2], { network: { mtu: 1350 } }), { hosts })).warnings).toEqual([]);
-  const world = await founded();
+  const world = await runningCluster();
   Object.assign(world.hosts[4], small("10.0.0.4"));
   expect((await planFor(await fileOf([1, 2, 3], [4, 5]), world)).warnings).toMatchObject([differ]);
 });

@@ -6,7 +6,7 @@ import { sha256 } from "../../src/os/files.ts";
 import { issue } from "../../src/pki/certificates.ts";
 import { problemsOf } from "../support/files.js";
 import { blocksOf, follow } from "../support/hand-edits.js";
-import { behind, blankFacts, fileOf, founded, ids, imageOf, keys } from "../support/world.js";
+import { behind, blankFacts, fileOf, ids, imageOf, keys, runningCluster } from "../support/world.js";
 
 // Static pods and the kubelet's config.yaml are tried against the real kubeadm in test/servers/take-over.test.js.
 
@@ -51,7 +51,7 @@ const newFile = (spec) => ({
 
 /** Five adopted nodes, of which the file asks something new. `own` and `facts` are by host. */
 async function plan({ spec, documents }, own = {}, { facts = {}, certificates = {}, ...inRecord } = {}) {
-  const { record, hosts, api } = await founded();
+  const { record, hosts, api } = await runningCluster();
   const file = await fileOf([], [], spec, ...documents);
   record.status = { adopted: { endpoint: "10.0.0.1:6443", hasPodRange: true, kubeadm: {} } };
   hosts[2].installation.certificates = certificates;

@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
-import { wayTo } from "../../src/cluster/checks/upgrade.ts";
+import { upgradePath } from "../../src/cluster/checks/upgrade.ts";
 import { problemsOf } from "../support/files.js";
-import { behind, DOWN, fileOf, founded, ids, imageOf, planFor, refusals } from "../support/world.js";
+import { behind, DOWN, fileOf, ids, imageOf, planFor, refusals, runningCluster } from "../support/world.js";
 
 const WORKERS = [4, 5, 6, 7];
-const older = () => founded({ workers: WORKERS, version: "1.33.4" });
+const older = () => runningCluster({ workers: WORKERS, version: "1.33.4" });
 
 test("the backup and every copy come first, then control planes one at a time, then workers in waves", async () => {
   const world = await older();
@@ -24,7 +24,7 @@ test("the backup and every copy come first, then control planes one at a time, t
 });
 
 test("a new patch drains nothing", async () => {
-  const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await founded({ version: "1.34.1" }));
+  const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await runningCluster({ version: "1.34.1" }));
   expect(ids(plan)).toContain("cluster/backup");
   expect(ids(plan).join()).not.toContain("drain");
 });
@@ -94,7 +94,7 @@ test("the old version is accepted again, and a new backup is taken, only while n
 });
 
 test("a jump is walked a minor version at a time, and refused where an image is missing", async () => {
-  const walk = async (find) => wayTo(await fileOf([1]), { kubernetes: "1.31.2" }, imageOf("1.34.3"), find);
+  const walk = async (find) => upgradePath(await fileOf([1]), { kubernetes: "1.31.2" }, imageOf("1.34.3"), find);
   expect((await walk((minor) => imageOf(`${minor}.7`))).map(({ kubernetes }) => kubernetes)).toEqual([
     "1.32.7",
     "1.33.7",

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { Schedule } from "../../src/cluster/plan/schedule.ts";
 import { endWithAddons, verifyNodes } from "../../src/cluster/plan/verify.ts";
-import { behind, fileOf, founded, ids, planFor, refusals } from "../support/world.js";
+import { behind, fileOf, ids, planFor, refusals, runningCluster } from "../support/world.js";
 
 describe("the verification that a node works", () => {
   test("a new node is done only after the kubelet's probes, a Service and DNS", async () => {
@@ -13,7 +13,7 @@ describe("the verification that a node works", () => {
   });
 
   test("failed probes roll a node back, and pods without a network stop the next wave", async () => {
-    const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await founded());
+    const plan = await planFor(await fileOf([1, 2, 3], [4, 5]), await runningCluster());
     expect(plan.steps.find(({ id }) => id === "h1/probes").recover).toBeDefined();
     expect(behind(plan, "h1/end-turn")).toContain("h1/probes");
     expect(behind(plan, "h5/begin-turn")).toContain("h4/services");

@@ -3,7 +3,7 @@ import { guardUpgradePath, guardVersions } from "../../src/cluster/checks/upgrad
 import { adviseOnSupport, MINORS, releaseOf } from "../../src/spec/releases.ts";
 import { compareVersions } from "../../src/spec/versions.ts";
 import { problemsOf } from "../support/files.js";
-import { fileOf, founded, ids, imageOf, planFor } from "../support/world.js";
+import { fileOf, ids, imageOf, planFor, runningCluster } from "../support/world.js";
 
 const said = (problems) => problems.map(({ message, hint }) => `${message}: ${hint}`).join("\n");
 const versions = (text) => ({ kubernetes: text.split(" ")[0], etcd: `${text.split(" ")[1]}-0` });
@@ -78,7 +78,7 @@ describe("an image that is older than what runs", () => {
 
   /** Every host has another containerd layer than the image, and h4 runs this release. */
   async function plan({ containerd = "1.7.24", kubelet = "v1.34.3", dnsImage, layer = "old" }, spec, ...documents) {
-    const world = await founded();
+    const world = await runningCluster();
     const nodeInfo = { kubeletVersion: kubelet, containerRuntimeVersion: `containerd://${containerd}` };
     world.api.nodes[3] = { ...world.api.nodes[3], status: { ...world.api.nodes[3].status, nodeInfo } };
     world.hosts[4].installation.layers.containerd = layer;

@@ -1,6 +1,6 @@
 import type { Addon } from "../../addons/addon.ts";
 import type { Problem } from "../../errors.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import type { AddonFacts } from "../addons/observe.ts";
 import { guardTakeOver } from "../addons/take-over.ts";
 

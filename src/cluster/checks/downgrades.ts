@@ -2,7 +2,7 @@ import type { Problem } from "../../errors.ts";
 import { type ClusterInput, clusterConfiguration } from "../../node/kubeadm.ts";
 import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import { compareVersions, minorOf, plainVersion } from "../../spec/versions.ts";
 import type { ApiFacts } from "../observe/world.ts";
 import { nodeStepId } from "../steps/names.ts";

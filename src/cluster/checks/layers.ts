@@ -2,7 +2,7 @@ import type { Addon } from "../../addons/addon.ts";
 import type { Problem } from "../../errors.ts";
 import type { ClusterImage } from "../../image/image.ts";
 import { layersNeeded } from "../../node/layers.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import type { ApiFacts } from "../observe/world.ts";
 import { placeOfVersion } from "./upgrade.ts";
 

@@ -20,7 +20,7 @@ export function guardQuorum(
   const leaving = hostSet.leaving.filter(runsEtcd);
   const live = leaving.filter((host) => isLiveMember(factsOfOwn(host, record, world), membership));
   const down = etcdNodes.filter((node) => !isReachable(node));
-  const learners = etcdNodes.filter(({ name }) => paths.get(name) === "admit");
+  const learners = etcdNodes.filter(({ name }) => paths.get(name) === "learner");
   const names = (hosts: HostRecord[]): string => formatList(hosts.map(({ name }) => name));
 
   if (!members && !world.api) {

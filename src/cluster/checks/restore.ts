@@ -1,7 +1,7 @@
 import type { Backup } from "../../backup/archive.ts";
 import type { Problem } from "../../errors.ts";
 import { isStacked } from "../../spec/cluster.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import { minorOf } from "../../spec/versions.ts";
 import type { ClusterRecord, RestoreRecord } from "../../state/state.ts";

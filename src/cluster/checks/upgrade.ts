@@ -3,7 +3,7 @@ import type { ClusterImage } from "../../image/image.ts";
 import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import { isStacked } from "../../spec/cluster.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import { type Versions as ComponentVersions, releaseOf } from "../../spec/releases.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../../spec/roles.ts";
 import { compareVersions, minorOf, plainVersion } from "../../spec/versions.ts";
@@ -170,7 +170,7 @@ export function guardUpgrade({ file, record, nodes, membership, api, next, last 
 }
 
 /** The images that lead from the cluster's version to the last one, a minor version at a time. */
-export async function wayTo(
+export async function upgradePath(
   file: ClusterFile,
   record: ClusterRecord,
   last: ClusterImage,

@@ -9,11 +9,11 @@ import { factsOfOwn, isReachable, type Node, type ReachableNode, startsAfresh, t
 // Where each control plane stands with etcd. All of it is pure.
 
 /**
- * `seed`: it is an initial member, and gets the data to bootstrap from.
- * `admit`: it is added as a learner, after any member of its name is removed.
+ * `initial`: it is an initial member, and gets the data to bootstrap from.
+ * `learner`: it is added as one, after any member of its name is removed.
  * `member`: it has its data, and etcd lists it.
  */
-export type EtcdPath = "seed" | "admit" | "member";
+export type EtcdPath = "initial" | "learner" | "member";
 
 export interface Membership {
   /** Undefined if no member has quorum. */
@@ -66,11 +66,11 @@ export function readMembership(record: ClusterRecord, { nodes, leaving }: HostSe
       ({ name, address }) => name === node.name && address === node.nodeAddress,
     );
     if (isBootstrapping || (isInitialMember && node.known && !node.admitting && !hasRun(node) && isUnchanged))
-      return "seed";
+      return "initial";
     const isListed = members?.some(({ peerUrl: url }) => url === peerUrl(node.nodeAddress)) ?? true;
     return hasData(node.facts) && isListed && !startsAfresh(node) && (hasRun(node) || node.admitting)
       ? "member"
-      : "admit";
+      : "learner";
   };
   return {
     members,

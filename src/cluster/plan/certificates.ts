@@ -19,7 +19,7 @@ import { planCredentials } from "./node/nodes.ts";
 import { orderSystemObjects, orderVerification } from "./order.ts";
 import { rollControlPlanes, rollWorkers } from "./rolling-update.ts";
 import { Schedule } from "./schedule.ts";
-import { tellsJoinersRight } from "./system-objects.ts";
+import { publishesCurrentCas } from "./system-objects.ts";
 import { endWithAddons } from "./verify.ts";
 
 // Plans for the commands that change only certificates. They need neither the cluster file nor its image.
@@ -45,7 +45,7 @@ export function planCertificates(
   // 2. The CAs that joining nodes are told to trust, and the RBAC without which a renewed API server reaches no kubelet.
   const options = { cluster, status: record.status, digest: undefined, hosts: servers };
   if (world.api && !world.api.systemObjects.access) plan.add(installSystemObject("access", options));
-  if (!tellsJoinersRight(world.api, keys)) {
+  if (!publishesCurrentCas(world.api, keys)) {
     plan.add(installSystemObject("joining", options));
     changes.push({ action: "change", subject: "cluster", reasons: ["publish its CAs for joining nodes"] });
   }

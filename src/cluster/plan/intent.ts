@@ -6,7 +6,7 @@ import type { UserContent } from "../../node/input.ts";
 import { etcdVersion } from "../../node/kubeadm.ts";
 import type { ClusterKeys } from "../../pki/keys.ts";
 import type { Cluster } from "../../spec/cluster.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import type { Status } from "../../spec/status.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import type { StrandedVolume } from "../checks/losses.ts";

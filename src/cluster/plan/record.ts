@@ -33,7 +33,7 @@ export function nextRecord(
   membership: Membership | undefined,
 ): ClusterRecord {
   const hosts = nodes.map((node): HostRecord => {
-    const isLearner = membership?.paths.get(node.name) === "admit";
+    const isLearner = membership?.paths.get(node.name) === "learner";
     return { ...recordOf(node), leaving: startsAfresh(node) || undefined, admitting: isLearner || node.admitting };
   });
   const controlPlanes = hosts.filter(runsStaticPods).map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));

@@ -26,7 +26,7 @@ import {
 import type { NodePlan } from "./node/context.ts";
 
 /** Whether cluster-info gives joining nodes the cluster's current CAs. */
-export function tellsJoinersRight(api: ApiFacts | undefined, keys: ClusterKeys): boolean {
+export function publishesCurrentCas(api: ApiFacts | undefined, keys: ClusterKeys): boolean {
   return sameCertificates(api?.joiningTrust ?? "", trustBundle(keys));
 }
 
@@ -89,7 +89,7 @@ export function planSystemObjects(
   const due = (Object.keys(wanted) as SystemObject[]).filter(
     (name) =>
       wanted[name] !== undefined &&
-      (api?.systemObjects[name] !== wanted[name] || (name === "joining" && !tellsJoinersRight(api, keys))),
+      (api?.systemObjects[name] !== wanted[name] || (name === "joining" && !publishesCurrentCas(api, keys))),
   );
   const proxy = due.includes("kube-proxy") ? proxySettings(input, controlPlanes) : undefined;
   const steps = due.map((name) =>

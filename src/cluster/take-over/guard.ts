@@ -4,7 +4,7 @@ import { makeNodeConfig } from "../../node/config.ts";
 import type { NodeInput } from "../../node/input.ts";
 import { withOverrides } from "../../node/overrides.ts";
 import { dig } from "../../os/data.ts";
-import type { ClusterFile } from "../../spec/load.ts";
+import type { ClusterFile } from "../../spec/file.ts";
 import type { HostRecord } from "../../state/state.ts";
 import type { SeenHost } from "../observe/world.ts";
 import { type ClusterStep, scriptStep } from "../steps/runtime.ts";

@@ -75,5 +75,5 @@ export function planMachine(
 /** A member that has been started keeps its data and its place. An enrolled one is never an initial member. */
 function etcdPathOf({ cluster }: Bundle, node: ReachableNode): EtcdPath | undefined {
   if (!runsEtcd(node) || !isStacked(cluster)) return undefined;
-  return hasData(node.facts) && node.facts.installation?.versions.etcd !== undefined ? "member" : "admit";
+  return hasData(node.facts) && node.facts.installation?.versions.etcd !== undefined ? "member" : "learner";
 }

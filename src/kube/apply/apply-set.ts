@@ -80,7 +80,7 @@ export class ApplySet<Summary> {
 
   /** Whether every informer has listed its kind, or has failed to. */
   get hasSynced(): boolean {
-    return [...this.informers.values()].every(({ watch }) => watch.isSynced || watch.trouble);
+    return [...this.informers.values()].every(({ watch }) => watch.isSynced || watch.lastError);
   }
 
   /** Undefined if the kind is not watched. */

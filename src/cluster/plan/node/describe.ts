@@ -24,7 +24,7 @@ export function describeJoin({ node, input, diff, etcdPath, isReset, context }: 
       : "finish joining";
   const reasons = [`${verb} as a ${node.role.replace("-", " ")} at ${node.nodeAddress}${size}`];
   if (isReset) reasons.push("reset it first: it had left the cluster, or was leaving");
-  if (etcdPath === "admit") {
+  if (etcdPath === "learner") {
     const hasLostData = !isReset && node.known?.etcdStarted && !hasData(facts);
     const first = hasLostData ? "its etcd data is gone: remove its member, and " : "";
     reasons.push(`${first}add it to etcd as a learner, then give it a vote`);

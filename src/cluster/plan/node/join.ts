@@ -86,7 +86,7 @@ function claimHost(
   steps: Steps,
 ): Record<"claimed" | "memberRemoved", Done> {
   const { record, peers } = context;
-  const wasMember = etcdPath === "admit";
+  const wasMember = etcdPath === "learner";
   const memberRemoved = steps.add(wasMember && etcd.removeMember(node, peers, isReset || hasJoined(node)));
   if (hasMarker(node.facts, "done/claimed")) {
     return { memberRemoved, claimed: steps.add(wasMember && etcd.stopControlPlane(node), memberRemoved) };
@@ -135,8 +135,8 @@ function stepsForEtcd({
   const none = { prepare: false, addLearner: false, promote: false } as const;
   const start = (stage: "kubelet" | "etcd" | "learner"): ClusterStep => kubeadm.startStage(node, record, stage);
   if (!etcdPath) return { ...none, prepare: etcd.claimExternalEtcd(node, record), start: start("kubelet") };
-  if (etcdPath === "seed") return { ...none, prepare: etcd.seedEtcd(node, record), start: start("etcd") };
-  const addLearner = etcdPath === "admit" && etcd.addLearner(node, peers);
+  if (etcdPath === "initial") return { ...none, prepare: etcd.seedEtcd(node, record), start: start("etcd") };
+  const addLearner = etcdPath === "learner" && etcd.addLearner(node, peers);
   return { ...none, addLearner, start: start("learner"), promote: etcd.promote(node, peers) };
 }
 

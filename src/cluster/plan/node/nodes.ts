@@ -47,7 +47,7 @@ export function planNodes(
     const live = api && (liveNodes.get(name) ?? null);
     const etcdPath = membership?.paths.get(name);
     const isLeftAlone =
-      !takeOver && !record.restore && etcdPath !== "admit" && mayStay(node, input, { cluster, keys, now });
+      !takeOver && !record.restore && etcdPath !== "learner" && mayStay(node, input, { cluster, keys, now });
     if (isLeftAlone) return planAsFound(node, live);
 
     if (!facts.installation && input.status.adopted) {
@@ -93,7 +93,7 @@ export function planNode(
   const diff = isAsFound(node) ? asTakeOver(compared) : compared;
   const subject = { node, settings: node.settings, diff, context };
   const plan =
-    hasJoined(node) && etcdPath !== "admit"
+    hasJoined(node) && etcdPath !== "learner"
       ? planUpdate({ ...subject, diff: withRegistration(diff, context) })
       : planJoin({ ...subject, input, etcdPath, isReset });
   return { ...plan, surplus: diff.layers.surplus };
