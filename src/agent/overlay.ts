@@ -133,11 +133,11 @@ export function cniConfig(podRanges: string[], mtu: number): string {
 }
 
 /** The host's interfaces, once the device is among them. */
-async function linksWithDevice({ address }: Settings): Promise<Link[]> {
+async function linksWithDevice({ address, vxlanPort }: Settings): Promise<Link[]> {
   let links = await show<Link>("ip", "address", "show");
   if (!links.some(({ ifname }) => ifname === DEVICE)) {
     // With a MAC address of its own from the start, it is given none by udev.
-    const tunnel = `type vxlan id 1 local ${address} dstport 8472 nolearning`;
+    const tunnel = `type vxlan id 1 local ${address} dstport ${vxlanPort} nolearning`;
     await batch("ip", [`link add ${DEVICE} address 02:00:00:00:00:01 ${tunnel}`]);
     links = await show<Link>("ip", "address", "show");
   }

@@ -19,6 +19,7 @@ export interface Settings {
   apiProxyPort: number;
   /** The cluster uses the built-in pod network. */
   hasOverlay: boolean;
+  vxlanPort: number;
   mtu: number | undefined;
   families: Family[];
 }
@@ -43,6 +44,7 @@ export function readSettings(environment: NodeJS.ProcessEnv): Settings {
     address,
     apiProxyPort: Number(required("API_PROXY_PORT")),
     hasOverlay: required("NETWORK_PLUGIN") === "vxlan",
+    vxlanPort: Number(required("VXLAN_PORT")),
     mtu: Number(environment.POD_MTU) || undefined,
     families: required("POD_RANGE")
       .split(",")

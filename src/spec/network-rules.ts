@@ -61,6 +61,17 @@ export function checkPorts(file: Reader): void {
     if (taken.has(port)) file.report(path, `another component of the cluster uses port ${port}`, "choose another.");
     if (port > 0) taken.add(port);
   }
+  checkVxlanPort(file);
+}
+
+function checkVxlanPort(file: Reader): void {
+  const path = ["network", "port"];
+  const port = Number(file.text(...path) ?? DEFAULTS.vxlanPort);
+  if (port !== DEFAULTS.vxlanPort && file.text("network", "plugin") === "none") {
+    file.report(path, "only the built-in pod network uses this port", "take it out, and set your own network's.");
+  } else if (port >= 30_000 && port <= 32_767) {
+    file.report(path, `a NodePort Service could be given port ${port}`, "choose one outside 30000 to 32767.");
+  }
 }
 
 export function checkVirtualIP(file: Reader): void {

@@ -28,6 +28,7 @@ export const DEFAULTS = {
   proxyPort: 7445,
   registryPort: 7446,
   registryProxyPort: 7447,
+  vxlanPort: 8472,
   pods: "10.244.0.0/16",
   services: "10.96.0.0/12",
 } as const;
@@ -241,6 +242,9 @@ const spec = z.strictObject({
         .enum(["vxlan", "none"])
         .default("vxlan")
         .describe("The pod network. `vxlan` does not enforce NetworkPolicy; with `none` you install your own."),
+      port: field.port
+        .default(DEFAULTS.vxlanPort)
+        .describe("The UDP port of `vxlan`. VMware's NSX drops the default. It cannot change once a cluster exists."),
       mtu: field.integer(576, 65000).optional().describe("The pods' MTU. Default: the node's, less VXLAN's overhead."),
     })
     .prefault({})

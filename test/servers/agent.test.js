@@ -36,7 +36,7 @@ async function onTwoNodes(families, script) {
       name=$1 n=$([ $1 = a ] && echo 1 || echo 2)
       shift
       NODE_NAME=$name NODE_ROLE=worker NODE_ADDRESS=${first} SECOND_ADDRESS=${second} API_PROXY_PORT=1 NETWORK_PLUGIN=vxlan \\
-        POD_RANGE=${list("10.244.0.0/16", "fd00:1::/56")} SERVICE_RANGE=${list("10.96.0.0/12", "fd00:2::/112")} \\
+        VXLAN_PORT=8555 POD_RANGE=${list("10.244.0.0/16", "fd00:1::/56")} SERVICE_RANGE=${list("10.96.0.0/12", "fd00:2::/112")} \\
         nsenter --net=/run/netns/$name /garboard/node \${PROGRAM:-/tmp/pass.mjs} "$@" </dev/null
     }
     on() { name=$1; shift; nsenter --net=/run/netns/$name "$@" </dev/null; }
@@ -70,6 +70,7 @@ test.each([
       `section reached; ${BOTH}
     section cni; cat /etc/cni/net.d/*
     section routes; on a ip -4 route show proto 77; on a ip -6 route show proto 77
+    section port; on a ip -details link show garboard0 | grep -o 'dstport [0-9]*'
     section advertisements; on a cat /proc/sys/net/ipv6/conf/garboard0/accept_ra
     section changes
     for tool in ip bridge; do
@@ -79,7 +80,7 @@ test.each([
     chmod +x /usr/local/bin/*; : >/tmp/changes
     pass a a b; cat /tmp/changes`,
     );
-    expect(seen).toMatchObject({ reached: "yes\nyes\n", advertisements: "0\n", changes: "" });
+    expect(seen).toMatchObject({ reached: "yes\nyes\n", port: "dstport 8555\n", advertisements: "0\n", changes: "" });
     expect(seen.routes).toMatch(/^10.96.0.0\/12 dev eth0 .*src 10.0.0.1 \nfd00:2::\/112 dev eth0 src fd00::1 /);
     const ranges = families.map((version) => [{ subnet: version === 4 ? "10.244.1.0/24" : "fd00:1:0:1::/64" }]);
     expect(JSON.parse(seen.cni).plugins[0]).toMatchObject({ mtu, ipam: { ranges } });

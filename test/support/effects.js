@@ -219,6 +219,7 @@ export const SPEC = {
     secondNodePrefix: refusal(65, DUAL),
     dnsDomain: refusal("other.local"),
     plugin: refusal("none"),
+    port: refusal(8555),
     mtu: drain(1400),
   }),
   ...each("proxy.http proxy.https", restart("http://proxy.invalid:3128")),

@@ -186,6 +186,8 @@ test.each([
     "Kubernetes cannot cut a pod range into more than 65,536 slices",
   ],
   [{ network: { secondNodePrefix: 64 } }, "the cluster has one IP family"],
+  [{ network: { port: 31000 } }, "a NodePort Service could be given port 31000"],
+  [{ network: { port: 8555, plugin: "none" } }, "only the built-in pod network uses this port"],
   [{ registry: { port: 6443 } }, "another component of the cluster uses port 6443"],
   [{ registries: { "https://r.test": {} } }, '"https://r.test" cannot be a key of spec.registries'],
   [{ registries: { "r.test": { usrname: "a" } } }, 'unknown key "usrname" in spec.registries.r.test'],

@@ -19,10 +19,10 @@ import { placeOfVersion } from "./upgrade.ts";
 
 // Pure checks of the whole cluster. Each refuses a plan that would harm it.
 
-const FIXED = ["network.pods", "network.services", "network.nodePrefix", "network.dnsDomain", "network.plugin"].concat([
-  "api.port",
-  "api.proxyPort",
-]);
+const FIXED = [
+  ...["pods", "services", "nodePrefix", "dnsDomain", "plugin", "port"].map((field) => `network.${field}`),
+  ...["api.port", "api.proxyPort"],
+];
 
 export function guardSecondFamily(file: ClusterFile, was: Family | undefined, holder: string): Problem[] {
   const text = (family?: Family): string | undefined =>

@@ -5,7 +5,6 @@ import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../
 
 const AGENT = `${SCRIPTS}/agent.cjs`;
 const ENVIRONMENT = `${CONFIG}/node.env`;
-const VXLAN_PORT = 8472;
 
 /** The agent is idle nearly all the time, so it gives up some speed for a small heap and few threads. */
 const NODE_FLAGS = "--max-semi-space-size=1 --v8-pool-size=1";
@@ -21,8 +20,11 @@ export const watcher: NodeService<"watcher"> = {
   runsOn: everywhere,
   layers: ["nodejs"],
   files: watcherFiles,
-  ports: ({ cluster }) => (cluster.spec.network.plugin === "vxlan" ? [{ number: VXLAN_PORT, protocol: "udp" }] : []),
-  firewall: ({ cluster }) => (cluster.spec.network.plugin === "vxlan" ? [`${VXLAN_PORT}/udp`] : []),
+  ports: ({ cluster }) => {
+    const { plugin, port } = cluster.spec.network;
+    return plugin === "vxlan" ? [{ number: port, protocol: "udp" }] : [];
+  },
+  firewall: ({ cluster }) => (cluster.spec.network.plugin === "vxlan" ? [`${cluster.spec.network.port}/udp`] : []),
   definition: () => ({
     description: "Node agent: pod routes, firewall rules and the list of control planes",
     after: ["garboard-proxy.service"],
@@ -41,6 +43,7 @@ function watcherFiles({ cluster, node }: NodeInput): NodeFile[] {
     NETWORK_PLUGIN: network.plugin,
     POD_RANGE: rangesOf(cluster, "pods").join(),
     SERVICE_RANGE: rangesOf(cluster, "services").join(),
+    VXLAN_PORT: network.port,
     POD_MTU: network.mtu ?? "",
     ...(node.secondAddress && { SECOND_ADDRESS: node.secondAddress }),
   };

@@ -9,7 +9,6 @@ import type { OpenStackSettings } from "./schema.ts";
 
 const SSH = 22;
 const KUBELET = 10250;
-const VXLAN = 8472;
 
 function allow(protocol: "tcp" | "udp", ports: number | [number, number], sources: string[]): Rule[] {
   return sources.map((from) => ({ protocol, ports: typeof ports === "number" ? [ports, ports] : ports, from }));
@@ -38,7 +37,9 @@ export function firewall(cluster: Cluster, settings: OpenStackSettings, all: Ser
       ...allow("tcp", SSH, logins),
       ...allow("tcp", KUBELET, nodes),
       // Nothing is known of the ports of another pod network.
-      ...(network.plugin === "vxlan" ? allow("udp", VXLAN, nodes) : [...nodes, network.pods].map((from) => ({ from }))),
+      ...(network.plugin === "vxlan"
+        ? allow("udp", network.port, nodes)
+        : [...nodes, network.pods].map((from) => ({ from }))),
       ...allow("tcp", [30_000, 32_767], nodePorts),
       ...allow("udp", [30_000, 32_767], nodePorts),
     ];
