@@ -1,4 +1,5 @@
 import type { Cluster } from "../spec/cluster.ts";
+import type { Opening } from "./firewall/openings.ts";
 import type { NodeFile, NodeIdentity, NodeInput } from "./input.ts";
 
 // What a row of the table in components/index.ts says. Planning, preflight, rollback, status and reset all read it.
@@ -35,8 +36,8 @@ export interface NodeComponent<Name extends string = string> {
   layers?: readonly string[];
   /** Preflight requires these to be free. */
   ports?(placement: Placement): Port[];
-  /** What a host's firewall must let in, as preflight words it. */
-  firewall?(placement: Placement): string[];
+  /** What a host's firewall must let in. Its rules and the probes between hosts follow from this. */
+  firewall?(placement: Placement): Opening[];
 }
 
 /** A component that systemd runs. */

@@ -24,7 +24,7 @@ vi.mock("../../src/node/components/snapshots.ts", () => ({
     layers: ["cache", "base"],
     files: () => [{ path: "/etc/kubernetes/bootstrap/cache.conf", content: "on", mode: 0o644, restarts: ["cache"] }],
     ports: () => [{ number: 7999 }],
-    firewall: () => ["7999/tcp"],
+    firewall: () => [{ protocol: "tcp", port: 7999, from: "nodes" }],
     definition: () => ({ description: "Cache", after: [], service: ["ExecStart=/opt/garboard/bin/cache"] }),
     probe: () => ({ title: "reach the cache", address: "127.0.0.1", port: 7999, failure: "the cache did not start" }),
   },

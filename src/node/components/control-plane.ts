@@ -23,7 +23,8 @@ export const controlPlane: NodeComponent<"control-plane"> = {
   ],
   ports: ({ cluster, node }) =>
     runsApiServer(node) ? Object.values(podPorts(cluster)).map((number) => ({ number })) : [],
-  firewall: ({ cluster, node }) => (runsApiServer(node) ? [`${cluster.spec.api.port}/tcp`] : []),
+  firewall: ({ cluster, node }) =>
+    runsApiServer(node) ? [{ protocol: "tcp", port: cluster.spec.api.port, from: "anyone" }] : [],
 };
 
 export function podPorts({ spec }: Cluster): Record<Exclude<StaticPod, "etcd">, number> {

@@ -11,5 +11,5 @@ export const etcd: NodeComponent<"etcd"> = {
   runsOn: ({ cluster, node }) => runsEtcd(node) && isStacked(cluster),
   layers: ["etcd-image"],
   ports: () => [{ number: 2379 }, { number: 2380 }, { number: 2381 }],
-  firewall: () => ["2379-2380/tcp"],
+  firewall: () => [{ protocol: "tcp", port: 2379, lastPort: 2380, from: "control-planes" }],
 };

@@ -4,6 +4,7 @@ import { textsIn } from "../../spec/masked.ts";
 import { releaseOf } from "../../spec/releases.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import { everywhere, type NodeService } from "../component.ts";
+import { nodePorts } from "../firewall/node-ports.ts";
 import { pathsIn } from "../flags.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput } from "../input.ts";
 import { chosenKubeletSettings, joinDocument, kubeletDocuments, kubeletFlags } from "../kubeadm.ts";
@@ -28,7 +29,11 @@ export const kubelet: NodeService<"kubelet"> = {
   ],
   // 10249, 10256 and the NodePorts are those of kube-proxy, which runs beside every kubelet.
   ports: () => [10248, 10249, 10250, 10256].map((number) => ({ number })),
-  firewall: () => ["10250/tcp", "30000-32767/tcp"],
+  firewall: ({ cluster }) => [
+    // Pods such as metrics-server call it too, and arrive with their node's address.
+    { protocol: "tcp", port: 10250, from: "nodes", neededBy: "control-planes", inBothFamilies: true },
+    ...nodePorts(cluster),
+  ],
   definition: (input) => ({
     description: "kubelet",
     after: ["containerd.service", "garboard-proxy.service", "swap.target"],

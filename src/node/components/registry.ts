@@ -24,7 +24,7 @@ export const registry: NodeService<"registry"> = {
   layers: ["registry"],
   files: registryFiles,
   ports: ({ cluster }) => [{ number: portOf(cluster), setting: "registry.port" }],
-  firewall: ({ cluster }) => [`${portOf(cluster)}/tcp`],
+  firewall: ({ cluster }) => [{ protocol: "tcp", port: portOf(cluster), from: "nodes" }],
   definition: () => ({
     description: "The cluster's registry",
     after: [],

@@ -25,7 +25,7 @@ export const virtualIp: NodeService<"virtual-ip"> = {
     file(`${SCRIPTS}/serves-api.sh`, asset("node/serves-api.sh"), 0o755),
   ],
   writes: ["/etc/iproute2/rt_addrprotos.d/keepalived.conf"],
-  firewall: () => ["VRRP (IP protocol 112)"],
+  firewall: () => [{ protocol: "vrrp", from: "control-planes" }],
   definition: () => ({
     description: "The API's virtual IP",
     after: ["garboard-proxy.service"],

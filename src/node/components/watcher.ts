@@ -24,7 +24,12 @@ export const watcher: NodeService<"watcher"> = {
     const { plugin, port } = cluster.spec.network;
     return plugin === "vxlan" ? [{ number: port, protocol: "udp" }] : [];
   },
-  firewall: ({ cluster }) => (cluster.spec.network.plugin === "vxlan" ? [`${cluster.spec.network.port}/udp`] : []),
+  firewall: ({ cluster: { spec } }) => [
+    spec.network.plugin === "vxlan"
+      ? { protocol: "udp", port: spec.network.port, from: "nodes" }
+      : // Nothing is known of the ports of another pod network.
+        { protocol: "all", from: "nodes", inBothFamilies: true },
+  ],
   definition: () => ({
     description: "Node agent: pod routes, firewall rules and the list of control planes",
     after: ["garboard-proxy.service"],
