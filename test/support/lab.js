@@ -44,8 +44,12 @@ export class Lab {
     const machine = this.machines.get(name);
     await machine.powerOff();
     await machine.create(Number(this.address(name).split(".")[3]), await ensureBase(CACHE, base));
+    // In an overlay's upper layer, this device hides what lies below.
+    const hide = 'umask 022; for path; do mkdir -p "$(dirname "$path")"; mknod "$path" c 0 0; done';
+    if (base.hidden) await run(["sh", "-ec", hide, "sh", ...base.hidden], { cwd: join(machine.folder, "upper") });
     await this.powerOn(name);
     await this.sh(name, ADD_OPS);
+    if (base.setUp) await this.sh(name, base.setUp, `${this.address(name)}/16`, this.network.gateway);
   }
 
   /** Sets the host's link "down" or "up", as by its cable. */

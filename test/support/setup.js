@@ -8,6 +8,9 @@ import { NODEJS } from "../../dist/image/nodejs.js";
 import { ensureFolder, readSlice } from "../../dist/os/files.js";
 import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
 import { CLI, run } from "./run.js";
+import { UBUNTU_LIKE } from "./stock-systems.js";
+
+export { RHEL_LIKE, UBUNTU_LIKE } from "./stock-systems.js";
 
 // All that needs a package mirror is fetched here, before any test enters a closed network.
 
@@ -41,7 +44,7 @@ export async function prepare(versions, bases) {
     const build = ["image", "build", "--kubernetes", version, "--source", "packages", "--out", imageFile(version)];
     await run([process.execPath, CLI, ...build], { env: { GARBOARD_HOME: HOME } });
   }
-  for (const base of bases) await ensureBase(CACHE, base);
+  await Promise.all(bases.map((base) => ensureBase(CACHE, base)));
   if (existsSync(KUBECTL)) return;
   await ensureFolder(join(HOME, `kubectl-${KUBERNETES}`), async (folder) => {
     const layer = (await openImage(imageFile())).variants[0].layers.find(({ name }) => name === "kubectl");
@@ -50,7 +53,7 @@ export async function prepare(versions, bases) {
 }
 
 export default async function setup() {
-  await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD]);
+  await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD, UBUNTU_LIKE]);
   for (const architecture of ["amd64", "arm64"]) {
     for (const packages of [HOST_TOOLS, [NODEJS]]) await fetchDebian(packages, { architecture, cache: CACHE });
   }
