@@ -119,8 +119,8 @@ export function planAdoption(
   const hosts = matches.map((match) => {
     const { host, seen } = match;
     if (!foreign.includes(match)) return host;
-    const { hugePages, sysctls, files, overrides = {} } = seen.host;
-    const own = Object.entries({ hugePages, sysctls, files, overrides }).flatMap(([key, value]) =>
+    const { hugePages, sysctls, files, kubelet = {}, runtimes = {}, overrides = {} } = seen.host;
+    const own = Object.entries({ hugePages, sysctls, files, kubelet, runtimes, overrides }).flatMap(([key, value]) =>
       Object.keys(value).length > 0 ? key : [],
     );
     if (own.length > 0)

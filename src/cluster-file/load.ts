@@ -9,6 +9,7 @@ import type { ClusterFile } from "../spec/file.ts";
 import { refuseTooMuchInherited } from "../spec/inherited.ts";
 import { missingFiles, type ProviderFiles } from "../spec/named-files.ts";
 import { findOverlaps } from "../spec/network-rules.ts";
+import { checkNodeSettings, typeNodeSettings } from "../spec/node-settings.ts";
 import { checkRules, refuseTooManyHosts } from "../spec/rules.ts";
 import { clusterName } from "../spec/schema.ts";
 import { readSource } from "../spec/yaml.ts";
@@ -41,8 +42,14 @@ export async function parseCluster(
   const name = clusterName.safeParse(dig(document.value, "metadata", "name")).data;
   const overlaps = findOverlaps(document, providerSubnets);
   const tolerated = overlaps.length > 0 && name !== undefined && (await isRunning(name));
-  const problems = [...checkRules(document), ...checkProviders(document), ...(tolerated ? [] : overlaps)];
+  const problems = [
+    ...checkRules(document),
+    ...checkNodeSettings(document),
+    ...checkProviders(document),
+    ...(tolerated ? [] : overlaps),
+  ];
   const parsed = file.parse(clusterFileSchema, problems);
+  typeNodeSettings(parsed.spec.groups, document);
   parsed.spec.addons &&= completeAddons(parsed.spec.addons, document, folder);
   const indexOf = (group: PropertyKey): number =>
     typeof group === "number" ? group : parsed.spec.groups.findIndex((one) => one.name === group);

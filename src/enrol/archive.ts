@@ -131,7 +131,14 @@ function sampleConfigs(input: ArchiveInput): NodeConfig[] {
   const node = { name: group.name, role: group.role, nodeAddress: controlPlanes[0]?.nodeAddress ?? "" };
   const profileOf = (id: string): HostProfile => ({
     os: { id, like: [], version: "", name: "" },
-    ...{ container: false, canRaiseLimits: true, networkManager: false, cgroup: { version: 2 }, cpus: 2 },
+    ...{
+      container: false,
+      canRaiseLimits: true,
+      networkManager: false,
+      cgroup: { version: 2 },
+      cpus: 2,
+      memory: 2 ** 32,
+    },
     ...{ nameservers: [node.nodeAddress], upstreamNameservers: [], addresses: [] },
   });
   return input.variants.flatMap((variant) =>

@@ -5,6 +5,7 @@ import type { Cluster, Group } from "../spec/cluster.ts";
 import type { KubeadmSettings } from "../spec/kubeadm-documents.ts";
 import { masked } from "../spec/masked.ts";
 import { holdsKeys, runsStaticPods } from "../spec/roles.ts";
+import { recoverableStatus } from "../spec/status.ts";
 import type { Enrolment, Logins } from "./enrolment.ts";
 
 // Which of a cluster's secrets a bundle gives away. Everything is masked, and only what the group's nodes hold anyway
@@ -28,7 +29,11 @@ export function disclose({ cluster, status, keys, variants, group }: GroupInput)
       spec: { ...masked(spec), ssh: {}, groups: [disclosedGroup(group)] },
       kubeadm: kubeadm(cluster.kubeadm),
     },
-    status: { apiNames, adopted: adopted && { ...adopted, kubeadm: kubeadm(adopted.kubeadm) } },
+    status: {
+      ...recoverableStatus({ cluster, status }),
+      apiNames,
+      adopted: adopted && { ...adopted, kubeadm: kubeadm(adopted.kubeadm) },
+    },
     keys: holdsKeys(group) ? controlPlaneKeys(keys, cluster) : publicKeys(keys),
     variants: variants.map((variant) => ({
       ...variant,
@@ -41,19 +46,22 @@ export function disclose({ cluster, status, keys, variants, group }: GroupInput)
 export function loginsOf({ cluster, content, keys: { registry }, group }: GroupInput): Logins {
   const { files: _, ...logins } = content;
   const { registries } = cluster.spec;
-  const { overrides } = group;
-  if (holdsKeys(group)) return { content: logins, registry, registries, overrides };
+  const { overrides, kubelet, runtimes } = group;
+  if (holdsKeys(group)) return { content: logins, registry, registries, overrides, kubelet, runtimes };
   return {
     content: { registries: logins.registries ?? {}, httpProxy: logins.httpProxy, httpsProxy: logins.httpsProxy },
     registry: registry && { ca: registry.ca, password: registry.password, server: NO_PAIR, hash: "" },
     registries,
     overrides: overrides && { kubelet: overrides.kubelet, containerd: overrides.containerd },
+    kubelet,
+    runtimes,
   };
 }
 
 function disclosedGroup(group: Group): Group {
   const { files, scripts, sysctls } = group;
-  return { ...masked({ ...group, ssh: {}, hosts: [], overrides: undefined }), files, scripts, sysctls };
+  const withheld = { overrides: undefined, kubelet: undefined, runtimes: undefined };
+  return { ...masked({ ...group, ssh: {}, hosts: [], ...withheld }), files, scripts, sysctls };
 }
 
 /** The secret behind a cloud's SSH keys is on a control plane only for its scheduled backups. */

@@ -55,6 +55,9 @@ export interface Logins {
   registries: Cluster["spec"]["registries"];
   /** A patch for containerd may hold a registry's login. */
   overrides: Group["overrides"];
+  /** Free maps, in which any value may be a secret. */
+  kubelet: Group["kubelet"];
+  runtimes: Group["runtimes"];
 }
 
 /** In kube-system. It has the withheld files of the bundle with this token. */

@@ -3,8 +3,10 @@ import { readCaFile } from "../image/http.ts";
 import { memoize } from "../os/memoize.ts";
 import { readClientIdentity } from "../pki/supplied.ts";
 import type { Cluster, NodeSettings } from "../spec/cluster.ts";
+import { mergeWritten } from "../spec/kubeadm-documents.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { type Component, componentsOn, isService } from "./components/index.ts";
+import { defaultsFiles } from "./defaults.ts";
 import { contentOf, file, type NodeFile, type NodeInput, SCRIPTS, type UserContent } from "./input.ts";
 import { layersFor, type NodeLayer } from "./layers.ts";
 import { overrideFiles, withOverrides } from "./overrides.ts";
@@ -31,8 +33,10 @@ export function makeNodeConfig(given: NodeInput): NodeConfig {
     ...overrideFiles(given),
     ...hookFiles(input),
   ];
-  const { files, ...use } = userFiles(input, own, given.cluster.kubeadm);
-  return { files: [...own, ...files], layers: layersFor(input), ...use };
+  const { kubeadm } = given.cluster;
+  const kubelet = mergeWritten(kubeadm.kubelet, given.settings.kubelet);
+  const { files, ...use } = userFiles(input, own, { ...kubeadm, ...(kubelet && { kubelet }) });
+  return { files: [...own, ...defaultsFiles(input, files), ...files], layers: layersFor(input), ...use };
 }
 
 function filesOf(component: Component, input: NodeInput): NodeFile[] {

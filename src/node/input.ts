@@ -49,11 +49,12 @@ export type HostProfile = Pick<
   | "container"
   | "canRaiseLimits"
   | "cpus"
+  | "memory"
   | "nameservers"
   | "upstreamNameservers"
   | "networkManager"
   | "addresses"
-> & { cgroup: { version: number } };
+> & { cgroup: { version: number }; hostHugePages?: number | undefined };
 
 /** What the cluster file only points to. */
 export interface UserContent {

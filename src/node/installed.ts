@@ -5,8 +5,10 @@ import { dig } from "../os/data.ts";
 import { range } from "../spec/addresses.ts";
 import type { Cluster, NodeSettings } from "../spec/cluster.ts";
 import type { Settings } from "../spec/kubeadm-documents.ts";
+import { hasDefault } from "../spec/new-defaults.ts";
 import type { Role } from "../spec/schema.ts";
 import type { SpecAndStatus, Status } from "../spec/status.ts";
+import { RESERVATIONS } from "./defaults.ts";
 import { flagsAt } from "./flags.ts";
 import { CONFIG } from "./input.ts";
 import { nodeSlot } from "./kubeadm.ts";
@@ -68,10 +70,11 @@ export function mayNeedDrain(
   return (
     found.markers.includes("dirty/checkpoints") ||
     changesMtu(cluster, facts, nodeAddress) ||
+    (hasDefault({ cluster, status }, "reservations") && !found.files.some(({ path }) => path === RESERVATIONS)) ||
     !isDeepStrictEqual(installedManagers(found, status), wanted) ||
     (wanted.memory !== undefined && Object.keys(settings.hugePages).length > 0) ||
     found.files.some(({ path }) => path === MANAGER_FILES || path === HUGE_PAGES) ||
-    dig(settings, "overrides", "kubelet") !== undefined ||
+    (settings.kubelet ?? settings.overrides?.kubelet) !== undefined ||
     [...settings.files, ...found.edits].some(({ path }) => path.includes("kubelet"))
   );
 }

@@ -108,7 +108,8 @@ export function kubeletConfiguration(input: ClusterInput): Settings {
 
 export function kubeProxyConfiguration(input: ClusterInput): Settings {
   const header = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
-  return layered(input, "kubeProxy", { ...header, conntrack: { maxPerCore: 0 } });
+  const conntrack = input.status.kubeProxySizesConntrack ? {} : { conntrack: { maxPerCore: 0 } };
+  return layered(input, "kubeProxy", { ...header, ...conntrack });
 }
 
 function nodeBasics({ node }: NodeInput): Settings {

@@ -6,7 +6,7 @@ import { runsStaticPods } from "../spec/roles.ts";
 import { CONFIG, file, type NodeFile, type NodeInput } from "./input.ts";
 import { controlPlaneDocuments } from "./kubeadm.ts";
 
-// Turns a host's `overrides` into kubeadm settings and kubeadm patches.
+// Turns a host's `kubelet` and `overrides` into kubeadm settings and kubeadm patches.
 
 export function overridesOf({ settings }: Pick<NodeInput, "settings">): Overrides | undefined {
   return settings.overrides;
@@ -23,9 +23,9 @@ function withoutNulls(settings: Settings): Settings {
 
 /** As if the kubeadm documents had this host's flags and kubelet settings. */
 export function withOverrides(input: NodeInput): NodeInput {
-  const overrides = overridesOf(input);
-  if (!overrides) return input;
-  const { cluster } = input;
+  const { cluster, settings } = input;
+  const { overrides = {}, kubelet } = settings;
+  if (!settings.overrides && !kubelet) return input;
   const sections = STATIC_PODS.map((component) => {
     const extraArgs = flagsOf(overrides, component).map(([name, [value]]) => ({ name, value }));
     const path: readonly string[] = POD_SECTIONS[component];
@@ -38,8 +38,8 @@ export function withOverrides(input: NodeInput): NodeInput {
   const kubeadm = mergeSettings(
     { ...cluster.kubeadm },
     { cluster: mergeSettings(...sections), init: node, join: node },
-    { kubelet: withoutNulls(readPatch("kubelet", overrides.kubelet?.patch) ?? {}) },
   );
+  kubeadm.kubelet = withoutNulls(mergeSettings(cluster.kubeadm.kubelet, kubelet));
   return { ...input, cluster: { ...cluster, kubeadm } };
 }
 
@@ -68,10 +68,9 @@ function podFiles(overrides: Overrides, component: StaticPod): NodeFile[] {
 
 /** `input` is the one from before `withOverrides`. */
 export function overrideFiles(input: NodeInput): NodeFile[] {
-  const overrides = overridesOf(input);
-  if (!overrides) return [];
-  // As a patch too, because only a patch can remove a field, or undo one of kubeadm's defaults.
-  const patch = readPatch("kubelet", overrides.kubelet?.patch);
+  const { overrides = {}, kubelet: patch } = input.settings;
+  if (!input.settings.overrides && !patch) return [];
+  // As a patch too: a joining worker starts from the cluster's ConfigMap, and only a patch undoes a default of kubeadm's.
   const path = `${CONFIG}/patches/kubeletconfiguration-overrides+merge.yaml`;
   const kubelet = patch ? [file(path, toYaml(patch), 0o600, "kubelet")] : [];
   if (!runsStaticPods(input.node)) return kubelet;

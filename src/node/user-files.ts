@@ -10,6 +10,7 @@ import { probePatch, volumePatch } from "./pod-patches.ts";
 import { podReader, restartsFor, serviceReaders } from "./readers.ts";
 import { FILE_FLAG, refusalsOf } from "./refusals.ts";
 import { managerFiles, managerList, managerSettings } from "./resource-managers.ts";
+import { runtimePrograms } from "./runtimes.ts";
 import { hostPathOf, podSettings } from "./static-pods.ts";
 
 // The files from `files`, and all that follows from what reads them.
@@ -32,7 +33,7 @@ export function isOwnPath(path: string): boolean {
 export interface FileUse {
   /** What must restart when a file of the user's or the image's comes, changes or goes. */
   readersOf(path: string): RestartTarget[];
-  /** The files on the host without which a component does not start, each with the flag that names it. */
+  /** The files on the host without which a component does not start, each with the flag or runtime that names it. */
   needed: ReadonlyMap<string, string>;
   /** The paths of the user's files that configure the kubelet's resource managers. */
   managerPaths: string[];
@@ -46,7 +47,8 @@ function listedFiles({ settings, content, node }: NodeInput, own: NodeFile[], in
     if (inImage.has(path)) reject(path, "the image", "garboard writes it. Take it out of the recipe.");
   return settings.files.map(({ path, from, mode, content: text = "" }) => {
     if (inImage.has(path)) reject(path, "`files`", "the image has it. Keep one of the two.");
-    if (KUBEADMS.test(path)) reject(path, "`files`", "kubeadm writes it. Use the kubeadm documents, or `overrides`.");
+    if (KUBEADMS.test(path))
+      reject(path, "`files`", "kubeadm writes it. Use the kubeadm documents, `kubelet` or `overrides`.");
     if (NOT_FOR_USERS.test(path) || own.some((other) => other.path === path)) {
       reject(path, "`files`", "garboard or the kernel writes it. Choose another path, or use a script.");
     }
@@ -54,7 +56,7 @@ function listedFiles({ settings, content, node }: NodeInput, own: NodeFile[], in
   });
 }
 
-/** Throws for settings that cannot work on this node. `written` is the file's documents, without any overrides. */
+/** Throws for settings that cannot work on this node. `written` is the settings as the file has them, for their lines. */
 export function userFiles(
   input: NodeInput,
   own: NodeFile[],
@@ -85,6 +87,7 @@ export function userFiles(
       .filter(({ name }) => FILE_FLAG.test(name))
       .map(({ name, value }) => [hostPathOf(pod, value) ?? value, `${pod.component}'s --${name}`] as const),
   );
+  const programs = [...runtimePrograms(input.settings)].map(([path, name]) => [path, `the runtime ${name}`] as const);
   return {
     files: [
       ...reading.flatMap(({ pod, reader }) => [...volumePatch(pod, reader), ...probePatch(input, pod, known)]),
@@ -92,7 +95,7 @@ export function userFiles(
       ...files,
     ],
     readersOf,
-    needed: new Map(needed),
+    needed: new Map([...needed, ...programs]),
     managerPaths: managing.map(({ path }) => path),
   };
 }

@@ -19,6 +19,7 @@ import { GarboardError, hasCode } from "../errors.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { type NodeObject, nodePath } from "../kube/objects.ts";
 import { ENROLLED } from "../node/kubelet.ts";
+import { runtimeLabels } from "../node/runtimes.ts";
 import { DAY, inspect } from "../pki/certificates.ts";
 import type { Event } from "../reconcile/types.ts";
 import { holdsKeys } from "../spec/roles.ts";
@@ -109,10 +110,11 @@ async function stampNode(bundle: Bundle, node: ReachableNode, runtime: Runtime, 
   const path = nodePath(node.name);
   const stamp = async (): Promise<void> => {
     const api = await runtime.api();
+    const live = await api.get<NodeObject>(path);
     // An attempt that was interrupted just after joining has not set them.
-    if ((await api.get<NodeObject>(path))?.metadata.annotations?.[OWN_LABELS] === undefined)
-      await api.patch(path, ownLabels(bundle.group));
-    await api.patch(path, { metadata: { annotations, labels: { [ENROLLED]: bundle.group.name } } });
+    if (live?.metadata.annotations?.[OWN_LABELS] === undefined) await api.patch(path, ownLabels(bundle.group));
+    const labels = { [ENROLLED]: bundle.group.name, ...runtimeLabels(node.settings, live?.metadata.labels) };
+    await api.patch(path, { metadata: { annotations, labels } });
   };
   await retry(stamp, { signal, within: 60_000 });
 }

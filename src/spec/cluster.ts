@@ -1,11 +1,12 @@
 import { resolvePath } from "../os/files.ts";
 import { defaultNodePrefix, parseEndpoint, tidyRange } from "./addresses.ts";
 import { absoluteSecret, itemsOf } from "./fields.ts";
-import type { KubeadmSettings } from "./kubeadm-documents.ts";
+import { type KubeadmSettings, mergeWritten, type Settings } from "./kubeadm-documents.ts";
 import { inheritOverrides, type Overrides } from "./overrides.ts";
 import { mergeFiles } from "./packed.ts";
 import { resolveImage, resolvePlace } from "./places.ts";
 import { runsWorkloads } from "./roles.ts";
+import type { Runtimes } from "./runtimes.ts";
 import {
   type ClusterDocument,
   clusterSchema,
@@ -31,6 +32,9 @@ export interface NodeSettings {
   sysctls: Record<string, string>;
   files: ExtraFile[];
   scripts: { beforeJoin?: Script | undefined; afterJoin?: Script | undefined };
+  /** A merge patch for the cluster's KubeletConfiguration. */
+  kubelet?: Settings | undefined;
+  runtimes?: Runtimes | undefined;
   overrides?: Overrides | undefined;
   /** What a cloud calls the machine. Only a provider sets it. */
   providerId?: string | undefined;
@@ -215,6 +219,10 @@ function inherit(
       beforeJoin: absoluteSecret(own.scripts?.beforeJoin, folder) ?? base.scripts.beforeJoin,
       afterJoin: absoluteSecret(own.scripts?.afterJoin, folder) ?? base.scripts.afterJoin,
     },
+    ...defined({
+      kubelet: mergeWritten(base.kubelet, own.kubelet),
+      runtimes: base.runtimes ? mergeMaps(base.runtimes, own.runtimes) : own.runtimes,
+    }),
     ...inheritOverrides(base.overrides, own.overrides),
   };
 }

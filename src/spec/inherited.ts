@@ -25,7 +25,9 @@ function listAt(value: unknown, key: string): unknown[] {
 function weigh(owner: unknown): { settings: number; text: number } {
   const flags = Object.values(dig(owner, "overrides") ?? {}).map((component) => dig(component, "flags"));
   const paths = listAt(owner, "files").map((file) => dig(file, "path"));
-  const texts = ["name", "ssh", "labels", "taints", "sysctls", "overrides"].map((key) => dig(owner, key));
+  const texts = ["name", "ssh", "labels", "taints", "sysctls", "kubelet", "runtimes", "overrides"].map((key) =>
+    dig(owner, key),
+  );
   return {
     settings: [...COUNTED.map((key) => dig(owner, key)), ...flags].reduce((sum: number, one) => sum + lengthOf(one), 0),
     text: charactersIn([paths, texts]),

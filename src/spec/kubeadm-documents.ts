@@ -16,8 +16,14 @@ const TEXT_KEYS = new Set<PropertyKey>([
   ...["cpuManagerPolicyOptions", "topologyManagerPolicyOptions", "containerLogMaxSize"],
 ]);
 
-/** The documents that a file's settings were read from. */
-const sources = new WeakMap<Settings, SourceDocument>();
+/** The documents that a file's settings were read from. Later ones win. */
+const sources = new WeakMap<Settings, SourceDocument[]>();
+
+type Report = (path: Path, message: string, hint: string) => void;
+
+function reporter(document: SourceDocument, problems: Problem[]): Report {
+  return (path, message, hint) => void problems.push({ message, hint, at: document.locate(path, "key") });
+}
 
 /** The values at a dotted path that starts with a slot, as text. A flag is named as if its list were a map. */
 export function valuesAt(settings: KubeadmSettings, path: string): string[] {
@@ -30,20 +36,22 @@ export function valuesAt(settings: KubeadmSettings, path: string): string[] {
 }
 
 /** Where the file has the setting at such a path, if it has it. */
-export function placeOf(settings: KubeadmSettings, path: string): Location | undefined {
-  const [slot = "", ...keys] = path.split(".");
-  const document = sources.get(settings[slot as keyof KubeadmSettings] ?? {});
-  const parent = dig(document?.value, ...keys.slice(0, -1));
+export function placeOf(settings: KubeadmSettings, path: string | string[]): Location | undefined {
+  const [slot = "", ...keys] = typeof path === "string" ? path.split(".") : path;
+  const documents = sources.get(settings[slot as keyof KubeadmSettings] ?? {}) ?? [];
+  return documents.map((document) => placeIn(document, keys)).findLast(Boolean);
+}
+
+function placeIn(document: SourceDocument, keys: string[]): Location | undefined {
+  const parent = dig(document.value, ...keys.slice(0, -1));
   const index = Array.isArray(parent) ? parent.findIndex((flag) => dig(flag, "name") === keys.at(-1)) : -1;
   const written = index >= 0 ? [...keys.slice(0, -1), index] : keys;
-  return dig(document?.value, ...written) === undefined ? undefined : document?.locate(written, "key");
+  return dig(document.value, ...written) === undefined ? undefined : document.locate(written, "key");
 }
 
 /** Adds one document to `settings`, or what is wrong with it to `problems`. */
 export function readKubeadmDocument(document: SourceDocument, settings: KubeadmSettings, problems: Problem[]): void {
-  const report = (path: Path, message: string, hint: string): void => {
-    problems.push({ message, hint, at: document.locate(path, "key") });
-  };
+  const report = reporter(document, problems);
   const typed = withTypes(document.value, [], document, report);
   const { apiVersion, kind: name, ...content } = isRecord(typed) ? typed : ({} as Settings);
   const kind = dig(KINDS, String(name)) as Kind | undefined;
@@ -63,7 +71,37 @@ export function readKubeadmDocument(document: SourceDocument, settings: KubeadmS
       problems.push(unknownKey(document, [], key, kind.keys));
     }
   }
-  for (const [field, cure] of Object.entries(kind.reserved)) {
+  reportReserved(kind, content, document, report);
+  // v1beta4 has no such field, and garboard does the waiting that it governed.
+  if (isRecord(content.apiServer)) delete content.apiServer.timeoutForControlPlane;
+  settings[kind.slot] = content;
+  sources.set(content, [document]);
+}
+
+/** The `kubelet` of a group or a host. Unlike in a document, null stays, and takes out what the node would inherit. */
+export function readKubeletFields(fields: SourceDocument, problems: Problem[]): Settings {
+  const report = reporter(fields, problems);
+  const { apiVersion: _, kind: __, ...content } = withTypes(fields.value, [], fields, report, true) as Settings;
+  reportReserved(KINDS.KubeletConfiguration as Kind, content, fields, report);
+  sources.set(content, [fields]);
+  return content;
+}
+
+/** A map as YAML means it, with numbers and booleans. */
+export function withYamlTypes(map: SourceDocument): Settings {
+  return withTypes(map.value, [], map, () => {}) as Settings;
+}
+
+/** `mergeSettings`, after which `placeOf` still finds each setting's line. */
+export function mergeWritten(base: Settings | undefined, own: Settings | undefined): Settings | undefined {
+  if (!base || !own) return base ?? own;
+  const merged = mergeSettings(base, own);
+  sources.set(merged, [...(sources.get(base) ?? []), ...(sources.get(own) ?? [])]);
+  return merged;
+}
+
+function reportReserved({ reserved }: Kind, content: Settings, document: SourceDocument, report: Report): void {
+  for (const [field, cure] of Object.entries(reserved)) {
     const path = field.split(".");
     const parent = dig(content, ...path.slice(0, -1));
     const index = Array.isArray(parent) ? parent.findIndex((item) => dig(item, "name") === path.at(-1)) : -1;
@@ -72,10 +110,6 @@ export function readKubeadmDocument(document: SourceDocument, settings: KubeadmS
       report(written, `garboard sets ${field} itself`, cure);
     }
   }
-  // v1beta4 has no such field, and garboard does the waiting that it governed.
-  if (isRecord(content.apiServer)) delete content.apiServer.timeoutForControlPlane;
-  settings[kind.slot] = content;
-  sources.set(content, document);
 }
 
 /** A running cluster's document, as a cluster file could have it: in v1beta4's shape, and without what garboard sets. */
@@ -101,12 +135,7 @@ function flagsIn(written: unknown): unknown[] {
   return isRecord(written) ? Object.entries(written).map(([name, value]) => ({ name, value })) : [written].flat();
 }
 
-function withTypes(
-  value: unknown,
-  path: Path,
-  document: SourceDocument,
-  report: (path: Path, message: string, hint: string) => void,
-): unknown {
+function withTypes(value: unknown, path: Path, document: SourceDocument, report: Report, keepsNull = false): unknown {
   if (typeof value === "string") {
     if (!document.isPlain(path) || path.some((key) => TEXT_KEYS.has(key))) return value;
     return parseBoolean(value) ?? (/^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) ? Number(value) : value);
@@ -125,8 +154,8 @@ function withTypes(
   if (!isRecord(value)) return value;
   return Object.fromEntries(
     Object.entries(value)
-      .filter(([, item]) => item !== null)
-      .map(([key, item]) => [key, withTypes(item, [...path, key], document, report)]),
+      .filter(([, item]) => keepsNull || item !== null)
+      .map(([key, item]) => [key, withTypes(item, [...path, key], document, report, keepsNull)]),
   );
 }
 

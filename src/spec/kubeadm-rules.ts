@@ -117,7 +117,7 @@ function unknownFields(slot: keyof KubeadmSettings, path: string[], map: unknown
   if (!known || !isRecord(map)) return [];
   return Object.keys(map).flatMap((key) => {
     if (known.includes(key)) return unknownFields(slot, [...path, key], map[key], written);
-    const at = placeOf(written, [slot, ...path, key].join("."));
+    const at = placeOf(written, [slot, ...path, key]);
     // A setting that is in no document of the file was checked at its source.
     if (!at) return [];
     const guess = nearest(key, known);

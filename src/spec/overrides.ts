@@ -46,6 +46,20 @@ export function readPatch(component: string, text = ""): Settings | undefined {
   return component === "containerd" ? readToml(text) : readYaml(text);
 }
 
+/** The tables of config version 3, which a file of version 2 would silently ignore. */
+const NEWER_TABLES = ["io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"];
+
+/** Why these tables cannot be merged into containerd's config.toml, if they cannot. */
+export function faultInContainerdSettings(tables: Settings): { message: string; hint: string } | undefined {
+  if ((tables.version ?? 2) !== 2 || NEWER_TABLES.some((name) => dig(tables, "plugins", name))) {
+    const hint = 'write it with the table plugins."io.containerd.grpc.v1.cri".';
+    return { message: "is not of containerd's config version 2", hint };
+  }
+  if (!(tables.root ?? tables.state ?? dig(tables, "grpc", "address"))) return undefined;
+  const hint = "take that out. A disk can be mounted at /var/lib/containerd.";
+  return { message: "moves containerd's folders or socket", hint };
+}
+
 function flags(component: StaticPod | "kubelet"): z.ZodOptional<z.ZodType<Record<string, string | string[]>>> {
   const name = field.text(/^\w[\w.-]*$/, "write the flag's name without the leading dashes.");
   const value = z.union([z.string(), z.array(z.string()).min(1)], "write a value, or a list to repeat the flag.");
@@ -92,18 +106,9 @@ export const overrides = z
     "kube-controller-manager": pod("kube-controller-manager"),
     "kube-scheduler": pod("kube-scheduler"),
     kubelet: z
-      .strictObject({
-        flags: flags("kubelet"),
-        patch: field
-          .text(
-            (text) => !!readPatch("kubelet", text),
-            'write fields of a KubeletConfiguration as YAML text of at most 64 KiB, after "|".',
-          )
-          .optional()
-          .describe("A merge patch for its KubeletConfiguration, as YAML text."),
-      })
+      .strictObject({ flags: flags("kubelet") })
       .optional()
-      .describe("The kubelet."),
+      .describe("The kubelet's flags. Its other settings go in `kubelet`, beside `overrides`."),
     containerd: z
       .strictObject({
         patch: field

@@ -2,7 +2,9 @@ import { z } from "zod";
 import { addon } from "./addons.ts";
 import { isDnsName, parseEndpoint, USER_NAME } from "./addresses.ts";
 import * as field from "./fields.ts";
+import { LATEST_DEFAULTS } from "./new-defaults.ts";
 import { overrides, takeOver } from "./overrides.ts";
+import { runtimes } from "./runtimes.ts";
 import { sourceFields } from "./sources.ts";
 import { LIMITS } from "./yaml.ts";
 
@@ -106,6 +108,11 @@ const nodeSettings = {
     .optional()
     .describe("Kernel settings, named as for `sysctl`."),
   files: z.array(file).optional().describe("Extra files."),
+  kubelet: z
+    .record(z.string(), z.unknown())
+    .optional()
+    .describe("Fields of a KubeletConfiguration, merged over the cluster's. `null` takes an inherited one out."),
+  runtimes: runtimes.optional().describe("Container runtimes besides runc, each with a RuntimeClass of its name."),
   overrides: overrides.optional().describe("Flags and patches for these hosts' components alone."),
   scripts: z
     .strictObject({
@@ -198,6 +205,10 @@ const spec = z.strictObject({
   channels: z.array(field.place).optional().describe("Files or URLs that list add-ons by version."),
   prune: z.array(z.enum(PRUNABLE)).optional().describe("What else may be deleted once no add-on has it."),
   provider: z.string(),
+  defaults: field
+    .integer(0, LATEST_DEFAULTS)
+    .optional()
+    .describe("Which defaults the cluster has. Default: the newest for a new cluster, and then those that it has."),
   deletionProtection: field.flag.default(false).describe("Makes `delete` refuse."),
   ssh: ssh.optional().describe("How to log in to every host."),
   copies: z

@@ -1,6 +1,8 @@
+import { z } from "zod";
 import { parseEndpoint } from "./addresses.ts";
 import type { Cluster } from "./cluster.ts";
 import type { KubeadmSettings } from "./kubeadm-documents.ts";
+import { defaultsOf } from "./new-defaults.ts";
 
 /** What garboard has observed of a cluster. It lives in the state, beside the spec and never in it. */
 export interface Status {
@@ -9,6 +11,22 @@ export interface Status {
   readonly apiNames?: readonly string[] | undefined;
   /** The provider's own, which only it reads. */
   readonly provider?: unknown;
+  /** The number of the defaults that it was created with, or last asked for. Read it with `defaultsOf`. */
+  readonly defaults?: number | undefined;
+  /** kube-proxy sizes the nodes' conntrack tables. Without this, each node that can sizes its own. */
+  readonly kubeProxySizesConntrack?: boolean | undefined;
+}
+
+/** What control planes and backups hold of the status, so that it outlives the state. */
+export const recoverable = z.object({
+  defaults: z.int().min(0).optional(),
+  kubeProxySizesConntrack: z.boolean().optional(),
+});
+
+export function recoverableStatus(subject: SpecAndStatus): z.output<typeof recoverable> {
+  const defaults = defaultsOf(subject);
+  const { kubeProxySizesConntrack } = subject.status;
+  return { ...(defaults > 0 && { defaults }), ...(kubeProxySizesConntrack && { kubeProxySizesConntrack }) };
 }
 
 /** What an adopted cluster was found with. */

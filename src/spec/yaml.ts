@@ -3,7 +3,7 @@ import { buffer } from "node:stream/consumers";
 import { isAlias, isMap, isScalar, type ParsedNode } from "yaml";
 import { GarboardError, hasCode, type Location, messageOf, type Problem } from "../errors.ts";
 import { isQuotable, isSecretName } from "../masking.ts";
-import { isRecord } from "../os/data.ts";
+import { dig, isRecord } from "../os/data.ts";
 import { LIMITS, pastLimit, tooDeep, tooManyValues } from "./limits.ts";
 import { YamlSource } from "./yaml-syntax.ts";
 
@@ -20,6 +20,16 @@ export interface SourceDocument {
   isPlain(path: Path): boolean;
   /** Whether the key at `path` may be the rest of a secret that has a comma in it, as in `{password: a,b: c}`. */
   mayBeSecret(path: Path): boolean;
+}
+
+/** What stands at `root`, as if it were a document of its own. */
+export function partOf(document: SourceDocument, root: Path): SourceDocument {
+  return {
+    value: dig(document.value, ...root),
+    locate: (path, part) => document.locate([...root, ...path], part),
+    isPlain: (path) => document.isPlain([...root, ...path]),
+    mayBeSecret: (path) => document.mayBeSecret([...root, ...path]),
+  };
 }
 
 interface Entry {

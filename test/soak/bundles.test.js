@@ -184,7 +184,7 @@ test("two machines drain and take a new bundle one at a time, and one that canno
   expect((await enrolment.run("w-1", bad)).stderr).toMatch(/the kubelet did not start.*earlier settings/s);
 
   const good = await withWorkers({
-    overrides: { kubelet: { patch: "maxPods: 77\ncpuManagerPolicy: static\nkubeReserved: {cpu: 100m}" } },
+    kubelet: { maxPods: 77, cpuManagerPolicy: "static", kubeReserved: { cpu: "100m" } },
   });
   const results = await Promise.all(["w-1", "w-2"].map((name) => enrolment.run(name, good)));
   results.forEach(succeeded);

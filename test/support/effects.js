@@ -45,12 +45,26 @@ function nodeSettings(owner) {
     "files.from": live("two.txt", files({ from: "one.txt" })),
     "files.mode": live("0600", files({ content: "a" })),
     ...each("scripts.beforeJoin scripts.afterJoin", live("true")),
+    kubelet: restart({ maxPods: 50 }),
+    ...under("runtimes.*", {
+      binary: restart("/usr/bin/crun"),
+      type: restart("io.containerd.runsc.v1"),
+      ...given(
+        { [`${owner}.runtimes.*.type`]: "io.containerd.kata.v2" },
+        {
+          shim: restart("/opt/kata/bin/containerd-shim-kata-v2"),
+          options: restart({ ConfigPath: "/etc/kata.toml" }),
+          podAnnotations: restart(["io.katacontainers.*"]),
+          ...each("overhead.cpu overhead.memory", live("1")),
+        },
+      ),
+    }),
     ...under("overrides", {
       ...under("etcd", { ...POD_OVERRIDES, flags: restart({ "log-level": "warn" }) }),
       ...under("kube-apiserver", POD_OVERRIDES),
       ...under("kube-controller-manager", POD_OVERRIDES),
       ...under("kube-scheduler", POD_OVERRIDES),
-      ...under("kubelet", { flags: restart({ v: "2" }), patch: restart("maxPods: 50") }),
+      "kubelet.flags": restart({ v: "2" }),
       "containerd.patch": restart("oom_score = 5"),
     }),
   });
@@ -188,6 +202,7 @@ export const SPEC = {
   channels: live(["channel.yaml"]),
   prune: nothing(["crds"]),
   provider: refusal("local"),
+  defaults: drain(1),
   deletionProtection: nothing(true),
   ...under("ssh", SSH),
   copies: nothing("direct"),

@@ -7,6 +7,7 @@ import { planCluster } from "../../src/cluster/plan/cluster.ts";
 import { ON_CONTROL_PLANES } from "../../src/cluster/plan/node/certificates.ts";
 import { nodeUpdate } from "../../src/cluster/steps/node.ts";
 import { wantedSystemObjects } from "../../src/cluster/system-objects/digests.ts";
+import { wantedRuntimeClasses } from "../../src/cluster/system-objects/runtime-classes.ts";
 import { loadCluster } from "../../src/cluster-file/load.ts";
 import { refuse } from "../../src/errors.ts";
 import { SERVICES } from "../../src/node/components/index.ts";
@@ -175,14 +176,14 @@ export function nodeObject(node, kubernetes) {
 }
 
 /** `documents` are written to `folder`, from which their paths lead. `adjust` may change the image. */
-export async function settle(folder, documents, adjust) {
+export async function settle(folder, documents, adjust, status = {}) {
   const intent = await intentOf(folder, documents, adjust);
   const { file, image, content } = intent;
   const { cluster } = file;
   const [variant] = image.variants;
   const members = membersOf(cluster).map((member) => ({ ...member, facts: bareFacts(member.target.address) }));
   const empty = newRecord(cluster, image.kubernetes, etcdVersion({ cluster, variant }));
-  const record = await recordOf(planCluster({ ...intent, status: {}, record: empty }, { members, others: {} }));
+  const record = await recordOf(planCluster({ ...intent, status, record: empty }, { members, others: {} }));
   const controlPlanes = record.hosts.filter(({ role }) => role === "control-plane");
   for (const host of controlPlanes) host.etcdStarted = true;
   const etcd = controlPlanes.map(({ name, nodeAddress }) => ({
@@ -194,7 +195,7 @@ export async function settle(folder, documents, adjust) {
   const seededHosts = cluster.spec.registry?.enabled ? intent.seededHosts : [];
   const shared = {
     cluster,
-    status: {},
+    status: record.status,
     clusterId: record.id,
     keys,
     variant,
@@ -213,6 +214,7 @@ export async function settle(folder, documents, adjust) {
   const api = {
     nodes,
     systemObjects: wantedSystemObjects(shared),
+    runtimes: { classes: wantedRuntimeClasses(cluster), users: [] },
     podsOn: {},
     volumes: [],
     addons: [],

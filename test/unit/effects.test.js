@@ -68,7 +68,9 @@ test("every field of the schema and of the kubeadm documents says what a change 
 });
 
 function set(tree, path, value) {
-  const steps = path.split(".").map((key) => (key === "*" ? "registry.invalid" : key));
+  const steps = path
+    .split(".")
+    .map((key) => (key !== "*" ? key : path.includes("runtimes") ? "extra" : "registry.invalid"));
   let parent = tree;
   for (const [i, key] of steps.entries()) {
     if (Array.isArray(parent) && !/^\d$/.test(key)) [parent] = parent;

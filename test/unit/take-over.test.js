@@ -140,6 +140,24 @@ test.each([
   expect(blocksOf(text).map(({ lines }) => lines)).toEqual([{ takeOver: { drop: [`h4 ${name}`] } }]);
 });
 
+test("a node's own runtimes and kubelet fields are kept by `runtimes` and `kubelet`", async () => {
+  const table = `${CRI}.containerd.runtimes`;
+  const own = {
+    [TOML]: `${table}.nvidia]\nruntime_type = "io.containerd.runc.v2"
+      ${table}.nvidia.options]\nBinaryName = "/usr/bin/nvidia"\nSystemdCgroup = true
+      ${table}.gvisor]\nruntime_type = "io.containerd.runsc.v1"\noptions.ConfigPath = "/etc/runsc.toml"`,
+    "/var/lib/kubelet/config.yaml": "maxPods: 57\nserverTLSBootstrap: true",
+  };
+  const [{ lines }] = blocksOf(await refusal(newFile(), { 4: own }));
+  expect(lines.overrides).toBeUndefined();
+  expect(lines.runtimes).toEqual({
+    nvidia: { binary: "/usr/bin/nvidia" },
+    gvisor: { type: "io.containerd.runsc.v1", options: { ConfigPath: "/etc/runsc.toml" } },
+  });
+  expect(lines.kubelet).toMatchObject({ maxPods: 57 });
+  expect(lines.kubelet).not.toHaveProperty("serverTLSBootstrap");
+});
+
 test("a drop-in that stays is no loss", async () => {
   const path = "/etc/systemd/system/kubelet.service.d/30-own.conf";
   const own = {
@@ -250,7 +268,8 @@ test("a restore is refused before it stops anything, and copies the manifests be
 test.each([
   [{ etcd: { flags: { "data-dir": "/data" } } }, "garboard sets this flag"],
   [{ etcd: { patch: "spec: {containers: [{name: etcd, image: x}]}" } }, "leave out the image"],
-  [{ kubelet: { patch: "- a list" } }, "KubeletConfiguration"],
+  [{ containerd: { patch: 'root = "/data"' } }, "moves containerd's folders"],
+  [{ containerd: { patch: "version = 3" } }, "config version 2"],
   [{ containerd: { patch: "a: b" } }, "TOML"],
 ])("the overrides %j are refused", async (overrides, cure) => {
   const [problem] = await problemsOf(fileOf([{ address: "10.0.0.1", overrides }]));

@@ -1,4 +1,9 @@
 import type { Problem } from "../../errors.ts";
+import type { Installation } from "../../host/facts.ts";
+import type { NodeInput } from "../../node/input.ts";
+import { KUBELET_DOCUMENTS, meaning } from "../../node/installed.ts";
+import { kubeletConfiguration } from "../../node/kubeadm.ts";
+import { isRecord } from "../../os/data.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import { placeOf, valuesAt } from "../../spec/kubeadm-documents.ts";
 import { settingName } from "../../spec/kubeadm-rules.ts";
@@ -23,6 +28,25 @@ const FIXED: [path: string, harm: string, usual: string][] = [
   ["cluster.apiServer.extraArgs.etcd-prefix", "every object would vanish", "/registry"],
   ["cluster.etcd.local.extraArgs.wal-dir", "etcd would lose its log", ""],
 ];
+
+/** A node also gets other settings from its group or its host, or by moving to another group. */
+export function guardNodeKubelet(input: NodeInput, { texts }: Installation): Problem[] {
+  const installed = meaning(texts[KUBELET_DOCUMENTS] ?? "")?.[2];
+  if (!isRecord(installed)) return [];
+  const { node, settings } = input;
+  const both = [installed, kubeletConfiguration(input)];
+  const fixed: typeof FIXED = [...FIXED, ["kubelet.cgroupDriver", BREAKS_PODS, "systemd"]];
+  return fixed.flatMap(([path, harm, usual]) => {
+    const [before, after] = both.map((kubelet) => valuesAt({ kubelet }, path).at(-1) ?? usual);
+    if (before === after) return [];
+    const cure = before === usual ? "Take it out" : `Set it back to ${before}`;
+    return {
+      message: `${node.name}: ${settingName(path)} cannot change once a node has joined`,
+      hint: `${harm}. ${cure}, or remove the host and add it again.`,
+      at: placeOf({ kubelet: settings.kubelet ?? {} }, path),
+    };
+  });
+}
 
 const ISSUER = "cluster.apiServer.extraArgs.service-account-issuer";
 

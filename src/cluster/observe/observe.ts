@@ -18,11 +18,13 @@ import { minorOf } from "../../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { observeAddons } from "../addons/observe.ts";
 import { guardGeneration } from "../checks/state.ts";
+import { stayingRuntimes } from "../plan/runtime-classes.ts";
 import { isMovable } from "../steps/evict.ts";
 import { SYSTEM_PODS } from "../steps/pods.ts";
 import { podsOn } from "../steps/remove.ts";
 import { listBlocks } from "../steps/removed-hosts.ts";
 import { CLUSTER_INFO, COREDNS, OBJECTS, STAMPS } from "../system-objects/paths.ts";
+import { observeRuntimes } from "../system-objects/runtime-classes.ts";
 import { observeFound } from "../take-over/found.ts";
 import { identify, recordFinder } from "./identify.ts";
 import { hasHealthyEtcd } from "./membership.ts";
@@ -131,6 +133,8 @@ export async function observe(
     afresh.some((node) => formerNode(node, [live]));
   const client = servers.length > 0 && !isStopping ? await connect(servers) : undefined;
   const api = client && (await observeApi(client, addons, mayDrain));
+  if (api)
+    api.runtimes = await unlessDown(observeRuntimes(client, cluster, api.nodes, stayingRuntimes(cluster, nodes)));
   if (api && leaving.length > 0) api.volumes = await unlessDown(client.list<PersistentVolume>(VOLUMES));
   if (api && minorOf(version) > minorOf(record.kubernetes)) {
     api.deprecated = (await Promise.all(servers.map(async (host) => deprecatedApis(await connect([host]))))).flat();

@@ -6,6 +6,7 @@ import type { NodeSettings } from "../../spec/cluster.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import type { AddonFacts } from "../addons/observe.ts";
+import type { RuntimeFacts } from "../system-objects/runtime-classes.ts";
 import type { Found } from "../take-over/found.ts";
 
 /** What one attempt to look at a host gave: its facts, or why there are none. */
@@ -31,6 +32,8 @@ export interface ApiFacts extends AddonFacts {
   podsOn: Record<string, Pod[]>;
   /** Only while a host is leaving. */
   volumes?: PersistentVolume[] | undefined;
+  /** Only for a plan. */
+  runtimes?: RuntimeFacts | undefined;
   /** What keeps removed hosts from registering, by `blockName`. */
   blocks?: string[] | undefined;
   /** The CAs that joining nodes are told to trust. */

@@ -1,4 +1,4 @@
-import type { Change } from "../../engine/change.ts";
+import { type Change, mergeChanges } from "../../engine/change.ts";
 import { type Problem, refuse } from "../../errors.ts";
 import { formatList } from "../../os/format.ts";
 import { isStacked } from "../../spec/cluster.ts";
@@ -19,13 +19,16 @@ import { adviseOnKeys } from "./node/certificates.ts";
 import type { Pass, PassPlan } from "./pass.ts";
 import { nextRecord } from "./record.ts";
 import { planRestore, planStop } from "./restore.ts";
+import { adviseOnRuntimes } from "./runtime-classes.ts";
 import { withMigratedStamps } from "./stamp-migration.ts";
+import { describeStatus, nextStatus } from "./status.ts";
 import { planUpdate } from "./update.ts";
 import { planUpgrade } from "./upgrade.ts";
 
 /** Plans one reconcile pass. It is pure, and throws one error with every reason why the cluster cannot be made to match. */
 export function planCluster(given: Intent, world: World): ClusterPlan {
-  const intent = { ...given, record: withMigratedStamps(given.record, given.image, world.members) };
+  const status = nextStatus(given, world.members);
+  const intent = { ...given, status, record: withMigratedStamps(given.record, given.image, world.members) };
   const { file, record } = intent;
   // A restored API lists the Nodes that there were at the time of the backup.
   const api = record.restore ? undefined : world.api;
@@ -52,6 +55,7 @@ export function planCluster(given: Intent, world: World): ClusterPlan {
     isLast: !hasNextPass && !intent.isIncomplete,
   });
   const changes = [...plan.changes, ...[...waiting].map(describeWaiting)];
+  mergeChanges(changes, describeStatus(intent));
   return { ...plan, changes, warnings: [...warnings, ...plan.warnings], unreachable, hasNextPass };
 }
 
@@ -88,6 +92,7 @@ function checkHosts(intent: Intent, world: World, hostSet: HostSet, api: ApiFact
     ...findings.flatMap(({ warnings }) => warnings),
     ...advise(file, record, hostSet),
     ...adviseOnMembers(hostSet),
+    ...adviseOnRuntimes(cluster, hostSet.nodes, api),
     ...adviseOnKeys({ ...intent, cluster }),
   ];
 }

@@ -3,6 +3,7 @@ import type { Problem } from "../../errors.ts";
 import { ADDED } from "../../image/format.ts";
 import type { Layer, Variant } from "../../image/image.ts";
 import type { NodeInput } from "../../node/input.ts";
+import { labelledRuntimes } from "../../node/runtimes.ts";
 import { sha256 } from "../../os/files.ts";
 import { DAY } from "../../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
@@ -33,11 +34,22 @@ function settingsStamp({ cluster, status, keys, content, group, variants }: Grou
   const isHeld = ({ name, controlPlaneOnly }: Layer): boolean =>
     runsStaticPods(group) || !(controlPlaneOnly || (hasRegistry && name.startsWith(ADDED.image)));
   const held = variants.map((variant) => ({ ...variant, layers: variant.layers.filter(isHeld) }));
-  const { hugePages, sysctls, files, scripts, overrides } = group;
-  const settings = { ssh: {}, labels: {}, taints: [], hugePages, sysctls, files, scripts, overrides };
+  const { hugePages, sysctls, files, scripts, kubelet, runtimes, overrides } = group;
+  const settings = {
+    ssh: {},
+    labels: {},
+    taints: [],
+    hugePages,
+    sysctls,
+    files,
+    scripts,
+    kubelet,
+    runtimes,
+    overrides,
+  };
   // These are not in the file, and a node stops working without their latest values.
   const issued = [hasRegistry && keys.registry?.ca, runsApiServer(group) && status.apiNames];
-  return `${appliedStamps(cluster, content, held)(group, settings)}-${sha256(JSON.stringify(issued)).slice(0, 8)}`;
+  return `${appliedStamps(cluster, content, held, status)(group, settings)}-${sha256(JSON.stringify(issued)).slice(0, 8)}`;
 }
 
 /** Changes with each stage of a rotation that a node must follow. */
@@ -54,6 +66,13 @@ export function lackingTrust(nodes: Enrolled[], keys: ClusterKeys): Enrolled[] {
   return nodes.filter(({ live }) => live.metadata.annotations?.[TRUST] !== trustStamp(keys));
 }
 
+/** A machine has a runtime only once it has had a bundle with it, and then labels its Node itself. */
+function withLabelledRuntimes(group: Group, { live }: Enrolled): Group {
+  const has = labelledRuntimes(live.metadata.labels);
+  const runtimes = Object.entries(group.runtimes ?? {}).filter(([name]) => has.includes(name));
+  return { ...group, runtimes: Object.fromEntries(runtimes) };
+}
+
 /** Pure. Their labels and taints follow the file. Any other change needs a new bundle, and gives a warning. */
 export function planEnrolled(
   nodes: Enrolled[],
@@ -66,7 +85,7 @@ export function planEnrolled(
   const members = groups.flatMap((group) => {
     const stamps = stampsOf({ ...shared, group });
     const own = nodes.filter((node) => node.group === group.name && node.role === group.role);
-    return own.map((node) => ({ ...node, settings: group, stamps }));
+    return own.map((node) => ({ ...node, settings: withLabelledRuntimes(group, node), stamps }));
   });
   const relabelled = members
     .map((node) => ({ node, reasons: nodeUpdate(node, node.live).differences }))

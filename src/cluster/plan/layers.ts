@@ -12,8 +12,9 @@ import { release } from "../steps/layers.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import type { Intent } from "./intent.ts";
 import type { NodePlan } from "./node/context.ts";
+import { planRuntimeClasses } from "./runtime-classes.ts";
 
-// The end of a plan: add-ons, and then deleting the layers that the image has dropped.
+// The end of a plan: RuntimeClasses, add-ons, and then deleting the layers that the image has dropped.
 
 interface Surroundings {
   nodes: NodePlan[];
@@ -33,8 +34,12 @@ export function planLayersAndAddons(
   const allowed = file.cluster.spec.prune ?? [];
   const { addons: installed, unmanaged }: AddonFacts = api ?? {};
   refuse(addons.flatMap((addon) => guardUnmanaged(file, addon, unmanaged)));
-  const { changes, steps } = planAddons({ wanted: addons, installed, unmanaged, isNew, allowed, hosts });
+  const classes = planRuntimeClasses({ file, addons }, api);
+  const planned = planAddons({ wanted: addons, installed, unmanaged, isNew, allowed, hosts });
+  const changes = [...classes.changes, ...planned.changes];
   if (!isLast) return { changes, steps: [] };
+  // An add-on's pods may name a RuntimeClass.
+  const steps = [...classes.steps, ...planned.steps.map((step) => after(step, ...classes.steps))];
   // Until the add-ons are current, their old pods may need the old images.
   const releases = [...surplus].map(([host, names]) => after(release(host, names), ...steps));
   for (const [host, names] of surplus) {

@@ -5,8 +5,10 @@ import { isRecord, sortedJson } from "../../os/data.ts";
 import { sha256 } from "../../os/files.ts";
 import type { Cluster, NodeSettings } from "../../spec/cluster.ts";
 import { withoutDefaults } from "../../spec/defaults.ts";
+import { defaultsOf } from "../../spec/new-defaults.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import { clusterSchema, type Role } from "../../spec/schema.ts";
+import { recoverableStatus, type Status } from "../../spec/status.ts";
 
 // A stamp is a digest of what the user asks of a node, for a node whose files cannot be compared with its config.
 // No default and no generated file goes into one, so a new release of garboard changes no stamp.
@@ -39,19 +41,22 @@ function chosenImage({ spec: { image, source, versions } }: Cluster, variant: Va
 }
 
 export type AdoptedInput = Pick<NodeInput, "cluster" | "variant" | "controlPlanes" | "usesHelm"> & {
+  status?: Status;
   node: { role: Role };
-  settings: Partial<Pick<NodeSettings, "hugePages" | "sysctls" | "files" | "overrides">>;
+  settings: Partial<Pick<NodeSettings, "hugePages" | "sysctls" | "files" | "kubelet" | "runtimes" | "overrides">>;
 };
 
 /** An adopted node is left as it was found until this changes. */
-export function adoptionStamp({ cluster, settings, variant, controlPlanes, node, usesHelm }: AdoptedInput): string {
+export function adoptionStamp(input: AdoptedInput): string {
+  const { cluster, status = {}, settings, variant, controlPlanes, node, usesHelm } = input;
   const { api, registry, registries, proxy, etcd } = written(cluster);
-  const { hugePages, sysctls, files, overrides } = settings;
+  const { hugePages, sysctls, files, kubelet, runtimes, overrides } = settings;
   const { cluster: configuration, init, kubeProxy, ...kubeadm } = cluster.kubeadm;
   const names = controlPlanes.map(({ name }) => name).sort();
   return stamp({
     ...{ image: chosenImage(cluster, variant), kubeadm, registry, registries, proxy },
-    ...withoutEmpty({ hugePages, sysctls, files, overrides }),
+    defaults: defaultsOf({ cluster, status }) || undefined,
+    ...withoutEmpty({ hugePages, sysctls, files, kubelet, runtimes, overrides }),
     ...(runsStaticPods(node) && { configuration, init, kubeProxy, api, etcd, usesHelm: !!usesHelm, names }),
   });
 }
@@ -64,12 +69,22 @@ export function appliedStamps(
   cluster: Cluster,
   content: UserContent,
   variants: readonly Variant[],
+  status: Status = {},
 ): (node: { role: Role }, settings: NodeSettings) => string {
   const { api, network, registry, proxy, etcd, registries } = written(cluster);
   const { cluster: configuration, init, ...kubeadm } = cluster.kubeadm;
   const { files, ...secrets } = content;
   const images = variants.map((variant) => chosenImage(cluster, variant));
-  const everywhere = stamp({ images, kubeadm, network, registry, registries, proxy, secrets });
+  const everywhere = stamp({
+    images,
+    kubeadm,
+    network,
+    registry,
+    registries,
+    proxy,
+    secrets,
+    ...recoverableStatus({ cluster, status }),
+  });
   const withStaticPods = stamp({ everywhere, api, etcd, configuration, init });
 
   // Hosts share their group's files, which may be large.

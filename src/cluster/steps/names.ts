@@ -85,6 +85,7 @@ const CLUSTER_STEPS = [
   "coredns-ready",
   "remove-coredns",
   "stamps",
+  "runtime-classes",
   // Backup, restore and CA rotation
   "backup",
   "prune",

@@ -7,6 +7,7 @@ import type { Service } from "../../node/components/index.ts";
 import { kubelet } from "../../node/components/kubelet.ts";
 import { watcher } from "../../node/components/watcher.ts";
 import { ENROLLED, formatTaint } from "../../node/kubelet.ts";
+import { runtimeLabels } from "../../node/runtimes.ts";
 import { nthAddress } from "../../spec/addresses.ts";
 import { type Cluster, CONTROL_PLANE_LABEL, type Group, type NodeSettings } from "../../spec/cluster.ts";
 import { releaseOf } from "../../spec/releases.ts";
@@ -68,6 +69,11 @@ export function nodeUpdate(node: Labelled, live: NodeObject): NodeUpdate {
     if (!Object.hasOwn(now, key) || Object.hasOwn(wanted, key)) continue;
     labels[key] = null;
     reasons.push(`label - ${key}`);
+  }
+  for (const [key, value] of Object.entries(runtimeLabels(node.settings, now))) {
+    if (Object.hasOwn(wanted, key)) continue;
+    labels[key] = value;
+    if (now[key] !== value) reasons.push(value ? `label + ${key}=${value}` : `label - ${key}`);
   }
 
   const show = (taint: NodeTaint): string => formatTaint(taint as Taint);

@@ -1,9 +1,11 @@
 import { parse } from "smol-toml";
 import { dialledHost } from "../../image/origins.ts";
 import { maskText } from "../../masking.ts";
-import { dig } from "../../os/data.ts";
+import { dig, isRecord } from "../../os/data.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
-import type { Candidate, Loss } from "./loss.ts";
+import { faultInContainerdSettings } from "../../spec/overrides.ts";
+import { RUNC_SHIM, runtimes } from "../../spec/runtimes.ts";
+import type { Candidate, Cure, Loss } from "./loss.ts";
 import { type Edit, isSame, lostEdits, nameOf, nested, patched, shown } from "./tree.ts";
 
 // What containerd's config.toml and registry hosts would lose.
@@ -110,6 +112,27 @@ function isReplaced({ path, now }: Edit, { found }: Candidate): boolean {
   );
 }
 
+/** The cure for a setting in a runtime's table, if `runtimes` has a field for it. `live` is the whole config. */
+function runtimeCure(path: string[], now: unknown, live: Settings): Cure | undefined {
+  const [section, table, name = "", key, ...option] = path.slice(2);
+  if (path[1] !== CRI || section !== "containerd" || table !== "runtimes") return undefined;
+  const own = dig(live, ...path.slice(0, 5));
+  const [type, binary] = [dig(own, "runtime_type"), dig(own, "options", "BinaryName")];
+  const identity = type === RUNC_SHIM && binary ? { binary } : { type };
+  if (!type || !runtimes.safeParse({ [name]: identity }).success) return undefined;
+  // garboard sets these two, and only a patch can give them another value.
+  const isOwn = type === RUNC_SHIM && ["BinaryName", "SystemdCgroup"].includes(option[0] ?? "");
+  const isImplied = isOwn && (now === binary || now === true);
+  const fields: Settings = {
+    runtime_type: {},
+    runtime_path: { shim: now },
+    pod_annotations: { podAnnotations: now },
+    options: isOwn ? isImplied && {} : nested(["options", ...option], now),
+  };
+  const added = dig(fields, key ?? "");
+  return isRecord(added) ? { kind: "runtime", name, runtime: { ...identity, ...added } } : undefined;
+}
+
 export function lostInContainerd(candidate: Candidate): Loss[] {
   const { found, files, input } = candidate;
   const own = readToml(found[SETTINGS]);
@@ -139,6 +162,9 @@ export function lostInContainerd(candidate: Candidate): Loss[] {
     }
     const isVital = ["root", "containerd.snapshotter"].includes(nameOf(short));
     if (isVital) return [{ ...loss, isVital, advice: "mount its data at /var/lib/containerd, with overlayfs." }];
+    if (faultInContainerdSettings(nested(path, now))) return [loss];
+    const cure = runtimeCure(path, now, live);
+    if (cure) return [{ ...loss, cure }];
     // garboard's file names one folder, and containerd refuses both forms together.
     const cleared = kind === "bin_dirs" ? nested([...path.slice(0, -1), "bin_dir"], "") : {};
     return [{ ...loss, cure: { kind: "patch", component: "containerd", patch: patched(cleared, nested(path, now)) } }];

@@ -5,6 +5,8 @@ import { isRecord } from "../../os/data.ts";
 import { nthAddress } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { Settings } from "../../spec/kubeadm-documents.ts";
+import { fieldsAt } from "../../spec/kubeadm-fields.ts";
+import { unusableSettings } from "../../spec/kubeadm-rules.ts";
 import type { Candidate, Loss } from "./loss.ts";
 import { patchesFor } from "./patches.ts";
 import { lostEdits, nameOf, patched, readMap, shown } from "./tree.ts";
@@ -66,9 +68,15 @@ function lostSettings(candidate: Candidate): Loss[] {
       name: `kubelet ${nameOf(path)}`,
       now: shown(path, now),
       next: shown(path, after),
-      cure: { kind: "patch", component: "kubelet", patch },
+      ...(canBeWritten(patch) && { cure: { kind: "patch", component: "kubelet", patch } }),
     }),
   );
+}
+
+/** Whether a `kubelet` with these fields would be accepted. */
+function canBeWritten(kubelet: Settings): boolean {
+  const fields = fieldsAt("kubelet", []) ?? [];
+  return Object.keys(kubelet).every((key) => fields.includes(key)) && unusableSettings({ kubelet }).length === 0;
 }
 
 export function lostInKubelet(candidate: Candidate): Loss[] {

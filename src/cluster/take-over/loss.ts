@@ -21,6 +21,7 @@ export type Cure =
   | { kind: "flag"; component: keyof Overrides; name: string; values: string[] }
   /** `patch` is in the form that tree.ts compares. */
   | { kind: "patch"; component: keyof Overrides; patch: Settings }
+  | { kind: "runtime"; name: string; runtime: Settings }
   | { kind: "drop-in"; unit: string; section: string; line: string }
   | { kind: "spec"; spec: Settings }
   | { kind: "ClusterConfiguration"; settings: Settings };

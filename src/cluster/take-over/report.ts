@@ -34,18 +34,19 @@ function curesOf<Kind extends Cure["kind"]>(losses: Loss[], kind: Kind): Extract
   return losses.flatMap(({ cure }) => (cure?.kind === kind ? [cure as Extract<Cure, { kind: Kind }>] : []));
 }
 
+function merge(a: Settings, b: Settings): Settings {
+  const isMap = (value: unknown): value is Settings => value?.constructor === Object;
+  const merged = Object.entries(b).map(([key, value]) => {
+    const before = a[key];
+    return [key, isMap(before) && isMap(value) ? merge(before, value) : value];
+  });
+  return { ...a, ...Object.fromEntries(merged) };
+}
+
 /** A patch replaces the one that the host has, so that one's content comes along. */
 function patchText(component: keyof Overrides, patches: Settings[], { overrides }: NodeSettings): string {
   const earlier = readPatch(component, overrides?.[component]?.patch) ?? {};
   if (component === "containerd") return `${stringify(masked(mergeSettings(earlier, ...patches))).trim()}\n`;
-  const merge = (a: Settings, b: Settings): Settings => {
-    const isMap = (value: unknown): value is Settings => value?.constructor === Object;
-    const merged = Object.entries(b).map(([key, value]) => {
-      const before = a[key];
-      return [key, isMap(before) && isMap(value) ? merge(before, value) : value];
-    });
-    return { ...a, ...Object.fromEntries(merged) };
-  };
   return toYaml(masked(fromTree(patches.reduce(merge, toTree(earlier)))));
 }
 
@@ -63,17 +64,20 @@ function dropInFiles(losses: Loss[], { files }: NodeSettings): Settings[] {
 function hostLines(losses: Loss[], settings: NodeSettings): Settings {
   const flags = curesOf(losses, "flag").map(({ component, name, values }) => {
     const all = values.map((value) => maskedValue(name, value));
-    return nested([component, "flags", name], all.length === 1 ? all[0] : all);
+    return nested(["overrides", component, "flags", name], all.length === 1 ? all[0] : all);
   });
   const patches = [...groupBy(curesOf(losses, "patch"), ({ component }) => component)].map(([component, cures]) => {
     const all = cures.map(({ patch }) => patch);
-    return nested([component, "patch"], patchText(component, all, settings));
+    if (component === "kubelet") return { kubelet: masked(fromTree(all.reduce(merge))) };
+    return nested(["overrides", component, "patch"], patchText(component, all, settings));
+  });
+  // A host's runtime replaces its group's, so that one's fields come along.
+  const runtimes = [...groupBy(curesOf(losses, "runtime"), ({ name }) => name)].map(([name, cures]) => {
+    const whole = mergeSettings(settings.runtimes?.[name], ...cures.map(({ runtime }) => runtime));
+    return nested(["runtimes", name], masked(whole));
   });
   const files = dropInFiles(losses, settings);
-  return {
-    ...(flags.length + patches.length > 0 && { overrides: mergeSettings(...flags, ...patches) }),
-    ...(files.length > 0 && { files }),
-  };
+  return mergeSettings(...flags, ...patches, ...runtimes, files.length > 0 ? { files } : {});
 }
 
 function documentLines(losses: Loss[]): Settings {
@@ -126,7 +130,7 @@ export function reportLosses({ cluster, locate }: ClusterFile, all: NodeLosses[]
   };
   const alike = groupBy(
     all.filter(({ losses }) => losses.length > 0),
-    ({ node, losses, settings }) => JSON.stringify([node.group, losses, settings.overrides]),
+    ({ node, losses, settings }) => JSON.stringify([node.group, losses, settings.overrides, settings.runtimes]),
   );
   return [...alike.values()].flatMap((hosts): Problem[] => {
     const [first] = hosts;
@@ -138,7 +142,7 @@ export function reportLosses({ cluster, locate }: ClusterFile, all: NodeLosses[]
     const isGroups =
       group?.hosts.length === hosts.length &&
       (hosts.length > 1 || runsStaticPods(node)) &&
-      JSON.stringify(group.overrides) === JSON.stringify(settings.overrides) &&
+      JSON.stringify([group.overrides, group.runtimes]) === JSON.stringify([settings.overrides, settings.runtimes]) &&
       !own.some(({ cure }) => namesHost(cure, node));
     const keeping = [
       ...block("In the ClusterConfiguration document:", documentLines(losses.filter((loss) => !own.includes(loss)))),

@@ -36,7 +36,7 @@ export async function readSettings(
   { folder, cluster, files, keys, group }: Bundle,
   withheld: Record<string, Buffer>,
 ): Promise<Settings> {
-  const { content, registry, registries, overrides } = JSON.parse(
+  const { content, registry, registries, ...withheldSettings } = JSON.parse(
     String(withheld[LOGINS] ?? (await readFile(join(folder, LOGINS)))),
   ) as Logins;
   const read = new Map<string, Buffer>();
@@ -45,7 +45,7 @@ export async function readSettings(
     cluster: { ...cluster, spec: { ...cluster.spec, registries } },
     content: { ...content, files: read },
     keys: { ...keys, registry },
-    settings: { ...group, overrides },
+    settings: { ...group, ...withheldSettings },
   };
 }
 

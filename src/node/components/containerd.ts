@@ -1,16 +1,17 @@
 import { stringify } from "smol-toml";
 import { GarboardError } from "../../errors.ts";
 import { dialledHost } from "../../image/origins.ts";
-import { dig } from "../../os/data.ts";
 import { rangesOf } from "../../spec/cluster.ts";
 import { modeOf } from "../../spec/fields.ts";
 import { mergeSettings, type Settings } from "../../spec/kubeadm-documents.ts";
-import { readPatch } from "../../spec/overrides.ts";
+import { faultInContainerdSettings, readPatch } from "../../spec/overrides.ts";
+import { RUNC_SHIM } from "../../spec/runtimes.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, contentOf, file, lines, type NodeFile, type NodeInput } from "../input.ts";
 import { cgroupDriver } from "../kubeadm.ts";
 import { overridesOf, withContainerdPatch } from "../overrides.ts";
 import { mirrorFiles } from "../registry.ts";
+import { runtimeTables } from "../runtimes.ts";
 
 /** Go reads every file in these folders, once. */
 const TRUSTED_CAS = ["/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted"];
@@ -59,9 +60,6 @@ function noProxy({ cluster, node, controlPlanes }: NodeInput): string {
   return [...new Set([...inside, ...hosts, ...(cluster.spec.proxy?.noProxy ?? [])])].join(",");
 }
 
-/** The tables of config version 3, which a file of version 2 would silently ignore. */
-const NEWER_TABLES = ["io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"];
-
 /** Merged here, because containerd before 2.0 lets an imported file replace a plugin's whole table. */
 function dropIns({ settings, content, node }: NodeInput): { tables: Settings; isPrivate: boolean }[] {
   const listed = settings.files.filter(({ path }) => /^\/etc\/containerd\/conf\.d\/[^/]+\.toml$/.test(path));
@@ -74,21 +72,15 @@ function dropIns({ settings, content, node }: NodeInput): { tables: Settings; is
       const tables =
         readPatch("containerd", from ? contentOf(content, from).toString() : text) ??
         reject("is not TOML", "correct it.");
-      if ((tables.version ?? 2) !== 2 || NEWER_TABLES.some((name) => dig(tables, "plugins", name))) {
-        reject(
-          "is not of containerd's config version 2",
-          'write it with the table plugins."io.containerd.grpc.v1.cri".',
-        );
-      }
-      if (tables.root ?? tables.state ?? dig(tables, "grpc", "address")) {
-        reject("moves containerd's folders or socket", "take that out. A disk can be mounted at /var/lib/containerd.");
-      }
+      const fault = faultInContainerdSettings(tables);
+      if (fault) reject(fault.message, fault.hint);
       return { tables, isPrivate: (modeOf(mode) & 0o004) === 0 };
     });
 }
 
 function configFiles(input: NodeInput): NodeFile[] {
-  const { cluster, variant, profile, content } = input;
+  const { cluster, variant, profile, content, settings } = input;
+  const usesSystemd = cgroupDriver(input) === "systemd";
   // Only these logins work with every kind of registry, and containerd reads them only when it starts.
   const logins = Object.entries(cluster.spec.registries ?? {}).flatMap(([host, { username }]) =>
     username ? [[dialledHost(host), { auth: { username, password: content.registries?.[host]?.password } }]] : [],
@@ -109,9 +101,10 @@ function configFiles(input: NodeInput): NodeFile[] {
         containerd: {
           runtimes: {
             runc: {
-              runtime_type: "io.containerd.runc.v2",
-              options: { SystemdCgroup: cgroupDriver(input) === "systemd", BinaryName: "/usr/local/bin/runc" },
+              runtime_type: RUNC_SHIM,
+              options: { SystemdCgroup: usesSystemd, BinaryName: "/usr/local/bin/runc" },
             },
+            ...runtimeTables(settings, usesSystemd),
           },
         },
       },
@@ -119,7 +112,9 @@ function configFiles(input: NodeInput): NodeFile[] {
   };
   const added = dropIns(input);
   const merged = withContainerdPatch(mergeSettings(config, ...added.map(({ tables }) => tables)), input);
-  const isPrivate = logins.length > 0 || !!overridesOf(input)?.containerd || added.some((one) => one.isPrivate);
+  const hasOptions = Object.values(settings.runtimes ?? {}).some(({ options }) => options);
+  const isPrivate =
+    logins.length > 0 || hasOptions || !!overridesOf(input)?.containerd || added.some((one) => one.isPrivate);
   const proxied = content.httpProxy !== undefined || content.httpsProxy !== undefined;
   const variables = { HTTP_PROXY: content.httpProxy, HTTPS_PROXY: content.httpsProxy, NO_PROXY: noProxy(input) };
   const environment = Object.entries(variables).map(

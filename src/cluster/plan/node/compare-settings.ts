@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Problem } from "../../../errors.ts";
 import type { Facts, Installation } from "../../../host/facts.ts";
 import type { NodeConfig } from "../../../node/config.ts";
+import { RESERVATIONS } from "../../../node/defaults.ts";
 import { flagsAt, flagValue } from "../../../node/flags.ts";
 import type { NodeInput } from "../../../node/input.ts";
 import {
@@ -19,6 +20,7 @@ import { MANAGER_FILES, managerSettings } from "../../../node/resource-managers.
 import { dig } from "../../../os/data.ts";
 import type { NodeSettings } from "../../../spec/cluster.ts";
 import { placeOf, type Settings } from "../../../spec/kubeadm-documents.ts";
+import { guardNodeKubelet } from "../../checks/settings.ts";
 import type { FileChanges } from "../../steps/install.ts";
 import { ON_CONTROL_PLANES } from "./certificates.ts";
 import { type Difference, differenceIf, type NodeDiff } from "./difference.ts";
@@ -45,12 +47,24 @@ export function compareSettings(
       reason: "give its pods the new MTU",
       takes: "drain",
     }),
+    ...compareReservations(found, files),
     ...differenceIf(changesCertificates(input, found, files), {
       reason: "issue its certificates with the new algorithm or lifetime",
       restarts: ["control-plane"],
       certificates: Object.keys(ON_CONTROL_PLANES).filter((name) => found.certificates[name] !== undefined),
     }),
   ];
+}
+
+/** A kubelet that restarts with less to give kills the pods that no longer fit, whatever their disruption budgets. */
+function compareReservations(found: Installation, { written }: FileChanges): Difference[] {
+  const content = written.find(({ path }) => path === RESERVATIONS)?.content;
+  const amounts = Object.entries(dig(meaning(String(content ?? "")), 0, "systemReserved") ?? {});
+  const isFirst = !found.files.some(({ path }) => path === RESERVATIONS);
+  return differenceIf(amounts.length > 0, {
+    reason: `reserve for the system: ${amounts.map((amount) => amount.join(" ")).join(", ")}`,
+    takes: isFirst ? "drain-to-others" : undefined,
+  });
 }
 
 function touches({ written, removed }: FileChanges, path: string): boolean {
@@ -99,7 +113,7 @@ function changesCertificates(input: NodeInput, found: Installation, changes: Fil
   return !isDeepStrictEqual(shape(before), shape(clusterConfiguration(input)));
 }
 
-/** Changes that would leave the API server without a file that it needs, or without the key of stored Secrets. */
+/** Changes that would break running pods, or leave a component without a file that it needs or the key of stored Secrets. */
 export function harmfulChanges(
   input: NodeInput,
   config: NodeConfig,
@@ -109,9 +123,10 @@ export function harmfulChanges(
   const { node, keys, cluster } = input;
   const problems = changes.removed.flatMap((path): Problem[] => {
     const flag = config.needed.get(path);
-    const hint = "keep it in `files`, or take the flag out as well.";
+    const hint = "keep it in `files`, or take out what names it as well.";
     return flag ? [{ message: `${node.name}: ${path} would be removed, and ${flag} names it`, hint }] : [];
   });
+  if (touches(changes, KUBELET_DOCUMENTS)) problems.push(...guardNodeKubelet(input, found));
   const before = replacedConfiguration(found, changes);
   if (!before) return problems;
   const name = "encryption-provider-config";

@@ -22,8 +22,11 @@ export interface Difference {
   readonly takes?: Measure | undefined;
 }
 
-/** Work that no restart target names. `drain` is for a change that pods get only when they start. */
-type Measure = "drain" | "etcd-restart" | "daemon-reload" | "kubelet-kubeconfig";
+/**
+ * Work that no restart target names. `drain` is for a change that pods get only when they start, and `drain-to-others`
+ * for one that they are better away from, if there is another node.
+ */
+type Measure = "drain" | "drain-to-others" | "etcd-restart" | "daemon-reload" | "kubelet-kubeconfig";
 
 export interface LayerChanges {
   readonly copied: readonly NodeLayer[];

@@ -84,7 +84,7 @@ function needsDrain({ settings, diff, context }: Subject, upgradesFrom: string |
   const isNewMinor = upgradesFrom !== undefined && minorOf(upgradesFrom) !== minorOf(context.version);
   return (
     // With no other node, its pods would have nowhere to go.
-    (isNewMinor && context.record.hosts.length > 1) ||
+    ((isNewMinor || diff.takes.has("drain-to-others")) && context.record.hosts.length > 1) ||
     (settings !== undefined && shrinksHugePages(settings, context.live, diff.files)) ||
     diff.restarts.has("checkpoints") ||
     diff.takes.has("drain")

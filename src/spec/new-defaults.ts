@@ -1,0 +1,31 @@
+import type { SpecAndStatus } from "./status.ts";
+
+// Defaults that could evict or cut off a running cluster's pods. A cluster has those up to the number that it was created
+// with, until its file asks for another number in `spec.defaults`. See docs/extending.md.
+
+/** `since` never changes once it is released. `does` is for the plan. */
+const NEW_DEFAULTS = {
+  reservations: { since: 1, does: "reserve memory, CPU and process ids for the system" },
+  gracefulShutdown: { since: 1, does: "stop pods in order when a host shuts down" },
+} as const;
+
+export type NewDefault = keyof typeof NEW_DEFAULTS;
+
+/** What a new cluster gets. */
+export const LATEST_DEFAULTS = Math.max(...Object.values(NEW_DEFAULTS).map(({ since }) => since));
+
+/** The number that the cluster is to have. It is 0 for an adopted one, and for one from before there were any. */
+export function defaultsOf({ cluster, status }: SpecAndStatus): number {
+  return cluster.spec.defaults ?? status.defaults ?? 0;
+}
+
+export function hasDefault(subject: SpecAndStatus, name: NewDefault): boolean {
+  return defaultsOf(subject) >= NEW_DEFAULTS[name].since;
+}
+
+/** What a plan says of the move from one number to another. */
+export function describeDefaults(from: number, to: number): string[] {
+  return Object.values(NEW_DEFAULTS)
+    .filter(({ since }) => since <= from !== since <= to)
+    .map(({ since, does }) => `defaults ${from} to ${to}: ${since <= to ? "" : "no longer "}${does}`);
+}
