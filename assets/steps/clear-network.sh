@@ -23,6 +23,22 @@ clear_network() {
   done
 }
 
+# In its nftables mode, kube-proxy has tables that only nft can delete. A host without nft borrows the one in kube-proxy's
+# image, so containerd must still be running.
+delete_proxy_tables_without_nft() {
+  ! command -v nft >/dev/null && [ -S /run/containerd/containerd.sock ] || return 0
+  for tool in iptables ip6tables; do ! $tool --wait -t nat -S KUBE-SERVICES >/dev/null 2>&1 || return 0; done
+  images() { timeout 30 ctr --connect-timeout 2s -n k8s.io images "$@" 2>/dev/null; }
+  # No image that a pod has brought may run as root here, so it must be the one that garboard imported.
+  cat "$STATE"/containers/kube-proxy*.digest 2>/dev/null | while read -r image digest; do
+    [ -n "$(images list -q "name==\"$image\",target.digest==\"$digest\"")" ] || continue
+    root=$(mktemp -d /run/garboard-ctr.XXXXXX)
+    images mount "$image" "$root" >/dev/null || continue
+    for family in ip ip6; do chroot "$root" nft delete table $family kube-proxy 2>/dev/null || true; done
+    images unmount --rm "$root" >/dev/null || umount "$root" || true
+  done
+}
+
 # shellcheck disable=SC2231
 remove_pod_namespaces() {
   for pod in /run/netns/cni-$UUID; do

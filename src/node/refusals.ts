@@ -6,6 +6,7 @@ import { type KubeadmSettings, mergeSettings, placeOf, valuesAt } from "../spec/
 import { settingName, unusableSettings } from "../spec/kubeadm-rules.ts";
 import { releaseOf } from "../spec/releases.ts";
 import { runsApiServer } from "../spec/roles.ts";
+import { minorOf } from "../spec/versions.ts";
 import { flagValue } from "./flags.ts";
 import type { NodeInput } from "./input.ts";
 import { cgroupDriver, chosenKubeletSettings, kubeletFlags, nodeSlot } from "./kubeadm.ts";
@@ -133,6 +134,14 @@ function lacksIpvs({ variant, node }: NodeInput, chosen: KubeadmSettings): Findi
   return [{ path: "kubeProxy.mode", harm: "is ipvs, which this image's kube-proxy cannot run", hint }];
 }
 
+/** The mode is alpha before Kubernetes 1.31. */
+function lacksNftables({ variant, node }: NodeInput, { kubeProxy }: KubeadmSettings): Finding[] {
+  if (kubeProxy?.mode !== "nftables" || !runsApiServer(node)) return [];
+  if (dig(kubeProxy, "featureGates", "NFTablesProxyMode") ?? minorOf(variant.kubernetes) >= 31) return [];
+  const hint = "add `featureGates: {NFTablesProxyMode: true}` beside it, or write iptables.";
+  return [{ path: "kubeProxy.mode", harm: "is nftables, whose feature gate is off", hint }];
+}
+
 function kernelProblems({ cluster, node, settings }: NodeInput): Problem[] {
   return Object.entries(requiredSysctls(cluster))
     .filter(([key, value]) => (settings.sysctls[key]?.trim() ?? value) !== value)
@@ -164,6 +173,7 @@ export function refusalsOf(input: NodeInput, { pods, files, hasDropIns, written 
     ...pods.flatMap((pod) => [...unseenFiles(pod, files), ...wrongAddresses(input, pod), ...lostAuditLog(pod)]),
     ...kubeletFindings(input, hasDropIns),
     ...lacksIpvs(input, chosen),
+    ...lacksNftables(input, chosen),
     ...tooNew(input, chosen, pods),
   ];
   return [

@@ -18,7 +18,6 @@ import { minorOf } from "../../spec/versions.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { observeAddons } from "../addons/observe.ts";
 import { guardGeneration } from "../checks/state.ts";
-import { stayingRuntimes } from "../plan/runtime-classes.ts";
 import { isMovable } from "../steps/evict.ts";
 import { SYSTEM_PODS } from "../steps/pods.ts";
 import { podsOn } from "../steps/remove.ts";
@@ -133,8 +132,7 @@ export async function observe(
     afresh.some((node) => formerNode(node, [live]));
   const client = servers.length > 0 && !isStopping ? await connect(servers) : undefined;
   const api = client && (await observeApi(client, addons, mayDrain));
-  if (api)
-    api.runtimes = await unlessDown(observeRuntimes(client, cluster, api.nodes, stayingRuntimes(cluster, nodes)));
+  if (api) api.runtimes = await unlessDown(observeRuntimes(client, cluster, nodes, api.nodes));
   if (api && leaving.length > 0) api.volumes = await unlessDown(client.list<PersistentVolume>(VOLUMES));
   if (api && minorOf(version) > minorOf(record.kubernetes)) {
     api.deprecated = (await Promise.all(servers.map(async (host) => deprecatedApis(await connect([host]))))).flat();

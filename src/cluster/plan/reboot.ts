@@ -4,6 +4,7 @@ import { count, type Problem } from "../../errors.ts";
 import { controllerOf, type Pod, podName, readyNames } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import { isStacked } from "../../spec/cluster.ts";
+import { hasDefault } from "../../spec/new-defaults.ts";
 import { runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord } from "../../state/state.ts";
 import { guardRebootQuorum } from "../checks/reboot.ts";
@@ -42,12 +43,14 @@ export function planReboot(
   const [first] = reboots;
   const servers = record.hosts.filter(runsApiServer);
   const isAlone = (api?.nodes ?? record.hosts).length === 1;
+  // An orderly shutdown ends pods for good, as a drain does.
+  const endsPods = !isAlone || hasDefault(record, "gracefulShutdown");
   const losesApi = servers.length < (isStacked(record.cluster) ? 3 : 2);
 
   const describe = ({ host, hasGone, pods }: NodeReboot): Change => {
     const bare = pods.filter((pod) => !controllerOf(pod)).map(podName);
     const moves = isAlone ? "reboot" : `drain and reboot (${count(pods.length, "pod")} to move)`;
-    const lost = bare.length > 0 && !isAlone ? [`no controller will start these again: ${formatList(bare)}`] : [];
+    const lost = bare.length > 0 && endsPods ? [`no controller will start these again: ${formatList(bare)}`] : [];
     return {
       action: "change",
       subject: host.name,

@@ -1,24 +1,20 @@
 import type { Change } from "../../engine/change.ts";
 import type { Problem } from "../../errors.ts";
-import type { KubeObject, NodeObject } from "../../kube/objects.ts";
-import { ENROLLED } from "../../node/kubelet.ts";
+import type { KubeObject } from "../../kube/objects.ts";
 import { labelledRuntimes, RUNTIME_LABEL } from "../../node/runtimes.ts";
 import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { ApiFacts, Node } from "../observe/world.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
-import { applyRuntimeClasses, isCurrent, isOwnClass, wantedRuntimeClasses } from "../system-objects/runtime-classes.ts";
+import {
+  applyRuntimeClasses,
+  isCurrent,
+  isOwnClass,
+  stayingRuntimes,
+  wantedRuntimeClasses,
+} from "../system-objects/runtime-classes.ts";
 import type { Intent } from "./intent.ts";
-
-/** Gives the runtimes that a Node is to have. One that the file says nothing of keeps what it has. */
-export function stayingRuntimes({ spec }: Cluster, nodes: Node[]): (live: NodeObject) => string[] {
-  const listed = new Map(nodes.map(({ name, settings }) => [name, settings]));
-  return ({ metadata: { name, labels } }) => {
-    const settings = listed.get(name) ?? spec.groups.find((group) => group.name === labels?.[ENROLLED]);
-    return settings ? Object.keys(settings.runtimes ?? {}) : labelledRuntimes(labels);
-  };
-}
 
 /** Pure. `api` is undefined for a new cluster, and while no API server answers. */
 export function planRuntimeClasses(

@@ -1,9 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../../kube/client.ts";
 import { isFinished, type KubeObject, type NodeObject, type Pod, podName } from "../../kube/objects.ts";
+import { ENROLLED } from "../../node/kubelet.ts";
 import { labelledRuntimes, runtimeLabel } from "../../node/runtimes.ts";
 import { dig } from "../../os/data.ts";
 import type { Cluster } from "../../spec/cluster.ts";
+import type { Node } from "../observe/world.ts";
 import { type ClusterStep, clusterStep } from "../steps/runtime.ts";
 
 // The RuntimeClass of each of the file's `runtimes`. One that garboard did not make is never changed.
@@ -43,13 +45,22 @@ export function isCurrent(live: KubeObject, wanted: KubeObject): boolean {
   return isDeepStrictEqual(shape(live), shape(wanted));
 }
 
-/** `staying` gives the runtimes that a node is to have. */
+/** Gives the runtimes that a Node is to have. One that the file says nothing of keeps what it has. */
+export function stayingRuntimes({ spec }: Cluster, nodes: Node[]): (live: NodeObject) => string[] {
+  const listed = new Map(nodes.map(({ name, settings }) => [name, settings]));
+  return ({ metadata: { name, labels } }) => {
+    const settings = listed.get(name) ?? spec.groups.find((group) => group.name === labels?.[ENROLLED]);
+    return settings ? Object.keys(settings.runtimes ?? {}) : labelledRuntimes(labels);
+  };
+}
+
 export async function observeRuntimes(
   api: KubeClient,
   cluster: Cluster,
+  listed: Node[],
   nodes: NodeObject[],
-  staying: (node: NodeObject) => string[],
 ): Promise<RuntimeFacts> {
+  const staying = stayingRuntimes(cluster, listed);
   const classes = await api.list<KubeObject>(CLASSES);
   const wanted = new Set(wantedRuntimeClasses(cluster).map(({ metadata }) => metadata.name));
   const isGoing =
