@@ -20,7 +20,7 @@ async function planAlone(group, { etcdPath, enrolledIn }) {
 }
 
 test("an etcd member of the same name is removed before the learner is added, and holds up no copy", async () => {
-  const plan = await planAlone(0, { etcdPath: "admit" });
+  const plan = await planAlone(0, { etcdPath: "learner" });
   expect(behind(plan, "h9/admit")).toContain("h9/expel");
   expect(behind(plan, "h9/copy/kubelet")).not.toContain("h9/expel");
 });
