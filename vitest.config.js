@@ -1,8 +1,18 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
-const unit = { name: "unit", include: ["test/unit/**/*.test.js"], testTimeout: 30_000 };
+// Vitest would leave one core to itself, which on two cores is half of them.
+const maxWorkers = availableParallelism();
 
-const servers = { name: "servers", include: ["test/servers/**/*.test.js"], testTimeout: 120_000, hookTimeout: 300_000 };
+const unit = { name: "unit", include: ["test/unit/**/*.test.js"], maxWorkers, testTimeout: 30_000 };
+
+const servers = {
+  name: "servers",
+  include: ["test/servers/**/*.test.js"],
+  maxWorkers,
+  testTimeout: 120_000,
+  hookTimeout: 300_000,
+};
 
 const lab = {
   name: "lab",
