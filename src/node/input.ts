@@ -1,3 +1,4 @@
+import type { Confinement } from "../host/confinement.ts";
 import type { Facts } from "../host/facts.ts";
 import type { Variant } from "../image/image.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
@@ -54,7 +55,8 @@ export type HostProfile = Pick<
   | "upstreamNameservers"
   | "networkManager"
   | "addresses"
-> & { cgroup: { version: number }; hostHugePages?: number | undefined };
+> &
+  Confinement & { cgroup: { version: number }; hostHugePages?: number | undefined };
 
 /** What the cluster file only points to. */
 export interface UserContent {

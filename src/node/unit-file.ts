@@ -2,6 +2,7 @@ import { unitPath } from "./component.ts";
 import type { Service } from "./components/index.ts";
 import { system } from "./components/system.ts";
 import { file, lines, type NodeFile, type NodeInput } from "./input.ts";
+import { unitContext } from "./selinux.ts";
 
 const PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/garboard/bin";
 
@@ -20,6 +21,7 @@ export function unitFile(component: Service, input: NodeInput): NodeFile {
     "[Service]",
     `Environment=PATH=${PATH}`,
     ...service,
+    isDaemon && unitContext(input),
     isDaemon && "Restart=always",
     isDaemon && "RestartSec=2",
     "",

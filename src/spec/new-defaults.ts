@@ -7,6 +7,7 @@ import type { SpecAndStatus } from "./status.ts";
 const NEW_DEFAULTS = {
   reservations: { since: 1, does: "reserve memory, CPU and process ids for the system" },
   gracefulShutdown: { since: 1, does: "stop pods in order when a host shuts down" },
+  selinux: { since: 1, does: "confine pods on hosts that have SELinux" },
 } as const;
 
 export type NewDefault = keyof typeof NEW_DEFAULTS;
@@ -19,8 +20,12 @@ export function defaultsOf({ cluster, status }: SpecAndStatus): number {
   return cluster.spec.defaults ?? status.defaults ?? 0;
 }
 
+export function sinceOf(name: NewDefault): number {
+  return NEW_DEFAULTS[name].since;
+}
+
 export function hasDefault(subject: SpecAndStatus, name: NewDefault): boolean {
-  return defaultsOf(subject) >= NEW_DEFAULTS[name].since;
+  return defaultsOf(subject) >= sinceOf(name);
 }
 
 /** What a plan says of the move from one number to another. */

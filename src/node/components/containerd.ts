@@ -12,6 +12,7 @@ import { cgroupDriver } from "../kubeadm.ts";
 import { overridesOf, withContainerdPatch } from "../overrides.ts";
 import { mirrorFiles } from "../registry.ts";
 import { runtimeTables } from "../runtimes.ts";
+import { confinesPods } from "../selinux.ts";
 
 /** Go reads every file in these folders, once. */
 const TRUSTED_CAS = ["/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust/extracted"];
@@ -93,6 +94,7 @@ function configFiles(input: NodeInput): NodeFile[] {
         restrict_oom_score_adj: !profile.canRaiseLimits,
         // A container host cannot load AppArmor profiles.
         disable_apparmor: profile.container,
+        ...(confinesPods(input) && { enable_selinux: true }),
         cni: { bin_dir: "/opt/cni/bin", conf_dir: "/etc/cni/net.d" },
         registry: {
           config_path: "/etc/containerd/certs.d",

@@ -6,6 +6,7 @@ import type { NodeComponent } from "../component.ts";
 import { CONFIG, file, type NodeFile } from "../input.ts";
 import { externalEtcdFiles, keyFiles } from "../key-files.ts";
 import { controlPlaneDocuments } from "../kubeadm.ts";
+import { staticPodPatches } from "../selinux.ts";
 
 const QUICK_PROBES = STATIC_PODS.map(quickStartupProbe);
 
@@ -19,6 +20,7 @@ export const controlPlane: NodeComponent<"control-plane"> = {
     ...externalEtcdFiles(input),
     ...(holdsKeys(input.node) ? keyFiles(input.keys) : []),
     ...QUICK_PROBES,
+    ...staticPodPatches(input),
     file(`${CONFIG}/kubeadm.yaml`, controlPlaneDocuments(input), 0o600, "control-plane"),
   ],
   ports: ({ cluster, node }) =>
