@@ -77,7 +77,7 @@ owns "$SCRIPTS"
 owns "$REGISTRY" 'docker seeds incoming-*'
 
 # What scripts keep in $STATE.
-NOTES='backends.cfg* before-take-over cluster-*.conf containers current dirty done enrolled fetched.* files folders
+NOTES='backends.cfg* before-take-over cluster-*.conf containers current dirty done enrolled fetched.* files firewall folders
   found helm-* incoming kubectl kubelet-identity layers originals owner.new packages.log afterJoin.log beforeJoin.log
   rendered seen-control-planes* serving.key serving.pem signer snapshot stage superseded touched touched.[0-9]*
   .garboard-draft.*'

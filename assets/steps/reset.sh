@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # uses: owned
 # uses: clear-network
+# uses: ../node/firewall
 # Takes from a host what garboard and its cluster made, from any half-made state.
 # Arguments: the cluster's id, and the units to stop before the pods, in that order.
 exec 8>>/run/garboard.lock
@@ -22,6 +23,7 @@ fi
 shift
 rm -f "$STATE/done/joined" "$STATE/done/verified"
 close_relay
+systemctl stop garboard-ports-tcp garboard-ports-udp 2>/dev/null || true
 
 # stop_everything UNIT...
 stop_everything() {
@@ -96,6 +98,7 @@ if has claimed && ! has emptied; then
   done
   achieved emptied
 fi
+firewall_undo || fail "its firewall refused to give up a rule" "mend the firewall, and try again."
 
 for earlier in /var/lib/containerd/.before-garboard/* /var/lib/containerd/.before-garboard/.[!.]* /var/lib/containerd/.before-garboard/..?*; do
   ! exists "$earlier" || mv -T "$earlier" "/var/lib/containerd/${earlier##*/}" || echo "left $earlier: its place is taken" >&2

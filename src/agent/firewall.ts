@@ -1,9 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
+import { attempt } from "../os/process.ts";
 import { run } from "./host.ts";
 import type { Reconciler } from "./reconciler.ts";
 import type { Family } from "./settings.ts";
 
-// Lets the pods' traffic through the host's firewall, and masquerades what leaves the pod range.
+// Lets the pods' traffic through the host's firewall, masquerades what leaves the pod range, and has kube-proxy write its
+// rules again when a firewall has flushed them.
 
 const FORWARD = "GARBOARD-FORWARD";
 const MASQUERADE = "GARBOARD-MASQUERADE";
@@ -14,15 +16,21 @@ const IPTABLES = { 4: "iptables", 6: "ip6tables" };
 const NAT_RESYNC = 300_000;
 const natReadAt = { 4: -Infinity, 6: -Infinity };
 
+const CANARY = "KUBE-PROXY-CANARY";
+const hadCanary = { 4: true, 6: true };
+
 export const firewall: Reconciler = {
   name: "firewall",
-  runsOn: ({ hasOverlay }) => hasOverlay,
+  runsOn: () => true,
   // A firewall that is reloaded or added to cuts the pods off until the next pass.
   resync: 10,
   async reconcile({ settings }) {
     for (const family of settings.families) {
       const { version } = family;
-      const filter = filterChanges(family, await list(version, "filter"));
+      const found = await list(version, "filter");
+      await alertKubeProxy(version, found);
+      if (!settings.hasOverlay) continue;
+      const filter = filterChanges(family, found);
       if (filter.length === 0 && performance.now() - natReadAt[version] < NAT_RESYNC) continue;
       await restore(version, "nat", natChanges(family, await listOwnNat(version)));
       await restore(version, "filter", filter);
@@ -30,6 +38,17 @@ export const firewall: Reconciler = {
     }
   },
 };
+
+/**
+ * kube-proxy keeps an empty chain in each table, and notices a flush only by the one in the mangle table. ufw with
+ * MANAGE_BUILTINS spares that one, which would leave Services dead for up to an hour.
+ */
+async function alertKubeProxy(version: 4 | 6, filter: string[]): Promise<void> {
+  const hasCanary = filter.includes(`-N ${CANARY}`);
+  // It fails where that chain has gone too, or never was.
+  if (hadCanary[version] && !hasCanary) await attempt([IPTABLES[version], "--wait", "-t", "mangle", "-X", CANARY]);
+  hadCanary[version] = hasCanary;
+}
 
 /** From the lines of `iptables -S`, to those for `iptables-restore --noflush`. */
 export function filterChanges({ version, pods, services }: Family, filter: string[]): string[] {

@@ -1,4 +1,5 @@
 import type { KubeObject, NodeObject } from "../kube/objects.ts";
+import { type Peer, peersOf } from "../node/firewall/peers.ts";
 import { ENROLLED } from "../node/kubelet.ts";
 import { canonical, isAddress } from "../spec/addresses.ts";
 import { CONTROL_PLANE_LABEL } from "../spec/cluster.ts";
@@ -16,6 +17,8 @@ export interface ClusterNode {
   /** A kubelet may not give its own Node this label, so a worker cannot pose as a control plane. */
   hasControlPlaneLabel: boolean;
   isEnrolled: boolean;
+  /** Whom a firewall admits for its sake. */
+  peers: Peer[];
 }
 
 export const NODES: Collection<ClusterNode> = {
@@ -33,6 +36,7 @@ export const NODES: Collection<ClusterNode> = {
         .map(({ address }) => canonical(address)),
       hasControlPlaneLabel: metadata.labels?.[CONTROL_PLANE_LABEL] !== undefined,
       isEnrolled: metadata.labels?.[ENROLLED] !== undefined,
+      peers: peersOf({ metadata, status }),
     };
   },
 };

@@ -21,6 +21,7 @@ const PREFLIGHT_CHECKS = [
   "selinux",
   "leftovers",
   "routes",
+  "firewall",
 ] as const;
 const TAINT_EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"] as const;
 const PRUNABLE = ["namespaces", "crds", "volumes"] as const;
@@ -260,6 +261,10 @@ const spec = z.strictObject({
     })
     .prefault({})
     .describe("Addresses inside the cluster."),
+  firewall: z
+    .enum(["manage", "leave"])
+    .default("manage")
+    .describe("With `manage`, a host's firewalld or ufw gets the rules that the cluster needs."),
   proxy: z
     .strictObject({
       http: field.secret.optional().describe("`HTTP_PROXY`."),

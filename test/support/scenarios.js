@@ -58,14 +58,17 @@ const enrolment = ({ intent: { file, image, keys, content }, record }) => {
   const shared = { cluster, keys, content, status: {}, clusterId: record.id, controlPlanes: record.hosts };
   const input = { ...shared, variant: image.variants[0], node, settings, profile: facts };
   const context = { cluster, keys, record, live: null, peers: [], has: {} };
-  return () => planNode(node, input, context, { etcdPath: "admit", seeds: [], now: Date.now() });
+  return () => planNode(node, input, context, { etcdPath: "learner", seeds: [], now: Date.now() });
 };
 
 const CREATE = {
   create: { about: "Three control planes and two workers, on blank hosts.", to: THREE },
   "create-with-everything": {
-    about: "With scripts, a virtual IP, a registry, a recipe's layers and an add-on.",
-    to: { ...ONE, ...HOOKS, ...SERVICES, ...RECIPE },
+    about: "With scripts, a virtual IP, a registry, a runtime, a recipe's layers and an add-on.",
+    to: {
+      ...{ ...ONE, ...SERVICES, ...RECIPE },
+      settings: { ...HOOKS.settings, runtimes: { crun: { binary: "/usr/bin/crun" } } },
+    },
     arrange: (site) => site.intent.addons.push(addon("app")),
   },
   "create-with-recipe": {

@@ -71,7 +71,7 @@ export function appliedStamps(
   variants: readonly Variant[],
   status: Status = {},
 ): (node: { role: Role }, settings: NodeSettings) => string {
-  const { api, network, registry, proxy, etcd, registries } = written(cluster);
+  const { api, network, registry, proxy, etcd, registries, firewall } = written(cluster);
   const { cluster: configuration, init, ...kubeadm } = cluster.kubeadm;
   const { files, ...secrets } = content;
   const images = variants.map((variant) => chosenImage(cluster, variant));
@@ -82,6 +82,7 @@ export function appliedStamps(
     registry,
     registries,
     proxy,
+    firewall,
     secrets,
     ...recoverableStatus({ cluster, status }),
   });

@@ -18,6 +18,12 @@ const NODE_STEPS = [
   "share",
   "unshare",
   "release",
+  // Firewalls
+  "firewall",
+  "close-firewall",
+  "ports",
+  "announce",
+  "withdraw",
   // Starting or reconfiguring Kubernetes
   "render",
   "etcd",
@@ -99,6 +105,8 @@ const CLUSTER_STEPS = [
   "planes",
   "capacity",
   "nodes",
+  "firewalls",
+  "removed",
 ] as const;
 
 /** Steps of which a plan has one for each layer, add-on or wave. The rest of the id says which. */

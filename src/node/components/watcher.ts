@@ -56,5 +56,6 @@ function watcherFiles({ cluster, node }: NodeInput): NodeFile[] {
   return [
     file(ENVIRONMENT, lines(...assignments), 0o644, "watcher", "backends"),
     file(AGENT, asset("../dist/bin/agent.cjs"), 0o644, "watcher"),
+    file(`${SCRIPTS}/firewall.sh`, asset("node/firewall.sh"), 0o644),
   ];
 }

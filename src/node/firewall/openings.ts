@@ -12,7 +12,7 @@ export interface Opening {
   inBothFamilies?: boolean;
 }
 
-export function portRange({ port, lastPort }: Opening, separator = "-"): string {
+export function portRange({ port, lastPort }: Pick<Opening, "port" | "lastPort">, separator = "-"): string {
   return lastPort ? `${port}${separator}${lastPort}` : String(port);
 }
 
