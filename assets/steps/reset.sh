@@ -35,6 +35,7 @@ stop_everything() {
   for container in /run/containerd/runc/k8s.io/*; do
     [ ! -d "$container" ] || runc --root /run/containerd/runc/k8s.io delete --force "${container##*/}" || true
   done
+  delete_proxy_tables_without_nft
   systemctl kill --signal KILL containerd 2>/dev/null || true
   systemctl stop containerd 2>/dev/null || true
 }

@@ -151,6 +151,14 @@ function kernelProblems({ cluster, node, settings }: NodeInput): Problem[] {
     }));
 }
 
+/** `apply` sees such a host coming, and changes kube-proxy first. A machine that enrols cannot. */
+function conntrackProblems({ status, profile, node }: NodeInput): Problem[] {
+  if (!profile.container || !status.kubeProxySizesConntrack) return [];
+  const message = `${node.name}: it is a container host, where kube-proxy may not size the conntrack table, and would stop`;
+  const hint = "add `conntrack: {maxPerCore: 0}` to the KubeProxyConfiguration, apply, and make a new bundle.";
+  return [{ message, hint }];
+}
+
 export interface NodeView {
   pods: PodSettings[];
   files: UserFiles;
@@ -185,5 +193,6 @@ export function refusalsOf(input: NodeInput, { pods, files, hasDropIns, written 
         at: placeOf(written, path),
       })),
     ...kernelProblems(input),
+    ...conntrackProblems(input),
   ];
 }

@@ -82,7 +82,9 @@ export function readKubeadmDocument(document: SourceDocument, settings: KubeadmS
 export function readKubeletFields(fields: SourceDocument, problems: Problem[]): Settings {
   const report = reporter(fields, problems);
   const { apiVersion: _, kind: __, ...content } = withTypes(fields.value, [], fields, report, true) as Settings;
-  reportReserved(KINDS.KubeletConfiguration as Kind, content, fields, report);
+  const kind = KINDS.KubeletConfiguration as Kind;
+  reportReserved(kind, content, fields, report);
+  for (const field of Object.keys(kind.reserved)) delete content[field];
   sources.set(content, [fields]);
   return content;
 }

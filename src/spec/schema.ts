@@ -22,6 +22,7 @@ const PREFLIGHT_CHECKS = [
   "leftovers",
   "routes",
   "firewall",
+  "runtimes",
 ] as const;
 const TAINT_EFFECTS = ["NoSchedule", "PreferNoSchedule", "NoExecute"] as const;
 const PRUNABLE = ["namespaces", "crds", "volumes"] as const;

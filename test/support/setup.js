@@ -26,6 +26,9 @@ export const BOOKWORM = { suite: "bookworm", extraPackages: ["iptables", "contai
 
 export const CLOUD = { suite: "trixie", extraPackages: ["cloud-init", "curl"] };
 
+/** A second container runtime, and nft with which to look at hosts that have none. */
+export const NODE_TOOLS = ["crun", "nftables"];
+
 export function imageFile(version = KUBERNETES) {
   return join(HOME, `kubernetes-${version}.tar`);
 }
@@ -54,6 +57,7 @@ export async function prepare(versions, bases) {
 
 export default async function setup() {
   await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD, UBUNTU_LIKE]);
+  await fetchDebian(NODE_TOOLS, { architecture: "amd64", cache: CACHE });
   for (const architecture of ["amd64", "arm64"]) {
     for (const packages of [HOST_TOOLS, [NODEJS]]) await fetchDebian(packages, { architecture, cache: CACHE });
   }

@@ -38,6 +38,7 @@ export function blankFacts(address, changes = {}) {
     hostname: `h${number}`,
     machineId: `id-${address}`,
     os: { id: "ubuntu", like: ["debian"], version: "24.04", name: "Ubuntu 24.04" },
+    kernel: "6.8.0",
     architecture: "amd64",
     cpus: 4,
     memory: 8e9,

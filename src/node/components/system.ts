@@ -1,6 +1,8 @@
+import { dig } from "../../os/data.ts";
 import { asset } from "../../os/files.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
+import { kubeProxyConfiguration } from "../kubeadm.ts";
 import { HUGE_PAGE_SIZES, requiredSysctls } from "../system.ts";
 
 const CONNTRACK_MAX = "net.netfilter.nf_conntrack_max";
@@ -22,10 +24,18 @@ export const system: NodeService<"system"> = {
   }),
 };
 
-function systemFiles({ cluster, node, settings, controlPlanes, profile }: NodeInput): NodeFile[] {
-  // kube-proxy has one setting for the whole cluster, and fails where it may not write this. So each node sets its own.
-  const conntrack = profile.container ? {} : { [CONNTRACK_MAX]: String(Math.max(131072, 32768 * profile.cpus)) };
-  const sysctls = Object.entries({ ...conntrack, ...requiredSysctls(cluster), ...settings.sysctls });
+/** By kube-proxy's own formula, so that the two agree where it has been given a size too. */
+function conntrackSize(input: NodeInput): Record<string, string> {
+  if (input.profile.container || input.status.kubeProxySizesConntrack) return {};
+  const { conntrack } = kubeProxyConfiguration(input);
+  const perCore = Number(dig(conntrack, "maxPerCore"));
+  const [least, each] = perCore > 0 ? [Number(dig(conntrack, "min") ?? 131_072), perCore] : [131_072, 32_768];
+  return { [CONNTRACK_MAX]: String(Math.max(least, each * input.profile.cpus)) };
+}
+
+function systemFiles(input: NodeInput): NodeFile[] {
+  const { cluster, node, settings, controlPlanes, profile } = input;
+  const sysctls = Object.entries({ ...conntrackSize(input), ...requiredSysctls(cluster), ...settings.sysctls });
   const hugePages = (["2Mi", "1Gi"] as const).flatMap((size) =>
     settings.hugePages[size] ? [`${HUGE_PAGE_SIZES[size]} ${settings.hugePages[size]}`] : [],
   );
