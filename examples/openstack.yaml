@@ -4,7 +4,7 @@ kind: Cluster
 metadata:
   name: shop
 spec:
-  kubernetes: 1.34.3
+  kubernetes: "1.36"
   provider: openstack
   openstack:
     cloud: mine # an entry of clouds.yaml

@@ -4,7 +4,7 @@ kind: Cluster
 metadata:
   name: prod
 spec:
-  kubernetes: 1.34.3
+  kubernetes: "1.36"
   ssh:
     user: ops
     sudoPassword: { env: SUDO_PASSWORD }

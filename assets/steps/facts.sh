@@ -214,6 +214,7 @@ done
 for name in etcd kube-apiserver; do
   [ -f "$STATE/rendered/$name.yaml" ] && sed -n "/^ *image: /{s/.*:/version $name /p;q;}" "$STATE/rendered/$name.yaml"
 done
+runc --version 2>/dev/null | { read -r _ _ release && echo "version runc $release"; }
 
 # A certificate counts only with its key. Each file follows its name.
 set -- kubelet.conf /var/lib/kubelet/pki/kubelet-client-current.pem

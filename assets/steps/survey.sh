@@ -7,6 +7,14 @@ show kubelet /var/lib/kubelet/config.yaml
 show ca.crt "$PKI/ca.crt"
 for pod in $STATIC_PODS; do show "$pod.yaml" "$MANIFESTS/$pod.yaml"; done
 show containerd /etc/containerd/config.toml
+# Of the binaries that garboard installed: only those from Debian's packages are relinked to its own loader.
+for layer in containerd:containerd etcd-tools:etcdctl; do
+  binary=/usr/local/bin/${layer#*:}
+  if [ ! -f "$STATE/layers/${layer%:*}.list" ] || [ ! -f "$binary" ]; then continue; fi
+  if grep -qF /opt/garboard/lib/ld- "$binary"; then from=packages; else from=upstream; fi
+  echo "source $(printf %s $from | base64)"
+  break
+done
 [ "${1:-}" = keys ] || exit 0
 for name in ca.key front-proxy-ca.crt front-proxy-ca.key etcd/ca.crt etcd/ca.key sa.key sa.pub encryption.yaml apiserver.crt; do
   show $name "$PKI/$name"

@@ -4,8 +4,7 @@ kind: Image
 metadata:
   name: calico:3.31.4
 spec:
-  kubernetes: 1.34.3
-  source: upstream
+  kubernetes: "1.35"
   addons:
     # From 3.32 on, the CRDs are in the chart crd.projectcalico.org.v1, which this add-on must then need.
     - name: calico

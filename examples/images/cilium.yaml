@@ -4,8 +4,7 @@ kind: Image
 metadata:
   name: cilium:1.20.3
 spec:
-  kubernetes: 1.34.3
-  source: upstream
+  kubernetes: "1.35"
   addons:
     - name: cilium
       repo: https://helm.cilium.io

@@ -4,8 +4,7 @@ kind: Image
 metadata:
   name: flannel:0.27.4
 spec:
-  kubernetes: 1.34.3
-  source: upstream
+  kubernetes: "1.35"
   addons:
     - name: flannel
       repo: https://flannel-io.github.io/flannel

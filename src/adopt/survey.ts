@@ -8,6 +8,7 @@ import { dig } from "../os/data.ts";
 import { createCa, type KeyPair } from "../pki/certificates.ts";
 import { secretsIn } from "../pki/encryption.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import { SOURCES, type Sourced } from "../spec/sources.ts";
 
 /** A host, with the files that assets/steps/survey.sh has read from it. */
 export interface Surveyed extends SeenMember {
@@ -18,6 +19,12 @@ export interface Surveyed extends SeenMember {
 export function parseSurvey(output: string): Record<string, string> {
   const pairs = output.split("\n").flatMap((line) => (line ? [line.split(" ")] : []));
   return Object.fromEntries(pairs.map(([name = "", base64 = ""]) => [name, Buffer.from(base64, "base64").toString()]));
+}
+
+/** The source of what garboard has installed on these hosts, going by the first that has anything of it. */
+export function installedSource(hosts: Pick<Surveyed, "files">[]): Sourced | undefined {
+  const [source] = hosts.flatMap(({ files }) => SOURCES.filter((one) => one === files.source));
+  return source && { source };
 }
 
 export function readYaml(text = ""): unknown {

@@ -10,6 +10,7 @@ import { tryJson } from "../os/json.ts";
 import { indexTar, packTar } from "../os/tar.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster } from "../spec/cluster.ts";
+import { SOURCES, type Sourced } from "../spec/sources.ts";
 import { ageEncrypter, readIdentity } from "../state/age.ts";
 
 // A backup is a tar of backup.json, keys.json or keys.json.age, and snapshot.db. docs/etcd.md describes it.
@@ -23,6 +24,7 @@ const aboutSchema = z.object({
   name: z.string(),
   id: z.guid(),
   kubernetes: z.string(),
+  source: z.enum(SOURCES).optional(),
   controlPlanes: z.array(z.object({ name: z.string(), nodeAddress: z.string() })),
   network: family.extend({ dnsDomain: z.string(), second: family.optional() }),
 });
@@ -55,12 +57,15 @@ export function describeBackup(
   id: string,
   kubernetes: string,
   controlPlanes: readonly { name: string; nodeAddress: string }[],
+  { source }: Sourced = spec,
 ): string {
   const about = aboutSchema.parse({
     format: FORMAT,
     name: metadata.name,
     id,
     kubernetes,
+    // Nodes hold this text for their scheduled backups, and the first release left `packages` out of it.
+    source: source === "packages" ? undefined : source,
     controlPlanes,
     network: spec.network,
   });

@@ -38,7 +38,7 @@ export const EXAMPLES = [
   "state copy --to s3://team/clusters",
   "state refresh prod",
   "state unlock prod",
-  "image build --kubernetes 1.34.3 --out kubernetes.tar",
+  "image build --kubernetes 1.36 --out kubernetes.tar",
   "image build -f recipe.yaml",
   "image list",
   "image inspect shop:1",

@@ -81,8 +81,8 @@ export function addImageCommands(image: Command, run: Run): void {
 
   online("build", "build a recipe's image, or the stock one")
     .option("-f, --file <file>", "the recipe")
-    .option("--kubernetes <version>", "in place of a recipe: such as 1.34.3, or 1.34 for its newest patch")
-    .option("--source <source>", "where its binaries come from: packages (the default) or upstream")
+    .option("--kubernetes <version>", "in place of a recipe: such as 1.36.2, or 1.36 for its newest patch")
+    .option("--source <source>", "where its binaries come from: upstream (the default) or packages")
     .option("--arch <names>", "amd64, arm64, or both with a comma between", collect)
     .option("-t, --tag <name>", "its name in the cache (default: the recipe's)")
     .option(

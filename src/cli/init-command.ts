@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { type Command, Option } from "@commander-js/extra-typings";
-import { choicesOf, type Starter } from "../cluster-file/starter.ts";
+import { choicesOf, type Starter, versionFor } from "../cluster-file/starter.ts";
 import { DEFAULT_PROVIDER, findProvider, PROVIDERS, providerNames } from "../providers/lookup.ts";
+import { SOURCES } from "../spec/sources.ts";
 import { STARTER } from "../spec/starter.ts";
 import type { Run } from "./console.ts";
 import { EXAMPLES } from "./examples.ts";
@@ -28,8 +29,9 @@ async function interview(given: Starter, signal: AbortSignal | undefined): Promi
   const prompt = `Provider (${providerNames(() => true)})`;
   starter.provider ??= (await ask(prompt, DEFAULT_PROVIDER.name, (one) => !!findProvider(one))) as Starter["provider"];
   starter.name ??= await ask("The cluster's name", STARTER.name);
-  if (starter.image === undefined) starter.kubernetes ??= await ask("Kubernetes version", STARTER.kubernetes);
   const provider = findProvider(starter.provider) ?? DEFAULT_PROVIDER;
+  if (starter.image === undefined)
+    starter.kubernetes ??= await ask("Kubernetes version", versionFor(provider, starter));
   if (provider.machines === "listed") {
     starter.controlPlanes ??= machines(await ask("Addresses of the control planes", undefined, Boolean));
     starter.workers ??= machines(await ask("Addresses of the workers, if any"));
@@ -51,7 +53,8 @@ export function defineInitCommand(init: Command, run: Run): void {
   const common = init
     .addOption(new Option("--provider <name>", source).choices(NAMES))
     .option("--name <name>", "the cluster's name (default: demo)")
-    .option("--kubernetes <version>", "such as 1.34.3")
+    .option("--kubernetes <version>", "such as 1.36, for its newest patch")
+    .addOption(new Option("--source <source>", "where its binaries come from").choices(SOURCES))
     .option("--image <image>", "a cluster image, in place of a version")
     .option("--control-planes <hosts>", `addresses with commas between; for ${creating}, a number`, machines)
     .option("--workers <hosts>", "the same, for the workers", machines);

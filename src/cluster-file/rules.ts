@@ -1,5 +1,5 @@
 import type { Problem } from "../errors.ts";
-import { DEFAULT_PROVIDER, findProvider, PROVIDERS, providerNames } from "../providers/lookup.ts";
+import { DEFAULT_PROVIDER, defaultSourceOf, findProvider, PROVIDERS, providerNames } from "../providers/lookup.ts";
 import type { ProviderDefinition } from "../providers/provider.ts";
 import { Reader } from "../spec/rule-reader.ts";
 import type { Path, SourceDocument } from "../spec/yaml.ts";
@@ -18,6 +18,7 @@ export function checkProviders(document: SourceDocument): Problem[] {
     else if (provider.schemas.spec) refuseSettings(file, provider);
   }
   checkBastions(file, chosen);
+  checkVersions(file, chosen ?? DEFAULT_PROVIDER);
   return file.problems;
 }
 
@@ -36,6 +37,12 @@ function checkHostsOrSize(file: Reader, { name, machines }: ProviderDefinition):
       file.report(group, `this group has no ${wanted}`, `add \`${wanted}\`.`);
     }
   }
+}
+
+function checkVersions(file: Reader, provider: ProviderDefinition): void {
+  if (!file.has("kubernetes") || !file.has("versions") || file.has("source")) return;
+  if (defaultSourceOf(provider) === "upstream") return;
+  file.report(["versions"], "only the upstream source has a choice of versions", "add `source: upstream`.");
 }
 
 function refuseSettings(file: Reader, { name }: ProviderDefinition): void {

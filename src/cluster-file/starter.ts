@@ -1,6 +1,7 @@
-import type { Registered } from "../providers/lookup.ts";
+import { defaultSourceOf, type Registered } from "../providers/lookup.ts";
 import type { ProviderDefinition, StarterChoice, StarterChoices } from "../providers/provider.ts";
-import { STARTER, scalar } from "../spec/starter.ts";
+import { proposedVersion } from "../spec/releases.ts";
+import { STARTER, scalar, setting } from "../spec/starter.ts";
 
 type ChoicesOf<P> = P extends Registered ? keyof P["starter"]["choices"] : never;
 
@@ -21,9 +22,14 @@ export function choicesOf({ starter }: ProviderDefinition): (StarterChoice & { k
   }));
 }
 
+/** The version to propose. */
+export function versionFor(provider: ProviderDefinition, { source }: Starter): string {
+  return proposedVersion(source ?? defaultSourceOf(provider), Date.now());
+}
+
 /** A short commented cluster file. `schema` is the URL at which an editor finds the JSON Schema. */
 export function starterFile(provider: ProviderDefinition, starter: Starter, schema: string): string {
-  const { name = STARTER.name, kubernetes = STARTER.kubernetes, image } = starter;
+  const { name = STARTER.name, kubernetes = versionFor(provider, starter), source, image } = starter;
   const group = (title: string, role: string, note: string, given: string[] | number): string[] => [
     `    - name: ${title}`,
     `      role: ${role}  # ${note}`,
@@ -40,6 +46,17 @@ export function starterFile(provider: ProviderDefinition, starter: Starter, sche
     `  name: ${scalar(name)}`,
     "spec:",
     `  ${image === undefined ? `kubernetes: ${scalar(kubernetes)}` : `image: ${scalar(image)}`}  # a newer one upgrades the cluster`,
+    ...(image === undefined
+      ? [
+          setting(
+            2,
+            "source",
+            source,
+            defaultSourceOf(provider),
+            "upstream: the projects' releases; packages: conda-forge and Debian",
+          ),
+        ]
+      : []),
     ...provider.starter.lines(starter),
     "  groups:",
     ...group("control", "control-plane", "three survive the loss of one", controlPlanes),

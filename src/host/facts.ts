@@ -45,7 +45,7 @@ export interface Installation {
   seeds: Record<string, string>;
   /** kubeadm's files, where the bytes are no longer the ones it wrote. */
   edits: { path: string; before: string; after: string | undefined }[];
-  /** The image tags of its etcd and kube-apiserver, once they have been started. */
+  /** The image tags of its etcd and kube-apiserver, once they have been started, and runc's version. */
   versions: Record<string, string>;
   certificates: Record<string, string>;
   /** The CAs in `ca.crt` and in each kubeconfig. */

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { GarboardError } from "../errors.ts";
 import { sha256 } from "../os/files.ts";
 import { tryJson } from "../os/json.ts";
+import { plainVersion } from "../spec/versions.ts";
 
 // A cluster image is an OCI index with one artifact manifest for each architecture. docs/images.md describes it.
 
@@ -69,6 +70,11 @@ export const configSchema = z.object({
 export type Descriptor = z.output<typeof descriptorSchema>;
 export type ImageConfig = z.output<typeof configSchema>;
 export type Component = ImageConfig["components"][number];
+
+/** Such as `1.7.24`, without a packager's additions. */
+export function releaseIn({ components }: ImageConfig, component: string): string | undefined {
+  return plainVersion(components.find(({ name }) => name === component)?.version ?? "") || undefined;
+}
 
 /** Without its platform and annotations. */
 export function bare({ mediaType, digest, size }: Descriptor): Descriptor {

@@ -35,6 +35,10 @@ export interface HttpOptions {
 export const ATTEMPTS = 5;
 const MOST_REDIRECTS = 10;
 const LONGEST_WAIT = 5 * 60_000;
+/** Enough for the resolver to give up on one name server, and ask the next. */
+const CONNECT_TIMEOUT = 8000;
+/** How long a host that has never answered is tried again. Where packets are dropped, the first attempt is the last. */
+const FIRST_CONTACT = 4000;
 
 export function basic(username: string, password: string): string {
   return `Basic ${Buffer.from(`${username}:${password}`).toString("base64")}`;
@@ -44,6 +48,8 @@ export function basic(username: string, password: string): string {
 export class Http {
   private readonly options: HttpOptions;
   private readonly agents = new Map<string, Promise<Dispatcher>>();
+  /** By origin: the time after which a failed request is not repeated. */
+  private readonly patience = new Map<string, number>();
 
   constructor(options: HttpOptions) {
     this.options = options;
@@ -89,12 +95,14 @@ export class Http {
         ...(url.origin === origin && authorization && { authorization }),
       };
       const call = { origin: url.origin, path: url.pathname + url.search, method, headers, signal };
+      if (!this.patience.has(call.origin)) this.patience.set(call.origin, performance.now() + FIRST_CONTACT);
       const reply = await agent
         .request({ ...call, body: request.body?.(), highWaterMark: 1 << 20 })
         .catch((error: unknown) => {
           signal.throwIfAborted();
-          throw cannotReach(url.href, error);
+          throw cannotReach(url.href, error, performance.now() < (this.patience.get(call.origin) ?? 0));
         });
+      this.patience.set(call.origin, Infinity);
       const header = (name: string): string => [reply.headers[name] ?? []].flat().join(", ");
       const isRedirect = [301, 302, 303, 307, 308].includes(reply.statusCode) && header("location") !== "";
       if (!isRedirect) return { url: url.href, status: reply.statusCode, header, body: reply.body };
@@ -112,7 +120,9 @@ export class Http {
   private agent(caFiles: string[]): Promise<Dispatcher> {
     const agent =
       this.agents.get(caFiles.join()) ??
-      Promise.all([...this.options.caFiles, ...caFiles].map(readCaFile)).then((cas) => makeAgent({ cas }));
+      Promise.all([...this.options.caFiles, ...caFiles].map(readCaFile)).then((cas) =>
+        makeAgent({ cas }, CONNECT_TIMEOUT),
+      );
     this.agents.set(caFiles.join(), agent);
     return agent;
   }
@@ -126,7 +136,7 @@ export async function readCaFile(path: string): Promise<string> {
   });
 }
 
-export function cannotReach(url: string, error: unknown): GarboardError {
+export function cannotReach(url: string, error: unknown, mayRetry = true): GarboardError {
   const code = String((error as { code?: string }).code);
   const message = `cannot reach ${showPlace(url)}: ${messageOf(error).trim().split("\n")[0] || code}`;
   const fault = connectionFault(error);
@@ -138,7 +148,7 @@ export function cannotReach(url: string, error: unknown): GarboardError {
     return new GarboardError("download", message, { hint: "name its CA with --ca-file, `caFile` or SSL_CERT_FILE." });
   }
   const hint = "check the address, and HTTPS_PROXY and NO_PROXY. A mirror can stand in for it.";
-  return new GarboardError("unreachable", message, { hint, transient: fault === "lost" });
+  return new GarboardError("unreachable", message, { hint, transient: mayRetry && fault === "lost" });
 }
 
 export async function readBody({ body, url }: Response, limit: number): Promise<Buffer> {

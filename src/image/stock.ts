@@ -1,7 +1,7 @@
-import { GarboardError } from "../errors.ts";
+import { GarboardError, hasCode, type Location } from "../errors.ts";
 import { sha256, withScratch } from "../os/files.ts";
 import { isSupported, MINORS, releaseOf } from "../spec/releases.ts";
-import type { SourceSettings } from "../spec/sources.ts";
+import { DEFAULT_SOURCE, type Source, type SourceSettings } from "../spec/sources.ts";
 import { STOCK } from "./cache.ts";
 import { OWN_ARCHITECTURE } from "./host-tools.ts";
 import { type ClusterImage, openImage } from "./image.ts";
@@ -19,6 +19,8 @@ export interface StockOptions extends Pick<SourceSettings, "source" | "architect
   verify?: boolean;
   /** A cached image of an earlier recipe will do, so that a new release of garboard restarts nothing in a cluster. */
   acceptsEarlier?: boolean;
+  /** Where a file asks for it. */
+  at?: Location | undefined;
 }
 
 /** Raise this when the stock image's content changes. */
@@ -26,9 +28,31 @@ const RECIPE = 5;
 /** The first release's. */
 const OLDEST_RECIPE = 3;
 
+const WITHOUT_ROUTE = [
+  "the upstream source downloads from dl.k8s.io, github.com, get.helm.sh and registry.k8s.io. Check HTTPS_PROXY, or name",
+  "stand-ins in `mirrors` and `registries` (--mirror). Or name an `image` that was built elsewhere. Or set",
+  "`source: packages` (--source), which needs only conda-forge and Debian, and has no supported Kubernetes.",
+].join(" ");
+
+/** The source of a stock image, or of the one that a recipe started from. */
+export function sourceOfImage({ variants: [variant] }: Pick<ClusterImage, "variants">): Source | undefined {
+  const has = (component: string): boolean => !!variant?.components.some(({ name }) => name === component);
+  return has("kubernetes-server") ? "packages" : has("kubeadm") ? "upstream" : undefined;
+}
+
 /** The stock image for a version: from the cache, or built into it. */
-export async function stockImage(imageStore: ImageStore, options: StockOptions): Promise<ClusterImage> {
-  const { kubernetes, source = "packages", versions, acceptsEarlier, verify = false } = options;
+export function stockImage(imageStore: ImageStore, options: StockOptions): Promise<ClusterImage> {
+  return findOrBuild(imageStore, options).catch((error: unknown) => {
+    if (!(error instanceof GarboardError)) throw error;
+    const { code, message, log, at = options.at } = error;
+    // A filtering proxy answers with a status of its own, for which there is no better hint.
+    const isCutOff = hasCode(error, "unreachable") || (code === "download" && !error.hint);
+    throw new GarboardError(code, message, { at, log, hint: isCutOff ? WITHOUT_ROUTE : error.hint });
+  });
+}
+
+async function findOrBuild(imageStore: ImageStore, options: StockOptions): Promise<ClusterImage> {
+  const { kubernetes, source = DEFAULT_SOURCE, versions, acceptsEarlier, verify = false } = options;
   const { cache } = imageStore;
   const architectures = [
     ...new Set(options.architectures ?? [source === "packages" ? OWN_ARCHITECTURE : "amd64"]),
@@ -40,6 +64,11 @@ export async function stockImage(imageStore: ImageStore, options: StockOptions):
   if (source === "packages" && architectures.join() !== OWN_ARCHITECTURE) {
     throw new GarboardError("refused", `the packages source builds only for this machine's ${OWN_ARCHITECTURE}`, {
       hint: "use the source upstream.",
+    });
+  }
+  if (source === "packages" && versions) {
+    throw new GarboardError("refused", "only the upstream source has a choice of versions", {
+      hint: "use that source, or take `versions` out.",
     });
   }
   const chosen = versions ? [sha256(JSON.stringify(versions)).slice(0, 8)] : [];

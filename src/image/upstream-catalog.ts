@@ -76,6 +76,7 @@ export interface UpstreamImage {
   controlPlaneOnly: boolean;
 }
 
+/** The smallest comes first. */
 export function containerImages(kubernetes: string, { pause, etcd, coredns }: Versions): UpstreamImage[] {
   const image = (path: string, controlPlaneOnly: boolean, ...tags: UpstreamImage["tags"]): UpstreamImage => ({
     name: `${basename(path)}-image`,

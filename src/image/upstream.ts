@@ -1,4 +1,5 @@
 import { basename, join } from "node:path";
+import { hasCode } from "../errors.ts";
 import type { FileSlice } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { extractFiles, type TarEntry } from "../os/tar.ts";
@@ -29,22 +30,22 @@ export async function fetchUpstream(
 ): Promise<VariantContent> {
   const { architecture, scratch } = place;
   const files = new Map<string, string>();
-  const take = async (release: Download): Promise<Component> => {
-    const { name, version, url, members } = release;
-    const { digest, content } = await fetchRelease(imageStore, release);
+  const wanted = containerImages(kubernetes, versions);
+  const releases = await firstContact(imageStore, downloads(kubernetes, versions, architecture), wanted, architecture);
+  const take = async (release: Pinned): Promise<Component> => {
+    const { name, version, url, members, digest } = release;
+    const content = await fetchRelease(imageStore, release);
     const taken = members
       ? await extractFiles(content, members, join(scratch, name), url)
       : new Map([[name, content.path]]);
     for (const [member, path] of taken) files.set(basename(member), path);
     return { name, version, source: url, digest };
   };
-  const components = await mapAtOnce(TRANSFERS_AT_ONCE, downloads(kubernetes, versions, architecture), take);
+  const components = await mapAtOnce(TRANSFERS_AT_ONCE, releases, take);
   const into = (folder: string, ...names: string[]): TarEntry[] =>
     names.map((name) => ({ name: `${folder}/${name}`, file: files.get(name) ?? "", mode: 0o755 }));
 
-  const images = await mapAtOnce(TRANSFERS_AT_ONCE, containerImages(kubernetes, versions), (image) =>
-    fetchImage(imageStore, image, architecture),
-  );
+  const images = await mapAtOnce(TRANSFERS_AT_ONCE, wanted, (image) => fetchImage(imageStore, image, architecture));
   components.push(...images.map(({ component }) => component));
 
   const debian = await fetchDebian(HOST_TOOLS, place);
@@ -74,16 +75,39 @@ export async function fetchUpstream(
   };
 }
 
-async function fetchRelease(
+type Pinned = Download & { digest: string };
+
+/** Fetches the checksums and the smallest image, so that a host that cannot be reached shows before any large download. */
+async function firstContact(
   imageStore: ImageStore,
-  release: Download,
-): Promise<{ digest: string; content: FileSlice }> {
-  const key = ["checksum", release.url];
-  const digest = (await imageStore.cache.recall<string>(key)) ?? (await publishedDigest(imageStore, release));
+  releases: Download[],
+  [smallest]: UpstreamImage[],
+  architecture: string,
+): Promise<Pinned[]> {
+  const pin = async (release: Download): Promise<Pinned> => ({
+    ...release,
+    digest:
+      (await imageStore.cache.recall<string>(["checksum", release.url])) ??
+      (await publishedDigest(imageStore, release)),
+  });
+  // One goes ahead alone: name lookups cannot be cancelled, and several that hang would keep the process from ending.
+  const first = await Promise.all(releases.slice(0, 1).map(pin));
+  const pulled =
+    smallest &&
+    fetchImage(imageStore, smallest, architecture).catch((error: unknown) => {
+      // A registry that lacks it has answered, and the pull that counts reports that.
+      if (!hasCode(error, "not-found")) throw error;
+    });
+  const [rest] = await Promise.all([Promise.all(releases.slice(1).map(pin)), pulled]);
+  return [...first, ...rest];
+}
+
+async function fetchRelease(imageStore: ImageStore, { url, digest }: Pinned): Promise<FileSlice> {
   await imageStore.cache.dropDamaged([digest]);
-  const content = await imageStore.download(release.url, digest);
+  const content = await imageStore.download(url, digest);
   // A checksum is kept only once it has matched.
-  return { digest: await imageStore.cache.keep(key, digest), content };
+  await imageStore.cache.keep(["checksum", url], digest);
+  return content;
 }
 
 /** Whichever tag it is pulled by, nodes get it under the one that kubeadm asks for. */

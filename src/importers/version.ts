@@ -1,7 +1,8 @@
 import { GarboardError } from "../errors.ts";
 import { VERSION } from "../spec/fields.ts";
 import { resolveImage } from "../spec/places.ts";
-import { isSupported, MINORS } from "../spec/releases.ts";
+import { adviseOnSupport, isSupported, MINORS, proposedVersion } from "../spec/releases.ts";
+import { DEFAULT_SOURCE } from "../spec/sources.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { Draft, Tree } from "./draft.ts";
 
@@ -13,7 +14,10 @@ export interface VersionChoice {
 }
 
 const SUPPORTED = `garboard runs 1.${MINORS.oldest} to 1.${MINORS.newest}`;
-const CHOOSE = "choose one with --kubernetes VERSION or --image PLACE.";
+
+function proposed(): string {
+  return proposedVersion(DEFAULT_SOURCE, Date.now());
+}
 
 export function canRun(version: string): boolean {
   return VERSION.test(version) && isSupported(version);
@@ -26,7 +30,8 @@ export function checkChoice({ kubernetes, image }: VersionChoice): void {
   if (image === "") refuse("--image is empty", "name an archive, an OCI layout, or an image in a registry.");
   if (kubernetes === undefined) return;
   if (image !== undefined) refuse("both --kubernetes and --image are given", "keep one: an image has its own version.");
-  if (!canRun(kubernetes)) refuse(`Kubernetes ${kubernetes} is not supported`, `${SUPPORTED}. Write one such as 1.34.`);
+  if (!canRun(kubernetes))
+    refuse(`Kubernetes ${kubernetes} is not supported`, `${SUPPORTED}. Write one such as ${proposed()}.`);
 }
 
 /** The fields of `spec` that say which Kubernetes to run. */
@@ -34,12 +39,18 @@ export function chooseVersion(draft: Draft, { kubernetes, image }: VersionChoice
   const { field, text } = draft.version;
   const [own, wanted] = [text, kubernetes].map((version) => version?.replace(/^v/, ""));
   if (wanted === undefined && image === undefined) {
-    if (own !== undefined && canRun(own)) return { kubernetes: field.as(own) };
+    if (own !== undefined && canRun(own)) {
+      // The version stays, since the file may describe a running cluster that is to be adopted.
+      for (const { message } of adviseOnSupport(own, Date.now()))
+        draft.note(field, message, `for a new cluster, add --kubernetes ${proposed()}.`);
+      return { kubernetes: field.as(own) };
+    }
     const message =
       own === undefined
         ? "the file does not say which Kubernetes to run"
         : `Kubernetes ${own} is not supported: ${SUPPORTED}`;
-    draft.problems.push({ message, at: field.at, hint: CHOOSE });
+    const hint = `choose one with --kubernetes VERSION, such as ${proposed()}, or --image PLACE.`;
+    draft.problems.push({ message, at: field.at, hint });
     return {};
   }
   if (own !== undefined) {

@@ -110,6 +110,11 @@ export function isReady(object: NodeObject | Pod | undefined): boolean {
   return readyCondition(object)?.status === "True";
 }
 
+/** The version of containerd that the kubelet reports. */
+export function containerdOf({ status }: NodeObject): string | undefined {
+  return /^containerd:\/\/(.+)/.exec(status.nodeInfo?.containerRuntimeVersion ?? "")?.[1];
+}
+
 export function nodePath(name: string): string {
   return `/api/v1/nodes/${encodeURIComponent(name)}`;
 }

@@ -1,6 +1,6 @@
 import { planAdoption } from "../adopt/plan.ts";
 import { readRunning } from "../adopt/settings.ts";
-import { componentOf, keysOf, parseSurvey, type Surveyed, withAllKeys } from "../adopt/survey.ts";
+import { componentOf, installedSource, keysOf, parseSurvey, type Surveyed, withAllKeys } from "../adopt/survey.ts";
 import { guardCa } from "../cluster/checks/guards.ts";
 import { observeHost } from "../cluster/observe/observe.ts";
 import { label } from "../cluster/observe/world.ts";
@@ -11,10 +11,11 @@ import { listedMembers, type Member } from "../machines/plan.ts";
 import { readUserContent } from "../node/config.ts";
 import { readCa } from "../pki/supplied.ts";
 import { providerNames, providerOf } from "../providers/lookup.ts";
-import { imageFor } from "../reconcile/images.ts";
+import { settleImage } from "../reconcile/images.ts";
 import { quietly } from "../reconcile/quietly.ts";
 import { Session } from "../reconcile/session.ts";
 import { holdsKeys, runsApiServer } from "../spec/roles.ts";
+import { formerSource } from "../state/state.ts";
 import type { ApplyOptions } from "./apply.ts";
 import { readRunnableFile } from "./validate.ts";
 
@@ -48,8 +49,8 @@ async function survey(session: Session, members: Member[]): Promise<Surveyed[]> 
  * After any interruption, call it again.
  */
 export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
-  const file = await readRunnableFile(options, true);
-  const { cluster } = file;
+  const given = await readRunnableFile(options, true);
+  const { cluster } = given;
   const { name } = cluster.metadata;
   const refused = (message: string, hint: string): GarboardError =>
     new GarboardError("refused", `${message}; nothing was changed`, { hint });
@@ -92,10 +93,11 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     const isOwn = running.endpoint.startsWith("127.0.0.1:") && !!first.facts.installation?.files.length;
     const controlPlane = isOwn ? withAllKeys(controlPlanes) : first;
     const keys = await keysOf(controlPlane, isOwn);
-    refuse(guardCa(file, keys, cluster.spec.ca && (await readCa(cluster.spec.ca))));
+    refuse(guardCa(given, keys, cluster.spec.ca && (await readCa(cluster.spec.ca))));
 
     const kubernetes = componentOf(controlPlane, "kube-apiserver")?.tag ?? "";
-    const image = await imageFor(session, file, { kubernetes }, true);
+    const former = stored ? formerSource(stored) : installedSource([...controlPlanes, ...hosts]);
+    const { file, image } = await settleImage(session, given, former, { kubernetes }, true);
     const reads = hosts.map(async ({ facts, target }) => [
       facts.machineId,
       facts.installation?.files.length ? {} : await readFound(session.pool.to(target), session.signal),

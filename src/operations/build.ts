@@ -3,14 +3,14 @@ import { GarboardError } from "../errors.ts";
 import { imageName, STOCK } from "../image/cache.ts";
 import type { Component } from "../image/format.ts";
 import { type ClusterImage, sizeOf } from "../image/image.ts";
-import { stockImage } from "../image/stock.ts";
+import { sourceOfImage, stockImage } from "../image/stock.ts";
 import type { ImageStore } from "../image/store.ts";
 import { writeArchive } from "../image/transfer.ts";
 import { buildRecipe } from "../recipe/build.ts";
 import { type NetworkOptions, withImageStore } from "../reconcile/image-store.ts";
 import { VERSION } from "../spec/fields.ts";
 import { loadRecipe } from "../spec/recipe.ts";
-import { ARCHITECTURES, SOURCES } from "../spec/sources.ts";
+import { ARCHITECTURES, DEFAULT_SOURCE, SOURCES } from "../spec/sources.ts";
 
 export interface BuildImageOptions extends NetworkOptions {
   /** The path of a recipe. */
@@ -50,6 +50,17 @@ export function ownName(text: string): string {
   });
 }
 
+/** Clusters that run the earlier image of this name would be moved to the default source. */
+async function warnOfOtherSource({ cache, options }: ImageStore, name: string): Promise<void> {
+  const earlier = await cache.open(name, false);
+  const source = earlier && sourceOfImage(earlier);
+  if (!source || source === DEFAULT_SOURCE) return;
+  options.onWarning({
+    message: `${name} was built from the source ${source}, and this build uses the default, ${DEFAULT_SOURCE}`,
+    hint: `to keep its clusters as they are, add \`source: ${source}\` or --source ${source}, and build again.`,
+  });
+}
+
 /** Builds a recipe's image or the stock one, taking from the cache what it can. */
 export async function buildImage(options: BuildImageOptions): Promise<BuildImageResult> {
   options.signal?.throwIfAborted();
@@ -79,6 +90,7 @@ export async function buildImage(options: BuildImageOptions): Promise<BuildImage
     return file && (await imageStore.cache.dropDamaged(image.blobs.keys())) > 0 ? make() : image;
   };
   return withImageStore(options, recipe ?? {}, async (imageStore) => {
+    if (name && source === undefined && !recipe?.from) await warnOfOtherSource(imageStore, name);
     const image = await build(imageStore);
     if (name) await imageStore.cache.name(name, image.root);
     if (file) await writeArchive(image, file, imageStore.options.signal, name);

@@ -13,7 +13,7 @@ import { type ClusterStep, clusterStep } from "../cluster/steps/runtime.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
 import { desiredStateFrom } from "../reconcile/desired-state.ts";
-import { imageFor } from "../reconcile/images.ts";
+import { settleImage } from "../reconcile/images.ts";
 import { reconcile } from "../reconcile/loop.ts";
 import { resolveOptions } from "../reconcile/options.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
@@ -21,7 +21,7 @@ import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
 import { runsEtcd } from "../spec/roles.ts";
-import { newRecord, type RestoreRecord } from "../state/state.ts";
+import { formerSource, newRecord, type RestoreRecord } from "../state/state.ts";
 import type { ApplyOptions } from "./apply.ts";
 import { readRunnableFile } from "./validate.ts";
 
@@ -99,14 +99,20 @@ const REVISIONS_PER_MILLISECOND = 100;
 
 /** Makes the file's cluster from a backup. After any interruption, call it again, or `apply`. */
 export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult> {
-  const file = await readRunnableFile(options);
-  const { cluster } = file;
-  const { name } = cluster.metadata;
+  const given = await readRunnableFile(options);
+  const { name } = given.cluster.metadata;
   const resolved = resolveOptions({ yes: options.yes, strandVolumes: options.strandVolumes });
   const backup = await openBackup(resolve(options.from));
   return Session.open(name, { name: "restore", changes: true, logged: true }, options, async (session) => {
     const stored = await session.state.record();
-    const image = await imageFor(session, file, stored, true);
+    const { file, image } = await settleImage(
+      session,
+      given,
+      stored ? formerSource(stored) : backup.about,
+      stored,
+      true,
+    );
+    const { cluster } = file;
     const versions = versionsOf(cluster, image);
     const dead = [...(stored?.restore?.dead ?? []), ...(options.dead ?? [])];
     refuse(guardBackup(file, stored, backup, image.kubernetes, dead));

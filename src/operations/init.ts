@@ -2,13 +2,14 @@ import { writeFile } from "node:fs/promises";
 import { dirname, isAbsolute, relative, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { parseCluster } from "../cluster-file/load.ts";
-import { choicesOf, type Starter, starterFile } from "../cluster-file/starter.ts";
+import { choicesOf, type Starter, starterFile, versionFor } from "../cluster-file/starter.ts";
 import { GarboardError, hasCode } from "../errors.ts";
 import { assetPath, checkOutput } from "../os/files.ts";
 import { findProvider, PROVIDERS, providerNames } from "../providers/lookup.ts";
 import type { ProviderDefinition } from "../providers/provider.ts";
 import type { Options } from "../reconcile/types.ts";
 import { resolveImage } from "../spec/places.ts";
+import { adviseOnSupport } from "../spec/releases.ts";
 
 export interface InitOptions extends Options, Starter {
   /** Where to write it. Default: `cluster.yaml`. */
@@ -35,6 +36,9 @@ function checkChoices(provider: ProviderDefinition, starter: Starter): void {
   }
   if (starter.image !== undefined && starter.kubernetes !== undefined) {
     throw refused("an image brings its own version of Kubernetes", "give --image or --kubernetes, not both.");
+  }
+  if (starter.image !== undefined && starter.source !== undefined) {
+    throw refused("an image brings its own binaries", "give --image or --source, not both.");
   }
   if (provider.machines === "created" && [starter.controlPlanes, starter.workers].some(Array.isArray)) {
     throw refused(`provider ${provider.name} makes its own machines`, "say how many, as in --workers 2.");
@@ -69,6 +73,9 @@ export async function init(options: InitOptions): Promise<InitResult> {
   await writeFile(file, yaml, { flag: force ? "w" : "wx" }).catch((error: unknown) => {
     throw hasCode(error, "EEXIST") ? refused(`${file} exists`, "name another with --out, or add --force.") : error;
   });
-  for (const problem of await parsed.missingFiles()) options.onEvent?.({ type: "warning", problem });
+  const { kubernetes } = options;
+  const isProposed = kubernetes === undefined || kubernetes === versionFor(provider, options);
+  const support = isProposed ? [] : adviseOnSupport(kubernetes, Date.now());
+  for (const problem of [...(await parsed.missingFiles()), ...support]) options.onEvent?.({ type: "warning", problem });
   return { cluster: parsed.cluster.metadata.name, file, yaml };
 }

@@ -14,20 +14,26 @@ export interface Trust {
 
 const SYSTEM_CAS = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
-/** Keeps connections alive, and goes through the environment's proxy. */
-export async function makeAgent({ cas, cert, key, insecure }: Trust): Promise<Dispatcher> {
+/**
+ * Keeps connections alive, and goes through the environment's proxy. `timeout` is how many milliseconds it may take to
+ * connect, or for a proxy to open a tunnel.
+ */
+export async function makeAgent({ cas, cert, key, insecure }: Trust, timeout?: number): Promise<Dispatcher> {
   const ambient = [process.env.SSL_CERT_FILE, process.env.NODE_EXTRA_CA_CERTS, ...SYSTEM_CAS];
-  const [{ EnvHttpProxyAgent }, ...pems] = await Promise.all([
+  const [{ EnvHttpProxyAgent, Pool }, ...pems] = await Promise.all([
     import("undici"),
     ...ambient.map((path) => path && ifExists(readFile(path, "utf8"))),
   ]);
   const ca = [...rootCertificates, ...pems.flatMap((pem) => pem || []), ...cas];
-  const proxyTls = { secureContext: createSecureContext({ ca }) };
+  const proxyTls = { secureContext: createSecureContext({ ca }), timeout };
   const tls = {
-    ...(cert ? { secureContext: createSecureContext({ ca, cert, key }) } : proxyTls),
+    ...(cert ? { secureContext: createSecureContext({ ca, cert, key }), timeout } : proxyTls),
     ...(insecure && { rejectUnauthorized: false }),
   };
-  return new EnvHttpProxyAgent({ connect: tls, requestTls: tls, proxyTls, proxyTunnel: false, bodyTimeout: 60_000 });
+  return new EnvHttpProxyAgent({
+    ...{ connect: tls, requestTls: tls, proxyTls, proxyTunnel: false, bodyTimeout: 60_000 },
+    clientFactory: (proxy, options) => new Pool(proxy, { ...options, headersTimeout: timeout }),
+  });
 }
 
 /** The whole body, or nothing if it is longer than `limit` bytes. */

@@ -4,6 +4,7 @@ import type { Folders } from "../os/folders.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import { withDefaults } from "../spec/defaults.ts";
 import type { Secret } from "../spec/fields.ts";
+import { DEFAULT_SOURCE, type Source } from "../spec/sources.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import * as registry from "./index.ts";
 import type { PortForward, ProviderDefinition } from "./provider.ts";
@@ -36,6 +37,10 @@ export function providerOf({ metadata, spec }: Cluster): ProviderDefinition {
   throw new GarboardError("bad-state", `${metadata.name} has the provider ${spec.provider}, which this release lacks`, {
     hint: "upgrade garboard.",
   });
+}
+
+export function defaultSourceOf({ defaultSource = DEFAULT_SOURCE }: ProviderDefinition): Source {
+  return defaultSource;
 }
 
 /** `spec.NAME`, for the cluster's own provider. */

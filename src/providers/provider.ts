@@ -8,6 +8,7 @@ import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/file.ts";
 import type { Reader } from "../spec/rule-reader.ts";
+import type { Source } from "../spec/sources.ts";
 import type { CommonChoices } from "../spec/starter.ts";
 import type { Path } from "../spec/yaml.ts";
 import type { ClusterRecord } from "../state/state.ts";
@@ -41,6 +42,8 @@ export interface ProviderDefinition<Settings = unknown, Status = unknown> {
   immutable?: readonly FieldOf<Settings>[];
   starter: StarterDefinition;
 
+  /** For a new cluster whose file names none. Default: `upstream`. */
+  defaultSource?: Source;
   /** Groups may have `role: bastion`. */
   makesBastions?: boolean;
   supportsMachinesOnly?: boolean;

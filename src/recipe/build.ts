@@ -20,7 +20,7 @@ export async function buildRecipe(imageStore: ImageStore, recipe: Recipe): Promi
   const { cache, options } = imageStore;
   const base = recipe.from
     ? await findImage(imageStore, recipe.from, false)
-    : await stockImage(imageStore, { ...recipe, kubernetes: recipe.kubernetes ?? "" });
+    : await stockImage(imageStore, { ...recipe, kubernetes: recipe.kubernetes ?? "", at: recipe.locate("kubernetes") });
   const offered = base.variants.map(({ architecture }) => architecture);
   const wanted: string[] = recipe.architectures ?? offered;
   const lacking = wanted.filter((architecture) => !offered.includes(architecture));

@@ -14,8 +14,8 @@ import { providerNames, providerOf, providerStatusOf } from "../providers/lookup
 import type { Provider } from "../providers/provider.ts";
 import { type Cluster, ownRegistry } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/file.ts";
-import { type ClusterRecord, newRecord } from "../state/state.ts";
-import { addonsFor, imageFor, imagesOnTheWay } from "./images.ts";
+import { type ClusterRecord, formerSource, newRecord } from "../state/state.ts";
+import { addonsFor, imageFor, imagesOnTheWay, settleImage } from "./images.ts";
 import type { ReconcileOptions } from "./options.ts";
 import type { Session } from "./session.ts";
 
@@ -35,16 +35,17 @@ export interface DesiredState extends Pick<Intent, "file" | "content" | "record"
 /** Starts from the stored record and keys, or for a new cluster from new ones. */
 export async function loadDesiredState(
   session: Session,
-  file: ClusterFile,
+  given: ClusterFile,
   options: ReconcileOptions,
 ): Promise<DesiredState> {
-  const { cluster } = file;
   const stored = await session.state.record();
-  const supplied = cluster.spec.ca && (await readCa(cluster.spec.ca));
-  const [image, keys] = await Promise.all([
-    imageFor(session, file, stored, options.verifyImages),
+  const { ca } = given.cluster.spec;
+  const supplied = ca && (await readCa(ca));
+  const [{ file, image }, keys] = await Promise.all([
+    settleImage(session, given, stored && formerSource(stored), stored, options.verifyImages),
     stored ? session.state.keys() : createKeys(supplied),
   ]);
+  const { cluster } = file;
   const { kubernetes, etcd } = versionsOf(cluster, image);
   const record = stored ?? newRecord(cluster, kubernetes, etcd);
   refuse(guardCa(file, keys, supplied));

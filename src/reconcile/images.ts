@@ -3,14 +3,16 @@ import { upgradePath } from "../cluster/checks/upgrade.ts";
 import type { World } from "../cluster/observe/world.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { hasNodejs, supplementNodejs } from "../image/nodejs.ts";
-import { stockImage } from "../image/stock.ts";
+import { sourceOfImage, stockImage } from "../image/stock.ts";
 import type { ImageStore } from "../image/store.ts";
 import { findImage } from "../image/transfer.ts";
 import type { ClusterFile } from "../spec/file.ts";
+import { type Sourced, sourceOf } from "../spec/sources.ts";
 import { minorOf } from "../spec/versions.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import { withImageStore } from "./image-store.ts";
 import type { Session } from "./session.ts";
+import { settleSource, withSource } from "./source.ts";
 
 // Finds the cluster images and the add-ons that a file names.
 
@@ -28,12 +30,31 @@ function imageAt(session: Session, file: ClusterFile, place: string, verify: boo
 }
 
 function stock(session: Session, file: ClusterFile, kubernetes: string, verify: boolean): Promise<ClusterImage> {
-  const { source, architectures, versions } = file.cluster.spec;
+  const { architectures, versions } = file.cluster.spec;
+  const [source, at] = [sourceOf(file.cluster.spec), file.locate("kubernetes")];
   return fetching(session, file, (imageStore) =>
-    stockImage(imageStore, { kubernetes, source, architectures, versions, verify, acceptsEarlier: true }),
+    stockImage(imageStore, { kubernetes, source, architectures, versions, verify, acceptsEarlier: true, at }),
   );
 }
 
+/** The file with its source settled, and its image. `former` has the cluster's source, unless the cluster is new. */
+export async function settleImage(
+  session: Session,
+  given: ClusterFile,
+  former: Sourced | undefined,
+  record: Pick<ClusterRecord, "kubernetes" | "upgrade"> | undefined,
+  verify: boolean,
+): Promise<{ file: ClusterFile; image: ClusterImage }> {
+  if (!given.cluster.spec.image) {
+    const file = settleSource(given, former);
+    return { file, image: await imageFor(session, file, record, verify) };
+  }
+  const image = await imageFor(session, given, record, verify);
+  // The cluster keeps its image's source if the file later names a version in its place.
+  return { file: withSource(given, sourceOfImage(image) === "upstream" ? "upstream" : undefined), image };
+}
+
+/** For a file whose source is settled. */
 export function imageFor(
   session: Session,
   file: ClusterFile,

@@ -65,6 +65,7 @@ export async function conclude(
   changes: Change[],
 ): Promise<ApplyResult> {
   const pending = await noteApplied(session, desired, last);
+  if (desired.record.movingFrom) await session.state.update((latest) => ({ ...latest, movingFrom: undefined }));
   const isExpected = (fault: Finding): boolean => isOutsideFile(desired.record, fault);
   const faults = await awaitHealth(session, isExpected, changes.length === 0 ? last.faults : undefined);
   const converged = pending.length === 0 && faults.every(isExpected);

@@ -1,4 +1,5 @@
 import type { Problem } from "../errors.ts";
+import type { Source } from "./sources.ts";
 import { minorOf } from "./versions.ts";
 
 /** What the `upstream` source takes beside Kubernetes itself. */
@@ -51,6 +52,16 @@ export function releaseOf(kubernetes: string): Release {
   const row = TABLE.findLast(([minor]) => minor <= minorOf(kubernetes)) ?? TABLE[0];
   const [, , kubeadmApi, socketAnnotation, refusesCgroupV1, containerd, etcd, pause] = row;
   return { kubeadmApi, socketAnnotation, refusesCgroupV1, versions: { containerd, etcd, pause, ...EVERYWHERE } };
+}
+
+/** The last that conda-forge has built. */
+const NEWEST_PACKAGED = "1.34.3";
+
+/** For a new cluster: the last minor version but one, which has had its first fixes, or once its support ends, the last. */
+export function proposedVersion(source: Source, now: number): string {
+  if (source === "packages") return NEWEST_PACKAGED;
+  const settled = `1.${MINORS.newest - 1}`;
+  return adviseOnSupport(settled, now).length === 0 ? settled : `1.${MINORS.newest}`;
 }
 
 /** A warning, if the Kubernetes project no longer publishes fixes for this version. */

@@ -2,10 +2,11 @@ import { GarboardError, type Problem } from "../errors.ts";
 import { checkAddons } from "./addons.ts";
 import { parseEndpoint } from "./addresses.ts";
 import { checkPorts, checkRanges, checkVirtualIP } from "./network-rules.ts";
+import { proposedVersion } from "./releases.ts";
 import { runsApiServer } from "./roles.ts";
 import { addressOf, dashedName, Reader } from "./rule-reader.ts";
 import { GROUP_ROLES, ROLES } from "./schema.ts";
-import { isAnyRegistry } from "./sources.ts";
+import { DEFAULT_SOURCE, isAnyRegistry } from "./sources.ts";
 import { LIMITS, type Path, type SourceDocument } from "./yaml.ts";
 
 // Rules that span fields.
@@ -43,14 +44,14 @@ function checkStart(file: Reader, key: "image" | "from"): void {
     file.report(
       [],
       "the file does not say which Kubernetes to run",
-      `add \`kubernetes: 1.34.3\`, or \`${key}: PATH\`.`,
+      `add \`kubernetes: ${proposedVersion(DEFAULT_SOURCE, Date.now())}\`, or \`${key}: PATH\`.`,
     );
   }
   for (const unused of file.has(key) ? ["source", "versions", ...(key === "image" ? ["architectures"] : [])] : []) {
     if (file.has(unused)) file.report([unused], `${unused} has no effect on an image that is built`, "take it out.");
   }
-  if (file.has("kubernetes") && file.has("versions") && file.text("source") !== "upstream") {
-    file.report(["versions"], "only the upstream source has a choice of versions", "add `source: upstream`.");
+  if (file.has("kubernetes") && file.has("versions") && file.text("source") === "packages") {
+    file.report(["versions"], "only the upstream source has a choice of versions", "write `source: upstream`.");
   }
   checkRegistries(file);
 }

@@ -18,6 +18,19 @@ export function isAnyRegistry(host: string): boolean {
 
 export type Source = (typeof SOURCES)[number];
 
+/** For an image, and for a new cluster whose provider has none of its own. */
+export const DEFAULT_SOURCE: Source = "upstream";
+
+/** A spec whose source has been settled, or what a backup or the state has kept of one. */
+export interface Sourced {
+  source?: Source | undefined;
+}
+
+/** The first release had `packages` for its default, and stored no source then. */
+export function sourceOf({ source = "packages" }: Sourced): Source {
+  return source;
+}
+
 /** A mirror of a registry. The repository's own path follows `prefix`. */
 export interface Mirror {
   origin: string;
@@ -58,7 +71,12 @@ const release = (what: string): z.ZodOptional<z.ZodString> =>
     .describe(`The release of ${what}.`);
 
 export const sourceFields = {
-  source: z.enum(SOURCES).optional().describe("With `kubernetes`: where its binaries come from. Default: `packages`."),
+  source: z
+    .enum(SOURCES)
+    .optional()
+    .describe(
+      "With `kubernetes`: where its binaries come from. Default: the one that the cluster has, or else `upstream`; for a new local cluster, `packages`.",
+    ),
   architectures: z
     .array(z.enum(ARCHITECTURES))
     .min(1, "list at least one.")
@@ -75,7 +93,7 @@ export const sourceFields = {
       helm: release("Helm"),
     })
     .optional()
-    .describe("With `source: upstream`: other releases than garboard's choice."),
+    .describe("With the `upstream` source: other releases than garboard's choice."),
   mirrors: z
     .record(field.webUrl, field.webUrl)
     .optional()

@@ -1,10 +1,14 @@
 import { stringify } from "yaml";
+import type { Source } from "./sources.ts";
 
 /** The choices for a first cluster file that every provider shares. */
 export interface CommonChoices {
   /** Default: `demo`. */
   name?: string | undefined;
+  /** Default: a version that still gets fixes, or from `packages`, the newest that it has. */
   kubernetes?: string | undefined;
+  /** Default: the provider's. */
+  source?: Source | undefined;
   /** A cluster image, in place of `kubernetes`. */
   image?: string | undefined;
   /** The hosts' addresses, or for a provider that creates machines, how many. */
@@ -12,7 +16,7 @@ export interface CommonChoices {
   workers?: string[] | number | undefined;
 }
 
-export const STARTER = { name: "demo", kubernetes: "1.34.3", controlPlanes: 1, workers: 2 } as const;
+export const STARTER = { name: "demo", controlPlanes: 1, workers: 2 } as const;
 
 /** Quoted wherever YAML would read it as anything but this text. */
 export function scalar(value: string): string {

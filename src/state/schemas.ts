@@ -1,5 +1,6 @@
 import { createPrivateKey, createPublicKey, X509Certificate } from "node:crypto";
 import { z } from "zod";
+import { SOURCES } from "../spec/sources.ts";
 
 // What the stored documents must hold. Fields that are not named here are kept as they are.
 
@@ -8,11 +9,13 @@ const flag = z.boolean().optional();
 const role = z.enum(["control-plane", "worker"]);
 const table = z.record(z.string(), z.unknown());
 const port = z.int().min(1).max(65_535);
+const source = z.enum(SOURCES).optional();
 
 export const storedCluster = z.object({
   metadata: z.object({ name: text }),
   spec: z.object({
     provider: text,
+    source,
     api: z.object({ port, proxyPort: port }),
     network: z.object({ plugin: text, pods: text, services: text, nodePrefix: z.int(), dnsDomain: text }),
     groups: z.array(z.object({ name: text, role, hosts: z.array(z.object({ address: text })) })),
@@ -47,6 +50,7 @@ export const clusterRecord = z.object({
   kubernetes: text,
   etcd: text,
   upgrade: z.object({ kubernetes: text, backup: z.string() }).optional(),
+  movingFrom: z.object({ source }).optional(),
   restore: z
     .object({ id: text, path: text, digest: text, revision: z.number(), dead: z.array(text), stopped: z.boolean() })
     .optional(),

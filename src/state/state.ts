@@ -7,6 +7,7 @@ import type { Cluster, SshTarget } from "../spec/cluster.ts";
 import { withDefaults } from "../spec/defaults.ts";
 import { pack, unpack } from "../spec/packed.ts";
 import { clusterSchema, type Role } from "../spec/schema.ts";
+import type { Sourced } from "../spec/sources.ts";
 import type { Status } from "../spec/status.ts";
 import {
   CLUSTER_RECORD,
@@ -64,7 +65,7 @@ export interface RestoreRecord {
 export interface ClusterRecord {
   id: string;
   created: string;
-  /** The file as it was last applied. */
+  /** The file as it was last applied, with its source settled. */
   cluster: Cluster;
   status: Status;
   /** The versions that every control plane has reached. */
@@ -72,6 +73,8 @@ export interface ClusterRecord {
   etcd: string;
   /** The version that an unfinished upgrade is going to, and the backup from before it. */
   upgrade?: { kubernetes: string; backup: string } | undefined;
+  /** The source that an unfinished move to another began with. */
+  movingFrom?: Sourced | undefined;
   restore?: RestoreRecord | undefined;
   /** The members with which etcd began. */
   initialMembers: { name: string; address: string }[];
@@ -93,6 +96,11 @@ type Revised<Keys> = Keys & { revision?: number | undefined };
 export function newRecord(cluster: Cluster, kubernetes: string, etcd: string): ClusterRecord {
   const created = new Date().toISOString();
   return { id: randomUUID(), created, cluster, status: {}, kubernetes, etcd, initialMembers: [], hosts: [] };
+}
+
+/** The source that the cluster has. A move to another counts once it has finished. */
+export function formerSource({ cluster, movingFrom }: Pick<ClusterRecord, "cluster" | "movingFrom">): Sourced {
+  return movingFrom ?? { source: cluster.spec.source };
 }
 
 /** A chart's values may be secrets, and no command without a file needs them. */

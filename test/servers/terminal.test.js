@@ -1,6 +1,7 @@
 import { mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { proposedVersion } from "../../dist/spec/releases.js";
 import { HEADER, scratch, write } from "../support/files.js";
 import { CLI, run } from "../support/run.js";
 import { oldDocument } from "../support/state.js";
@@ -100,7 +101,7 @@ test("init asks what the flags leave open, and again after an answer that will n
   for (const [question, answer] of [
     ["Provider", "aws"],
     [/aws\nProvider/, ""],
-    ["Kubernetes version [1.34.3]", ""],
+    [`Kubernetes version [${proposedVersion("upstream", Date.now())}]`, ""],
     ["control planes", "192.0.2.1, 192.0.2.2 192.0.2.3"],
     ["workers", ""],
     ["SSH user", "ops"],

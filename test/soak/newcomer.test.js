@@ -44,8 +44,13 @@ afterAll(async () => {
 
 test("init and apply make a cluster", async () => {
   const { identityFile, knownHostsFile } = lab.network.ssh;
-  const init = `init --name prod --kubernetes ${PREVIOUS_KUBERNETES} --user ops --control-planes 192.0.2.11`;
-  await follow(init, `--identity-file '${identityFile}'`);
+  // The lab has no route to the default source's downloads.
+  const offline = `--source packages --kubernetes ${PREVIOUS_KUBERNETES}`;
+  expect(page).toContain("--source packages");
+  await follow(
+    "init --name prod --user ops --control-planes 192.0.2.11",
+    `${offline} --identity-file '${identityFile}'`,
+  );
   await edit("# sudoPassword: { env: SUDO_PASSWORD }", `sudoPassword: unused-s3cret`);
   await edit("    user: ops", `    knownHostsFile: ${knownHostsFile}\n    configFile: /dev/null\n    user: ops`);
   await follow("apply -f cluster.yaml", "--yes");
@@ -147,7 +152,6 @@ test("diagnose names a stopped kubelet, and its archive has none of the cluster'
 });
 
 test("a newer version in the file upgrades it", async () => {
-  expect(page).toContain(`kubernetes: ${KUBERNETES}`);
   await edit(PREVIOUS_KUBERNETES, KUBERNETES);
   await follow("apply -f cluster.yaml", "--yes");
   const versions = (await lab.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);

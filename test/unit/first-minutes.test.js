@@ -9,6 +9,7 @@ import { EXAMPLES, examplesOf } from "../../dist/cli/examples.js";
 import { alignColumns } from "../../dist/cli/layout.js";
 import { loadInitCommand, program } from "../../dist/cli/program.js";
 import * as library from "../../dist/index.js";
+import { proposedVersion } from "../../src/spec/releases.ts";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
 import { CLI, run } from "../support/run.js";
 import { oldDocument } from "../support/state.js";
@@ -25,11 +26,16 @@ describe("init", () => {
 
   test.each([
     { controlPlanes: ["192.0.2.1", "ops@[2001:db8::1]:2222"], user: "ops", kubernetes: "1.30" },
-    { provider: "local", name: "no" },
+    { provider: "local", name: "no", source: "upstream" },
     { provider: "openstack", flavor: "4", serverImage: 'Debian: "13" #\u2028 {{ x }}', cloud: "*" },
   ])("writes a file that garboard and the editor's schema both accept: %j", async (options) => {
     const { yaml, spec, metadata } = await written(options);
-    const { provider = "ssh", name = "demo", kubernetes = "1.34.3", serverImage } = options;
+    const {
+      provider = "ssh",
+      name = "demo",
+      kubernetes = proposedVersion("upstream", Date.now()),
+      serverImage,
+    } = options;
     expect([metadata.name, spec.provider, spec.kubernetes, spec.openstack?.image]).toEqual([
       name,
       provider,
@@ -44,6 +50,24 @@ describe("init", () => {
     await validate({ file, home: scratch() });
   });
 
+  test.each([
+    [{ provider: "local" }, undefined],
+    [{ controlPlanes: ["a"], source: "packages" }, "packages"],
+  ])("proposes a version that the packages source has: %j", async (options, source) => {
+    const { spec } = await written(options);
+    expect([spec.kubernetes, spec.source]).toEqual(["1.34.3", source]);
+  });
+
+  test("warns of a version that is past its end of support", async () => {
+    const warnings = [];
+    await written({
+      controlPlanes: ["a"],
+      kubernetes: "1.30",
+      onEvent: ({ problem }) => warnings.push(problem.message),
+    });
+    expect(warnings).toEqual([expect.stringContaining("1.30 reached its end of support")]);
+  });
+
   test("a path counts from the current folder, wherever the file goes", async () => {
     const { spec } = await written({ controlPlanes: ["a"], identityFile: "my keys/id", image: "k8s.tar" });
     expect([spec.ssh.identityFile, spec.image]).toEqual(
@@ -55,6 +79,7 @@ describe("init", () => {
     [{}, "needs the addresses"],
     [{ provider: "local", workers: ["192.0.2.1"] }, "makes its own machines"],
     [{ provider: "local", identityFile: "id" }, "--identity-file is for provider ssh"],
+    [{ provider: "local", image: "a.tar", source: "packages" }, "brings its own binaries"],
     [{ provider: "openstack" }, "need a flavor"],
     [{ provider: "local", name: "My Cluster" }, "metadata.name cannot be"],
     [{ provider: "local", controlPlanes: 0 }, "control"],

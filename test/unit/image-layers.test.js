@@ -192,7 +192,7 @@ test.each([
   [{ registries: { "https://r.test": {} } }, '"https://r.test" cannot be a key of spec.registries'],
   [{ registries: { "r.test": { usrname: "a" } } }, 'unknown key "usrname" in spec.registries.r.test'],
   [{ registries: { "r.test": { username: "a" } } }, "a login needs a username and a password"],
-  [{ versions: { etcd: "3.6.5" } }, "only the upstream source has a choice of versions"],
+  [{ source: "packages", versions: { etcd: "3.6.5" } }, "only the upstream source has a choice of versions"],
   [{ addons: [{ name: "a", repo: "https://r.test", chart: "a" }] }, "a chart from a repository needs a version"],
   [{ addons: [{ name: "a", manifests: ["a"], chart: "a" }] }, "an add-on has manifests or a chart"],
 ])("%j is refused", async (spec, message) => expect((await refusals(fileOf([1], [], spec)))[0]).toBe(message));

@@ -239,7 +239,9 @@ describe("sealos", () => {
     const { spec, hosts, report } = await imported(SEALOS);
     expect(spec.kubernetes).toBe("1.30.3");
     expect(hosts[0].ssh).toMatchObject({ user: "root", port: 2200 });
-    expect(report).toMatch(/image\[0\] is not carried over.*\n.*\n.*image\[2\] is not carried over: garboard's VXLAN/);
+    expect(report).toMatch(
+      /image\[0\] is not carried over.*\n.*\n.*end of support.*\n.*image\[2\] is not carried over: garboard's VXLAN/,
+    );
     expect(report).not.toMatch(/status|Timestamp|roles/);
   });
 

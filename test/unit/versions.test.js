@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { guardUpgradePath, guardVersions } from "../../src/cluster/checks/upgrade.ts";
-import { adviseOnSupport, MINORS, releaseOf } from "../../src/spec/releases.ts";
+import { adviseOnSupport, MINORS, proposedVersion, releaseOf } from "../../src/spec/releases.ts";
 import { compareVersions } from "../../src/spec/versions.ts";
 import { problemsOf } from "../support/files.js";
 import { fileOf, ids, imageOf, planFor, runningCluster } from "../support/world.js";
@@ -68,6 +68,64 @@ test.each([
   ["1.36.5", "2099-01-01", /install a newer garboard/],
 ])("the support of %s on %s", (kubernetes, day, expected) => {
   expect(said(adviseOnSupport(kubernetes, Date.parse(day)))).toMatch(expected);
+});
+
+test.each([
+  ["2026-12-01", "1.36"],
+  ["2027-06-29", "1.37"],
+])("on %s, the version that is proposed is %s, which is supported", (day, version) => {
+  expect(proposedVersion("upstream", Date.parse(day))).toBe(version);
+  expect(adviseOnSupport(version, Date.parse(day))).toEqual([]);
+});
+
+describe("a blank host's own containerd", () => {
+  const image = imageOf();
+  image.variants[0].components = [{ name: "containerd", version: "2.0.14" }];
+  const join = async (version, spec) =>
+    planFor(await fileOf([1], [], spec), { image, hosts: { 1: { runtime: { version, notes: [] } } } });
+
+  test("is not replaced by an earlier minor version, unless the file says so", async () => {
+    expect(said(await problemsOf(join("v2.2.1")))).toMatch(
+      /its containerd 2.2.1 would be replaced by the image's older 2.0.14: .*{containerd: 2.2.1}.*leftovers/,
+    );
+    const { warnings } = await join("v2.2.1", { preflight: { ignore: ["leftovers"] } });
+    expect(said(warnings)).toContain("its containerd 2.2.1 would be replaced");
+  });
+
+  test.each([
+    ["2.0.15", true],
+    ["2.0.14", false],
+    ["1.7.28-0ubuntu1", false],
+    ["", false],
+  ])("of version %j is replaced; with a warning: %s", async (version, warns) => {
+    expect(said((await join(version)).warnings).includes("would be replaced")).toBe(warns);
+  });
+});
+
+test("a plan names the releases of containerd, runc and CoreDNS that it changes", async () => {
+  const image = imageOf("1.34.3", {
+    cluster: { dns: { imageTag: "v1.14.7" }, etcd: { local: { imageTag: "3.5.16-0" } } },
+  });
+  image.variants[0].components = [
+    { name: "containerd", version: "2.3.7" },
+    { name: "runc", version: "1.4.4" },
+  ];
+  const world = await runningCluster();
+  const runs = (n, containerd, runc) => {
+    const nodeInfo = { kubeletVersion: "v1.34.3", containerRuntimeVersion: `containerd://${containerd}` };
+    world.api.nodes[n - 1] = { ...world.api.nodes[n - 1], status: { ...world.api.nodes[n - 1].status, nodeInfo } };
+    world.hosts[n].installation.versions = { runc };
+  };
+  runs(4, "1.7.24~ds1", "1.1.15+ds1");
+  runs(5, "2.3.7", "1.4.1");
+  const api = { ...world.api, dnsImage: "r.test/coredns:v1.8.4", systemObjects: { coredns: "earlier" } };
+  const { changes } = await planFor(await fileOf([1, 2, 3], [4, 5]), { ...world, api, image });
+  const moves = (name) => changes.find(({ subject }) => subject === name).reasons.filter((one) => /\d to \d/.test(one));
+  expect(["h4", "h5", "cluster"].map(moves)).toEqual([
+    ["containerd 1.7.24 to 2.3.7", "runc 1.1.15 to 1.4.4"],
+    ["runc 1.4.1 to 1.4.4"],
+    ["CoreDNS 1.8.4 to 1.14.7"],
+  ]);
 });
 
 describe("an image that is older than what runs", () => {

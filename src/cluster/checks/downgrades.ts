@@ -1,11 +1,14 @@
 import type { Problem } from "../../errors.ts";
-import { type ClusterInput, clusterConfiguration } from "../../node/kubeadm.ts";
+import { releaseIn } from "../../image/format.ts";
+import { containerdOf } from "../../kube/objects.ts";
+import type { ClusterInput } from "../../node/kubeadm.ts";
 import { dig } from "../../os/data.ts";
 import { formatList } from "../../os/format.ts";
 import type { ClusterFile } from "../../spec/file.ts";
 import { compareVersions, minorOf, plainVersion } from "../../spec/versions.ts";
 import type { ApiFacts } from "../observe/world.ts";
 import { nodeStepId } from "../steps/names.ts";
+import { coreDnsTags } from "../system-objects/coredns-tags.ts";
 import { howToChoose, placeOfVersion } from "./upgrade.ts";
 
 // A cluster may run a newer containerd or CoreDNS than its image has, above all an adopted one.
@@ -28,22 +31,23 @@ export function guardDowngrades({ file, input, api, steps, coredns }: PlannedCha
   return [...guardContainerd(file, input, api, steps), ...(updatesCoreDns ? guardCoreDns(file, input, api) : [])];
 }
 
+export function replacesContainerd(node: { name: string }, steps: PlannedChange["steps"]): boolean {
+  const ids = (["copy", "install"] as const).map((verb) => nodeStepId(node, `${verb}/containerd`));
+  return steps.some(({ id }) => ids.includes(id));
+}
+
 function guardContainerd(
   file: ClusterFile,
   { variant }: ClusterInput,
   { nodes }: ApiFacts,
   steps: PlannedChange["steps"],
 ): Problem[] {
-  const planned = new Set(steps.map(({ id }) => id));
-  const wanted = variant.components.find(({ name }) => name === "containerd")?.version ?? "";
-  const newer = nodes.flatMap(({ metadata, status: { nodeInfo } }) => {
-    const [, running] = /^containerd:\/\/(.+)/.exec(nodeInfo?.containerRuntimeVersion ?? "") ?? [];
-    const isReplaced = (["copy", "install"] as const).some((verb) =>
-      planned.has(nodeStepId(metadata, `${verb}/containerd`)),
-    );
-    if (!running || !isReplaced || compareVersions(wanted, running) >= 0) return [];
+  const wanted = releaseIn(variant, "containerd") ?? "";
+  const newer = nodes.flatMap((node) => {
+    const [{ metadata, status }, running] = [node, containerdOf(node)];
+    if (!running || compareVersions(wanted, running) >= 0 || !replacesContainerd(metadata, steps)) return [];
     // A node that was off during a restore is rolled back later, and whole.
-    if (compareVersions(variant.kubernetes, nodeInfo?.kubeletVersion ?? "") < 0) return [];
+    if (compareVersions(variant.kubernetes, status.nodeInfo?.kubeletVersion ?? "") < 0) return [];
     // containerd promises compatibility between the patches of one minor version, and none with an earlier minor.
     if (file.cluster.spec.versions?.containerd && minorOf(wanted) === minorOf(running)) return [];
     return { name: metadata.name, running: plainVersion(running) };
@@ -56,18 +60,17 @@ function guardContainerd(
   const names = formatList(newer.map(({ name, running }) => `${name} (${running})`));
   return [
     {
-      message: `the image's containerd ${plainVersion(wanted)} would replace a newer one on ${names}`,
+      message: `the image's containerd ${wanted} would replace a newer one on ${names}`,
       hint: `${howToChoose(file, "containerd", newest)}, or a later release.`,
       at: placeOfVersion(file),
     },
   ];
 }
 
-function guardCoreDns(file: ClusterFile, input: ClusterInput, { dnsImage }: ApiFacts): Problem[] {
-  const [, running] = /:(v?\d+\.\d+\.\d+[^:/@]*)(@|$)/.exec(dnsImage ?? "") ?? [];
-  const wanted = dig(clusterConfiguration(input), "dns", "imageTag");
+function guardCoreDns(file: ClusterFile, input: ClusterInput, api: ApiFacts): Problem[] {
+  const { running, wanted } = coreDnsTags(input, api);
   const isChosen = file.cluster.spec.versions?.coredns ?? dig(file.cluster.kubeadm, "cluster", "dns", "imageTag");
-  if (!running || typeof wanted !== "string" || isChosen || compareVersions(wanted, running) >= 0) return [];
+  if (!running || !wanted || isChosen || compareVersions(wanted, running) >= 0) return [];
   return [
     {
       message: `the image's CoreDNS ${plainVersion(wanted)} would replace the newer ${plainVersion(running)}`,

@@ -3,6 +3,7 @@ import { nthAddress, overlap, parseRange, range } from "../../spec/addresses.ts"
 import { familiesOf, rangesOf } from "../../spec/cluster.ts";
 import { rangeClash } from "../../spec/network-rules.ts";
 import type { Check, Subject } from "./preflight-check.ts";
+import { newerRuntime } from "./preflight-runtime.ts";
 
 // Checks of what a host brings with it: what a node could not live with, and what the cluster would take from it.
 
@@ -75,4 +76,4 @@ const routes: Check = function* ({ cluster, facts, isRunning }) {
   }
 };
 
-export const INHERITED: Check[] = [overrides, cniConfigs, closedChains, routes];
+export const INHERITED: Check[] = [overrides, cniConfigs, closedChains, routes, newerRuntime];

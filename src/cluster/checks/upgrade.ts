@@ -95,7 +95,11 @@ function nextEtcdStop(from: string, to: string): string | undefined {
 }
 
 /** For a hint: the lines that give a cluster this release of a component. */
-export function howToChoose({ cluster }: ClusterFile, component: keyof ComponentVersions, version: string): string {
+export function howToChoose(
+  { cluster }: Pick<ClusterFile, "cluster">,
+  component: keyof ComponentVersions,
+  version: string,
+): string {
   const lines = `\`source: upstream\` and \`versions: {${component}: ${plainVersion(version)}}\``;
   return cluster.spec.image ? `build the image from a recipe with ${lines}` : `set ${lines}`;
 }

@@ -4,8 +4,9 @@ import type { Problem } from "../../errors.ts";
 import type { NodeInput } from "../../node/input.ts";
 import { ownRegistry } from "../../spec/cluster.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../../spec/roles.ts";
+import { sourceOf } from "../../spec/sources.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
-import { guardDowngrades } from "../checks/downgrades.ts";
+import { guardDowngrades, replacesContainerd } from "../checks/downgrades.ts";
 import { needBundles } from "../checks/enrolled.ts";
 import { usesHelm } from "../checks/layers.ts";
 import { guardQuorum } from "../checks/quorum.ts";
@@ -18,6 +19,7 @@ import { wantedSystemObjects } from "../system-objects/digests.ts";
 import { planEnrolled } from "./enrolled.ts";
 import { type ClusterPlan, type Intent, variantFor } from "./intent.ts";
 import { planLayersAndAddons } from "./layers.ts";
+import type { NodePlan } from "./node/context.ts";
 import { planNodes } from "./node/nodes.ts";
 import { orderSystemObjects } from "./order.ts";
 import { asStored, saving } from "./record.ts";
@@ -159,9 +161,10 @@ export function installAddons({ pass, plan, surplus, changes }: Draft, { isNew =
 export function finishPlan(draft: Draft, own: Omit<Change, "subject">): PassPlan {
   const { pass, plan, removals, servers, warnings } = draft;
   const relayed = planRelay(plan.cluster, plan.nodes, plan.all());
+  const reasons = [...describeMove(draft), ...own.reasons];
   const changes = [
     ...plan.nodes.flatMap(({ change }) => change ?? []),
-    ...(own.reasons.length > 0 ? [{ action: own.action, subject: "cluster", reasons: own.reasons }] : []),
+    ...(reasons.length > 0 ? [{ action: own.action, subject: "cluster", reasons }] : []),
     ...removals.map(({ change }) => change),
   ];
   mergeChanges(changes, [...draft.changes, ...relayed.changes]);
@@ -171,6 +174,13 @@ export function finishPlan(draft: Draft, own: Omit<Change, "subject">): PassPlan
     changes.push({ action: "change", subject: "cluster", reasons: ["note the file's new settings in the state"] });
   const steps = isStored ? relayed.steps : saving(pass.record, relayed.steps);
   return { changes, steps, servers, warnings, stranded: removals.flatMap(({ stranded }) => stranded) };
+}
+
+/** Only if binaries change: an older state does not have the source of an `image`. */
+function describeMove({ pass: { record }, plan }: Draft): string[] {
+  const isMoved = ({ node, isJoining, steps }: NodePlan): boolean => !isJoining && replacesContainerd(node, steps);
+  if (!record.movingFrom || !plan.nodes.some(isMoved)) return [];
+  return [`move from the source ${sourceOf(record.movingFrom)} to ${sourceOf(record.cluster.spec)}`];
 }
 
 /** Healthy control planes that stay, then those that are to be removed, then those that are not up yet. */

@@ -2,7 +2,8 @@ import { after } from "../../engine/step.ts";
 import { withoutValues } from "../../spec/addon-values.ts";
 import { pack } from "../../spec/packed.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
-import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import { sourceOf } from "../../spec/sources.ts";
+import { type ClusterRecord, formerSource, type HostRecord } from "../../state/state.ts";
 import type { HostSet } from "../observe/identify.ts";
 import type { Membership } from "../observe/membership.ts";
 import { type Node, startsAfresh } from "../observe/world.ts";
@@ -39,5 +40,8 @@ export function nextRecord(
   const controlPlanes = hosts.filter(runsStaticPods).map(({ name, nodeAddress }) => ({ name, address: nodeAddress }));
   const initialMembers =
     membership?.initialMembers ?? (record.initialMembers.length > 0 ? record.initialMembers : controlPlanes);
-  return { ...record, cluster: withoutValues(file.cluster), status, initialMembers, hosts: [...hosts, ...leaving] };
+  const former = formerSource(record);
+  const movingFrom = sourceOf(former) === sourceOf(file.cluster.spec) ? undefined : former;
+  const cluster = withoutValues(file.cluster);
+  return { ...record, cluster, status, movingFrom, initialMembers, hosts: [...hosts, ...leaving] };
 }

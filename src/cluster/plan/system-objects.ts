@@ -9,10 +9,12 @@ import { rangesOf } from "../../spec/cluster.ts";
 import { mergeSettings } from "../../spec/kubeadm-documents.ts";
 import { releaseOf } from "../../spec/releases.ts";
 import { runsApiServer } from "../../spec/roles.ts";
+import { plainVersion } from "../../spec/versions.ts";
 import type { ApiFacts, SeenHost, SystemObject } from "../observe/world.ts";
 import { isNodeStep } from "../steps/names.ts";
 import { rollKubeProxy } from "../steps/pods.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
+import { coreDnsTags } from "../system-objects/coredns-tags.ts";
 import type { ProxySettings } from "../system-objects/kube-proxy.ts";
 import type { SystemAddon } from "../system-objects/kubeadm.ts";
 import {
@@ -72,6 +74,12 @@ function turnedOff(input: ClusterInput, controlPlanes: NodePlan[], api: ApiFacts
   });
 }
 
+function describeUpdate(name: SystemObject, input: ClusterInput, api: ApiFacts): string {
+  const { running = "", wanted = "" } = name === "coredns" ? coreDnsTags(input, api) : {};
+  const [from, to] = [plainVersion(running), plainVersion(wanted)];
+  return from && to && from !== to ? `CoreDNS ${from} to ${to}` : `update ${name}`;
+}
+
 /** The steps that bring the system objects up to date. `wanted` comes from `wantedSystemObjects`. */
 export function planSystemObjects(
   input: ClusterInput,
@@ -119,7 +127,7 @@ export function planSystemObjects(
           : "no built-in pod network: nodes stay NotReady until another is installed",
       ]
     : api
-      ? due.map((name) => (api.systemObjects[name] ? `update ${name}` : TITLES[name]))
+      ? due.map((name) => (api.systemObjects[name] ? describeUpdate(name, input, api) : TITLES[name]))
       : ["no API server answers: wait for one, then check the cluster's objects"];
   return {
     steps,

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { type Problem, refuse } from "../../errors.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
+import { plainVersion } from "../../spec/versions.ts";
 import { guardEnrolledUpgrade } from "../checks/enrolled-upgrade.ts";
 import { guardUpgrade, hasBegun } from "../checks/upgrade.ts";
 import { beginUpgrade } from "../steps/backup.ts";
@@ -71,7 +72,9 @@ function checkUpgrade({ intent, hostSet, membership, world, enrolled }: Pass): P
 /** Where the backup goes. An upgrade that is resumed keeps the one from before it began. */
 function backupDue({ intent: { record, backupFolder }, hostSet, versions }: Pass): string | undefined {
   if (hasBegun(record, hostSet.nodes) && record.upgrade?.kubernetes === versions.kubernetes) return undefined;
-  return join(backupFolder, `${record.id.slice(0, 8)}-before-${versions.kubernetes}.tar`);
+  // A change of etcd alone must not replace the backup from before this Kubernetes.
+  const goal = versions.kubernetes === record.kubernetes ? `etcd-${plainVersion(versions.etcd)}` : versions.kubernetes;
+  return join(backupFolder, `${record.id.slice(0, 8)}-before-${goal}.tar`);
 }
 
 function describeUpgrade({ intent: { record, later }, versions }: Pass, backup: string | undefined): string[] {

@@ -5,7 +5,7 @@ import { type Backup, describeBackup, encryptKeys, keysForBackup, writeBackup } 
 import type { StepControl } from "../../engine/step.ts";
 import { withScratch } from "../../os/files.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
-import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import { type ClusterRecord, formerSource, type HostRecord } from "../../state/state.ts";
 import { type ClusterStep, clusterStep, onAny, type Runtime } from "./runtime.ts";
 
 export const BACKUP_DEADLINE = 40 * 60_000;
@@ -23,7 +23,7 @@ export async function saveBackup(request: BackupRequest, runtime: Runtime, contr
   const plain = keysForBackup(await runtime.state.keys());
   const keys = recipients.length > 0 ? await encryptKeys(plain, recipients) : plain;
   const controlPlanes = record.hosts.filter(runsStaticPods);
-  const about = describeBackup(record.cluster, record.id, record.kubernetes, controlPlanes);
+  const about = describeBackup(record.cluster, record.id, record.kubernetes, controlPlanes, formerSource(record));
   return withScratch(dirname(out), (scratch) =>
     onAny(sources, async (host) => {
       const snapshotFile = join(scratch, "snapshot.db");

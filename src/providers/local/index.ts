@@ -25,6 +25,7 @@ export const local = {
       "    outbound: false  # true lets the nodes pull public images",
     ],
   },
+  defaultSource: "packages",
   leavesMachinesBooting: true,
   async open(context) {
     return new (await import("./provider.ts")).LocalProvider(context);

@@ -14,6 +14,7 @@ import { isAsFound, mayStay, planAsFound } from "../adopted.ts";
 import { type Intent, variantFor } from "../intent.ts";
 import type { CredentialPolicy } from "./certificates.ts";
 import { asTakeOver, compareNode, compareTrust, withRegistration } from "./compare.ts";
+import { withRuntimeReleases } from "./compare-releases.ts";
 import type { NodeContext, NodePlan } from "./context.ts";
 import { planJoin } from "./join.ts";
 import { planUpdate } from "./update.ts";
@@ -94,7 +95,10 @@ export function planNode(
   const subject = { node, settings: node.settings, diff, context };
   const plan =
     hasJoined(node) && etcdPath !== "learner"
-      ? planUpdate({ ...subject, diff: withRegistration(diff, context) })
+      ? planUpdate({
+          ...subject,
+          diff: withRuntimeReleases(withRegistration(diff, context), input.variant, node.facts, context.live),
+        })
       : planJoin({ ...subject, input, etcdPath, isReset });
   return { ...plan, surplus: diff.layers.surplus };
 }
