@@ -26,7 +26,6 @@ tables=$(awk '
     while (from("/proc/meminfo")) if ($1 == "MemTotal:") print "memory", $2
     while (from("/proc/self/status")) if ($1 == "CapBnd:") print "capabilities", $2
     while (from("/proc/swaps")) if ($1 != "Filename") print "swap", $0
-    if (from("/sys/fs/selinux/enforce") && $1 == 1) print "selinux enforcing"
     if ((getline controllers <"/sys/fs/cgroup/cgroup.controllers") >= 0) print "cgroup 2", controllers
     else {
       while (from("/proc/cgroups")) if ($4 == 1 && $2 != 0) controllers = controllers " " $1
@@ -40,6 +39,16 @@ tables=$(awk '
 printf '%s\n' "$tables"
 [ -d /run/systemd/system ] && echo "systemd yes"
 { [ -s /run/systemd/container ] || systemd-detect-virt --container --quiet; } && echo "container yes"
+# Until a policy is loaded, every process has the label "kernel". The kernel takes only contexts that the policy knows.
+if [ -r /sys/fs/selinux/enforce ] && grep -qs : /proc/self/attr/current; then
+  each selinux </sys/fs/selinux/enforce
+  for context in system_r:container_runtime_t object_r:spc_user_t; do
+    printf 'system_u:%s:s0' $context 2>/dev/null >/sys/fs/selinux/context && echo "selinux-context $context"
+  done
+fi
+if [ -r /sys/module/apparmor/parameters/enabled ] && read -r enabled </sys/module/apparmor/parameters/enabled && [ "$enabled" = Y ]; then
+  if [ -x /sbin/apparmor_parser ]; then echo "apparmor ready"; else echo "apparmor no-parser"; fi
+fi
 [ -d /etc/NetworkManager ] && echo "network-manager yes"
 
 for program in awk base64 cmp find flock gzip hostname ip mount sha256sum tar unshare; do

@@ -90,6 +90,7 @@ if has claimed && ! has emptied; then
   unmount_volumes
   clear_network
   [ ! -f "$SCRIPTS/system.sh" ] || sh "$SCRIPTS/system.sh" undo
+  for module in /var/lib/selinux/*/active/modules/400/garboard; do [ ! -d "$module" ] || semodule --remove garboard >&2; done
   # shellcheck disable=SC2086
   remove_owned $OWNED
   # A recipe may add to garboard's own folder, where nothing is remembered.

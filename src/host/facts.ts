@@ -1,5 +1,6 @@
 import { GarboardError } from "../errors.ts";
 import { canonical } from "../spec/addresses.ts";
+import { type Confinement, parseConfinement } from "./confinement.ts";
 import { type EtcdMember, parseMember } from "./etcd.ts";
 
 export interface Mount {
@@ -67,7 +68,7 @@ export interface Inherited {
 }
 
 /** Plain data, so that planners can run on recorded facts. */
-export interface Facts {
+export interface Facts extends Confinement {
   hostname: string;
   machineId: string;
   os: { id: string; like: string[]; version: string; name: string };
@@ -193,7 +194,8 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
     canRaiseLimits: ((BigInt(`0x0${lines.one("capabilities")}`) >> CAP_SYS_RESOURCE) & 1n) === 1n,
     cgroup: { version: Number(cgroupVersion), controllers },
     swap: lines.has("swap"),
-    selinuxEnforcing: lines.has("selinux"),
+    selinuxEnforcing: lines.one("selinux") === "1",
+    ...parseConfinement((key) => lines.all(key)),
     networkManager: lines.has("network-manager"),
     missingPrograms: lines.all("missing"),
     missingFeatures: lines.all("no-feature"),

@@ -2,9 +2,11 @@ import { toYaml } from "../kube/yaml.ts";
 import { asset } from "../os/files.ts";
 import { hasDefault } from "../spec/new-defaults.ts";
 import { STATIC_PODS } from "../spec/overrides.ts";
-import { CONFIG, file, type NodeFile, type NodeInput } from "./input.ts";
+import { CONFIG, file, type NodeFile, type NodeInput, SCRIPTS } from "./input.ts";
 
 // Pods are confined by the host's own policy. Also while it is permissive, so that `setenforce 1` changes nothing here.
+
+const LOADER = `${SCRIPTS}/selinux.sh`;
 
 type Subject = Pick<NodeInput, "cluster" | "status"> & { profile: Pick<NodeInput["profile"], "selinuxPolicy"> };
 
@@ -17,9 +19,17 @@ function needsModule(subject: Subject): boolean {
   return confinesPods(subject) && subject.profile.selinuxPolicy === "reference";
 }
 
-/** system.sh loads it. */
-export function policyModule(subject: Subject): NodeFile[] {
-  return needsModule(subject) ? [file("/etc/selinux/garboard.cil", asset("node/garboard.cil"), 0o644, "system")] : [];
+export function moduleFiles(subject: Subject): NodeFile[] {
+  if (!needsModule(subject)) return [];
+  return [
+    file("/etc/selinux/garboard.cil", asset("node/garboard.cil"), 0o644, "system"),
+    file(LOADER, asset("node/selinux.sh"), 0o755, "system"),
+  ];
+}
+
+/** The line that makes the unit of `system` load the module. */
+export function moduleLoader(subject: Subject): string | false {
+  return needsModule(subject) && `ExecStart=/bin/sh ${LOADER}`;
 }
 
 /** The line that puts a daemon in the module's domain. */

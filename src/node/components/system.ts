@@ -3,6 +3,7 @@ import { asset } from "../../os/files.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 import { kubeProxyConfiguration } from "../kubeadm.ts";
+import { moduleFiles, moduleLoader } from "../selinux.ts";
 import { HUGE_PAGE_SIZES, requiredSysctls } from "../system.ts";
 
 const CONNTRACK_MAX = "net.netfilter.nf_conntrack_max";
@@ -16,11 +17,16 @@ export const system: NodeService<"system"> = {
   stage: "host",
   impact: "verify",
   runsOn: everywhere,
-  files: systemFiles,
-  definition: () => ({
+  files: (input) => [...systemFiles(input), ...moduleFiles(input)],
+  definition: (input) => ({
     description: "Host settings for Kubernetes",
     after: ["systemd-sysctl.service", "cloud-init.service", "cloud-init-network.service"],
-    service: ["Type=oneshot", "RemainAfterExit=yes", `ExecStart=/bin/sh ${SCRIPTS}/system.sh apply`],
+    service: [
+      "Type=oneshot",
+      "RemainAfterExit=yes",
+      `ExecStart=/bin/sh ${SCRIPTS}/system.sh apply`,
+      moduleLoader(input),
+    ],
   }),
 };
 
