@@ -7,6 +7,7 @@ import { openImage } from "../../dist/image/image.js";
 import { NODEJS } from "../../dist/image/nodejs.js";
 import { ensureFolder, readSlice } from "../../dist/os/files.js";
 import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
+import { newerReleases } from "./newer-releases.js";
 import { CLI, run } from "./run.js";
 import { UBUNTU_LIKE } from "./stock-systems.js";
 
@@ -57,6 +58,7 @@ export async function prepare(versions, bases) {
 
 export default async function setup() {
   await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD, UBUNTU_LIKE]);
+  await newerReleases(HOME);
   await fetchDebian(NODE_TOOLS, { architecture: "amd64", cache: CACHE });
   for (const architecture of ["amd64", "arm64"]) {
     for (const packages of [HOST_TOOLS, [NODEJS]]) await fetchDebian(packages, { architecture, cache: CACHE });
