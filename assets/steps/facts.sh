@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: etcdctl
+# uses: ../node/firewall
 # Prints what garboard needs to know of a host, one "key value" a line, and changes nothing.
 # Arguments: the kernel settings that will be written. Every plan waits for it, and its time goes to starting
 # processes, so it starts few.
@@ -94,6 +95,7 @@ echo "connection $CONNECTION"
 systemctl list-units --type service --state active,reloading --full --plain --no-legend --no-pager |
   awk '{ sub(/\.service$/, "", $1) } $1 != "ufw" { print "active", $1 }'
 [ -f /etc/ufw/ufw.conf ] && grep -q '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
+firewall_show | each firewall
 for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
 
 manifests=

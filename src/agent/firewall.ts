@@ -1,11 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import { attempt } from "../os/process.ts";
+import { repairAfterFlush } from "./flush.ts";
 import { run } from "./host.ts";
 import type { Reconciler } from "./reconciler.ts";
 import type { Family } from "./settings.ts";
 
-// Lets the pods' traffic through the host's firewall, masquerades what leaves the pod range, and has kube-proxy write its
-// rules again when a firewall has flushed them.
+// Lets the pods' traffic through the host's firewall, and masquerades what leaves the pod range.
 
 const FORWARD = "GARBOARD-FORWARD";
 const MASQUERADE = "GARBOARD-MASQUERADE";
@@ -16,9 +15,6 @@ const IPTABLES = { 4: "iptables", 6: "ip6tables" };
 const NAT_RESYNC = 300_000;
 const natReadAt = { 4: -Infinity, 6: -Infinity };
 
-const CANARY = "KUBE-PROXY-CANARY";
-const hadCanary = { 4: true, 6: true };
-
 export const firewall: Reconciler = {
   name: "firewall",
   runsOn: () => true,
@@ -28,7 +24,7 @@ export const firewall: Reconciler = {
     for (const family of settings.families) {
       const { version } = family;
       const found = await list(version, "filter");
-      await alertKubeProxy(version, found);
+      await repairAfterFlush(IPTABLES[version], found, FORWARD);
       if (!settings.hasOverlay) continue;
       const filter = filterChanges(family, found);
       if (filter.length === 0 && performance.now() - natReadAt[version] < NAT_RESYNC) continue;
@@ -38,17 +34,6 @@ export const firewall: Reconciler = {
     }
   },
 };
-
-/**
- * kube-proxy keeps an empty chain in each table, and notices a flush only by the one in the mangle table. ufw with
- * MANAGE_BUILTINS spares that one, which would leave Services dead for up to an hour.
- */
-async function alertKubeProxy(version: 4 | 6, filter: string[]): Promise<void> {
-  const hasCanary = filter.includes(`-N ${CANARY}`);
-  // It fails where that chain has gone too, or never was.
-  if (hadCanary[version] && !hasCanary) await attempt([IPTABLES[version], "--wait", "-t", "mangle", "-X", CANARY]);
-  hadCanary[version] = hasCanary;
-}
 
 /** From the lines of `iptables -S`, to those for `iptables-restore --noflush`. */
 export function filterChanges({ version, pods, services }: Family, filter: string[]): string[] {

@@ -2,6 +2,7 @@ import { GarboardError } from "../errors.ts";
 import { canonical } from "../spec/addresses.ts";
 import { type Confinement, parseConfinement } from "./confinement.ts";
 import { type EtcdMember, parseMember } from "./etcd.ts";
+import { type FirewallFacts, parseFirewall } from "./firewall.ts";
 
 export interface Mount {
   free: number;
@@ -102,6 +103,8 @@ export interface Facts extends Confinement {
   /** Every service that is running, without `.service`. */
   activeUnits: string[];
   enabledUnits: string[];
+  /** Only with firewalld or ufw on, or once garboard has managed one. */
+  firewall?: FirewallFacts | undefined;
   /** Files that only a Kubernetes node has. */
   traces: string[];
   /** A containerd that is not ours. */
@@ -212,6 +215,7 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
     upstreamNameservers: lines.all("upstream-nameserver"),
     activeUnits: lines.all("active"),
     enabledUnits: lines.all("enabled").map((unit) => unit.replace(/\.service$/, "")),
+    firewall: parseFirewall(lines.all("firewall")),
     traces: lines.all("trace"),
     runtime: lines.has("runtime")
       ? { version: lines.one("runtime").split(" ")[2] ?? "", notes: lines.all("runtime-note") }

@@ -235,11 +235,11 @@ describe("preflight", () => {
     expect((await lab.garboard("list")).stdout).toBe("no clusters\n");
   });
 
-  test("a firewall is a warning that names the ports", async () => {
-    const spec = { network: { pods: "10.50.0.0/16" }, preflight: { ignore: ["ports"] } };
+  test("a firewall that garboard leaves is a warning that names the ports", async () => {
+    const spec = { firewall: "leave", network: { pods: "10.50.0.0/16" }, preflight: { ignore: ["ports"] } };
     const result = await plan(["10.77.0.13"], {}, { spec });
     expect(result.stderr).toMatch(
-      /ufw is on.*\n {2}hint: it must let in 6443\/tcp, 2379-2380\/tcp, 10250\/tcp, 8472\/udp/,
+      /ufw is on.*\n {2}hint: it must let in 2379-2380\/tcp, 6443\/tcp, 8472\/udp, 10250\/tcp/,
     );
     expectPlanned(result, "ubuntu");
   });

@@ -1,6 +1,5 @@
-import { type Placement, type Port, unitPath } from "../../node/component.ts";
+import { type Port, unitPath } from "../../node/component.ts";
 import { componentsOn, isService } from "../../node/components/index.ts";
-import { describeOpening } from "../../node/firewall/openings.ts";
 import type { Check, Subject } from "./preflight-check.ts";
 
 export const ports: Check = function* (subject) {
@@ -27,12 +26,4 @@ function portsToOpen({ cluster, node, facts: { installation, traces } }: Subject
       ({ openedBy = unit }) => !installation || (openedBy && !installation.files.some(({ path }) => path === openedBy)),
     );
   });
-}
-
-/** What a firewall must let in from other nodes, and for the API and NodePorts, from users. */
-export function firewallRules(placement: Placement): string[] {
-  const rules = componentsOn(placement)
-    .flatMap((component) => component.firewall?.(placement) ?? [])
-    .map(describeOpening);
-  return rules.sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
 }

@@ -12,13 +12,14 @@ import { HUGE_PAGE_SIZES, requiredSysctls } from "../../node/system.ts";
 import { formatBytes, formatDuration } from "../../os/format.ts";
 import { BACKDATE } from "../../pki/certificates.ts";
 import { range } from "../../spec/addresses.ts";
-import { familiesOf, ownRegistry, rangesOf } from "../../spec/cluster.ts";
+import { familiesOf, ownRegistry } from "../../spec/cluster.ts";
 import { rangeClash } from "../../spec/network-rules.ts";
 import type { Role } from "../../spec/schema.ts";
 import { hasJoined, label } from "../observe/world.ts";
 import type { Check, Subject } from "./preflight-check.ts";
+import { FIREWALL } from "./preflight-firewall.ts";
 import { INHERITED } from "./preflight-inherited.ts";
-import { firewallRules, ports } from "./preflight-ports.ts";
+import { ports } from "./preflight-ports.ts";
 
 const GIB = 1024 ** 3;
 export const NEEDS: Record<Role, Record<"cpus" | "memory" | "disk", number>> = {
@@ -42,7 +43,7 @@ export function preflight(given: Omit<Subject, "facts">): { problems: Problem[];
   const { cluster, node } = given;
   const subject = { ...given, facts: node.facts };
   const checks = [
-    ...[architecture, packages, virtualIP, ports, secondAddress, kernelSettings, clock],
+    ...[architecture, packages, virtualIP, ports, secondAddress, kernelSettings, clock, ...FIREWALL],
     ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];
@@ -186,15 +187,10 @@ const space: Check = function* ({ cluster, image, node, facts }) {
   }
 };
 
-const security: Check = function* ({ cluster, node, facts }) {
+const security: Check = function* ({ facts }) {
   if (facts.selinuxEnforcing) {
     const hint = "run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config.";
     yield { check: "selinux", message: "SELinux is enforcing", hint };
-  }
-  for (const firewall of facts.activeUnits.filter((unit) => ["firewalld", "ufw", "nftables"].includes(unit))) {
-    const rules = firewallRules({ cluster, node }).join(", ");
-    const hint = `it must let in ${rules}, and accept and forward traffic from ${rangesOf(cluster, "pods").join(" and ")}.`;
-    yield { warning: true, message: `${firewall} is on, and garboard does not change it`, hint };
   }
 };
 

@@ -23,6 +23,8 @@ export interface Registration {
   live: NodeObject | undefined;
   /** The pods that draining it would move. */
   pods: Pod[];
+  /** For a machine with a firewall, once it may list them. */
+  nodes?: NodeObject[] | undefined;
 }
 
 export async function observeMachine({ cluster, group, keys }: Bundle, signal: AbortSignal): Promise<Facts> {
@@ -48,10 +50,12 @@ export async function clockSkew(api: KubeClient, signal: AbortSignal): Promise<n
 export async function observeRegistration(
   api: KubeClient,
   runtime: Runtime,
-  { name }: ReachableNode,
+  { name, facts }: ReachableNode,
 ): Promise<Registration> {
   const live = await api.get<NodeObject>(nodePath(name));
   const list = async (): Promise<Pod[]> => (await podsOn(await runtime.api(), name)).filter(isMovable);
+  const listNodes = async (): Promise<NodeObject[]> => (await runtime.api()).list<NodeObject>("/api/v1/nodes");
+  const nodes = facts.firewall && (await listNodes().catch(() => undefined));
   // The plan only counts them, so a kubelet whose certificate is missing or expired can do without.
-  return { live, pods: live ? await list().catch(() => []) : [] };
+  return { live, nodes, pods: live ? await list().catch(() => []) : [] };
 }
