@@ -115,4 +115,17 @@ describe("planning around enrolled nodes", () => {
       expect.stringContaining("must run 1.33.4 before this upgrade"),
     ]);
   });
+
+  test("etcd goes on to its next minor version only once an enrolled member has made the stop", async () => {
+    const world = await runningCluster();
+    world.record.etcd = "3.5.32-0";
+    world.api.nodes.push(enrolled("far", "control", "1.34.3"));
+    const image = imageOf("1.34.3", { cluster: { etcd: { local: { imageTag: "3.6.13-0" } } } });
+    const planWith = async (tag) => {
+      const pod = { metadata: { name: "etcd-far" }, spec: { containers: [{ image: `r.test:5000/etcd:${tag}` }] } };
+      return planFor(await fileOf([1, 2, 3], [4, 5]), { ...world, image, api: { ...world.api, systemPods: [pod] } });
+    };
+    expect(await refusals(planWith("3.5.16-0"))).toEqual([expect.stringMatching(/on far: it must run etcd 3.5.32/)]);
+    expect(ids(await planWith("3.5.32-0"))).toContain("h1/control-plane");
+  });
 });

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { type Problem, refuse } from "../../errors.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import { plainVersion } from "../../spec/versions.ts";
-import { guardEnrolledUpgrade } from "../checks/enrolled-upgrade.ts";
+import { guardEnrolledEtcd, guardEnrolledUpgrade } from "../checks/enrolled-upgrade.ts";
 import { guardUpgrade, hasBegun } from "../checks/upgrade.ts";
 import { beginUpgrade } from "../steps/backup.ts";
 import { recordStep } from "../steps/runtime.ts";
@@ -60,11 +60,12 @@ export function planUpgrade(pass: Pass): PassPlan {
   return finishPlan(draft, { action: "change", reasons: [...describeUpgrade(pass, out), ...reasons] });
 }
 
-function checkUpgrade({ intent, hostSet, membership, world, enrolled }: Pass): Problem[] {
+function checkUpgrade({ intent, hostSet, membership, world, enrolled, versions }: Pass): Problem[] {
   const { file, record, image, later } = intent;
   const way = { next: image.kubernetes, last: later.at(-1) ?? image.kubernetes };
   return [
     ...guardEnrolledUpgrade(file.cluster, enrolled, { from: record.kubernetes, ...way }),
+    ...guardEnrolledEtcd(file.cluster, enrolled, world.api?.systemPods ?? [], { from: record.etcd, to: versions.etcd }),
     ...guardUpgrade({ file, record, nodes: hostSet.nodes, membership, api: world.api, ...way }),
   ];
 }
