@@ -7,6 +7,7 @@ show kubelet /var/lib/kubelet/config.yaml
 show ca.crt "$PKI/ca.crt"
 for pod in $STATIC_PODS; do show "$pod.yaml" "$MANIFESTS/$pod.yaml"; done
 show containerd /etc/containerd/config.toml
+show status.json "$CONFIG/status.json"
 # Of the binaries that garboard installed: only those from Debian's packages are relinked to its own loader.
 for layer in containerd:containerd etcd-tools:etcdctl; do
   binary=/usr/local/bin/${layer#*:}

@@ -20,7 +20,8 @@ import { inspect } from "../pki/certificates.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import type { ClusterFile } from "../spec/file.ts";
 import { mergeSettings } from "../spec/kubeadm-documents.ts";
-import { runsApiServer } from "../spec/roles.ts";
+import { defaultsOf } from "../spec/new-defaults.ts";
+import { holdsKeys, runsApiServer } from "../spec/roles.ts";
 import type { Status } from "../spec/status.ts";
 import { compareVersions } from "../spec/versions.ts";
 import { type ClusterRecord, newRecord } from "../state/state.ts";
@@ -28,7 +29,7 @@ import { compareFixed, compareSettings } from "./compare.ts";
 import { compareNodes, type Match, matchHosts } from "./match.ts";
 import type { Running } from "./settings.ts";
 import { claimSteps, clusterSteps } from "./steps.ts";
-import { componentOf, type Surveyed } from "./survey.ts";
+import { componentOf, installedStatus, type Surveyed } from "./survey.ts";
 
 export interface Findings {
   hosts: Surveyed[];
@@ -53,8 +54,9 @@ export interface Adoption {
 
 const LATER = "the next `apply` brings that about, one node at a time. To keep the cluster as it is, change the file.";
 
-function statusOf({ running, controlPlane, isOwn }: Findings, matches: Match[]): Status {
-  if (isOwn) return {};
+function statusOf({ hosts, running, controlPlane, isOwn }: Findings, matches: Match[]): Status {
+  const installed = installedStatus(hosts.filter(holdsKeys));
+  if (isOwn) return installed;
   // A name that was added to the certificate alone must survive the next one.
   const own = new Set(matches.flatMap(({ host }) => [host.name, host.nodeAddress]));
   const certSANs = inspect(controlPlane.files["apiserver.crt"])?.names.filter(
@@ -62,7 +64,7 @@ function statusOf({ running, controlPlane, isOwn }: Findings, matches: Match[]):
   );
   const kubeadm = { ...running.kubeadm, cluster: mergeSettings(running.kubeadm.cluster, { apiServer: { certSANs } }) };
   const hasPodRange = dig(running.configuration, "networking", "podSubnet") !== undefined;
-  return { adopted: { endpoint: running.endpoint, hasPodRange, kubeadm } };
+  return { ...installed, adopted: { endpoint: running.endpoint, hasPodRange, kubeadm } };
 }
 
 /** Pure. `id` is that of an adoption that was interrupted. Throws one error with all that speaks against it. */
@@ -105,6 +107,8 @@ export function planAdoption(
   );
 
   const asked = isOwn ? [] : compareSettings(cluster, status.adopted?.kubeadm ?? {}, controlPlane);
+  const defaults = defaultsOf({ cluster, status });
+  if (defaults !== (status.defaults ?? 0)) asked.unshift(`defaults ${defaults}`);
   if (versions.kubernetes !== wanted.kubernetes) asked.unshift(`Kubernetes ${wanted.kubernetes}`);
   if (versions.etcd !== wanted.etcd) asked.unshift(`etcd ${wanted.etcd}`);
   const warnings = [...others.warnings];
@@ -126,7 +130,7 @@ export function planAdoption(
     if (own.length > 0)
       warnings.push({ message: `${label(host)}: the file asks for ${own.join(" and ")}`, hint: LATER });
     const variant = variantFor(image, seen.facts.architecture);
-    const stamp = adoptionStamp({ cluster, variant, controlPlanes, node: host, settings: seen.host });
+    const stamp = adoptionStamp({ cluster, status, variant, controlPlanes, node: host, settings: seen.host });
     return { ...host, asFound: asked.length + own.length > 0 ? DIFFERS : stamp };
   });
 

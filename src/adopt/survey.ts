@@ -9,6 +9,7 @@ import { createCa, type KeyPair } from "../pki/certificates.ts";
 import { secretsIn } from "../pki/encryption.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { SOURCES, type Sourced } from "../spec/sources.ts";
+import { recoverable, type Status } from "../spec/status.ts";
 
 /** A host, with the files that assets/steps/survey.sh has read from it. */
 export interface Surveyed extends SeenMember {
@@ -25,6 +26,19 @@ export function parseSurvey(output: string): Record<string, string> {
 export function installedSource(hosts: Pick<Surveyed, "files">[]): Sourced | undefined {
   const [source] = hosts.flatMap(({ files }) => SOURCES.filter((one) => one === files.source));
   return source && { source };
+}
+
+/** What these control planes hold of the status. If a change to it was interrupted, the higher defaults count. */
+export function installedStatus(hosts: Pick<Surveyed, "files">[]): Status {
+  const all = hosts.map(({ files }) => {
+    const { data } = recoverable.safeParse(readYaml(files["status.json"]) ?? {});
+    if (data) return data;
+    throw refused(
+      "a control plane's /etc/kubernetes/bootstrap/status.json is damaged",
+      "copy it from another, or delete it.",
+    );
+  });
+  return all.toSorted((a, b) => (b.defaults ?? 0) - (a.defaults ?? 0))[0] ?? {};
 }
 
 export function readYaml(text = ""): unknown {

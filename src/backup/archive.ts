@@ -9,8 +9,8 @@ import { type FileSlice, ifExists, readChunks, readSlice } from "../os/files.ts"
 import { tryJson } from "../os/json.ts";
 import { indexTar, packTar } from "../os/tar.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
-import type { Cluster } from "../spec/cluster.ts";
 import { SOURCES, type Sourced } from "../spec/sources.ts";
+import { recoverable, recoverableStatus, type SpecAndStatus } from "../spec/status.ts";
 import { ageEncrypter, readIdentity } from "../state/age.ts";
 
 // A backup is a tar of backup.json, keys.json or keys.json.age, and snapshot.db. docs/etcd.md describes it.
@@ -27,6 +27,7 @@ const aboutSchema = z.object({
   source: z.enum(SOURCES).optional(),
   controlPlanes: z.array(z.object({ name: z.string(), nodeAddress: z.string() })),
   network: family.extend({ dnsDomain: z.string(), second: family.optional() }),
+  status: recoverable.optional(),
 });
 
 const pair = z.object({ cert: z.string(), key: z.string() });
@@ -53,12 +54,14 @@ export interface Backup {
 }
 
 export function describeBackup(
-  { metadata, spec }: Cluster,
+  { cluster, status }: SpecAndStatus,
   id: string,
   kubernetes: string,
   controlPlanes: readonly { name: string; nodeAddress: string }[],
-  { source }: Sourced = spec,
+  { source }: Sourced = cluster.spec,
 ): string {
+  const { metadata, spec } = cluster;
+  const kept = recoverableStatus({ cluster, status });
   const about = aboutSchema.parse({
     format: FORMAT,
     name: metadata.name,
@@ -68,6 +71,7 @@ export function describeBackup(
     source: source === "packages" ? undefined : source,
     controlPlanes,
     network: spec.network,
+    status: Object.keys(kept).length > 0 ? kept : undefined,
   });
   return JSON.stringify(about, null, 2);
 }

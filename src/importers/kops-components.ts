@@ -1,27 +1,11 @@
-import { isDeepStrictEqual } from "node:util";
 import { isRecord } from "../os/data.ts";
+import { isNodeGroup } from "../spec/cluster.ts";
 import { itemsOf } from "../spec/fields.ts";
-import { type Draft, put } from "./draft.ts";
+import { runsApiServer } from "../spec/roles.ts";
+import { type Draft, put, type Tree } from "./draft.ts";
 import type { Field, Taken } from "./field.ts";
-import {
-  API_SERVER,
-  addFlags,
-  CONTROL_PLANE_KUBELET,
-  CONTROLLER_MANAGER,
-  type Flag,
-  flag,
-  hasOldGates,
-  SCHEDULER,
-  WORKER_KUBELET,
-} from "./flags.ts";
-import {
-  API_SERVER_FLAGS,
-  CONTROLLER_FLAGS,
-  type FlagTable,
-  KUBELET,
-  KUBELET_FLAGS,
-  SCHEDULER_FLAGS,
-} from "./kops-flags.ts";
+import { API_SERVER, addFlags, CONTROLLER_MANAGER, type Flag, flag, hasOldGates, SCHEDULER } from "./flags.ts";
+import { API_SERVER_FLAGS, CONTROLLER_FLAGS, type FlagTable, KUBELET, SCHEDULER_FLAGS } from "./kops-flags.ts";
 import { readProxyMode } from "./kubeadm.ts";
 import { OLD_GATES } from "./reasons.ts";
 
@@ -35,9 +19,7 @@ export function readComponents(draft: Draft, spec: Field): void {
   addFlags(draft, API_SERVER, [...flagsIn(api, API_SERVER_FLAGS), ...admissionPlugins(api)]);
   addFlags(draft, CONTROLLER_MANAGER, flagsIn(spec.get("kubeControllerManager"), CONTROLLER_FLAGS));
   addFlags(draft, SCHEDULER, flagsIn(spec.get("kubeScheduler"), SCHEDULER_FLAGS));
-  readKubelet(draft, spec.get("kubelet"));
-  addFlags(draft, CONTROL_PLANE_KUBELET, kubeletFlags(spec.get("masterKubelet")));
-  readGroupKubelets(draft);
+  readKubelets(draft, spec);
   readKubeProxy(draft, spec.get("kubeProxy"));
 }
 
@@ -72,24 +54,14 @@ function admissionPlugins(api: Field): Taken<Flag>[] {
   return field ? flag(field, "enable-admission-plugins", [...new Set(["NodeRestriction", ...names])].join()) : [];
 }
 
-function skipUsual(kubelet: Field): void {
+/** Fills a KubeletConfiguration, or a group's `kubelet`. */
+function readKubelet(draft: Draft, kubelet: Field, settings: Tree, root: string): void {
   kubelet.get("anonymousAuth").usual(false).drop("kubelets refuse anonymous requests");
   kubelet.get("authenticationTokenWebhook").usual(true);
   kubelet.get("authorizationMode").usual("Webhook");
-}
-
-function kubeletFlags(kubelet: Field): Taken<Flag>[] {
-  skipUsual(kubelet);
-  return flagsIn(kubelet, KUBELET_FLAGS);
-}
-
-function readKubelet(draft: Draft, kubelet: Field): void {
-  skipUsual(kubelet);
   kubelet.drop(...UNKNOWN);
-  const set = (path: string, value: unknown): void =>
-    put(draft.documents, ["KubeletConfiguration", ...path.split(".")], value);
-  draft.set("network.dnsDomain", kubelet.get("clusterDomain").text());
-  readGates(draft, "KubeletConfiguration", kubelet.get("featureGates"));
+  const set = (path: string, value: unknown): void => put(settings, [root, ...path.split(".")], value);
+  readGates(draft, kubelet.get("featureGates"), settings, root);
   for (const [key, { shape, setting = key }] of Object.entries(KUBELET)) {
     const field = kubelet.get(key);
     if (!field.isSet) continue;
@@ -105,30 +77,19 @@ function readKubelet(draft: Draft, kubelet: Field): void {
   }
 }
 
-function readGates(draft: Draft, kind: string, gates: Field): void {
+function readGates(draft: Draft, gates: Field, settings: Tree, root: string): void {
   if (hasOldGates(draft)) gates.drop(...OLD_GATES);
-  else for (const [name, gate] of gates.entries()) put(draft.documents, [kind, "featureGates", name], gate.flag());
+  else for (const [name, gate] of gates.entries()) put(settings, [root, "featureGates", name], gate.flag());
 }
 
-/** kubeadm's documents reach all nodes of a role, so only what all its groups have in common is carried. */
-function readGroupKubelets(draft: Draft): void {
-  for (const [role, component] of [
-    ["control-plane", CONTROL_PLANE_KUBELET],
-    ["worker", WORKER_KUBELET],
-  ] as const) {
-    const lists = draft.groups
-      .filter((group) => group.role === role)
-      .map(({ field }) => kubeletFlags(field.get("spec", "kubelet")));
-    const shared = (lists[0] ?? []).filter(({ value }) =>
-      lists.every((list) => list.some((one) => isDeepStrictEqual(one.value, value))),
-    );
-    const flags = lists.flat();
-    for (const { field } of flags) field.drop("garboard sets kubelets by role, and this role's groups differ in it");
-    addFlags(
-      draft,
-      component,
-      flags.filter((one) => shared.some(({ value }) => value.name === one.value.name)),
-    );
+/** As in kops, a group's own settings win over `masterKubelet`, and that over the cluster's. */
+function readKubelets(draft: Draft, spec: Field): void {
+  draft.set("network.dnsDomain", spec.get("kubelet", "clusterDomain").text());
+  readKubelet(draft, spec.get("kubelet"), draft.documents, "KubeletConfiguration");
+  for (const group of draft.groups.filter(isNodeGroup)) {
+    group.settings ??= {};
+    if (runsApiServer(group)) readKubelet(draft, spec.get("masterKubelet"), group.settings, "kubelet");
+    readKubelet(draft, group.field.get("spec", "kubelet"), group.settings, "kubelet");
   }
 }
 
@@ -137,7 +98,7 @@ function readKubeProxy(draft: Draft, proxy: Field): void {
   proxy.drop(...UNKNOWN);
   proxy.get("enabled").usual(true).drop("garboard installs kube-proxy");
   readProxyMode(draft, proxy.get("proxyMode"));
-  readGates(draft, kind, proxy.get("featureGates"));
+  readGates(draft, proxy.get("featureGates"), draft.documents, kind);
   draft.set("network.pods", proxy.get("clusterCIDR").text());
   for (const key of ["bindAddress", "metricsBindAddress"]) put(draft.documents, [kind, key], proxy.get(key).text());
   put(draft.documents, [kind, "logging", "verbosity"], proxy.get("logLevel").integer());

@@ -79,6 +79,11 @@ function dropHostContent(spec: Field): void {
   spec.get("hooks").drop("garboard runs no hooks", "use the group's `files` and `scripts`.");
 }
 
+const NO_GPU_DRIVERS = [
+  "garboard installs no drivers",
+  "install them and NVIDIA's toolkit, and give the group `runtimes: {nvidia: {binary: /usr/bin/nvidia-container-runtime}}`.",
+] as const;
+
 function readGroup(draft: Draft, group: Field, makesServers: boolean): void {
   const [metadata, spec] = [group.get("metadata"), group.get("spec")];
   const owner = metadata.get("labels", "kops.k8s.io/cluster");
@@ -100,6 +105,7 @@ function readGroup(draft: Draft, group: Field, makesServers: boolean): void {
     .usual("CloudGroup")
     .drop(...NO_MACHINES);
   dropHostContent(spec);
+  spec.get("containerd", "nvidiaGPU").drop(...NO_GPU_DRIVERS);
   const name = metadata.get("name").required();
   const machines = makesServers ? { servers: readServers(draft, group, role) } : { size: spec.get("minSize") };
   const common = { field: group, name, role, hosts: [], ...machines };
@@ -168,6 +174,7 @@ function readProxy(draft: Draft, proxy: Field): void {
 
 function readMirrors(draft: Draft, containerd: Field): void {
   containerd.drop(...OWN_RUNTIME);
+  containerd.get("nvidiaGPU").drop(...NO_GPU_DRIVERS);
   for (const [host, mirrors] of containerd.get("registryMirrors").entries()) {
     if (host === "*") mirrors.drop("garboard takes mirrors for named registries", "list each in `registries`.");
     else put(draft.spec, ["registries", host, "mirrors"], mirrors.texts().filter(isPrintable));

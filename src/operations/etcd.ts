@@ -120,7 +120,8 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     // The state's keys come first: a CA that has been rotated out since the backup must stay out.
     const keys = stored ? await session.state.keys() : await backup.keys(options.identity);
     if (stored) refuse(await guardBackupKeys(keys, backup, options.identity));
-    const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id: backup.about?.id ?? "" };
+    const { id = "", status = {} } = backup.about ?? {};
+    const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id, status };
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
       const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
       const record = { ...((await session.state.record()) ?? base), ...versions, upgrade: undefined, restore };

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { keysOf, parseSurvey } from "../adopt/survey.ts";
+import { installedStatus, keysOf, parseSurvey } from "../adopt/survey.ts";
 import { generationsOn, guardGeneration } from "../cluster/checks/state.ts";
 import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { observeHost } from "../cluster/observe/observe.ts";
@@ -17,6 +17,7 @@ import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
 import { holdsKeys } from "../spec/roles.ts";
+import { recoverable, type Status } from "../spec/status.ts";
 import { generationsOf, latestOf } from "../state/generations.ts";
 import type { ClusterRecord } from "../state/state.ts";
 
@@ -72,6 +73,15 @@ async function sharedKeys(
   return stored;
 }
 
+/** The other copy may have given the cluster other defaults, which the next apply must not take back. */
+async function statusFrom(session: Session, record: ClusterRecord, controlPlanes: SeenHost[]): Promise<Status> {
+  const read = async (host: SeenHost): Promise<{ files: Record<string, string> }> => ({
+    files: parseSurvey(await quietly(session, host, { script: "survey" })),
+  });
+  const own = Object.entries(record.status).filter(([key]) => !Object.hasOwn(recoverable.shape, key));
+  return { ...Object.fromEntries(own), ...installedStatus(await Promise.all(controlPlanes.map(read))) };
+}
+
 /** A node that the state lacks would be taken for one that had been removed. */
 async function refuseUnknownNodes(
   session: Session,
@@ -115,12 +125,15 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
     const shared = await sharedKeys(session, record, stored, controlPlanes);
     const keys = { ...stored, ...shared, rotation: undefined };
     if (isBehind) await refuseUnknownNodes(session, record, keys, controlPlanes);
+    const status = isBehind ? await statusFrom(session, record, controlPlanes) : record.status;
+    const hasOtherStatus = !isDeepStrictEqual(status, record.status);
 
     const differing = (Object.keys(NAMES) as (keyof Shared)[]).filter(
       (key) => !isDeepStrictEqual(stored[key], shared[key]),
     );
     const reasons = [
       ...new Set(differing.map((key) => `take ${NAMES[key]} from the control planes`)),
+      ...(hasOtherStatus ? ["take the cluster's defaults from the control planes"] : []),
       ...(stored.rotation ? ["note that the rotation of the CAs has ended"] : []),
       ...(isBehind ? ["take over from the other copy of the state, which must not be used again"] : []),
     ];
@@ -130,6 +143,11 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
     await session.confirm(`Refresh the state of ${name}?`, options.yes);
     if (differing.length > 0) await session.state.keepKeys();
     await session.state.writeKeys(keys);
+    if (hasOtherStatus) {
+      // The older file's number would outrank the status.
+      const cluster = { ...record.cluster, spec: { ...record.cluster.spec, defaults: undefined } };
+      await session.state.update((latest) => ({ ...latest, cluster, status }));
+    }
     const times = generationsOn(record, facts).map(({ at }) => at);
     await session.state.catchUp(times.reduce((a, b) => Math.max(a, b), latestOf(generationsOf(record))));
     await session.beginGeneration(controlPlanes);

@@ -34,7 +34,8 @@ export function isOutsideFile({ hosts, cluster }: ClusterRecord, { cause, host, 
 /** Notes what each host has been given. Resolves to those that were not reached, and have been given something else. */
 async function noteApplied(session: Session, desired: DesiredState, { world }: Pass): Promise<string[]> {
   const { file, content, images, record } = desired;
-  const stampOf = appliedStamps(file.cluster, content, images.at(-1)?.variants ?? []);
+  const { status } = await session.existingRecord();
+  const stampOf = appliedStamps(file.cluster, content, images.at(-1)?.variants ?? [], status);
   const { nodes } = identify(file.cluster, record, world?.members ?? []);
   const behind = nodes
     .map((node) => ({ ...node, wanted: stampOf(node, node.settings) }))

@@ -1,6 +1,7 @@
 import { createPrivateKey, createPublicKey, X509Certificate } from "node:crypto";
 import { z } from "zod";
 import { SOURCES } from "../spec/sources.ts";
+import { recoverable } from "../spec/status.ts";
 
 // What the stored documents must hold. Fields that are not named here are kept as they are.
 
@@ -43,7 +44,7 @@ export const clusterRecord = z.object({
   id: text,
   created: z.iso.datetime(),
   cluster: storedCluster,
-  status: z.object({
+  status: recoverable.extend({
     apiNames: z.array(text).optional(),
     adopted: z.object({ endpoint: text, hasPodRange: z.boolean(), kubeadm: table }).optional(),
   }),

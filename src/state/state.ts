@@ -5,6 +5,7 @@ import { memoizeByIdentity } from "../os/memoize.ts";
 import { withoutValues } from "../spec/addon-values.ts";
 import type { Cluster, SshTarget } from "../spec/cluster.ts";
 import { withDefaults } from "../spec/defaults.ts";
+import { LATEST_DEFAULTS } from "../spec/new-defaults.ts";
 import { pack, unpack } from "../spec/packed.ts";
 import { clusterSchema, type Role } from "../spec/schema.ts";
 import type { Sourced } from "../spec/sources.ts";
@@ -95,7 +96,8 @@ type Revised<Keys> = Keys & { revision?: number | undefined };
 
 export function newRecord(cluster: Cluster, kubernetes: string, etcd: string): ClusterRecord {
   const created = new Date().toISOString();
-  return { id: randomUUID(), created, cluster, status: {}, kubernetes, etcd, initialMembers: [], hosts: [] };
+  const status = { defaults: LATEST_DEFAULTS, kubeProxySizesConntrack: cluster.spec.defaults !== 0 };
+  return { id: randomUUID(), created, cluster, status, kubernetes, etcd, initialMembers: [], hosts: [] };
 }
 
 /** The source that the cluster has. A move to another counts once it has finished. */

@@ -10,9 +10,11 @@ import { makeCertificate } from "../support/openssl.js";
 import { succeeded } from "../support/run.js";
 import { imageFile, KUBERNETES, PREVIOUS_KUBERNETES } from "../support/setup.js";
 import { VIRTUAL_IP } from "../support/traffic.js";
+import { checkCrun, kubeletSettings, NFTABLES, proxyRules, withCrun } from "../support/unlike-nodes.js";
 import { checkWorkload } from "../support/workload.js";
 
-// One control plane and one worker, through upgrades, restores, new certificates and an enrolment. The tests run in order.
+// One control plane and one worker, through upgrades, restores, new certificates and an enrolment. The workers have
+// a runtime and kubelet settings of their own, and kube-proxy is in its nftables mode. The tests run in order.
 
 const NODES = ["cp", "w"];
 const lab = new Lab();
@@ -24,7 +26,7 @@ const spec = {
 let file;
 let found;
 
-const describe = (changes, ...documents) => lab.file("small", { ...spec, ...changes }, ...documents);
+const describe = (changes, ...documents) => lab.file("small", { ...spec, ...changes }, NFTABLES, ...documents);
 const expectNoChanges = async () => expect((await lab.garboard("plan", "-f", file)).stdout).toBe("small: no changes\n");
 
 /** The API server's version, then each kubelet's as the cluster knows it, then as it is on disk. */
@@ -39,7 +41,8 @@ async function versions() {
 beforeAll(async () => {
   await lab.up(NODES);
   found = await snapshot(lab, "cp");
-  spec.groups = lab.groups(["cp"], ["w"]);
+  const [control, workers] = lab.groups(["cp"], ["w"]);
+  spec.groups = [control, { ...workers, ...(await withCrun()), kubelet: { maxPods: 41 } }];
   spec.ca = await makeCertificate(lab.folder, "branch", { issuer: await makeCertificate(lab.folder, "root") });
   file = await describe();
   await lab.apply(file);
@@ -65,6 +68,18 @@ test("the user's own CA signs, and kubeconfigs name the virtual IP or the user's
   await expect
     .poll(async () => (await servedCertificate(lab, "cp", 6443)).checkHost("lb.example.com"))
     .toBe("lb.example.com");
+});
+
+test("only the workers have their runtime and their kubelet settings, and every node its reservations", async () => {
+  await checkCrun(lab, "w", "cp");
+  await lab.kubectl(["delete", "pod/through-crun"]);
+  const nodes = (await lab.get("nodes")).items.map(({ status }) => status);
+  expect(nodes.map(({ capacity }) => capacity.pods)).toEqual(["110", "41"]);
+  for (const { capacity, allocatable } of nodes) {
+    expect(Number.parseInt(capacity.memory, 10) - Number.parseInt(allocatable.memory, 10)).toBeGreaterThan(350 * 1024);
+  }
+  expect(await lab.sh("w", "systemd-inhibit --list --no-pager")).toContain("kubelet");
+  expect(await proxyRules(lab, "w")).toEqual(["nftables"]);
 });
 
 test("a node that fails its upgrade is rolled back to its old version, and the next is not touched", async () => {
@@ -185,7 +200,9 @@ test("a worker meets the preflight of apply, enrols from a bundle, and is reset"
   );
   const refused = errorsOf(await enrolment.run("far", bundle.file));
   expect(refused).toEqual([expect.stringContaining("00-a.conf would be used"), expect.stringContaining("8472/udp")]);
-  const listed = await describe({ groups: lab.groups(["cp"], ["w", "far"]) });
+  const listed = await describe({
+    groups: [spec.groups[0], { ...spec.groups[1], hosts: ["w", "far"].map((name) => lab.address(name)) }],
+  });
   expect(errorsOf(await lab.garboard("apply", "--yes", "-f", listed))).toEqual(refused);
   await describe();
   await lab.sh("far", "ip link delete other; rm /etc/cni/net.d/00-a.conf; rmdir /etc/cni/net.d /etc/cni");
@@ -193,7 +210,8 @@ test("a worker meets the preflight of apply, enrols from a bundle, and is reset"
 
   succeeded(await enrolment.run("far"));
   expect(await readyNodes(lab)).toEqual(["cp", "far", "w"]);
-  expect(await lab.kubectl(["get", "--raw", "/api/v1/nodes/far/proxy/healthz"])).toBe("ok");
+  expect(await kubeletSettings(lab, "far")).toMatchObject({ maxPods: 41, shutdownGracePeriod: "45s" });
+  expect((await lab.get("node", "far")).metadata.labels["runtime.garboard/crun"]).toBe("true");
   expect((await enrolment.run("far")).stderr).toBe("far is up to date\n");
   expect(await lab.garboard("plan", "-f", file)).toMatchObject({
     stdout: "small: no changes\n",
@@ -203,6 +221,7 @@ test("a worker meets the preflight of apply, enrols from a bundle, and is reset"
   succeeded(await lab.garboard("bundle", "expel", "small", "far", "--yes"));
   succeeded(await enrolment.run("far", undefined, "--reset"));
   expect(await snapshot(lab, "far")).toEqual(blank);
+  expect(await proxyRules(lab, "far")).toEqual([]);
 });
 
 test("delete leaves no virtual IP and no backup on the host", async () => {

@@ -49,7 +49,7 @@ async function adoptionOf(spec = { network }, changes = {}) {
   return planAdoption(
     file,
     imageOf(),
-    { hosts, plane: hosts[0], keys, nodes, running, isOwn: false, own, content: { files: new Map() } },
+    { hosts, controlPlane: hosts[0], keys, nodes, running, isOwn: false, own, content: { files: new Map() } },
     undefined,
   );
 }
@@ -79,6 +79,15 @@ test("a setting that a take-over would lose is named, and does not stop the adop
   const own = { "/var/lib/kubelet/config.yaml": "maxPods: 50" };
   const { warnings } = await adoptionOf(undefined, { 2: { own } });
   expect(warnings[1].message).toMatch(/^h2: .*\n(.*\n)* {4}kubelet maxPods: is 50, would be not set/);
+});
+
+test("it gets no defaults, but those that its control planes note or that the file asks for", async () => {
+  expect((await adoptionOf()).record.status).not.toHaveProperty("defaults");
+  const noted = await adoptionOf(undefined, { 1: { files: { "status.json": '{"defaults":1}' } } });
+  expect(noted.record.status.defaults).toBe(1);
+  const { warnings, record } = await adoptionOf({ network, defaults: 1 });
+  expect(warnings[1].message).toBe("the file asks for what the cluster does not have: defaults 1");
+  expect(record.hosts.map(({ asFound }) => asFound)).toEqual(["differs", "differs"]);
 });
 
 const secret = (n) => Buffer.alloc(32, n).toString("base64");

@@ -10,7 +10,7 @@ import { scratch, write } from "../support/files.js";
 import { fileOf, keys, refusals, runningCluster } from "../support/world.js";
 
 async function backupOf(record, changes) {
-  const about = describeBackup(record.cluster, record.id, "1.33.4", record.hosts.slice(0, 3));
+  const about = describeBackup(record, record.id, "1.33.4", record.hosts.slice(0, 3));
   const content = { about, keys: keysForBackup(keys), snapshotFile: write(snapshotBytes(), "db"), ...changes };
   return (await writeBackup(content, scratch(), join(scratch(), "backup.tar"))).path;
 }
@@ -19,6 +19,13 @@ test("a backup is private, and gives its keys back", async () => {
   const path = await backupOf((await runningCluster()).record);
   expect(statSync(path).mode & 0o777).toBe(0o600);
   expect(await (await openBackup(path)).keys()).toEqual(keys);
+});
+
+test("a backup has the cluster's defaults, and that of an older cluster has none", async () => {
+  const { record } = await runningCluster();
+  const statusIn = async (status) => (await openBackup(await backupOf({ ...record, status }))).about.status;
+  expect(await statusIn({ defaults: 1, apiNames: ["a.test"] })).toEqual({ defaults: 1 });
+  expect(await statusIn({})).toBeUndefined();
 });
 
 test("encrypted keys open with their identity alone", async () => {

@@ -426,15 +426,18 @@ describe("kops", () => {
       evictionHard: { "memory.available": "1Gi", "nodefs.available": "5%" },
       kubeReserved: { cpu: "1" },
     });
-    expect(flags(kubeadm.init.nodeRegistration.kubeletExtraArgs)).toEqual({ "max-pods": "30" });
-    expect(kubeadm.join.nodeRegistration.kubeletExtraArgs).toEqual([{ name: "max-pods", value: "70" }]);
+    expect(spec.groups.map(({ kubelet }) => kubelet)).toEqual([
+      { maxPods: 30 },
+      { maxPods: 70, podPidsLimit: 1 },
+      { maxPods: 70, podPidsLimit: 2 },
+    ]);
     expect(spec).toMatchObject({
       network: { nodePrefix: 25 },
       proxy: { https: "http://proxy.example.com:3128", noProxy: ["a.test", "b.test"] },
       upgrade: { maxUnavailable: "20%" },
     });
-    expect(report).toMatch(/cpuRequest is not.*proxyMode is not.*IPVS.*podPidsLimit is not.*podPidsLimit is not/s);
-    expect(report).not.toMatch(/anonymousAuth|maxPods/);
+    expect(report).toMatch(/cpuRequest is not.*proxyMode is not.*IPVS/s);
+    expect(report).not.toMatch(/anonymousAuth|maxPods|podPidsLimit/);
   });
 
   test("a JSON list of documents is read", async () => {

@@ -23,7 +23,7 @@ export async function saveBackup(request: BackupRequest, runtime: Runtime, contr
   const plain = keysForBackup(await runtime.state.keys());
   const keys = recipients.length > 0 ? await encryptKeys(plain, recipients) : plain;
   const controlPlanes = record.hosts.filter(runsStaticPods);
-  const about = describeBackup(record.cluster, record.id, record.kubernetes, controlPlanes, formerSource(record));
+  const about = describeBackup(record, record.id, record.kubernetes, controlPlanes, formerSource(record));
   return withScratch(dirname(out), (scratch) =>
     onAny(sources, async (host) => {
       const snapshotFile = join(scratch, "snapshot.db");

@@ -15,8 +15,12 @@ export const snapshots: NodeService<"snapshots"> = {
   setting: "etcd.snapshots",
   impact: "none",
   runsOn: (placement) => etcd.runsOn(placement) && placement.cluster.spec.etcd?.snapshots !== undefined,
-  files: ({ cluster, clusterId, variant, controlPlanes }) => [
-    file(`${CONFIG}/backup/backup.json`, describeBackup(cluster, clusterId, variant.kubernetes, controlPlanes), 0o600),
+  files: ({ cluster, status, clusterId, variant, controlPlanes }) => [
+    file(
+      `${CONFIG}/backup/backup.json`,
+      describeBackup({ cluster, status }, clusterId, variant.kubernetes, controlPlanes),
+      0o600,
+    ),
     file(`${SCRIPTS}/snapshots.sh`, asset("node/snapshots.sh"), 0o755, "snapshots"),
   ],
   definition({ cluster }) {
