@@ -85,7 +85,6 @@ export interface Facts extends Confinement {
   canRaiseLimits: boolean;
   cgroup: { version: number; controllers: string[] };
   swap: boolean;
-  selinuxEnforcing: boolean;
   networkManager: boolean;
   missingPrograms: string[];
   missingFeatures: string[];
@@ -197,7 +196,6 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
     canRaiseLimits: ((BigInt(`0x0${lines.one("capabilities")}`) >> CAP_SYS_RESOURCE) & 1n) === 1n,
     cgroup: { version: Number(cgroupVersion), controllers },
     swap: lines.has("swap"),
-    selinuxEnforcing: lines.one("selinux") === "1",
     ...parseConfinement((key) => lines.all(key)),
     networkManager: lines.has("network-manager"),
     missingPrograms: lines.all("missing"),

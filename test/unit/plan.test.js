@@ -58,7 +58,7 @@ describe("a new cluster", () => {
     [{ mounts: { lib: { free: 1e9, options: [] } } }, /\/var\/lib has 1.0 GB free/],
     [{ mounts: { opt: { free: 1e10, options: ["noexec"] } } }, /\/opt is mounted noexec/],
     [{ clockSkew: -600 }, /10m behind/],
-    [{ selinuxEnforcing: true }, /SELinux/],
+    [{ selinux: "enforcing" }, /SELinux/],
     [{ systemd: false }, /systemd/],
     [{ missingPrograms: ["tar"] }, /lacks tar/],
     [{ missingFeatures: ["vxlan"] }, /kernel lacks vxlan/],

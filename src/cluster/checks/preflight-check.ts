@@ -2,6 +2,7 @@ import type { Facts } from "../../host/facts.ts";
 import type { ClusterImage } from "../../image/image.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { PreflightCheck } from "../../spec/schema.ts";
+import type { Status } from "../../spec/status.ts";
 import type { ReachableNode } from "../observe/world.ts";
 
 interface Finding {
@@ -14,6 +15,7 @@ interface Finding {
 
 export interface Subject {
   cluster: Cluster;
+  status?: Status;
   image: Pick<ClusterImage, "variants">;
   node: ReachableNode;
   facts: Facts;

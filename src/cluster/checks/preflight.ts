@@ -17,6 +17,7 @@ import { rangeClash } from "../../spec/network-rules.ts";
 import type { Role } from "../../spec/schema.ts";
 import { hasJoined, label } from "../observe/world.ts";
 import type { Check, Subject } from "./preflight-check.ts";
+import { CONFINEMENT } from "./preflight-confinement.ts";
 import { FIREWALL } from "./preflight-firewall.ts";
 import { INHERITED } from "./preflight-inherited.ts";
 import { ports } from "./preflight-ports.ts";
@@ -44,7 +45,7 @@ export function preflight(given: Omit<Subject, "facts">): { problems: Problem[];
   const subject = { ...given, facts: node.facts };
   const checks = [
     ...[architecture, packages, virtualIP, ports, secondAddress, kernelSettings, clock, ...FIREWALL],
-    ...(hasJoined(node) ? [] : [system, kernel, size, security, addresses, ...INHERITED]),
+    ...(hasJoined(node) ? [] : [system, kernel, size, ...CONFINEMENT, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];
   const result = { problems: [] as Problem[], warnings: [] as Problem[] };
@@ -184,13 +185,6 @@ const space: Check = function* ({ cluster, image, node, facts }) {
       const hint = `it needs ${formatBytes(needs[key])}.`;
       yield { check: "disk", message: `${FOLDERS[key]} has ${formatBytes(free)} free`, hint };
     }
-  }
-};
-
-const security: Check = function* ({ facts }) {
-  if (facts.selinuxEnforcing) {
-    const hint = "run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config.";
-    yield { check: "selinux", message: "SELinux is enforcing", hint };
   }
 };
 

@@ -70,7 +70,7 @@ function planOperation(pass: Pass): PassPlan {
 
 /** The checks that come before every operation. Returns their warnings. */
 function checkHosts(intent: Intent, world: World, hostSet: HostSet, api: ApiFacts | undefined): Problem[] {
-  const { file, image, record, keys } = intent;
+  const { file, status, image, record, keys } = intent;
   const { cluster } = file;
   const { restore } = record;
   // A host that the state does not list was removed while it was off, and may have missed a rotation.
@@ -78,7 +78,9 @@ function checkHosts(intent: Intent, world: World, hostSet: HostSet, api: ApiFact
   refuse(guardKeys(record, keys, current), "bad-state");
 
   const isRunning = record.initialMembers.length > 0;
-  const findings = hostSet.nodes.filter(isReachable).map((node) => preflight({ cluster, image, node, isRunning }));
+  const findings = hostSet.nodes
+    .filter(isReachable)
+    .map((node) => preflight({ cluster, status, image, node, isRunning }));
   refuse([
     ...hostSet.problems,
     ...guardEndpoint(intent.status, hostSet),
