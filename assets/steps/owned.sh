@@ -60,6 +60,7 @@ owns /var/lib/containerd 'io.containerd.* tmpmounts
   io.containerd.snapshotter.v1.overlayfs/metadata.db io.containerd.snapshotter.v1.overlayfs/snapshots
   io.containerd.content.v1.content/blobs io.containerd.content.v1.content/ingest io.containerd.metadata.v1.bolt/meta.db'
 owns /run/containerd 'io.containerd.* containerd.sock containerd.sock.ttrpc runc fifo s'
+owns /run/nri nri.sock
 for folder in '' /bin /lib; do owns "/opt/containerd$folder"; done
 
 # Other container engines share these folders. A network add-on's file would be taken up by the next cluster.

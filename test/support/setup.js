@@ -57,8 +57,10 @@ export async function prepare(versions, bases) {
 }
 
 export default async function setup() {
-  await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD, UBUNTU_LIKE]);
-  await newerReleases(HOME);
+  await Promise.all([
+    prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD, UBUNTU_LIKE]),
+    newerReleases(HOME),
+  ]);
   await fetchDebian(NODE_TOOLS, { architecture: "amd64", cache: CACHE });
   for (const architecture of ["amd64", "arm64"]) {
     for (const packages of [HOST_TOOLS, [NODEJS]]) await fetchDebian(packages, { architecture, cache: CACHE });
