@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { parseAllDocuments } from "yaml";
 import { DAY, issue } from "../../src/pki/certificates.ts";
 import { blankFacts } from "../support/world.js";
+import { Ufw } from "./ufw.js";
 
 const CONFIG = "/etc/kubernetes/bootstrap";
 const PKI = "/etc/kubernetes/pki";
@@ -30,6 +31,7 @@ export class Host {
   lives = 0;
 
   constructor(number) {
+    this.number = number;
     this.address = `10.0.0.${number}`;
     this.peerUrl = `https://${this.address}:2380`;
     this.reinstall();
@@ -41,6 +43,8 @@ export class Host {
   }
 
   reset() {
+    // One in three has ufw on.
+    if (this.number % 3 === 2) this.firewall = new Ufw();
     Object.assign(this, { owner: undefined, markers: new Set(), units: new Set(), list: [], contents: {} });
     Object.assign(this, { layers: {}, staged: {}, containers: {}, certificates: {}, trusts: {}, kubelet: undefined });
     this.standDown();
@@ -132,6 +136,7 @@ export class Host {
       traces: traces.filter(Boolean),
       listening: { tcp: this.apiRuns ? [22, 6443, 10257, 10259] : [22], udp: [] },
       installation,
+      firewall: this.firewall?.facts(),
       ...units,
     });
   }

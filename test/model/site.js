@@ -123,8 +123,11 @@ export class Site {
     }
     if (script === "started") return "0";
     if (script === "found") return "";
+    if (script === "ports") return this.probe(host, ...args);
+    if (script === "firewall" && args[0] === "show") return host.firewall?.show() ?? "";
     if (script === "start") return this.start(host, args[0]);
     if (script === "reconfigure") return this.reconfigure(host, args[0]);
+    if (script === "join") this.checkAdmitted(host);
     if (script === "join") await this.until(() => this.hosts.some((other) => this.serves(other)));
     const effect = this.effects(host, input?.[0])[script];
     assert.ok(effect, `the model does not know the script ${script}`);
@@ -149,7 +152,34 @@ export class Site {
     return JSON.parse(this.documents.get("cluster.json")).restore !== undefined;
   }
 
+  /** Only a firewall closes a port here. */
+  probe(host, action, _, __, ...targets) {
+    const outcomes = (action === "dial" ? targets : []).map((target) => {
+      const [protocol, address, port] = target.split("/");
+      const isOpen = this.host(address).firewall?.admits(host.address, protocol, Number(port)) ?? true;
+      return `${target} ${host.address} ${isOpen ? "open" : "no answer"}`;
+    });
+    return outcomes.join("\n");
+  }
+
+  /** A node starts only once its firewall and those of the running nodes let each other in. */
+  checkAdmitted(host) {
+    const listed = JSON.parse(this.documents.get("cluster.json")).hosts.filter(({ leaving }) => !leaving);
+    const isNode = (one) =>
+      one.isUp && one.markers.has("done/joined") && listed.some(({ machineId }) => machineId === one.machineId);
+    for (const other of this.hosts.filter((one) => one !== host && isNode(one))) {
+      for (const [to, from] of [
+        [host, other],
+        [other, host],
+      ]) {
+        if (to.firewall?.admits(from.address, "udp", 8472) === false)
+          this.violations.push(new Error(`${host.address} starts while ${to.address} shuts out ${from.address}`));
+      }
+    }
+  }
+
   async start(host, stage) {
+    if (stage === "etcd" || stage === "learner") this.checkAdmitted(host);
     await this.change(() => {
       if (stage === "kube-apiserver") {
         host.apiRuns = true;
@@ -203,6 +233,7 @@ export class Site {
         assert.ok(!hasPods || !canDrain || live.spec.unschedulable, `${host.owner?.node} is reset without a drain`);
         host.reset();
       },
+      firewall: (...args) => host.firewall?.change(...args),
       files: () => host.writeFiles(input),
       layer(name, digest, _, targets, mode) {
         host.staged[name] = digest;

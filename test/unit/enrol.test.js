@@ -45,7 +45,7 @@ describe.each([
     ["the port of VXLAN in use", { listening: { tcp: [], udp: [8472] } }],
     ["a firewall that forwards nothing", { inherited: { ...inherited, closedChains } }],
     ["another pod network", { inherited: { ...inherited, cniConfigs: ["/etc/cni/net.d/00-a.conf"] } }],
-    ["several faults", { systemd: false, memory: 5e8, selinuxEnforcing: true, activeUnits: ["docker"] }],
+    ["several faults", { systemd: false, memory: 5e8, selinux: "enforcing", activeUnits: ["docker"] }],
   ])("the same refusals, for %s", async (_, facts) => {
     const { overSsh, fromBundle } = await withNewHost(group, { hugePages: { "2Mi": 16 } });
     expect(await problemsOf(fromBundle(facts))).toEqual(await problemsOf(overSsh(facts)));
@@ -71,8 +71,9 @@ describe.each([
     const { overSsh, fromBundle } = await withNewHost(group, settings, { registries }, kubelet);
     const [applied, enrolled] = [await overSsh({}), await fromBundle({})];
     const own = ({ steps }) => steps.map(({ id }) => id).filter((id) => id.startsWith("h9/"));
-    const onlyOverSsh = group === 1 ? ["h9/serving-certificate"] : [];
-    expect(own(enrolled)).toEqual(own(applied).filter((id) => !onlyOverSsh.includes(id)));
+    const onlyOverSsh = group === 1 ? ["h9/serving-certificate", "h9/ports"] : [];
+    const isShared = (id) => !/announce|withdraw/.test(id);
+    expect(own(enrolled).filter(isShared)).toEqual(own(applied).filter((id) => !onlyOverSsh.includes(id)));
 
     /** The lines of the list that the step sends: digest, mode, what restarts, and path. */
     const listed = async ({ steps }) => {

@@ -13,6 +13,7 @@ import { seedsOf } from "../../node/registry.ts";
 import { isStacked, ownRegistry } from "../../spec/cluster.ts";
 import { holdsKeys, runsApiServer, runsEtcd } from "../../spec/roles.ts";
 import type { Bundle, Settings } from "./bundle.ts";
+import { withFirewall } from "./firewall.ts";
 import { guardName } from "./identity.ts";
 import type { Registration } from "./observe.ts";
 import { recordOf } from "./runtime.ts";
@@ -31,11 +32,11 @@ export function planMachine(
   bundle: Bundle,
   { cluster, content, keys }: Settings,
   node: ReachableNode,
-  { live, pods }: Registration,
+  { live, pods, nodes }: Registration,
   now: number,
 ): MachinePlan {
   const { status, clusterId, seededHosts, has, group } = bundle;
-  const checked = preflight({ cluster, image: bundle, node, isRunning: true, clockSource: "the API server's" });
+  const checked = preflight({ cluster, status, image: bundle, node, isRunning: true, clockSource: "the API server's" });
   refuse(checked.problems);
   guardName(bundle, node, live);
 
@@ -47,7 +48,7 @@ export function planMachine(
     ...{ node, settings: node.settings, profile: node.facts, enrolledIn: group.name },
   };
   const peers = record.hosts.filter((host) => host !== node && runsEtcd(host));
-  const plan = planNode(
+  const own = planNode(
     node,
     input,
     {
@@ -63,11 +64,13 @@ export function planMachine(
     },
     { etcdPath: etcdPathOf(bundle, node), seeds: ownRegistry(cluster) ? seedsOf(bundle) : [], now },
   );
+  const others = record.hosts.filter((host) => host !== node);
+  const plan = withFirewall(own, node, { cluster, controlPlanes: others, nodes, now });
   const steps = adaptSteps(plan.steps, bundle, node, live);
   return {
     changes: plan.change ? [plan.change] : [],
     warnings: checked.warnings,
-    steps: plan.surplus.length > 0 ? [...steps, after(release(node, [...plan.surplus]), ...steps)] : steps,
+    steps: own.surplus.length > 0 ? [...steps, after(release(node, [...own.surplus]), ...steps)] : steps,
     isDisruptive: plan.update !== undefined,
   };
 }
