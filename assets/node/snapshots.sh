@@ -17,7 +17,7 @@ take() {
     --key $PKI/healthcheck-client.key --command-timeout 30m snapshot save snapshot.db &&
     etcdutl snapshot status snapshot.db &&
     tar -cf draft snapshot.db -C /etc/kubernetes/bootstrap/backup backup.json keys.json &&
-    sync draft &&
+    sync -d draft &&
     mv draft "$(date -u +%Y%m%dT%H%M%SZ).tar"
 }
 

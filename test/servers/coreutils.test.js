@@ -30,7 +30,7 @@ test("a step flushes only its own files, with GNU's coreutils and with uutils", 
   expect(await callsOfFlush(uutils)).toEqual(["fdatasync", "fdatasync"]);
 });
 
-test("only the snapshot script gives `sync` a file without a flag", () => {
+test("no script gives `sync` a file without a flag", () => {
   const scripts = readdirSync(ASSETS, { recursive: true }).filter((name) => name.endsWith(".sh"));
   const bare = scripts.flatMap((name) =>
     readFileSync(join(ASSETS, name), "utf8")
@@ -38,6 +38,5 @@ test("only the snapshot script gives `sync` a file without a flag", () => {
       .filter((line) => /^[^#]*(\bsync (?!-|"\$PER_FILE")[^|&;]|xargs.* sync$)/.test(line))
       .map((line) => `${name}: ${line.trim()}`),
   );
-  // Any change to this script restarts its unit in every cluster that has it.
-  expect(bare).toEqual(["node/snapshots.sh: sync draft &&"]);
+  expect(bare).toEqual([]);
 });
