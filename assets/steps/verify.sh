@@ -14,7 +14,13 @@
 #   done                          marks it as verified
 # POD is the uid of the pod to send from. It is empty with the built-in network.
 case $1 in services | pods | dns) lock probe ;; *) lock "verify-$1" ;; esac
-TUNNEL="that every node lets in the pod network's traffic; for the built-in one, UDP port 8472."
+
+tunnel_hint() {
+  has_own_network || { echo "that every node lets in the pod network's traffic." && return; }
+  printf 'that every node lets in UDP port %s. ' "$(sed -n 's/^VXLAN_PORT=//p' "$CONFIG/node.env")"
+  echo "On VMware, NSX drops 8472, so make the cluster with another network.port; and under vmxnet3," \
+    "\`ethtool -k garboard0\` must show tx-checksum-ip-generic off."
+}
 
 # Several times, because the Service may still lead to a pod that is gone.
 resolves() {
@@ -85,7 +91,7 @@ case $1 in
     enter_pod "$2"
     shift 2
     within 5 reaches_any "$@" || {
-      blame_host "check $TUNNEL" reaches_any "$@"
+      blame_host "check $(tunnel_hint)" reaches_any "$@"
       fail "its pods cannot reach a pod on another node" "$cure" 75
     }
     ;;
@@ -93,7 +99,7 @@ case $1 in
     enter_pod "${6:-}"
     waiting "an answer from the cluster's DNS"
     within 120 resolves "$2" "$3" "$4" "$5" || {
-      blame_host "check CoreDNS's log, and $TUNNEL" resolves "$2" "$3" "$4" "$5"
+      blame_host "check CoreDNS's log, and $(tunnel_hint)" resolves "$2" "$3" "$4" "$5"
       fail "the cluster's DNS does not answer its pods" "$cure"
     }
     ;;
