@@ -8,6 +8,7 @@ SYSCTLS=/etc/sysctl.d/99-zz-garboard.conf
 ADVERTISED=/etc/sysctl.d/99-zy-garboard-accept-ra.conf
 FOUND=/var/lib/garboard/found/kernel
 IPV6=/proc/sys/net/ipv6/conf
+NETWORK_SERVICES=/opt/garboard/scripts/network-services.sh
 BEGIN='# BEGIN garboard'
 END='# END garboard'
 
@@ -82,7 +83,7 @@ wanted_hosts() {
 write_hosts() {
   target=$(readlink -f /etc/hosts)
   trap 'rm -f "$target.garboard"' EXIT
-  cp -p "$target" "$target.garboard"
+  cp -a "$target" "$target.garboard"
   "$1" >"$target.garboard"
   sync -d "$target.garboard"
   # In a container the file is often a mount, which cannot be replaced.
@@ -122,6 +123,7 @@ case $1 in
       esac
     done
     solicit_routers
+    [ ! -f $NETWORK_SERVICES ] || sh $NETWORK_SERVICES apply
     ;;
   check)
     [ "$(hostname)" = "$(cat $CONFIG/hostname)" ] || echo "the hostname is $(hostname)"
@@ -135,5 +137,6 @@ case $1 in
     [ ! -e /etc/hosts ] || write_hosts users_hosts
     rm -f $ADVERTISED
     put_back ""
+    [ ! -f $NETWORK_SERVICES ] || sh $NETWORK_SERVICES undo
     ;;
 esac

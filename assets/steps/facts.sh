@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: etcdctl
+# uses: facts-system
 # uses: ../node/firewall
 # Prints what garboard needs to know of a host, one "key value" a line, and changes nothing.
 # Arguments: the kernel settings that will be written. Every plan waits for it, and its time goes to starting
@@ -50,7 +51,7 @@ fi
 if [ -r /sys/module/apparmor/parameters/enabled ] && read -r enabled </sys/module/apparmor/parameters/enabled && [ "$enabled" = Y ]; then
   if [ -x /sbin/apparmor_parser ]; then echo "apparmor ready"; else echo "apparmor no-parser"; fi
 fi
-[ -d /etc/NetworkManager ] && echo "network-manager yes"
+network_service_facts
 
 for program in awk base64 cmp find flock gzip hostname ip mount sha256sum tar unshare; do
   command -v $program >/dev/null || echo "missing $program"
@@ -61,12 +62,7 @@ for folder in /etc /opt /usr/local/bin /var/lib; do
   findmnt -rn -b -o AVAIL,SIZE,OPTIONS -T $folder
 done | awk 'NF == 1 { name = $1; next } { top[name] = $0 } END { for (name in top) print "mount", name, top[name] }'
 
-# A feature may be built in, loaded, or there to be loaded.
-feature() { [ -e "$2" ] || modprobe -qn "$1" 2>/dev/null || echo "no-feature $1"; }
-grep -qw overlay /proc/filesystems || feature overlay /sys/module/overlay
-feature br_netfilter /proc/sys/net/bridge
-feature nf_conntrack /sys/module/nf_conntrack
-feature vxlan /sys/module/vxlan
+module_facts
 for size in /sys/kernel/mm/hugepages/hugepages-*; do
   [ -w "$size/nr_hugepages" ] && echo "huge-pages ${size##*-}"
 done

@@ -5,7 +5,10 @@ import { approver } from "./approver.ts";
 import { backends } from "./backends.ts";
 import { firewall } from "./firewall.ts";
 import { monitor } from "./host.ts";
+import { nameServers } from "./name-servers.ts";
+import { offload } from "./offload.ts";
 import { overlay } from "./overlay.ts";
+import { peerRules } from "./peer-rules.ts";
 import type { Context, Reconciler } from "./reconciler.ts";
 import { serviceRoutes } from "./service-routes.ts";
 import type { Settings } from "./settings.ts";
@@ -13,7 +16,16 @@ import type { Settings } from "./settings.ts";
 // The agent runs on every node. All that it sets up is in the kernel or on disk, and it undoes nothing when it stops, so
 // pods and the API proxy work on without it.
 
-const RECONCILERS: Reconciler[] = [firewall, overlay, serviceRoutes, backends, approver];
+const RECONCILERS: Reconciler[] = [
+  firewall,
+  peerRules,
+  overlay,
+  offload,
+  serviceRoutes,
+  backends,
+  nameServers,
+  approver,
+];
 
 /** Runs the node's reconcilers until `signal` aborts. Each has a loop of its own, so one that fails holds up no other. */
 export function startAgent(settings: Settings, log: Log, signal: AbortSignal): void {

@@ -86,8 +86,18 @@ export interface Facts extends Confinement {
   cgroup: { version: number; controllers: string[] };
   swap: boolean;
   networkManager: boolean;
+  /** If systemd-networkd has run since the boot: by device, the .network files that do not say what a restart keeps. */
+  networkd?: Record<string, string> | undefined;
+  hasVmxnet3?: boolean;
+  /** The port of the built-in pod network's device, once it has one. */
+  vxlanPort?: number | undefined;
   missingPrograms: string[];
+  /** Kernel modules that are not loaded or built in, and cannot be loaded. */
   missingFeatures: string[];
+  /** Of those, the ones that modprobe is told to skip, each with the file that says so. */
+  bannedModules?: Record<string, string>;
+  /** /lib/modules has nothing for the running kernel. */
+  hasNoModuleIndex?: boolean;
   /** Sizes of huge pages that can be reserved, such as `2048kB`. */
   hugePageSizes: string[];
   /** Of the kernel settings asked about, those that cannot be written, and why. */
@@ -198,8 +208,13 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
     swap: lines.has("swap"),
     ...parseConfinement((key) => lines.all(key)),
     networkManager: lines.has("network-manager"),
+    networkd: lines.has("networkd") ? lines.table("network-file") : undefined,
+    hasVmxnet3: lines.has("vmxnet3"),
+    vxlanPort: Number(lines.one("vxlan-port")) || undefined,
     missingPrograms: lines.all("missing"),
     missingFeatures: lines.all("no-feature"),
+    bannedModules: lines.table("banned-module"),
+    hasNoModuleIndex: lines.has("no-module-index"),
     hugePageSizes: lines.all("huge-pages"),
     lockedSysctls: lines.table("sysctl"),
     addresses: lines.all("address").map((line) => {

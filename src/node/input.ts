@@ -54,6 +54,8 @@ export type HostProfile = Pick<
   | "nameservers"
   | "upstreamNameservers"
   | "networkManager"
+  | "networkd"
+  | "hasVmxnet3"
   | "addresses"
 > &
   Confinement & { cgroup: { version: number }; hostHugePages?: number | undefined };

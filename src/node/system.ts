@@ -5,6 +5,9 @@ import { type Cluster, rangesOf } from "../spec/cluster.ts";
 
 export const HUGE_PAGE_SIZES = { "2Mi": "2048kB", "1Gi": "1048576kB" } as const;
 
+/** On a host that has it, the VXLAN device computes its own checksums. */
+export const OFFLOAD_LINK = "/etc/systemd/network/00-garboard.link";
+
 /** Kernel settings without which pods have no network. */
 export function requiredSysctls(cluster: Cluster): Record<string, string> {
   const keys = rangesOf(cluster, "pods").flatMap((pods) =>

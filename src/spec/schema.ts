@@ -18,6 +18,7 @@ const PREFLIGHT_CHECKS = [
   "ports",
   "clock",
   "cgroups",
+  "modules",
   "selinux",
   "leftovers",
   "routes",

@@ -20,7 +20,9 @@ import type { Check, Subject } from "./preflight-check.ts";
 import { CONFINEMENT } from "./preflight-confinement.ts";
 import { FIREWALL } from "./preflight-firewall.ts";
 import { INHERITED } from "./preflight-inherited.ts";
+import { modules } from "./preflight-modules.ts";
 import { ports } from "./preflight-ports.ts";
+import { vxlanPort } from "./preflight-tunnel.ts";
 
 const GIB = 1024 ** 3;
 export const NEEDS: Record<Role, Record<"cpus" | "memory" | "disk", number>> = {
@@ -44,8 +46,9 @@ export function preflight(given: Omit<Subject, "facts">): { problems: Problem[];
   const { cluster, node } = given;
   const subject = { ...given, facts: node.facts };
   const checks = [
-    ...[architecture, packages, virtualIP, ports, secondAddress, kernelSettings, clock, ...FIREWALL],
-    ...(hasJoined(node) ? [] : [system, kernel, size, ...CONFINEMENT, addresses, ...INHERITED]),
+    ...[architecture, packages, virtualIP, ports, vxlanPort, secondAddress],
+    ...[modules, kernelSettings, clock, ...FIREWALL],
+    ...(hasJoined(node) ? [] : [system, cgroups, size, ...CONFINEMENT, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];
   const result = { problems: [] as Problem[], warnings: [] as Problem[] };
@@ -115,18 +118,11 @@ const system: Check = function* ({ facts }) {
   }
 };
 
-const kernel: Check = function* ({ cluster, facts }) {
+const cgroups: Check = function* ({ facts }) {
   const missing = ["cpu", "cpuset", "memory", "pids"].filter((name) => !facts.cgroup.controllers.includes(name));
   if (missing.length > 0) {
     const hint = "turn them on in the kernel's command line, such as with cgroup_enable=memory.";
     yield { check: "cgroups", message: `it lacks the cgroup controllers ${missing.join(", ")}`, hint };
-  }
-  const features = facts.missingFeatures.filter((name) => name !== "vxlan" || cluster.spec.network.plugin === "vxlan");
-  if (features.length > 0) {
-    const hint = facts.container
-      ? `run \`modprobe -a ${features.join(" ")}\` on the machine around it.`
-      : "install the kernel's modules package, and check /etc/modprobe.d for a ban.";
-    yield { message: `its kernel lacks ${features.join(", ")}`, hint };
   }
 };
 

@@ -3,12 +3,13 @@ import { asset } from "../../os/files.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 import { kubeProxyConfiguration } from "../kubeadm.ts";
+import { networkServiceFiles } from "../network-services.ts";
 import { moduleFiles, moduleLoader } from "../selinux.ts";
 import { HUGE_PAGE_SIZES, requiredSysctls } from "../system.ts";
 
 const CONNTRACK_MAX = "net.netfilter.nf_conntrack_max";
 
-/** The hostname, /etc/hosts, kernel modules, sysctls and huge pages. */
+/** The hostname, /etc/hosts, kernel modules, sysctls, huge pages, and what the host's network services leave alone. */
 export const system: NodeService<"system"> = {
   name: "system",
   unit: "garboard-system",
@@ -40,14 +41,13 @@ function conntrackSize(input: NodeInput): Record<string, string> {
 }
 
 function systemFiles(input: NodeInput): NodeFile[] {
-  const { cluster, node, settings, controlPlanes, profile } = input;
+  const { cluster, node, settings, controlPlanes } = input;
   const sysctls = Object.entries({ ...conntrackSize(input), ...requiredSysctls(cluster), ...settings.sysctls });
   const hugePages = (["2Mi", "1Gi"] as const).flatMap((size) =>
     settings.hugePages[size] ? [`${HUGE_PAGE_SIZES[size]} ${settings.hugePages[size]}`] : [],
   );
   const named = [node, ...controlPlanes.filter(({ name }) => name !== node.name)];
   const vxlan = cluster.spec.network.plugin === "vxlan";
-  const unmanaged = lines("[keyfile]", "unmanaged-devices+=interface-name:garboard0;interface-name:cni0");
 
   return [
     file("/etc/hostname", lines(node.name), 0o644),
@@ -67,7 +67,7 @@ function systemFiles(input: NodeInput): NodeFile[] {
     ),
     // The kubelet counts huge pages only when it starts.
     ...(hugePages.length > 0 ? [file(`${CONFIG}/huge-pages`, lines(...hugePages), 0o644, "system", "kubelet")] : []),
-    ...(profile.networkManager && vxlan ? [file("/etc/NetworkManager/conf.d/garboard.conf", unmanaged, 0o644)] : []),
+    ...networkServiceFiles(input),
     file(`${SCRIPTS}/system.sh`, asset("node/system.sh"), 0o755, "system"),
   ];
 }
