@@ -3,8 +3,8 @@
 # uses: facts-system
 # uses: ../node/firewall
 # Prints what garboard needs to know of a host, one "key value" a line, and changes nothing.
-# Arguments: the kernel settings that will be written. Every plan waits for it, and its time goes to starting
-# processes, so it starts few.
+# Arguments: the kernel settings that will be written, and runtime=PROGRAM for each program that containerd will run.
+# Every plan waits for it, and its time goes to starting processes, so it starts few.
 set +e
 
 # each KEY: puts the key before every line of input.
@@ -25,7 +25,7 @@ tables=$(awk '
   function ports(kind, path, state) { while (from(path)) if ($4 == state) { sub(/.*:/, "", $2); print kind, $2 } }
   function servers(key, path) { while (from(path)) if ($1 == "nameserver") print key, $2 }
   BEGIN {
-    while (from("/proc/meminfo")) if ($1 == "MemTotal:") print "memory", $2
+    while (from("/proc/meminfo")) if ($1 == "MemTotal:") print "memory", $2; else if ($1 == "Hugetlb:") print "huge-memory", $2
     while (from("/proc/self/status")) if ($1 == "CapBnd:") print "capabilities", $2
     while (from("/proc/swaps")) if ($1 != "Filename") print "swap", $0
     if ((getline controllers <"/sys/fs/cgroup/cgroup.controllers") >= 0) print "cgroup 2", controllers
@@ -66,7 +66,13 @@ module_facts
 for size in /sys/kernel/mm/hugepages/hugepages-*; do
   [ -w "$size/nr_hugepages" ] && echo "huge-pages ${size##*-}"
 done
-printf '%s\n' "$@" | awk 'NF {
+for question; do
+  case $question in
+    runtime=/*) [ -f "${question#*=}" ] && [ -x "${question#*=}" ] ;;
+    runtime=*) command -v "${question#*=}" >/dev/null ;;
+  esac || printf 'no-runtime %s\n' "${question#*=}"
+done
+printf '%s\n' "$@" | awk 'NF && !/^runtime=/ {
   path = $0; gsub(/\//, " ", path); gsub(/\./, "/", path); gsub(/ /, ".", path); print $0, "/proc/sys/" path
 }' | while read -r key file; do
   if [ ! -e "$file" ]; then

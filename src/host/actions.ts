@@ -78,8 +78,8 @@ export async function perform(
   });
 }
 
-/** One round trip. `sysctls` are the kernel settings whose writability matters. */
-export async function gatherFacts(connection: ScriptRunner, sysctls: string[], signal: AbortSignal): Promise<Facts> {
+/** One round trip. `questions` are the script's arguments. */
+export async function gatherFacts(connection: ScriptRunner, questions: string[], signal: AbortSignal): Promise<Facts> {
   await connection.open();
   const hung = new AbortController();
   const hint = "look on the host for a stuck network mount, or a systemd that does not answer.";
@@ -91,7 +91,7 @@ export async function gatherFacts(connection: ScriptRunner, sysctls: string[], s
     const asked = Date.now();
     const script = {
       source: source({ script: "facts" }, false),
-      args: sysctls,
+      args: questions,
       signal: AbortSignal.any([signal, hung.signal]),
     };
     return parseFacts((await connection.run(script)).stdout, asked, Date.now());

@@ -98,6 +98,10 @@ export interface Facts extends Confinement {
   bannedModules?: Record<string, string>;
   /** /lib/modules has nothing for the running kernel. */
   hasNoModuleIndex?: boolean;
+  /** Of the runtimes' programs asked about, those that it lacks. */
+  missingRuntimes?: string[] | undefined;
+  /** Bytes in huge pages that the host reserves by itself, as on its kernel's command line. */
+  hostHugePages?: number | undefined;
   /** Sizes of huge pages that can be reserved, such as `2048kB`. */
   hugePageSizes: string[];
   /** Of the kernel settings asked about, those that cannot be written, and why. */
@@ -215,6 +219,10 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
     missingFeatures: lines.all("no-feature"),
     bannedModules: lines.table("banned-module"),
     hasNoModuleIndex: lines.has("no-module-index"),
+    missingRuntimes: lines.all("no-runtime"),
+    hostHugePages: lines.all("installed").some((line) => line.endsWith("/bootstrap/huge-pages"))
+      ? 0
+      : Number(lines.one("huge-memory")) * 1024,
     hugePageSizes: lines.all("huge-pages"),
     lockedSysctls: lines.table("sysctl"),
     addresses: lines.all("address").map((line) => {

@@ -51,6 +51,7 @@ export type HostProfile = Pick<
   | "canRaiseLimits"
   | "cpus"
   | "memory"
+  | "hostHugePages"
   | "nameservers"
   | "upstreamNameservers"
   | "networkManager"
@@ -58,7 +59,7 @@ export type HostProfile = Pick<
   | "hasVmxnet3"
   | "addresses"
 > &
-  Confinement & { cgroup: { version: number }; hostHugePages?: number | undefined };
+  Confinement & { cgroup: { version: number } };
 
 /** What the cluster file only points to. */
 export interface UserContent {

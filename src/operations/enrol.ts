@@ -39,7 +39,8 @@ export async function enrol(bundle: Bundle, flags: IdentityFlags, reporter: Repo
 
   const { api, withheld } = await presentToken(bundle.access, signal);
   const wanted = await readSettings(bundle, withheld);
-  const facts = { ...(await observeMachine(bundle, signal)), clockSkew: await clockSkew(api, signal) };
+  const observed = await observeMachine({ ...bundle, group: wanted.settings }, signal);
+  const facts = { ...observed, clockSkew: await clockSkew(api, signal) };
   const identity = chooseIdentity(bundle, flags, facts, await readNotes(bundle));
   const node = { ...identity, settings: wanted.settings, known: undefined };
   const runtime = await localRuntime(bundle, node, secretsOf(bundle, wanted), signal);

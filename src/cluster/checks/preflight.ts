@@ -21,6 +21,7 @@ import { CONFINEMENT } from "./preflight-confinement.ts";
 import { FIREWALL } from "./preflight-firewall.ts";
 import { INHERITED } from "./preflight-inherited.ts";
 import { modules } from "./preflight-modules.ts";
+import { NODE_SETTINGS } from "./preflight-node-settings.ts";
 import { ports } from "./preflight-ports.ts";
 import { vxlanPort } from "./preflight-tunnel.ts";
 
@@ -47,7 +48,7 @@ export function preflight(given: Omit<Subject, "facts">): { problems: Problem[];
   const subject = { ...given, facts: node.facts };
   const checks = [
     ...[architecture, packages, virtualIP, ports, vxlanPort, secondAddress],
-    ...[modules, kernelSettings, clock, ...FIREWALL],
+    ...[modules, kernelSettings, clock, ...NODE_SETTINGS, ...FIREWALL],
     ...(hasJoined(node) ? [] : [system, cgroups, size, ...CONFINEMENT, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),
   ];

@@ -8,7 +8,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { NodeObject, PersistentVolume, Pod, Workload } from "../../kube/objects.ts";
 import type { Member } from "../../machines/plan.ts";
 import { mayNeedDrain } from "../../node/installed.ts";
-import { requiredSysctls } from "../../node/system.ts";
+import { questionsFor } from "../../node/system.ts";
 import { dig } from "../../os/data.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import { providerOf } from "../../providers/lookup.ts";
@@ -54,13 +54,13 @@ const PATIENCE_WITH_OWN = 5000;
 const LEADER = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
 const VOLUMES = "/api/v1/persistentvolumes";
 
-export async function observeHost(target: SshTarget, sysctls: string[], observer: Observer): Promise<Observation> {
+export async function observeHost(target: SshTarget, questions: string[], observer: Observer): Promise<Observation> {
   const { pool, signal, patience } = observer;
   const connection = pool.to(target);
   const { host, indirect } = await connection.resolve();
   const route = { dialled: host, direct: !indirect && !target.namespace };
   try {
-    const facts = await retry(() => gatherFacts(connection, sysctls, signal), {
+    const facts = await retry(() => gatherFacts(connection, questions, signal), {
       signal,
       within: patience,
       firstDelay: 100,
@@ -97,10 +97,10 @@ export async function observe(
 ): Promise<World> {
   const find = recordFinder(record);
   const looks = members.map(async (member) => {
-    const sysctls = Object.keys({ ...requiredSysctls(cluster), ...member.host.sysctls });
+    const questions = questionsFor(cluster, member.host);
     // A machine that its provider has just powered on may be booting.
     const isPatient = !find(member) || providerOf(cluster).leavesMachinesBooting;
-    return { ...member, ...(await observeHost(member.target, sysctls, isPatient ? observer : briefly(observer))) };
+    return { ...member, ...(await observeHost(member.target, questions, isPatient ? observer : briefly(observer))) };
   });
   // The first client takes a while to make, which is done while the hosts gather their facts.
   const logins = members.map(({ target }) => observer.pool.to(target).open());

@@ -8,7 +8,7 @@ import { gatherFacts } from "../../host/actions.ts";
 import type { Facts } from "../../host/facts.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
-import { requiredSysctls } from "../../node/system.ts";
+import { questionsFor } from "../../node/system.ts";
 import { ifExists } from "../../os/files.ts";
 import { inspect } from "../../pki/certificates.ts";
 import { holdsKeys } from "../../spec/roles.ts";
@@ -28,8 +28,8 @@ export interface Registration {
 }
 
 export async function observeMachine({ cluster, group, keys }: Bundle, signal: AbortSignal): Promise<Facts> {
-  const sysctls = Object.keys({ ...requiredSysctls(cluster), ...group.sysctls });
-  const facts = await gatherFacts(thisMachine(), sysctls, signal);
+  const questions = questionsFor(cluster, group);
+  const facts = await gatherFacts(thisMachine(), questions, signal);
   // The planner looks only at a worker's client certificate. If the kubelet has renewed that one alone since the CA
   // changed, it is reported as missing, so that the kubelet requests both again.
   const serving = inspect(await ifExists(readFile(SERVING_CERTIFICATE, "utf8")));
