@@ -6,7 +6,17 @@ import type { Path, SourceDocument } from "../spec/yaml.ts";
 
 // Rules that depend on which provider the file uses.
 
-const ONLY_FOR_NODES = ["labels", "taints", "hugePages", "sysctls", "files", "scripts"];
+const ONLY_FOR_NODES = [
+  "labels",
+  "taints",
+  "hugePages",
+  "sysctls",
+  "files",
+  "scripts",
+  "kubelet",
+  "runtimes",
+  "overrides",
+];
 
 export function checkProviders(document: SourceDocument): Problem[] {
   const file = new Reader(document);

@@ -1,6 +1,6 @@
 import { dig } from "../os/data.ts";
 import type { KubeClient } from "./client.ts";
-import type { KubeObject, Pod } from "./objects.ts";
+import { isFinished, type KubeObject, type Pod } from "./objects.ts";
 
 // What the pods of a workload say about containers that do not stay up.
 
@@ -52,9 +52,12 @@ export async function podsOf(api: KubeClient, object: KubeObject): Promise<Pod[]
   });
   // A chart's Jobs often carry the labels of its Deployment.
   const owner = object.kind === "Deployment" ? "ReplicaSet" : object.kind;
-  return pods.filter(
-    ({ metadata }) => !metadata.deletionTimestamp && metadata.ownerReferences?.some(({ kind }) => kind === owner),
-  );
+  // A server's pod is finished only by an eviction or its host's shutdown, and is replaced.
+  return pods
+    .filter((pod) => owner === "Job" || !isFinished(pod))
+    .filter(
+      ({ metadata }) => !metadata.deletionTimestamp && metadata.ownerReferences?.some(({ kind }) => kind === owner),
+    );
 }
 
 export function containersOf({ status }: Pod): Container[] {

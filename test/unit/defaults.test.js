@@ -2,6 +2,7 @@ import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { stampsOf } from "../../src/cluster/plan/enrolled.ts";
 import { adoptionStamp } from "../../src/cluster/plan/stamps.ts";
+import { podsOf } from "../../src/kube/crashes.ts";
 import { LOGIND_DROP_IN } from "../../src/node/graceful-shutdown.ts";
 import { newRecord } from "../../src/state/state.ts";
 import { archiveOf, planOnMachine } from "../support/bundle-archive.js";
@@ -206,4 +207,12 @@ describe("a cluster's defaults", () => {
       expect(problem.hint).toContain("maxPerCore: 0");
     });
   });
+});
+
+test("a pod that a shutdown has left behind is no crash of its Deployment, though a Job's counts", async () => {
+  const failed = (kind) => ({ metadata: { ownerReferences: [{ kind }] }, status: { phase: "Failed" } });
+  const api = { list: async () => [failed("ReplicaSet"), failed("Job")] };
+  const of = (apiVersion, kind) =>
+    podsOf(api, { apiVersion, kind, metadata: {}, spec: { selector: { matchLabels: { a: "b" } } } });
+  expect([await of("apps/v1", "Deployment"), await of("batch/v1", "Job")]).toEqual([[], [failed("Job")]]);
 });

@@ -284,6 +284,10 @@ test("kube-proxy's config takes what the file sets or has dropped, and keeps the
     chosen: { conntrack: { min: 5 } },
   };
   expect(mergeProxyConfig(live, made, settings)).toEqual({ ...live, mode: "", conntrack: { maxPerCore: 9, min: 5 } });
+
+  const forContainerHost = { wanted: { kind: "a", conntrack: { maxPerCore: 0 } }, chosen: {} };
+  expect(mergeProxyConfig(live, made, { ...forContainerHost, former: { kind: "a" } }).conntrack.maxPerCore).toBe(0);
+  expect(mergeProxyConfig(live, made, { ...forContainerHost, former: {} })).toEqual(live);
 });
 
 test("a stricter mode stays, a looser one goes, and neither restarts anything", async () => {

@@ -1,6 +1,6 @@
 import { GarboardError } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import type { Pod, Workload } from "../../kube/objects.ts";
+import { isFinished, type Pod, type Workload } from "../../kube/objects.ts";
 import { dig } from "../../os/data.ts";
 import {
   deleteKubeadmObjects,
@@ -85,7 +85,10 @@ export async function pendingCoreDns(api: KubeClient, change: CoreDnsChange): Pr
   if (ready >= (change === "new" ? wanted : Math.min(wanted, 1))) return undefined;
   if (!change) return "a pod of CoreDNS";
   const pods = await api.list<Pod>(`${KUBE_SYSTEM}/pods`, { labelSelector: "k8s-app=kube-dns" });
-  const crashing = pods.find(({ status }) => status.containerStatuses?.some((c) => c.restartCount >= 3 && !c.ready));
+  // A host's shutdown leaves finished pods behind.
+  const crashing = pods
+    .filter((pod) => !isFinished(pod))
+    .find(({ status }) => status.containerStatuses?.some((c) => c.restartCount >= 3 && !c.ready));
   if (!crashing) return `${wanted - ready} of CoreDNS's ${wanted} pods`;
   const log = await api.send({ method: "GET", path: `${KUBE_SYSTEM}/pods/${crashing.metadata.name}/log?tailLines=12` });
   throw new GarboardError("failed", "CoreDNS keeps stopping", { log: log.body.trim() });

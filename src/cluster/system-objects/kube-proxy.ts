@@ -55,7 +55,9 @@ function updateConfig(live: KubeObject, manifest: KubeObject, settings: ProxySet
 /** Takes from kubeadm's `fresh` config the fields that the cluster file sets or has stopped setting. The others stay. */
 export function mergeProxyConfig(live: unknown, fresh: unknown, { wanted, former, chosen }: ProxySettings): unknown {
   if (!isRecord(live)) return fresh;
-  const changed = leavesOf(former).filter((path) => !isDeepStrictEqual(dig(former, ...path), dig(wanted, ...path)));
+  // An adopted cluster has no former settings, and gets none of garboard's own.
+  const known = Object.keys(former).length > 0 ? [...leavesOf(former), ...leavesOf(wanted)] : [];
+  const changed = known.filter((path) => !isDeepStrictEqual(dig(former, ...path), dig(wanted, ...path)));
   return [...changed, ...leavesOf(chosen)].reduce<unknown>(
     (config, path) => withValue(config, path, dig(fresh, ...path)),
     live,
