@@ -43,6 +43,7 @@ export function sourceOfImage({ variants: [variant] }: Pick<ClusterImage, "varia
 /** The stock image for a version: from the cache, or built into it. */
 export function stockImage(imageStore: ImageStore, options: StockOptions): Promise<ClusterImage> {
   return findOrBuild(imageStore, options).catch((error: unknown) => {
+    imageStore.options.signal.throwIfAborted();
     if (!(error instanceof GarboardError)) throw error;
     const { code, message, log, at = options.at } = error;
     // A filtering proxy answers with a status of its own, for which there is no better hint.

@@ -14,8 +14,10 @@ import { gzipSync } from "node:zlib";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { readAddonLayer } from "../../dist/addons/addon.js";
 import { loadAddon } from "../../dist/addons/load.js";
+import { ImageCache, imageName } from "../../dist/image/cache.js";
 import { openImage } from "../../dist/image/image.js";
 import { fetchUpstream } from "../../dist/image/upstream.js";
+import { LayoutWriter } from "../../dist/image/writer.js";
 import { buildImage, listImages } from "../../dist/index.js";
 import { readSlice, sha256 } from "../../dist/os/files.js";
 import { packTar } from "../../dist/os/tar.js";
@@ -24,7 +26,7 @@ import { problemsOf, scratch } from "../support/files.js";
 import { containerArchive, makeDeb, pushArchives, recipe, smallClusterImage, writeTree } from "../support/images.js";
 import { mirrorsAt, writeReleases } from "../support/mirror.js";
 import { run } from "../support/run.js";
-import { makeTls, serve, startRegistry } from "../support/servers.js";
+import { freePort, makeTls, serve, startRegistry } from "../support/servers.js";
 import { CACHE } from "../support/setup.js";
 import { service } from "../support/shop.js";
 
@@ -291,7 +293,7 @@ describe("a chart", () => {
 
 describe("the upstream source", () => {
   const versions = { containerd: "2.0.1", runc: "1.2.3", cni: "1.6.0", etcd: "3.6.5", helm: "4.0.0" };
-  const spec = { kubernetes: "1.34.3", source: "upstream", versions };
+  const spec = { kubernetes: "1.34.3", versions };
   const HELM = "web/get.helm.sh/helm-v4.0.0-linux-amd64.tar.gz";
   const publish = () => {
     rmSync(at("web/github.com"), { recursive: true, force: true });
@@ -315,6 +317,31 @@ describe("the upstream source", () => {
     asked.length = 0;
     expect(await refusal(spec, { folder })).toMatch(PAST_THE_RELEASES);
     expect(asked).toEqual([]);
+  });
+
+  test("a recipe that names no source says so if its last image came from packages", async () => {
+    await publish();
+    const folder = scratch();
+    const cache = new ImageCache(join(folder, "home/cache"), new AbortController().signal);
+    const components = [{ name: "kubernetes-server", version: "1.34.3", source: "conda-forge" }];
+    const config = { architecture: "amd64", os: "linux", kubernetes: "1.34.3", components, kubeadm: {} };
+    await cache.name(imageName("app:1"), await new LayoutWriter(cache.folder).image([{ config, layers: [] }]));
+    const warningsOf = async (written) => {
+      const events = [];
+      expect(await refusal(written, { folder, onEvent: (event) => events.push(event) })).toMatch(PAST_THE_RELEASES);
+      return events.flatMap(({ problem }) => problem?.hint ?? []);
+    };
+    expect(await warningsOf(spec)).toEqual([expect.stringContaining("add `source: packages`")]);
+    expect(await warningsOf({ ...spec, source: "upstream" })).toEqual([]);
+    expect(await refusal(spec, { source: "packages" })).toMatch(/^\d+: only the upstream source has a choice/);
+  });
+
+  test("a registry that cannot be reached stops a build before it downloads a release", async () => {
+    await publish();
+    asked.length = 0;
+    const registries = { "registry.k8s.io": { mirrors: [`127.0.0.1:${await freePort()}`] } };
+    expect(await refusal({ ...spec, registries })).toMatch(/cannot reach \S+pause/);
+    expect(asked.filter((request) => !/sha256/i.test(JSON.stringify(request)))).toEqual([]);
   });
 
   test("an etcd that has only its own tag gets kubeadm's, and a rebuild needs no registry", async () => {
