@@ -1,14 +1,20 @@
-import { rm } from "node:fs/promises";
+import { mkdir, readFile, rm, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { openImage } from "../../dist/image/image.js";
+import { sha256 } from "../../dist/os/files.js";
+import { compareVersions } from "../../dist/spec/versions.js";
 import { snapshot } from "../support/hosts.js";
-import { containerArchive, makeDeb, pushArchives, recipe, writeTree } from "../support/images.js";
+import { containerArchive, foreignArchives, makeDeb, pushArchives, recipe, writeTree } from "../support/images.js";
 import { Lab } from "../support/lab.js";
+import { startMirror, withoutImages } from "../support/lab-mirror.js";
+import { newerReleases } from "../support/newer-releases.js";
 import { run, succeeded } from "../support/run.js";
 import { LOGIN, makeTls, startRegistry } from "../support/servers.js";
-import { imageFile, unpack } from "../support/setup.js";
+import { HOME, imageFile, KUBERNETES, unpack } from "../support/setup.js";
 import { chart, claim, server, service, shopImage, WIDGETS } from "../support/shop.js";
+
+// The cluster's image comes from the default source, through a mirror with containerd 2. No file here names a source.
 
 const CONTROL_PLANES = ["cp-1", "cp-2", "cp-3"];
 const lab = new Lab();
@@ -16,6 +22,7 @@ const inside = (...command) => lab.network.inside(...command);
 const at = (name) => join(lab.folder, name);
 const settings = (name, data) => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data });
 let site;
+let mirror;
 let tls;
 let pinned;
 let blank;
@@ -77,8 +84,9 @@ function writeSource({
       ...objects,
     ],
     "image.yaml": recipe("shop:1", {
-      from: imageFile(),
-      registries: { "apps.test": { mirrors: [site.host] } },
+      kubernetes: KUBERNETES,
+      ...mirror.settings,
+      registries: { ...mirror.settings.registries, "apps.test": { mirrors: [site.host] } },
       addons: [
         { name: "shop", chart: "chart", namespace: "shop", values: { greeting: "hello" }, needs: ["base"] },
         { name: "base", manifests: ["base"], namespace: "base" },
@@ -92,18 +100,19 @@ function writeSource({
 beforeAll(async () => {
   await lab.up([...CONTROL_PLANES, "w-1"]);
   await rm(join(lab.home, "cache"));
-  blank = await snapshot(lab, "cp-2");
+  await withoutImages(at("builder"));
   tls = await makeTls(lab.folder, lab.network.gateway);
+  [blank, mirror] = await Promise.all([snapshot(lab, "cp-2"), startMirror(lab, tls)]);
   site = await startRegistry(lab.folder, { tls, inside, port: 5000, auth: "basic" });
   registries = { [site.host]: { ...LOGIN, caFile: tls.caFile }, "other.test": { mirrors: [`${site.host}/shop`] } };
   const auth = Buffer.from(`${LOGIN.username}:${LOGIN.password}`).toString("base64");
   await writeTree(at("docker"), { "config.json": JSON.stringify({ auths: { [site.host]: { auth } } }) });
 
   await unpack((await openImage(imageFile())).variants[0].layers[0], at("tools"));
-  const arm64 = await containerArchive(at("arm64.tar"), [{ name: "arm64", content: "" }], "arm64");
+  const foreign = await foreignArchives(lab.folder);
   const push = async (edition) => {
     const amd64 = await containerArchive(at("web.tar"), shopImage(at("tools/opt/garboard/bin/busybox"), edition));
-    return pushArchives({ arm64, amd64 }, `${site.host}/shop/web:${edition}`, { tls, inside, login: LOGIN });
+    return pushArchives({ ...foreign, amd64 }, `${site.host}/shop/web:${edition}`, { tls, inside, login: LOGIN });
   };
   await push("1");
   pinned = await push("2");
@@ -113,11 +122,16 @@ beforeAll(async () => {
 });
 afterAll(async () => {
   await site?.stop();
+  await mirror?.stop();
   await lab.down();
 });
 
 test("two builds of a recipe are the same, and hold the images that its chart and manifests name", async () => {
   const { digest, components } = await build("builder");
+  // The second is given the stock image, and no result of the recipe's own steps.
+  const [from, to] = ["builder", "second-builder"].map((home) => at(`${home}/cache/images`));
+  await mkdir(to, { recursive: true });
+  await run(["cp", "-al", join(from, "blobs"), join(from, "stock"), to]);
   expect((await build("second-builder")).digest).toBe(digest);
   expect(components.filter(({ name }) => /shop|addon/.test(name)).map(({ name }) => name)).toEqual([
     ...["/etc/shop/motd", "shop-tools.deb", "addon/shop", "addon/base"],
@@ -157,6 +171,22 @@ test("pushed, copied by skopeo and pulled into an empty cache, it makes a cluste
     /shop\s+shop\s+1\s.*deployed/,
   );
   expect(await plan(file)).toBe("shop: no changes\n");
+});
+
+test("the nodes run the mirror's containerd, runc and CNI plugins, and serve logs and exec", async () => {
+  const { containerd, runc, cni } = mirror.settings.versions;
+  const atLeast = [compareVersions(containerd, "2.0"), compareVersions(runc, "1.3"), compareVersions(cni, "1.9")];
+  expect(Math.min(...atLeast)).toBeGreaterThanOrEqual(0);
+  for (const { status } of (await lab.get("nodes")).items) {
+    expect(status.nodeInfo.containerRuntimeVersion).toContain(`containerd://${containerd}`);
+  }
+  expect(await lab.sh("w-1", "runc --version")).toContain(`runc version ${runc}`);
+  // Debian's build does not know its own version.
+  const bridge = (await newerReleases(HOME)).path("usr/lib/cni/bridge");
+  expect(await lab.sh("w-1", "sha256sum /opt/cni/bin/bridge")).toContain(sha256(await readFile(bridge)));
+  const etcd = ["-n", "kube-system", "etcd-cp-1"];
+  expect(await lab.kubectl(["logs", ...etcd])).toContain(`"etcd-version":"${mirror.settings.versions.etcd}"`);
+  expect(await lab.kubectl(["exec", ...etcd, "--", "etcdctl", "version"])).toContain(mirror.settings.versions.etcd);
 });
 
 test("nodes pull from the site's registry and through its mirror, and keep the password to themselves", async () => {
@@ -231,7 +261,7 @@ test("the file's values win, and what a chart or an image drops goes, but for vo
 });
 
 test("with the first control plane off and its images wiped, a worker still pulls and starts a new pod", async () => {
-  await site.stop();
+  await Promise.all([site.stop(), mirror.stop()]);
   await lab.powerOff("cp-1");
   await lab.connect("shop");
   await lab.sh("w-1", "ctr -n k8s.io images list -q | xargs ctr -n k8s.io images remove --sync >/dev/null");
@@ -256,13 +286,17 @@ test("an add-on that leaves takes no namespace, CRD or volume with it unasked", 
   expect(await names("deployments,services,widgets,secrets", "-n", "shop")).toEqual([]);
   expect(await names("pvc", "-n", "shop")).toEqual(["cache", "data"]);
 
-  const file = await describeCluster({ image: imageFile(), prune: ["crds"] });
+  // The cluster keeps its image's source, and the builder has that stock image.
+  await rm(join(lab.home, "cache"), { recursive: true });
+  await symlink(at("builder/cache"), join(lab.home, "cache"));
+  const stock = { image: undefined, kubernetes: KUBERNETES, versions: mirror.settings.versions };
+  const file = await describeCluster({ ...stock, prune: ["crds"] });
   expect(await plan(file)).toContain("delete CustomResourceDefinition widgets.shop.test, and all that it holds");
   await apply(file);
   expect(await names("crds")).toEqual([]);
   expect(await names("deployments,pvc", "-n", "base")).toEqual(["kept"]);
   expect(await lab.sh("cp-2", "ls /var/lib/garboard-registry/docker/registry/v2/repositories")).toBe(
-    "localhost\nregistry.k8s.io\n",
+    "registry.k8s.io\n",
   );
   expect(await plan(file)).toMatch(/^shop: not healthy, and apply has nothing to do about it \(not looked at: cp-1\)/);
 });
@@ -271,4 +305,5 @@ test("delete leaves a host as it was found, but for the OS package", async () =>
   succeeded(await lab.garboard("delete", "shop", "--yes", "--skip-unreachable"));
   const outsideApt = (lines) => lines.filter((line) => !/^\/var\/lib\/(dpkg|apt)\//.test(line));
   expect(outsideApt(await snapshot(lab, "cp-2"))).toEqual(outsideApt(blank));
+  expect(await lab.sh("cp-2", "find /run -path '*containerd*' -o -path '/run/nri*' -o -path '*/cdi*'")).toBe("");
 });

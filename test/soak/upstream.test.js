@@ -1,102 +1,44 @@
-import { existsSync } from "node:fs";
-import { mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { fetchDebian } from "../../dist/image/host-tools.js";
 import { openImage } from "../../dist/image/image.js";
-import { DEBIAN } from "../../dist/image/packages.js";
-import { readSlice } from "../../dist/os/files.js";
-import { containerArchive, pushArchives, recipe, writeTree } from "../support/images.js";
+import { recipe, writeTree } from "../support/images.js";
 import { Lab } from "../support/lab.js";
-import { mirrorsAt, writeReleases } from "../support/mirror.js";
+import { startMirror, withoutImages } from "../support/lab-mirror.js";
+import { writeReleases } from "../support/mirror.js";
 import { succeeded } from "../support/run.js";
-import { makeTls, startRegistry, startServer } from "../support/servers.js";
-import { CACHE, imageFile, KUBERNETES, unpack } from "../support/setup.js";
+import { makeTls } from "../support/servers.js";
+import { KUBERNETES, unpack } from "../support/setup.js";
 import { BUSYBOX, checkWorkload } from "../support/workload.js";
 
-// The mirror holds conda-forge's and Debian's builds for amd64, and for other architectures, files that only say so.
+// No file here names a source. For arm64, the mirror holds files that only say so.
 
 const lab = new Lab();
-const inside = (...command) => lab.network.inside(...command);
 const at = (name) => join(lab.folder, name);
-const stops = [];
-let settings;
+let mirror;
 
-const requests = async () => (await readFile(at("web/requests"), "utf8")).trim().split("\n");
+const requests = async () => (await readFile(join(mirror.files, "requests"), "utf8")).trim().split("\n");
 
 beforeAll(async () => {
   await lab.up(["a", "b"]);
   await lab.addNetwork("2001:db8::ff/64", { a: "2001:db8::1/64", b: "2001:db8::2/64" });
   await lab.sh("b", "ip address add 2001:db8:1::2/64 dev eth0 nodad; ip route add 2001:db8::/64 dev eth1 metric 5");
-  await rm(join(lab.home, "cache"));
-  await mkdir(join(lab.home, "cache"));
-  await symlink(join(CACHE, "packages"), join(lab.home, "cache/packages"));
-
-  const tls = await makeTls(lab.folder, lab.network.gateway);
-  const registry = await startRegistry(lab.folder, { tls, inside, port: 5000 });
-  stops.push(registry.stop);
-  const [{ layers, components }] = (await openImage(imageFile())).variants;
-  const foreign = {};
-  for (const one of ["386", "arm", "arm64"])
-    foreign[one] = await containerArchive(at(`${one}.tar`), [{ name: one, content: "" }], one);
-  for (const { name, container, content, ...layer } of layers) {
-    if (/^(kubeadm|kubelet|kubectl|helm)$/.test(name)) await unpack({ ...layer, content }, at("binaries"));
-    if (!container) continue;
-    await writeFile(at(`${name}.tar`), await readSlice(content));
-    // Like some real releases, this etcd has no tag in kubeadm's form.
-    const mirrored = container.reference.replace(/^[^/]*/, `${registry.host}/k8s`).replace(/etcd:(.*)-0$/, "etcd:v$1");
-    await pushArchives({ amd64: at(`${name}.tar`), ...foreign }, mirrored, { tls, inside });
-  }
-
-  const versionOf = (name) => /\d+\.\d+\.\d+/.exec(components.find((one) => one.name === name).version)[0];
-  const names = {
-    containerd: "containerd",
-    runc: "runc",
-    cni: "containernetworking-plugins",
-    etcd: "etcd-server",
-    coredns: "coredns",
-    helm: "kubernetes-helm",
-  };
-  const versions = Object.fromEntries(Object.entries(names).map(([key, name]) => [key, versionOf(name)]));
-  const debian = await fetchDebian(DEBIAN, { architecture: "amd64", cache: CACHE });
-  const folders = [
-    at("binaries/usr/local/bin"),
-    at("binaries/opt/garboard/bin"),
-    ...["usr/lib/cni", "usr/bin", "usr/sbin"].map((one) => debian.path(one)),
-  ];
-  const all = { ...versions, kubernetes: KUBERNETES };
-  await writeReleases(at("web"), "amd64", all, (name) => folders.map((folder) => join(folder, name)).find(existsSync));
+  await withoutImages(lab.home);
+  mirror = await startMirror(lab, await makeTls(lab.folder, lab.network.gateway));
   await writeFile(at("arm64"), "arm64");
-  await writeReleases(at("web"), "arm64", all, () => at("arm64"));
-  const server = fileURLToPath(new URL("../support/web-server.js", import.meta.url));
-  stops.push(
-    await startServer(
-      inside(process.execPath, server, at("web"), tls.address, "8443", tls.certFile, tls.keyFile),
-      /listening/,
-    ),
+  await writeReleases(mirror.files, "arm64", { ...mirror.settings.versions, kubernetes: KUBERNETES }, () =>
+    at("arm64"),
   );
-  settings = {
-    source: "upstream",
-    versions,
-    mirrors: mirrorsAt(`https://${tls.address}:8443`),
-    registries: {
-      "registry.k8s.io": { mirrors: [`${registry.host}/k8s`] },
-      localhost: { mirrors: [`${registry.host}/k8s`] },
-      [registry.host]: { caFile: tls.caFile },
-      [`${tls.address}:8443`]: { caFile: tls.caFile },
-    },
-  };
 });
 afterAll(async () => {
-  for (const stop of stops) await stop();
+  await mirror?.stop();
   await lab.down();
 });
 
 test("a dual-stack cluster comes up from the upstream source, and both families carry traffic", async () => {
   const network = { pods: ["10.244.0.0/16", "fd00:1::/56"], services: "10.96.0.0/12,fd00:2::/112" };
   const groups = lab.groups([{ address: lab.address("a"), secondAddress: "2001:db8::1" }], ["b"]);
-  const file = await lab.file("both", { ...settings, image: undefined, kubernetes: "1.34", network, groups });
+  const file = await lab.file("both", { ...mirror.settings, image: undefined, kubernetes: "1.34", network, groups });
   await lab.apply(file);
   const addresses = (await lab.get("nodes")).items.map(({ status }) =>
     status.addresses.slice(0, 2).map(({ address }) => address),
@@ -131,7 +73,7 @@ test("a dual-stack cluster comes up from the upstream source, and both families 
 test("a second architecture is fetched alone, and gets its own binaries", async () => {
   const before = await requests();
   await writeTree(lab.folder, {
-    "two.yaml": recipe("two", { ...settings, kubernetes: KUBERNETES, architectures: ["arm64", "amd64"] }),
+    "two.yaml": recipe("two", { ...mirror.settings, kubernetes: KUBERNETES, architectures: ["arm64", "amd64"] }),
   });
   succeeded(await lab.garboard("image", "build", "-f", at("two.yaml"), "--out", at("two.tar")));
   const all = await requests();

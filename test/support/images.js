@@ -53,14 +53,25 @@ export function smallClusterImage(out, entries, architectures = ["amd64"]) {
   });
 }
 
-/** Pushes OCI archives as one image for several architectures. Resolves to the digest of its index. */
+/** Archives that only say what they stand for, for the other platforms that a public image's index lists. */
+export async function foreignArchives(folder) {
+  const archives = {};
+  for (const platform of ["386", "arm/v7", "arm64"]) {
+    const [name] = platform.split("/");
+    archives[platform] = await containerArchive(join(folder, `${name}.tar`), [{ name, content: "" }], name);
+  }
+  return archives;
+}
+
+/** Pushes OCI archives, by `ARCHITECTURE[/VARIANT]`, as one image. Resolves to the digest of its index. */
 export async function pushArchives(archives, name, { tls, login, inside = (...command) => command }) {
   return withScratch(dirname(tls.certs), async (layout) => {
     const manifests = [];
-    for (const [architecture, archive] of Object.entries(archives)) {
+    for (const [platform, archive] of Object.entries(archives)) {
+      const [architecture, variant] = platform.split("/");
       await run(["tar", "-xf", archive, "-C", layout]);
       const { annotations: _, ...manifest } = JSON.parse(await run(["cat", join(layout, "index.json")])).manifests[0];
-      manifests.push({ ...manifest, platform: { os: "linux", architecture } });
+      manifests.push({ ...manifest, platform: { os: "linux", architecture, variant } });
     }
     const mediaType = "application/vnd.oci.image.index.v1+json";
     const root = await new Blobs(layout).json(mediaType, { schemaVersion: 2, mediaType, manifests });
