@@ -21,7 +21,7 @@ ufw_rules() {
 }
 
 firewall_show() {
-  [ ! -f $FIREWALL/settings.json ] || sed 's/^/settings /' $FIREWALL/settings.json
+  [ ! -f "$FIREWALL/settings.json" ] || sed 's/^/settings /' "$FIREWALL/settings.json"
   if ufw_is_on; then
     ufw version | sed -n 1p
     grep -qsi '^IPV6="\?yes' /etc/default/ufw || echo "ufw-lacks ipv6"
@@ -32,12 +32,12 @@ firewall_show() {
     ! systemctl is-active --quiet NetworkManager || echo "network-manager on"
     timeout 40 firewall-cmd --list-all-zones | sed 's/^/runtime |/'
     timeout 40 firewall-cmd --permanent --list-all-zones | sed 's/^/permanent |/'
-    [ ! -f $FIREWALL/rules ] || sed 's/^/ours /' $FIREWALL/rules
+    [ ! -f "$FIREWALL/rules" ] || sed 's/^/ours /' "$FIREWALL/rules"
   fi
 }
 
 # firewall_store NAME: replaces that file with standard input, also across a power cut.
-firewall_store() { cat >"$FIREWALL/draft" && sync -d "$FIREWALL/draft" && mv -f "$FIREWALL/draft" "$FIREWALL/$1" && sync -d $FIREWALL; }
+firewall_store() { cat >"$FIREWALL/draft" && sync -d "$FIREWALL/draft" && mv -f "$FIREWALL/draft" "$FIREWALL/$1" && sync -d "$FIREWALL"; }
 
 # firewalld_run runtime|permanent ARGUMENTS...: never reloads, which would lose the rules that are only in the runtime.
 firewalld_run() {
@@ -50,18 +50,18 @@ firewalld_run() {
   fi </dev/null >/dev/null
 }
 
-# firewalld_each add|remove RULES: one call for each zone, since a call takes far longer than a rule.
+# firewalld_each add|remove RULES: one call for each zone and kind of rule, since a call takes far longer than a rule.
 firewalld_each() {
   verb=$1 of_firewalld=$(printf '%s\n' "$2" | sed -n 's/^firewalld //p')
-  for place in $(printf '%s\n' "$of_firewalld" | awk 'NF { print $1 ":" $2 }' | sort -ru); do
-    zone=${place#*:}
+  for place in $(printf '%s\n' "$of_firewalld" | awk 'NF { print $1 ":" $2 ":" $3 }' | sort -ru); do
+    zone=${place#*:} && zone=${zone%:*}
     set -- "${place%%:*}" "--zone=$zone"
     while read -r its_layer its_zone kind value; do
-      [ "$its_layer:$its_zone" != "$place" ] || set -- "$@" "--$verb-$kind=$value"
+      [ "$its_layer:$its_zone:$kind" != "$place" ] || set -- "$@" "--$verb-$kind=$value"
     done <<END
 $of_firewalld
 END
-    [ "$verb $1" != "add permanent" ] || [ -e "/etc/firewalld/zones/$zone.xml" ] || echo "$zone" >>$FIREWALL/made-zone-files
+    [ "$verb $1" != "add permanent" ] || [ -e "/etc/firewalld/zones/$zone.xml" ] || echo "$zone" >>"$FIREWALL/made-zone-files"
     # These statuses say that the rule, or its whole zone, is gone already.
     firewalld_run "$@" || case $verb$? in remove12 | remove30 | remove112) ;; *) return 1 ;; esac
     [ "$1" = runtime ] || [ ! -f "/etc/firewalld/zones/$zone.xml" ] || sync -d "/etc/firewalld/zones/$zone.xml"
@@ -87,29 +87,29 @@ ufw_each() {
 # firewall_change LINES: each is "add RULE", "remove RULE", or "load RULE" for one that stays the operator's.
 # A rule is listed as ours before it is added, and until it has been removed. Nothing is closed before all is open.
 firewall_change() (
-  mkdir -p $FIREWALL && touch $FIREWALL/rules && exec 5>>/run/garboard-firewall-rules.lock && flock 5 || exit 1
+  mkdir -p "$FIREWALL" && touch "$FIREWALL/rules" && exec 5>>/run/garboard-firewall-rules.lock && flock 5 || exit 1
   added=$(printf '%s\n' "$1" | sed -n 's/^add //p')
   opened=$(printf '%s\n' "$1" | sed -En 's/^(add|load) //p')
   removed=$(printf '%s\n' "$1" | sed -n 's/^remove //p')
-  printf '%s\n' "$added" | cat $FIREWALL/rules - | awk '/^firewalld / && !seen[$0]++' | firewall_store rules &&
+  printf '%s\n' "$added" | cat "$FIREWALL/rules" - | awk '/^firewalld / && !seen[$0]++' | firewall_store rules &&
     firewalld_each add "$opened" && ufw_each add "$opened" &&
     firewalld_each remove "$removed" && ufw_each remove "$removed" &&
-    printf '%s\n' "$removed" | awk 'FILENAME == "-" { gone[$0]; next } !($0 in gone)' - $FIREWALL/rules | firewall_store rules
+    printf '%s\n' "$removed" | awk 'FILENAME == "-" { gone[$0]; next } !($0 in gone)' - "$FIREWALL/rules" | firewall_store rules
 )
 
 zone_lines() { sed 's/^[[:space:]]*//; s| />|/>|; /^$/d' "$1" | sort; }
 
 # Takes back all of ours, whether the firewall is on or off.
 firewall_undo() {
-  [ -d $FIREWALL ] || return 0
-  rm -f $FIREWALL/settings.json
+  [ -d "$FIREWALL" ] || return 0
+  rm -f "$FIREWALL/settings.json"
   firewall_change "$({
-    cat $FIREWALL/rules 2>/dev/null || true
+    cat "$FIREWALL/rules" 2>/dev/null || true
     ! command -v ufw >/dev/null || ufw_rules | sed -n 's/^ours //p'
   } | sed 's/^/remove /')" || return 1
-  [ -f $FIREWALL/made-zone-files ] || return 0
+  [ -f "$FIREWALL/made-zone-files" ] || return 0
   # firewalld copies a stock zone into /etc to change it, and the copy would hide later versions of that zone.
-  sort -u $FIREWALL/made-zone-files | while read -r zone; do
+  sort -u "$FIREWALL/made-zone-files" | while read -r zone; do
     own=/etc/firewalld/zones/$zone.xml stock=/usr/lib/firewalld/zones/$zone.xml
     if [ -f "$own" ]; then
       if [ ! -f "$stock" ] || [ "$(zone_lines "$own")" != "$(zone_lines "$stock")" ]; then continue; fi

@@ -8,13 +8,13 @@ case $1 in
   show) firewall_show ;;
   change)
     lock firewall
-    mkdir -p $FIREWALL
+    mkdir -p "$FIREWALL"
     firewall_change "$3" || fail "its firewall refused a rule" "mend the firewall, or open the ports yourself and set \`firewall: leave\`."
     (exec 5>>/run/garboard-firewall-rules.lock && flock 5 && printf '%s\n' "$2" | firewall_store settings.json)
     ;;
   leave)
     lock firewall
-    rm -f $FIREWALL/settings.json
-    flush $FIREWALL
+    rm -f "$FIREWALL/settings.json"
+    flush "$FIREWALL"
     ;;
 esac

@@ -9,7 +9,8 @@ const SWITCH_ON = {
     ufw allow 22/tcp; ufw allow 9100/tcp; ufw allow 30000:32767/udp
     ufw --force enable; systemctl enable ufw`,
   firewalld: `
-    firewall-offline-cmd --zone public --add-port 30080/tcp --add-rich-rule 'rule port port="30000-32767" protocol="udp" accept'
+    firewall-offline-cmd --zone public --add-port 30080/tcp
+    firewall-offline-cmd --zone public --add-rich-rule 'rule port port="30000-32767" protocol="udp" accept'
     systemctl enable --now firewalld
     for _ in $(seq 100); do firewall-cmd --state && exit; sleep 0.2; done; exit 1`,
 };

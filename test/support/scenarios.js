@@ -5,6 +5,7 @@ import { planReboot } from "../../src/cluster/plan/reboot.ts";
 import { blockName } from "../../src/cluster/steps/removed-hosts.ts";
 import { COMPONENTS } from "../../src/node/components/index.ts";
 import { advanceRotation, beginRotation } from "../../src/pki/keys.ts";
+import { Ufw } from "../model/ufw.js";
 import { graphText } from "./graph-text.js";
 import { siteOf } from "./plan-site.js";
 import { bareFacts } from "./settled.js";
@@ -60,6 +61,19 @@ const enrolment = ({ intent: { file, image, keys, content }, record }) => {
   const context = { cluster, keys, record, live: null, peers: [], has: {} };
   return () => planNode(node, input, context, { etcdPath: "learner", seeds: [], now: Date.now() });
 };
+
+function withFirewalls(site) {
+  for (const n of [7, 9]) site.blank(n);
+  for (const n of [1, 4, 5, 7, 9]) site.host(n).facts.firewall = new Ufw().facts();
+  const { spec, status } = site.host(1).live;
+  const labels = { "garboard/enrolled": "control", "node-role.kubernetes.io/control-plane": "" };
+  const addresses = [{ type: "InternalIP", address: "10.0.0.20" }];
+  site.api.nodes.push({
+    metadata: { name: "h20", labels },
+    spec,
+    status: { ...status, addresses, nodeInfo: { ...status.nodeInfo, machineID: "h20" } },
+  });
+}
 
 const CREATE = {
   create: { about: "Three control planes and two workers, on blank hosts.", to: THREE },
@@ -131,6 +145,23 @@ const SCALE = {
     from: { control: [1], workers: [4, 5] },
     to: ONE,
     arrange: (site) => site.host(4).mark("dirty/backends"),
+  },
+  "scale-with-firewalls": {
+    about: "Every host has ufw on, and h20 is an enrolled control plane. h7 and h9 join, and h5 is removed.",
+    from: { control: [1], workers: [4, 5] },
+    to: { control: [1, 7], workers: [4, 9] },
+    arrange: withFirewalls,
+    only: /firewall|ports|announce|withdraw|removed|claim|admit|join$|label|forget/,
+  },
+  "scale-with-firewalls-unprobed": {
+    about: "The same with the probes off, and h5 dead.",
+    from: { control: [1], workers: [4, 5] },
+    to: { control: [1, 7], workers: [4, 9], preflight: { ignore: ["firewall"] } },
+    arrange(site) {
+      withFirewalls(site);
+      site.host(5).powerOff();
+    },
+    only: /close-firewall|admit|join$/,
   },
   "scale-with-virtual-ip": {
     about: "A second control plane joins.",

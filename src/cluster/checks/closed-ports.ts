@@ -11,11 +11,15 @@ const MOST_COMMANDS = 6;
 
 /** Names both ends of each closed port, and the cure. */
 export function explainClosed(cluster: Cluster, closed: ClosedLink[]): Problem {
-  const pairs = new Map<string, string[]>();
-  for (const { from, to, source, port, protocol, outcome } of closed) {
-    const pair = `${from.name} (${source}) cannot reach ${to.name} (${to.nodeAddress})`;
-    pairs.set(pair, [...(pairs.get(pair) ?? []), `${port}/${protocol} (${outcome.toLowerCase()})`]);
+  const pairs = new Map<string, ClosedLink[]>();
+  for (const link of closed) {
+    const pair = `${link.from.name} (${link.source}) cannot reach ${link.to.name} (${link.to.nodeAddress})`;
+    pairs.set(pair, [...(pairs.get(pair) ?? []), link]);
   }
+  const describe = ([pair, links]: [string, ClosedLink[]]): string => {
+    const outcomes = new Set(links.map(({ outcome }) => outcome.toLowerCase()));
+    return `${pair} on ${links.map(({ port, protocol }) => `${port}/${protocol}`).join(", ")}: ${[...outcomes].join(" or ")}`;
+  };
   const targets = [...new Set(closed.map(({ to }) => to))];
   const cures = targets.map((host) =>
     cureFor(
@@ -25,7 +29,7 @@ export function explainClosed(cluster: Cluster, closed: ClosedLink[]): Problem {
     ),
   );
   return {
-    message: [...pairs].map(([pair, ports]) => `${pair} on ${ports.join(", ")}`).join("; "),
+    message: [...pairs].map(describe).join("; "),
     hint: `${cures.join(". ")}. To go on regardless, add firewall to preflight.ignore.`,
   };
 }

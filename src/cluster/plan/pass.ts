@@ -17,11 +17,13 @@ import { hasHealthyEtcd, isLiveMember, type Membership } from "../observe/member
 import { factsOfOwn, hasJoined, isReachable, type World } from "../observe/world.ts";
 import { wantedSystemObjects } from "../system-objects/digests.ts";
 import { planEnrolled } from "./enrolled.ts";
+import { manageFirewalls } from "./firewalls.ts";
 import { type ClusterPlan, type Intent, variantFor } from "./intent.ts";
 import { planLayersAndAddons } from "./layers.ts";
 import type { NodePlan } from "./node/context.ts";
 import { planNodes } from "./node/nodes.ts";
 import { orderSystemObjects } from "./order.ts";
+import { probeJoins } from "./port-probes.ts";
 import { asStored, saving } from "./record.ts";
 import { planRelay } from "./relay.ts";
 import { planRemovals, type RemovalPlan } from "./remove.ts";
@@ -157,9 +159,14 @@ export function installAddons({ pass, plan, surplus, changes }: Draft, { isNew =
   changes.push(...addons.changes);
 }
 
-/** Routes the copies from host to host, and puts the write of the state first. `own` is the cluster's own change. */
+/**
+ * Adds the firewalls' rules and the probes of ports, routes the copies from host to host, and puts the write of the state
+ * first. `own` is the cluster's own change.
+ */
 export function finishPlan(draft: Draft, own: Omit<Change, "subject">): PassPlan {
   const { pass, plan, removals, servers, warnings } = draft;
+  manageFirewalls(draft);
+  probeJoins(draft);
   const relayed = planRelay(plan.cluster, plan.nodes, plan.all());
   const reasons = [...describeMove(draft), ...own.reasons];
   const changes = [
