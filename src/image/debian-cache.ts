@@ -1,6 +1,6 @@
 import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { hasCode, messageOf, type Problem } from "../errors.ts";
+import { GarboardError, hasCode, messageOf, type Problem } from "../errors.ts";
 import { bootstrapDebian } from "../os/debian.ts";
 import { ensureFolder, ifExists, sha256 } from "../os/files.ts";
 
@@ -37,6 +37,12 @@ export async function unpackedPackages(packages: string[], options: DebianCacheO
       bootstrapDebian({ suite: "trixie", variant: "extract", architecture, packages, onWarning }, draft, signal),
     );
   } catch (error) {
+    if (!last && error instanceof GarboardError && error.code === "command-failed") {
+      throw new GarboardError(error.code, `could not get Debian's packages: ${error.message}`, {
+        log: error.log,
+        hint: "every source needs some. Name a mirror in GARBOARD_DEBIAN_MIRROR, or an `image` that was built elsewhere.",
+      });
+    }
     if (!last || !hasCode(error, "command-failed", "missing-tool")) throw error;
     onWarning?.({
       message: `using Debian's packages of ${fetched.toISOString().slice(0, 10)}, since newer ones cannot be had: ${messageOf(error)}`,

@@ -58,7 +58,10 @@ test("with a mirror, fixes come from the security archive beside it or the one t
   expect(await version({ refresh: true })).toBe("1.1");
 
   vi.stubEnv("GARBOARD_DEBIAN_SECURITY_MIRROR", `copy://${at("fixes")}`);
-  await expect(version({ cache: at("empty") })).rejects.toMatchObject({ log: expect.stringContaining("/fixes") });
+  await expect(version({ cache: at("empty") })).rejects.toMatchObject({
+    log: expect.stringContaining("/fixes"),
+    hint: expect.stringContaining("GARBOARD_DEBIAN_MIRROR"),
+  });
   await publish("fixes", "trixie-security", "1.2");
   expect(await version({ refresh: true })).toBe("1.2");
   expect(warnings).toEqual([]);
