@@ -258,7 +258,7 @@ export function baseOf(apiVersion: string): string {
 
 /** For built-in kinds and garboard's own, whose plurals are regular. */
 export function pluralOf(kind: string): string {
-  return `${kind.toLowerCase().replace(/y$/, "ie")}s`;
+  return `${kind.toLowerCase().replace(/y$/, "ie").replace(/ss$/, "sse")}s`;
 }
 
 export function pathOf({ apiVersion, kind, metadata }: KubeObject): string {

@@ -71,7 +71,9 @@ test("asked for, the defaults reach every kubelet, with or without D-Bus, and nf
 
 test("pods stop in order when their host reboots, and `garboard reboot` waits for that", async () => {
   await lab.withFirmware(() => checkOrderlyShutdown(lab, "w", (script) => lab.sh("w", script), { timeout: 120 }));
-  await lab.withFirmware(async () => succeeded(await lab.garboard("reboot", "prod", "cp", "bare", "--yes")));
+  await lab.withFirmware(async () =>
+    succeeded(await lab.garboard("reboot", "prod", "--node", "cp", "--node", "bare", "--yes")),
+  );
   expect(await lab.sh("cp", "cat /var/lib/kubelet/graceful_node_shutdown_state")).toMatch(/"endTime":"2/);
   expect(await readyNodes(lab)).toEqual(NODES);
 });

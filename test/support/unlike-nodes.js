@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { fetchDebian } from "../../dist/image/host-tools.js";
 import { run } from "./run.js";
 import { CACHE, NODE_TOOLS } from "./setup.js";
@@ -49,7 +49,9 @@ export async function checkCrun(lab, node, other) {
 /** The modes of which a host has kube-proxy's rules. The host needs no nft. */
 export async function proxyRules(lab, name) {
   const pid = (await readFile(join(lab.machines.get(name).folder, "pid"), "utf8")).trim();
-  const chains = await run(["nsenter", "-t", pid, "-n", "chroot", (await tools()).path(""), "nft", "list", "chains"]);
+  const debian = await tools();
+  const loader = [debian.loader().file, "--library-path", debian.path(dirname(YAJL))];
+  const chains = await run(["nsenter", "-t", pid, "-n", ...loader, debian.path("usr/sbin/nft"), "list", "chains"]);
   return [
     ...(/chain KUBE-(SERVICES|SVC-|SEP-|NODEPORTS)/.test(chains) ? ["iptables"] : []),
     ...(/table ip6? kube-proxy/.test(chains) ? ["nftables"] : []),

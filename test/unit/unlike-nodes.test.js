@@ -3,6 +3,7 @@ import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { applyRuntimeClasses, observeRuntimes } from "../../src/cluster/system-objects/runtime-classes.ts";
 import { loadCluster } from "../../src/cluster-file/load.ts";
+import { pathOf } from "../../src/kube/client.ts";
 import { ENROLLED } from "../../src/node/kubelet.ts";
 import { archiveOf, planOnMachine } from "../support/bundle-archive.js";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
@@ -165,6 +166,7 @@ describe("runtimes", () => {
   test("a class of the user's is neither changed nor removed", async () => {
     const { plan, api, cluster } = await settle(scratch(), documents({ runtimes: CRUN }));
     const [wanted] = api.runtimes.classes;
+    expect(pathOf(wanted)).toBe("/apis/node.k8s.io/v1/runtimeclasses/crun");
     api.runtimes.classes = [{ metadata: { name: "crun" }, handler: "crun" }];
     expect(await plan(documents({ runtimes: CRUN }))).toMatchObject({
       changes: [],
