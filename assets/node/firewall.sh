@@ -21,7 +21,6 @@ ufw_rules() {
 }
 
 firewall_show() {
-  [ ! -f "$FIREWALL/settings.json" ] || sed 's/^/settings /' "$FIREWALL/settings.json"
   if ufw_is_on; then
     ufw version | sed -n 1p
     grep -qsi '^IPV6="\?yes' /etc/default/ufw || echo "ufw-lacks ipv6"
@@ -34,6 +33,8 @@ firewall_show() {
     timeout 40 firewall-cmd --permanent --list-all-zones | sed 's/^/permanent |/'
     [ ! -f "$FIREWALL/rules" ] || sed 's/^/ours /' "$FIREWALL/rules"
   fi
+  # A step stores these before it adds a rule. Read last, they account for every rule above.
+  [ ! -f "$FIREWALL/settings.json" ] || sed 's/^/settings /' "$FIREWALL/settings.json"
 }
 
 # firewall_store NAME: replaces that file with standard input, also across a power cut.

@@ -9,8 +9,8 @@ case $1 in
   change)
     lock firewall
     mkdir -p "$FIREWALL"
-    firewall_change "$3" || fail "its firewall refused a rule" "mend the firewall, or open the ports yourself and set \`firewall: leave\`."
     (exec 5>>/run/garboard-firewall-rules.lock && flock 5 && printf '%s\n' "$2" | firewall_store settings.json)
+    firewall_change "$3" || fail "its firewall refused a rule" "mend the firewall, or open the ports yourself and set \`firewall: leave\`."
     ;;
   leave)
     lock firewall

@@ -11,8 +11,9 @@ import type { Reconciler } from "./reconciler.ts";
 const SETTINGS = "/var/lib/garboard/firewall/settings.json";
 /** Asking firewalld or ufw takes a second, so while nothing changes they are asked only this often. */
 const RECHECK = 600_000;
+const RETRY = 15_000;
 
-let last = { input: "", at: -Infinity };
+let last = { input: "", outcome: Promise.resolve(), until: 0 };
 
 /**
  * Has firewalld or ufw admit the nodes that the cluster file did not list when this host last heard of it: enrolled ones,
@@ -31,17 +32,26 @@ export const peerRules: Reconciler = {
       Date.now(),
     );
     const input = text + JSON.stringify(others);
-    if (input === last.input && performance.now() - last.at < RECHECK) return;
-
-    const facts = parseFirewall((await call("firewall_show")).split("\n"));
-    if (!facts?.settings) return;
-    if (facts.firewalld?.runtime.length === 0) throw new Error("firewalld does not answer");
-    const settings = JSON.parse(facts.settings) as FirewallSettings;
-    const lines = changeLines(forUnlisted(compareRules(settings, others, facts), settings, others));
-    if (lines) await call('firewall_change "$(cat)"', lines);
-    last = { input, at: performance.now() };
+    if (input !== last.input || performance.now() > last.until) {
+      const outcome = admit(others);
+      const hasWorked = await outcome.then(
+        () => true,
+        () => false,
+      );
+      last = { input, outcome, until: performance.now() + (hasWorked ? RECHECK : RETRY) };
+    }
+    return last.outcome;
   },
 };
+
+async function admit(others: Peer[]): Promise<void> {
+  const facts = parseFirewall((await call("firewall_show")).split("\n"));
+  if (!facts?.settings) return;
+  if (facts.firewalld?.runtime.length === 0) throw new Error("firewalld does not answer");
+  const settings = JSON.parse(facts.settings) as FirewallSettings;
+  const lines = changeLines(forUnlisted(compareRules(settings, others, facts), settings, others));
+  if (lines) await call('firewall_change "$(cat)"', lines);
+}
 
 /** Any other difference is drift, and waits for a plan that shows it. */
 export function forUnlisted(changes: RuleChanges, { peers }: FirewallSettings, others: Peer[]): RuleChanges {

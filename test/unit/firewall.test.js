@@ -76,6 +76,18 @@ describe("firewalld's zones", () => {
   });
 });
 
+test("a port that the operator has opened to some sources is opened only to the nodes, unless it is open already", () => {
+  const TO_ANYONE = "ufw in tcp 6443 0.0.0.0/0 0.0.0.0/0";
+  const forApi = (source, ours = []) => {
+    const ufw = { ...new Ufw().facts().ufw, theirs: [`ufw in tcp 6443 ${source} 0.0.0.0/0`] };
+    const { add, remove } = compareRules(SETTINGS, [], { ufw, ours });
+    return [...add, ...remove].filter((rule) => rule.includes(" 6443 ")).map((rule) => rule.split(" ")[4]);
+  };
+  expect(forApi("192.0.2.0/24")).toEqual(["10.0.0.2", "10.0.0.4"]);
+  expect(forApi("192.0.2.0/24", [TO_ANYONE])).toEqual([]);
+  expect(forApi("10.0.0.2")).toEqual(["0.0.0.0/0"]);
+});
+
 describe("the agent", () => {
   test("adds and removes only the rules for nodes that the file does not list", () => {
     const ours = ["ufw in tcp 2379:2380 10.0.0.8 0.0.0.0/0", "ufw in tcp 7446 10.0.0.4 0.0.0.0/0"];

@@ -2,6 +2,7 @@ import type { FirewallFacts } from "../../host/firewall.ts";
 import { formatList } from "../../os/format.ts";
 import { firewalldHas, firewalldMeaning, firewalldRules } from "./firewalld.ts";
 import { type FirewallSettings, grantsOf, type Meaning } from "./grants.ts";
+import { describeOpening, type Opening, portRange } from "./openings.ts";
 import type { Peer } from "./peers.ts";
 import { ufwMeaning, ufwRules } from "./ufw.ts";
 
@@ -17,16 +18,19 @@ export interface RuleChanges {
 /** Pure. A rule that the operator has already is not added, and so never becomes ours to remove. */
 export function compareRules(settings: FirewallSettings, others: Peer[], facts: FirewallFacts): RuleChanges {
   const { firewalld, ufw } = facts;
-  const grants = grantsOf(settings, others);
+  const ours = new Set(facts.ours.filter((rule) => isOfUfw(rule) || firewalld?.runtime.length));
+  const allowed = [
+    ...(firewalld ? firewalldHas(firewalld) : []),
+    ...(ufw?.theirs ?? []),
+    ...facts.ours.filter(isOfUfw),
+  ];
+  // ufw would replace a rule that differs only in its action or its comment.
+  const present = new Set([...allowed, ...(ufw?.denied ?? [])]);
+  const [added, theirs] = [allowed.filter((rule) => ours.has(rule)), allowed.filter((rule) => !ours.has(rule))];
+  const grants = grantsOf(withTheirLimits(settings, others, theirs, added), others);
   const wanted = new Set([
     ...(firewalld ? firewalldRules(grants, firewalld, facts.ours) : []),
     ...(ufw ? ufwRules(grants, ufw) : []),
-  ]);
-  const ours = new Set(facts.ours.filter((rule) => isOfUfw(rule) || firewalld?.runtime.length));
-  // ufw would replace a rule that differs only in its action or its comment.
-  const present = new Set([
-    ...(firewalld ? firewalldHas(firewalld) : []),
-    ...(ufw ? [...ufw.theirs, ...ufw.denied, ...facts.ours.filter(isOfUfw)] : []),
   ]);
   const isTheirs = (rule: string): boolean => {
     const permanent = rule.replace(" runtime ", " permanent ");
@@ -38,6 +42,29 @@ export function compareRules(settings: FirewallSettings, others: Peer[], facts: 
     load: missing.filter(isTheirs),
     remove: [...ours].filter((rule) => !wanted.has(rule)),
   };
+}
+
+/**
+ * An operator who has opened a port to some sources has said who its users are, so it is opened only to the nodes besides.
+ * One that garboard has opened to anyone stays so: closing it could cut users off.
+ */
+function withTheirLimits(
+  settings: FirewallSettings,
+  others: Peer[],
+  theirs: string[],
+  ours: string[],
+): FirewallSettings {
+  const nodes = new Set([...settings.peers, ...others].flatMap(({ addresses }) => addresses));
+  const allowed = theirs.filter((rule) => isOfUfw(rule) || rule.endsWith(" accept")).map(meaningOf);
+  const limited = new Set(allowed.filter(({ source }) => source && !nodes.has(source)).map(({ what }) => what));
+  const open = new Set(ours.map(meaningOf).flatMap(({ what, source }) => (source ? [] : what)));
+  const openings = settings.openings.flatMap((opening): Opening[] => {
+    const what = describeOpening(opening);
+    const isLimited = limited.has(what) || limited.has(`${portRange(opening)}/any`);
+    if (opening.from !== "anyone" || !isLimited || open.has(what)) return [opening];
+    return opening.neededBy === "none" ? [] : [{ ...opening, from: "nodes" }];
+  });
+  return { ...settings, openings };
 }
 
 function isOfUfw(rule: string): boolean {

@@ -119,7 +119,7 @@ export function firewalldMeaning(rule: string): Meaning {
   const [, , zone, kind, value] = rule.split(" ");
   const [, ports, protocol] = / port="(.*?)" protocol="(.*?)"/.exec(rule) ?? [];
   const what = ports ? `${ports}/${protocol}` : rule.includes(" protocol value=") ? "VRRP" : "all traffic";
-  const source = kind === "source" ? value : / address="(.*?)"/.exec(rule)?.[1];
+  const source = kind === "source" ? value : / source (?:address|ipset)="(.*?)"/.exec(rule)?.[1];
   return { where: `firewalld (${zone})`, what, source };
 }
 
