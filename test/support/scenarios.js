@@ -92,7 +92,7 @@ const CREATE = {
   },
   "create-with-external-etcd": {
     about: "The kubelet starts where etcd would.",
-    to: { control: [1], ...EXTERNAL_ETCD },
+    to: { ...ONE, ...EXTERNAL_ETCD },
     only: /h1.(claim-etcd|kubelet|kube-apiserver)$/,
   },
   "create-with-own-network": {
@@ -162,6 +162,14 @@ const SCALE = {
       site.host(5).powerOff();
     },
     only: /close-firewall|admit|join$/,
+  },
+  "scale-resumed-behind-a-firewall": {
+    about: "h2 was powered off after it had been added to etcd, and has had ufw turned on.",
+    from: { control: [1, 2] },
+    arrange(site) {
+      site.host(2).unjoin().stop("kubelet").facts.firewall = new Ufw().facts();
+    },
+    only: /firewall|ports|etcd$/,
   },
   "scale-with-virtual-ip": {
     about: "A second control plane joins.",
