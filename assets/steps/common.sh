@@ -248,6 +248,13 @@ put() {
 }
 install_synced() { install -m "$1" -- "$2" "$3" && flush "$3"; }
 
+# relabel LIST...: gives the listed paths the SELinux labels that the policy has for them. They come with that of the
+# folder in which they were made. restorecon runs confined, and may not read the lists itself.
+relabel() {
+  [ -e /sys/fs/selinux/enforce ] && command -v restorecon >/dev/null || return 0
+  cat "$@" 2>/dev/null | tr '\n' '\0' | xargs -0r restorecon -i 6>&- 7>&- 8>&- 9>&- || true
+}
+
 # Size, time and mode stand in for the digest of large files, which would take seconds to read.
 describe_files() { tr '\n' '\0' | xargs -0r stat -c '%s %Y %a %n'; }
 

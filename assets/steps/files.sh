@@ -36,9 +36,7 @@ while read -r _ _ restarts path; do
   release_path "$path" "$STATE/files"
 done <"$STATE/files"
 
-# A file has the SELinux label of the folder in which its draft was made.
-if [ -e /sys/fs/selinux/enforce ]; then cat "$STATE/folders" "$work/wanted" | restorecon -i -f - || true; fi
-
+relabel "$STATE/folders" "$work/wanted"
 if [ -e "$STATE/dirty/units" ]; then
   systemctl daemon-reload
   clean units

@@ -44,8 +44,8 @@ while read -r path; do
   # The move replaces a running binary in one step.
   replace "$path" link_or_copy "$work/root$path"
 done <"$work/list"
+relabel "$work/list"
 ! grep -q ^/etc/systemd/ "$work/list" || systemctl daemon-reload
-if command -v restorecon >/dev/null; then restorecon -f "$work/list" || true; fi
 
 tr '\n' '\0' <"$work/list" | xargs -0r sync "$PER_FILE"
 describe_files <"$work/list" >"$layer.stat"

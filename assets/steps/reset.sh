@@ -90,7 +90,11 @@ if has claimed && ! has emptied; then
   unmount_volumes
   clear_network
   [ ! -f "$SCRIPTS/system.sh" ] || sh "$SCRIPTS/system.sh" undo
-  for module in /var/lib/selinux/*/active/modules/400/garboard; do [ ! -d "$module" ] || semodule --remove garboard >&2; done
+  # As a service, which is how it was loaded: from a login, semodule runs in a domain that lacks some rights.
+  for module in /var/lib/selinux/*/active/modules/400/garboard; do
+    [ ! -d "$module" ] || systemd-run --quiet --wait --collect /bin/sh -c 'semodule --remove garboard' ||
+      fail "its SELinux module cannot be removed" "run \`semodule --remove garboard\` on the host."
+  done
   # shellcheck disable=SC2086
   remove_owned $OWNED
   # A recipe may add to garboard's own folder, where nothing is remembered.

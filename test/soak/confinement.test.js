@@ -65,7 +65,7 @@ test("under SELinux a pod uses its volumes and drops to a user, and only a privi
   ];
   const volumeMounts = volumes.map(({ name }) => ({ name, mountPath: `/${name}` }));
   const [ordinary, privileged] = await Promise.all([
-    startPod("ordinary", "selinux", { volumeMounts }, volumes),
+    startPod("plain", "selinux", { volumeMounts }, volumes),
     startPod("privileged", "selinux", { volumeMounts, securityContext: { privileged: true } }, volumes),
   ]);
   const asUser =
@@ -74,8 +74,12 @@ test("under SELinux a pod uses its volumes and drops to a user, and only a privi
   expect(await ordinary(`test -s ${token}; touch /scratch/a /dev/shm/a; chown 1000 /scratch/a; ${asUser}`)).toBe(
     "1000",
   );
-  for (const path of ["/host/etc/shadow", "/host/var/lib/kubelet/pki/kubelet.key"]) {
-    await expect(ordinary(`cat ${path}`)).rejects.toThrow("Permission denied");
+  for (const path of [
+    "/host/etc/shadow",
+    "/host/var/lib/kubelet/pki/kubelet.key",
+    "/host/etc/kubernetes/kubelet.conf",
+  ]) {
+    await expect(ordinary(`cat ${path} >/dev/null`)).rejects.toThrow("Permission denied");
     expect(await privileged(`cat ${path} >/dev/null`)).toBe("");
   }
 });
