@@ -45,10 +45,12 @@ lock() {
   [ -f "$STATE/owner" ] || fail "it is no longer part of the cluster" "run apply again."
 }
 
-# flush PATH...: writes these files or folders to disk. The sync of uutils, which Ubuntu has from 25.10, flushes every
-# filesystem unless it gets -d, and so would hang on a dead NFS mount. It is installed as a link to one large binary.
-PER_FILE=--
-if [ -L "$(command -v sync)" ]; then case $(sync --version 2>&1) in *GNU*) ;; *) PER_FILE=-d ;; esac; fi
+# Ubuntu has uutils in place of GNU's coreutils from 25.10. Its programs are links to one large binary.
+UUTILS='' PER_FILE=--
+if [ -L "$(command -v sync)" ]; then case $(sync --version 2>&1) in *GNU*) ;; *) UUTILS=yes PER_FILE=-d ;; esac; fi
+
+# flush PATH...: writes these files or folders to disk. The sync of uutils flushes every filesystem unless it gets -d,
+# and so would hang on a dead NFS mount.
 flush() { sync "$PER_FILE" "$@"; }
 
 achieved() { : >"$STATE/done/$1" && flush "$STATE/done"; }
@@ -120,12 +122,18 @@ remove_entry() {
     [ -d "$2" ] && [ ! -L "$2" ] || return 0
     for child in "$2"/* "$2"/.[!.]* "$2"/..?*; do remove_entry "$1/${child##*/}" "$child"; done
     is_listed "$1" "$SPARED" || rmdir -- "$2" 2>/dev/null || true
-  elif exists "$2" && ! refusal=$(rm -rf --one-file-system -- "$2" 2>&1); then
+  elif exists "$2" && ! refusal=$(remove_on_device "$2" 2>&1); then
     printf '%s\n' "$refusal" >&2
     # These come from mounts too, such as one that is seen only by another path, and would come at every try.
     ! printf '%s\n' "$refusal" | grep -qvE '(resource busy|Read-only file system|on a different device)$' ||
       fail "$1 cannot be deleted" "remove what protects it, and try again."
   fi
+}
+
+# The rm of uutils takes --one-file-system, and ignores it. find also reports each folder above what it had to leave.
+remove_on_device() {
+  [ -n "$UUTILS" ] || { rm -rf --one-file-system -- "$1"; return; }
+  ! find "$1" -xdev -ignore_readdir_race -delete 2>&1 | grep -v 'Directory not empty$'
 }
 
 # replace PATH COMMAND...: replaces a file whole or not at all. The command writes a draft, whose path is added as its
@@ -143,8 +151,12 @@ replace() {
   fi
 }
 
-copy() { cp -a --remove-destination -- "$1" "$2"; }
-link_or_copy() { cp -alf -- "$1" "$2" 2>/dev/null || copy "$1" "$2"; }
+# Asked to copy a link, the cp of uutils gives the link's mode to the file that it leads to.
+copy() {
+  [ -n "$UUTILS" ] && [ -L "$1" ] || { cp -a --remove-destination -- "$1" "$2"; return; }
+  rm -f -- "$2" && ln -s -- "$(readlink -- "$1")" "$2" && chown -h -- "$(stat -c %u:%g -- "$1")" "$2"
+}
+link_or_copy() { ln -T -- "$1" "$2" 2>/dev/null || copy "$1" "$2"; }
 
 # keep PATH [link]: during an update, saves what is there, or that nothing is, for a rollback. A link will do for a
 # file that is replaced and never written to.
@@ -161,8 +173,8 @@ keep() {
 
 # make_folder PATH: like mkdir -p, noting each folder that it makes.
 make_folder() {
-  [ ! -d "$1" ] || return 0
-  make_folder "$(dirname "$1")"
+  [ ! -d "$1/" ] || return 0
+  make_folder "${1%/*}"
   printf '%s\n' "$1" >>"$STATE/folders"
   mkdir -p "$1"
 }
@@ -243,7 +255,7 @@ close_relay() {
 # put SOURCE PATH MODE
 put() {
   keep "$2"
-  make_folder "${2%/*}/."
+  make_folder "${2%/*}"
   replace "$2" install_synced "$3" "$1"
 }
 install_synced() { install -m "$1" -- "$2" "$3" && flush "$3"; }

@@ -1,33 +1,68 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { fetchDebian, OWN_ARCHITECTURE } from "../../dist/image/host-tools.js";
-import { scratch, write } from "../support/files.js";
+import { scratch } from "../support/files.js";
 import { run } from "../support/run.js";
 import { CACHE } from "../support/setup.js";
 
-// Given a file, the `sync` of uutils flushes every filesystem, and GNU's only that file.
+// Where uutils differs from GNU's coreutils in a way that would harm a host.
 
 const ASSETS = fileURLToPath(new URL("../../assets", import.meta.url));
 
-/** The calls that `flush` makes for a file and its folder. `sync` is a script to link under that name, if any. */
-async function callsOfFlush(sync) {
-  const folder = scratch();
-  const script = `mount -t tmpfs bin /usr/local/sbin
-    [ -z "$3" ] || { cd /usr/local/sbin; echo "$3" >coreutils; chmod +x coreutils; ln -s coreutils sync; }
-    strace -fqq -o "$2/calls" -e trace=sync,syncfs,fsync,fdatasync sh -c '. "$0/steps/common.sh"; flush "$1/file" "$1"' "$1" "$2"`;
-  write("", "file", folder);
-  await run(["unshare", "--mount", "sh", "-ec", script, "sh", ASSETS, folder, sync ?? ""]);
-  return readFileSync(join(folder, "calls"), "utf8").match(/\w*sync\w*(?=\()/g);
+/** Runs lines after common.sh, with these coreutils, in an empty /mnt. */
+async function withCoreutils(kind, lines, wrapper = []) {
+  const debian = await fetchDebian(["rust-coreutils"], { architecture: OWN_ARCHITECTURE, cache: CACHE });
+  const libraries = debian.path("usr/lib/*-linux-gnu");
+  const uutils = `exec ${libraries}/ld-linux-* --library-path ${libraries} ${debian.path("usr/bin/coreutils")} "\${0##*/}" "$@"`;
+  const names = kind === "uutils" ? readdirSync(debian.path("usr/lib/cargo/bin/coreutils")) : [];
+  const script = `mount -t tmpfs bin /usr/local/sbin; mount -t tmpfs host /mnt; cd /usr/local/sbin
+    printf '#!/bin/sh\\n%s\\n' "$UUTILS_SCRIPT" >coreutils; chmod +x coreutils
+    for name in $NAMES; do /bin/ln -s coreutils "$name"; done
+    exec "$@"`;
+  const step = ["sh", "-c", `. "$0/steps/common.sh"; cd /mnt; STATE=/mnt; ${lines}`, ASSETS];
+  const env = { UUTILS_SCRIPT: uutils, NAMES: names.join(" ") };
+  return run(["unshare", "--mount", "sh", "-ec", script, "sh", ...wrapper, ...step], { env });
+}
+
+/** The calls that `flush` makes for a file and its folder. */
+async function callsOfFlush(kind) {
+  const calls = join(scratch(), "calls");
+  const strace = ["strace", "-fqq", "-o", calls, "-e", "trace=sync,syncfs,fsync,fdatasync"];
+  await withCoreutils(kind, ": >file; flush /mnt/file /mnt", strace);
+  return readFileSync(calls, "utf8").match(/\w*sync\w*(?=\()/g);
 }
 
 test("a step flushes only its own files, with GNU's coreutils and with uutils", async () => {
-  expect(await callsOfFlush()).toEqual(["fsync", "fsync"]);
-  const debian = await fetchDebian(["rust-coreutils"], { architecture: OWN_ARCHITECTURE, cache: CACHE });
-  const libraries = debian.path("usr/lib/*-linux-gnu");
-  const uutils = `#!/bin/sh\nexec ${libraries}/ld-linux-* --library-path ${libraries} ${debian.path("usr/bin/coreutils")} sync "$@"`;
-  expect(await callsOfFlush(uutils)).toEqual(["fdatasync", "fdatasync"]);
+  expect(await callsOfFlush("GNU")).toEqual(["fsync", "fsync"]);
+  expect(await callsOfFlush("uutils")).toEqual(["fdatasync", "fdatasync"]);
+});
+
+describe.each(["GNU", "uutils"])("with %s", (kind) => {
+  test("keeping a copy of a secret, or of a link to it, leaves it secret", async () => {
+    const lines = `install -m 600 /dev/null secret; ln -s /mnt/secret link; chown -h 5:6 link; : >stale
+      copy link copy; link_or_copy secret stale; stat -c '%a' secret stale; stat -c %u:%g copy; readlink copy`;
+    expect(await withCoreutils(kind, lines)).toBe("600\n600\n5:6\n/mnt/secret\n");
+  });
+
+  test("a delete enters no disk that the list of mounts has missed, and fails for what it may not remove", async () => {
+    const lines = `mkdir -p tree/a/disk; : >tree/file; mount -t tmpfs disk tree/a/disk; : >tree/a/disk/data
+      mount_points() { echo /./; }
+      remove_tree /mnt/tree; find tree -type f
+      rm() { echo 'rm: Operation not permitted' >&2; return 1; }; find() { rm; }
+      remove_tree /mnt/tree || echo refused`;
+    expect(await withCoreutils(kind, lines)).toBe("tree/a/disk/data\nrefused\n");
+  });
+
+  test("each folder that is made for a file is noted", async () => {
+    expect(await withCoreutils(kind, ": >file; put file /mnt/a/b/file 644; cat folders")).toBe("/mnt/a\n/mnt/a/b\n");
+  });
+
+  test("the kubelet's start is read from systemd's words", async () => {
+    const lines = `systemctl() { echo 'Thu 1970-01-01 00:01:40 UTC'; }; . "$0/steps/started.sh"`;
+    expect(await withCoreutils(kind, lines)).toBe("100\n");
+  });
 });
 
 test("no script gives `sync` a file without a flag", () => {
