@@ -1,12 +1,12 @@
 #!/bin/sh
-# Has NetworkManager, systemd-networkd and udev read garboard's files, and restarts none of them. "undo" removes the
-# files first.
+# Has NetworkManager, systemd-networkd and udev read garboard's files, without a restart. "undo" removes the files first.
 set -eu
 export LC_ALL=C
 NETWORK_MANAGER=/etc/NetworkManager/conf.d/garboard.conf
 UNMANAGED=/etc/systemd/network/00-garboard.network
 OFFLOAD=/etc/systemd/network/00-garboard.link
 LOADED=/run/garboard/networkd-loaded
+ROUTES=/run/garboard/routes
 
 # could_match WORDS PATTERNS: whether the value of a key in [Match] could fit one of the words.
 could_match() (
@@ -44,8 +44,29 @@ reload_networkd() {
 # Flag 1 is its configuration alone. A full reload would also write resolv.conf again.
 reload_network_manager() {
   systemctl is-active --quiet NetworkManager || return 0
+  # It sets the name that DHCP gives through hostnamed, which refuses once it has read the node's own in /etc/hostname.
+  systemctl try-restart systemd-hostnamed || true
+  taken=$(nmcli --get-values DEVICE,STATE device | awk -F: '/^(cali|lxc|veth)/ && $2 ~ /^(dis)?connect/ && !/externally/ { print $1 }')
+  for device in $taken; do save_routes "$device"; done
   busctl call org.freedesktop.NetworkManager /org/freedesktop/NetworkManager org.freedesktop.NetworkManager Reload u 1
+  [ -n "$taken" ] || return 0
+  # It sets a device down as it lets go of it, which would cut off a running pod.
+  sleep 1
+  for device in $taken; do bring_back "$device"; done
 }
+
+save_routes() {
+  mkdir -p $ROUTES
+  for family in -4 -6; do ip $family route save dev "$1" >"$ROUTES/$1$family" || true; done
+}
+
+# The pod may be gone by now.
+bring_back() {
+  if [ -z "$(ip link show up dev "$1")" ] && ip link set dev "$1" up; then
+    for family in -4 -6; do ip $family route restore <"$ROUTES/$1$family" || true; done
+  fi
+  rm -f "$ROUTES/$1-4" "$ROUTES/$1-6"
+} 2>/dev/null
 
 case $1 in
   apply)
