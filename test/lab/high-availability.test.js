@@ -3,6 +3,7 @@ import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { checkFirewalls, firewallRules, restartFirewalls, switchOn } from "../support/firewalls.js";
 import {
   checkOneEtcd,
   etcdctl,
@@ -13,26 +14,38 @@ import {
   wipeEtcd,
 } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
+import {
+  addCatchAll,
+  checkNewNameServer,
+  checkUnmanaged,
+  restartNetworkd,
+  restartNetworkManager,
+  takesPodDevice,
+} from "../support/network-services.js";
 import { succeeded } from "../support/run.js";
-import { BOOKWORM, imageFile } from "../support/setup.js";
+import { BOOKWORM, imageFile, RHEL_LIKE, UBUNTU_LIKE } from "../support/setup.js";
 import { BUSYBOX, checkWorkload } from "../support/workload.js";
 
 // One cluster of three control planes and two workers, from bare hosts to bare hosts. The tests run in order.
+// cp-2 is like Ubuntu, w-2 like RHEL, and w-1 is Debian 12.
 
 const CONTROL_PLANES = ["cp-1", "cp-2", "cp-3"];
 const NODES = [...CONTROL_PLANES, "w-1", "w-2"];
+const FIREWALLS = { ufw: "cp-2", firewalld: "w-2" };
+const VIRTUAL_IP = "10.77.0.100";
 const PROXY = 'http://user:pr$xy"pw@10.77.0.1:3128';
 const USERS_HOSTS = "127.0.0.1 localhost\n10.1.1.1\tmine   # caf\\351, and no newline at the end";
 
 const lab = new Lab();
 const found = {};
+const rules = {};
 let file;
 
 const each = (names, look) => Promise.all(names.map((name) => look(lab, name)));
 const plan = () => lab.garboard("plan", "-f", file);
 
 function describeCluster(
-  { workers = ["w-1", "w-2"], labels = { gpu: "no", zone: "012" }, ...spec } = {},
+  { workers = ["w-1", "w-2"], labels = { gpu: "no", zone: "012" }, names = ["api.example.com"], ...spec } = {},
   ...documents
 ) {
   const groups = [
@@ -55,7 +68,7 @@ function describeCluster(
   ];
   return lab.file(
     "prod",
-    { api: { names: ["api.example.com"] }, proxy: { https: PROXY }, groups, ...spec },
+    { api: { names, virtualIP: VIRTUAL_IP }, network: { port: 8555 }, proxy: { https: PROXY }, groups, ...spec },
     ...documents,
   );
 }
@@ -65,7 +78,14 @@ function kubeadm(settings) {
 }
 
 beforeAll(async () => {
-  await lab.up([...NODES, "outside"], { "w-1": BOOKWORM });
+  await lab.up([...NODES, "outside"], { "cp-2": UBUNTU_LIKE, "w-1": BOOKWORM, "w-2": RHEL_LIKE });
+  await addCatchAll(lab, "cp-2");
+  await Promise.all(
+    Object.entries(FIREWALLS).map(async ([firewall, name]) => {
+      await switchOn(lab, name, firewall);
+      rules[name] = await firewallRules(lab, name);
+    }),
+  );
   await serveCallerAddress(lab, "outside");
   await lab.sh("w-2", 'printf "$1" >/etc/hosts', USERS_HOSTS);
   await lab.sh("w-1", `echo 'disabled_plugins = ["cri"]' >/etc/containerd/config.toml; systemctl restart containerd`);
@@ -95,9 +115,34 @@ test("the cluster carries a workload as soon as apply returns, and pods reach a 
       expect(await pod.sh(`timeout 10 wget -qO- http://${lab.address("outside")}:8080`)).toBe(lab.address(pod.node));
       expect(await pod.sh("cat /sys/class/net/eth0/mtu")).toBe("1450");
     }
+    await each(["cp-2", "w-2"], checkUnmanaged);
   };
   expect(await checkWorkload(lab.kubectl, { more })).toEqual(NODES);
+  await checkFirewalls(lab, { ...FIREWALLS, outside: "outside" });
 });
+
+test("restarting the firewalls and network services costs no route, address or name, and no workload", async () => {
+  const holds = async (_, name) => (await lab.sh(name, "ip -o address")).includes(` ${VIRTUAL_IP}/`);
+  const keepalived = (verb) =>
+    each(["cp-1", "cp-3"], (_, name) => lab.sh(name, `systemctl ${verb} garboard-virtual-ip`));
+  await keepalived("stop");
+  await expect.poll(() => holds(lab, "cp-2"), { interval: 200 }).toBe(true);
+  await keepalived("start");
+
+  const [networkd, networkManager] = await Promise.all([
+    restartNetworkd(lab, "cp-2"),
+    restartNetworkManager(lab, "w-2"),
+  ]);
+  expect.soft({ networkd, networkManager }).toEqual({ networkd: [], networkManager: [] });
+  await restartFirewalls(lab, FIREWALLS);
+  const more = () => each(["cp-2", "w-2"], checkUnmanaged);
+  expect(await checkWorkload(lab.kubectl, { more })).toEqual(NODES);
+  expect(await each(CONTROL_PLANES, holds)).toEqual([false, true, false]);
+  expect(await each(NODES, (_, name) => lab.sh(name, "hostname"))).toEqual(NODES.map((name) => `${name}\n`));
+});
+
+test("CoreDNS follows systemd-resolved to another name server, without a restart", () =>
+  checkNewNameServer(lab, "cp-2", "outside"));
 
 test("pods and the API proxy work without the agent, which repairs routes and follows the control planes", async () => {
   const [peer] = (await lab.get("pods", "-n", "kube-system", "-l", "k8s-app=kube-dns")).items;
@@ -309,7 +354,7 @@ test("a bad API server flag is quoted and rolled back, and the other control pla
 
 test("new flags, kubelet settings, names and labels roll through the nodes", async () => {
   const kubelet = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", maxPods: 77 };
-  const changes = { api: { names: ["new.example.com"] }, labels: { gpu: "yes" } };
+  const changes = { names: ["new.example.com"], labels: { gpu: "yes" } };
   file = await describeCluster(changes, kubeadm({ scheduler: { extraArgs: { v: "1" } } }), kubelet);
   expect((await plan()).stdout).toContain("kube-apiserver certificate: + new.example.com, - api.example.com");
   await lab.apply(file);
@@ -346,7 +391,9 @@ test("a worker is drained within its disruption budget, reset, and added again w
   await lab.kubectl(["delete", "poddisruptionbudget", "held"]);
   succeeded(await removal.done);
   expect(await readyNodes(lab)).toEqual(others);
-  expect(await snapshot(lab, "w-2")).toEqual(found["w-2"]);
+  expect.soft(await snapshot(lab, "w-2")).toEqual(found["w-2"]);
+  expect.soft(await firewallRules(lab, "w-2")).toEqual(rules["w-2"]);
+  expect(await takesPodDevice(lab, "w-2")).toBe(true);
 
   await lab.apply(await describeCluster());
   expect(await checkWorkload(lab.kubectl)).toEqual(NODES);
@@ -394,7 +441,9 @@ test("delete waits for every host, and leaves each as it was found", async () =>
   await lab.powerOn("cp-3");
   await lab.sh("w-1", "iptables -C INPUT -p tcp --dport 9 -j DROP || iptables -A INPUT -p tcp --dport 9 -j DROP");
   succeeded(await lab.garboard("delete", "prod", "--yes"));
-  for (const name of NODES) expect(await snapshot(lab, name)).toEqual(found[name]);
+  for (const name of NODES) expect.soft(await snapshot(lab, name)).toEqual(found[name]);
+  for (const name of Object.values(FIREWALLS)) expect.soft(await firewallRules(lab, name)).toEqual(rules[name]);
+  expect(await takesPodDevice(lab, "cp-2")).toBe(true);
   expect(await lab.sh("w-1", "ctr namespaces list -q")).toBe("mine\n");
   expect(await lab.sh("w-1", "iptables-save | grep -E '^-A|KUBE|CNI|GARBOARD'")).toBe(
     "-A INPUT -p tcp -m tcp --dport 9 -j DROP\n",

@@ -5,8 +5,10 @@ import { loadCluster } from "../../dist/cluster-file/load.js";
 import { SshPool } from "../../dist/host/ssh.js";
 import { Secrets } from "../../dist/spec/secrets.js";
 import { Lab } from "../support/lab.js";
+import { UBUNTU_LIKE } from "../support/setup.js";
 
-// Scripts that follow one another in one root shell, on a real sshd that allows a single session.
+// Scripts that follow one another in one root shell, on a real sshd that allows a single session. The host has
+// sudo-rs, which asks for a password, and uutils.
 
 const lab = new Lab();
 const { signal } = new AbortController();
@@ -21,7 +23,7 @@ async function run(source, more = {}) {
 const shellId = async () => (await run("echo $$")).stdout;
 
 beforeAll(async () => {
-  await lab.up(["a"]);
+  await lab.up(["a"], { a: UBUNTU_LIKE });
   await lab.sh(
     "a",
     `echo ops:open-sesame | chpasswd; echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops

@@ -42,6 +42,7 @@ export const UBUNTU_LIKE = {
     printf '[Match]\\nName=eth0\\n[Network]\\nAddress=%s\\nGateway=%s\\nDNS=%s\\n' "$1" "$2" "$2" \\
       >/etc/systemd/network/10-eth0.network
     ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
+    systemctl restart systemd-resolved
     systemctl enable --quiet --now systemd-networkd
     /usr/lib/systemd/systemd-networkd-wait-online --interface eth0 --ipv4 --timeout 60
     cp -s --remove-destination /usr/lib/cargo/bin/sudo /usr/lib/cargo/bin/coreutils/* /usr/bin`,
