@@ -7,8 +7,8 @@ import { run } from "./run.js";
 
 const SNAPSHOT = `
   find /etc /opt /usr/local /usr/libexec /var/lib /var/log/pods /var/log/containers -xdev \\
-    \\( -path /var/lib/systemd -o -path /var/lib/sudo -o -path /var/lib/wtmpdb -o -path /var/lib/containerd/'io.*' \\) \\
-    -prune -o ! -name '*.xml.old' -printf '%p %y %m %u %l\\n' 2>/dev/null | sort
+    \\( -path /var/lib/systemd -o -path /var/lib/sudo -o -path /var/lib/wtmpdb -o -path /var/lib/containerd/'io.*' \\
+    -o -path /var/lib/NetworkManager \\) -prune -o ! -name '*.xml.old' -printf '%p %y %m %u %l\\n' 2>/dev/null | sort
   find /etc -type f ! -name '*.xml.old' -exec md5sum {} + | sort -k 2
   hostname
   ip -o link | cut -d' ' -f2 | sed 's/@.*//'
