@@ -153,8 +153,11 @@ replace() {
 
 # Asked to copy a link, the cp of uutils gives the link's mode to the file that it leads to.
 copy() {
-  [ -n "$UUTILS" ] && [ -L "$1" ] || { cp -a --remove-destination -- "$1" "$2"; return; }
-  rm -f -- "$2" && ln -s -- "$(readlink -- "$1")" "$2" && chown -h -- "$(stat -c %u:%g -- "$1")" "$2"
+  if [ -n "$UUTILS" ] && [ -L "$1" ]; then
+    rm -f -- "$2" && ln -s -- "$(readlink -- "$1")" "$2" && chown -h -- "$(stat -c %u:%g -- "$1")" "$2"
+  else
+    cp -a --remove-destination -- "$1" "$2"
+  fi
 }
 link_or_copy() { ln -T -- "$1" "$2" 2>/dev/null || copy "$1" "$2"; }
 
