@@ -37,7 +37,8 @@ test("a firewall that is turned on later is drift, and its rules restart nothing
 });
 
 test("a worker and a control plane enrol through the firewalls, and the plan agrees with the agents", async () => {
-  await Promise.all([enrol("enrolled-w", "workers"), enrol("enrolled-cp", "control")]);
+  await enrol("enrolled-w", "workers");
+  await enrol("enrolled-cp", "control");
   for (const [name, other] of [
     ["w-1", "enrolled-w"],
     ["enrolled-w", "enrolled-cp"],
@@ -45,7 +46,7 @@ test("a worker and a control plane enrol through the firewalls, and the plan agr
   ])
     await expect.poll(() => admits(name, other)).toBe(true);
   expect((await plan()).stdout).not.toMatch(/ufw|firewall/);
-  expect((await enrolment.run("enrolled-w")).stdout).toContain("up to date");
+  expect((await enrolment.run("enrolled-w")).stderr).toContain("up to date");
 });
 
 test("a control plane joins an enrolled one, and a node that was off lets it in by itself", async () => {
@@ -58,6 +59,7 @@ test("a control plane joins an enrolled one, and a node that was off lets it in 
 
 test("Services come back after ufw has flushed iptables, and every node carries the workload", async () => {
   const lookUp = "timeout 2 /opt/garboard/bin/busybox nslookup kubernetes.default.svc.cluster.local. 10.96.0.10";
+  await expect.poll(() => lab.sh("enrolled-w", lookUp)).toContain("10.96.0.1");
   await lab.sh("enrolled-w", "sed -i s/^MANAGE_BUILTINS=no/MANAGE_BUILTINS=yes/ /etc/default/ufw; ufw reload");
   expect((await lab.attempt("enrolled-w", lookUp)).status).not.toBe(0);
   for (const name of ["enrolled-w", "w-1"]) await expect.poll(() => lab.sh(name, lookUp)).toContain("10.96.0.1");
