@@ -164,8 +164,12 @@ test("pods and the API proxy work without the agent, which repairs routes and fo
   const status = { addresses: [{ type: "InternalIP", address: "10.77.0.99" }] };
   await lab.kubectl(["create", "-f", "-"], JSON.stringify({ apiVersion: "v1", kind: "Node", metadata, status }));
   await expect.poll(servers).toEqual([...addresses, "10.77.0.99"]);
+  const admitted = async () =>
+    (await each(Object.values(FIREWALLS), firewallRules)).map((text) => text.includes("10.77.0.99"));
+  await expect.poll(admitted).toEqual([true, true]);
   await lab.kubectl(["delete", "node", "unlisted"]);
   await expect.poll(servers).toEqual(addresses);
+  await expect.poll(admitted).toEqual([false, false]);
 
   await lab.sh(name, "ip route flush dev garboard0");
   await expect.poll(lookUp).toContain("10.96.0.1");
