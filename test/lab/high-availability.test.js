@@ -397,7 +397,6 @@ test("a worker is drained within its disruption budget, reset, and added again w
   expect(await readyNodes(lab)).toEqual(others);
   expect.soft(await snapshot(lab, "w-2")).toEqual(found["w-2"]);
   expect.soft(await firewallRules(lab, "w-2")).toEqual(rules["w-2"]);
-  expect(await takesPodDevice(lab, "w-2")).toBe(true);
 
   await lab.apply(await describeCluster());
   expect(await checkWorkload(lab.kubectl)).toEqual(NODES);
@@ -447,7 +446,8 @@ test("delete waits for every host, and leaves each as it was found", async () =>
   succeeded(await lab.garboard("delete", "prod", "--yes"));
   for (const name of NODES) expect.soft(await snapshot(lab, name)).toEqual(found[name]);
   for (const name of Object.values(FIREWALLS)) expect.soft(await firewallRules(lab, name)).toEqual(rules[name]);
-  expect(await takesPodDevice(lab, "cp-2")).toBe(true);
+  // After the rules, because firewalld goes on listing a device that NetworkManager has taken.
+  expect(await each(["cp-2", "w-2"], takesPodDevice)).toEqual([true, true]);
   expect(await lab.sh("w-1", "ctr namespaces list -q")).toBe("mine\n");
   expect(await lab.sh("w-1", "iptables-save | grep -E '^-A|KUBE|CNI|GARBOARD'")).toBe(
     "-A INPUT -p tcp -m tcp --dport 9 -j DROP\n",
