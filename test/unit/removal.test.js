@@ -9,7 +9,8 @@ const code = (name) => asset(name).replace(/^ *#.*/gm, "");
 test("one routine does all recursive deleting on hosts", () => {
   const recursive = /\brm\b[^\n;|&]* (-[a-zA-Z]*[rR]|--recursive)|\s-delete\b|-exec(dir)? +rm\b/g;
   const uses = scripts.flatMap((name) => (code(name).match(recursive) ?? []).map((use) => `${name}: ${use}`));
-  expect(uses).toEqual(["steps/common.sh: rm -r"]);
+  // The second is its branch for uutils.
+  expect(uses).toEqual(["steps/common.sh: rm -r", "steps/common.sh:  -delete"]);
 });
 
 test("a reset knows every name that scripts use in garboard's own folder", () => {
