@@ -37,9 +37,28 @@ reaches_any() {
 
 has_no_proxy() { ! grep -qsx kube-proxy /proc/[0-9]*/comm; }
 
+# In its nftables mode, kube-proxy empties the chain of an endpoint that goes, and deletes it later. If it restarts in
+# between and the endpoint is back, as in a restore, it uses the empty chain for good. Without its table it starts afresh.
+repair_proxy_table() {
+  for bundle in /run/containerd/io.containerd.runtime.v2.task/k8s.io/*; do
+    grep -qsF '"io.kubernetes.cri.container-name":"kube-proxy"' "$bundle/config.json" || continue
+    grep -qsF '"io.kubernetes.cri.sandbox-namespace":"kube-system"' "$bundle/config.json" || continue
+    proxy=$(cat "$bundle/init.pid") is_broken=no
+    for family in ip ip6; do
+      nsenter -t "$proxy" -m -r nft list table $family kube-proxy 2>/dev/null | awk '
+        $1 == "}" && chain ~ /^endpoint-/ { empty[chain] }
+        { chain = $1 == "chain" ? $2 : ""; for (i = 1; i < NF; i++) if ($i == "goto") { sub(/,$/, "", $(i + 1)); used[$(i + 1)] } }
+        END { for (name in used) if (name in empty) exit 0; exit 1 }' || continue
+      nsenter -t "$proxy" -m -r nft delete table $family kube-proxy && is_broken=yes
+    done
+    [ $is_broken = no ] || { echo "restarting kube-proxy, whose rules led to an empty chain" >&2 && kill "$proxy"; } || true
+  done
+}
+
 is_served_or_crashing() {
   ! listens "$1" 443 || return 0
   [ $((looks += 1)) != 1 ] || note_starts kube-proxy
+  [ $((looks % 8)) != 4 ] || repair_proxy_table
   [ $((looks % 8)) = 0 ] && [ "$(new_starts kube-proxy)" -ge 2 ] && has_no_proxy
 }
 
