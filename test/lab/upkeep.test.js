@@ -14,10 +14,11 @@ import { checkCrun, kubeletSettings, NFTABLES, proxyRules, withCrun } from "../s
 import { checkWorkload } from "../support/workload.js";
 
 // One control plane and one worker, through upgrades, restores, new certificates and an enrolment. The workers have
-// a runtime and kubelet settings of their own, and kube-proxy is in its nftables mode. The tests run in order.
+// a runtime and kubelet settings of their own. The tests run in order.
 
 const NODES = ["cp", "w"];
 const lab = new Lab();
+const MODE = process.env.GARBOARD_SOAK ? "nftables" : "iptables";
 const spec = {
   image: imageFile(PREVIOUS_KUBERNETES),
   api: { virtualIP: VIRTUAL_IP },
@@ -26,7 +27,8 @@ const spec = {
 let file;
 let found;
 
-const describe = (changes, ...documents) => lab.file("small", { ...spec, ...changes }, NFTABLES, ...documents);
+const describe = (changes, ...documents) =>
+  lab.file("small", { ...spec, ...changes }, { ...NFTABLES, mode: MODE }, ...documents);
 const expectNoChanges = async () => expect((await lab.garboard("plan", "-f", file)).stdout).toBe("small: no changes\n");
 
 /** The API server's version, then each kubelet's as the cluster knows it, then as it is on disk. */
@@ -79,7 +81,7 @@ test("only the workers have their runtime and their kubelet settings, and every 
     expect(Number.parseInt(capacity.memory, 10) - Number.parseInt(allocatable.memory, 10)).toBeGreaterThan(350 * 1024);
   }
   expect(await lab.sh("w", "systemd-inhibit --list --no-pager")).toContain("kubelet");
-  expect(await proxyRules(lab, "w")).toEqual(["nftables"]);
+  expect(await proxyRules(lab, "w")).toEqual([MODE]);
 });
 
 test("a node that fails its upgrade is rolled back to its old version, and the next is not touched", async () => {
@@ -199,7 +201,7 @@ test("a worker meets the preflight of apply, enrols from a bundle, and is reset"
     "ip link add other up type vxlan id 7 dstport 8472; mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/00-a.conf",
   );
   const refused = errorsOf(await enrolment.run("far", bundle.file));
-  expect(refused).toEqual([expect.stringContaining("00-a.conf would be used"), expect.stringContaining("8472/udp")]);
+  expect(refused).toEqual([expect.stringContaining("8472/udp"), expect.stringContaining("00-a.conf would be used")]);
   const listed = await describe({
     groups: [spec.groups[0], { ...spec.groups[1], hosts: ["w", "far"].map((name) => lab.address(name)) }],
   });

@@ -163,7 +163,7 @@ describe.each([KUBERNETES, PREVIOUS_KUBERNETES])("a node of %s", (version) => {
   const distinct = (edits) =>
     edits.filter(({ name }, i) => !edits.slice(i + 1).some((later) => name.startsWith(later.name)));
 
-  test("keeps every kind of edit at once, but for images, removed flags and a flag that garboard sets", async () => {
+  test("keeps every kind of edit at once, but for images, removed flags and what garboard sets", async () => {
     expect(await check(await plainNode(version), distinct([...harmlessEdits(1), ...otherEdits(1)]))).toEqual([
       "etcd image",
       "etcd --snapshot-count",
@@ -172,6 +172,8 @@ describe.each([KUBERNETES, PREVIOUS_KUBERNETES])("a node of %s", (version) => {
       "kube-apiserver --enable-bootstrap-token-auth",
       "kube-controller-manager image",
       "kube-scheduler image",
+      "kubelet staticPodPath",
+      "kubelet serverTLSBootstrap",
     ]);
   });
 
