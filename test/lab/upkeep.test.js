@@ -201,29 +201,31 @@ test("a worker meets the preflight of apply, enrols from a bundle, and is reset"
     "ip link add other up type vxlan id 7 dstport 8472; mkdir -p /etc/cni/net.d; touch /etc/cni/net.d/00-a.conf",
   );
   const refused = errorsOf(await enrolment.run("far", bundle.file));
-  expect(refused).toEqual([expect.stringContaining("8472/udp"), expect.stringContaining("00-a.conf would be used")]);
+  expect
+    .soft(refused)
+    .toEqual([expect.stringContaining("8472/udp"), expect.stringContaining("00-a.conf would be used")]);
   const listed = await describe({
     groups: [spec.groups[0], { ...spec.groups[1], hosts: ["w", "far"].map((name) => lab.address(name)) }],
   });
-  expect(errorsOf(await lab.garboard("apply", "--yes", "-f", listed))).toEqual(refused);
+  expect.soft(errorsOf(await lab.garboard("apply", "--yes", "-f", listed))).toEqual(refused);
   await describe();
   await lab.sh("far", "ip link delete other; rm /etc/cni/net.d/00-a.conf; rmdir /etc/cni/net.d /etc/cni");
-  expect(await snapshot(lab, "far")).toEqual(blank);
+  expect.soft(await snapshot(lab, "far")).toEqual(blank);
 
   succeeded(await enrolment.run("far"));
-  expect(await readyNodes(lab)).toEqual(["cp", "far", "w"]);
-  expect(await kubeletSettings(lab, "far")).toMatchObject({ maxPods: 41, shutdownGracePeriod: "45s" });
-  expect((await lab.get("node", "far")).metadata.labels["runtime.garboard/crun"]).toBe("true");
-  expect((await enrolment.run("far")).stderr).toBe("far is up to date\n");
-  expect(await lab.garboard("plan", "-f", file)).toMatchObject({
+  expect.soft(await readyNodes(lab)).toEqual(["cp", "far", "w"]);
+  expect.soft(await kubeletSettings(lab, "far")).toMatchObject({ maxPods: 41, shutdownGracePeriod: "45s" });
+  expect.soft((await lab.get("node", "far")).metadata.labels["runtime.garboard/crun"]).toBe("true");
+  expect.soft((await enrolment.run("far")).stderr).toBe("far is up to date\n");
+  expect.soft(await lab.garboard("plan", "-f", file)).toMatchObject({
     stdout: "small: no changes\n",
     stderr: expect.not.stringContaining("bundle"),
   });
 
   succeeded(await lab.garboard("bundle", "expel", "small", "far", "--yes"));
   succeeded(await enrolment.run("far", undefined, "--reset"));
-  expect(await snapshot(lab, "far")).toEqual(blank);
-  expect(await proxyRules(lab, "far")).toEqual([]);
+  expect.soft(await snapshot(lab, "far")).toEqual(blank);
+  expect.soft(await proxyRules(lab, "far")).toEqual([]);
 });
 
 test("delete leaves no virtual IP and no backup on the host", async () => {
