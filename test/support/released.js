@@ -7,16 +7,12 @@ import { HOME } from "./setup.js";
 /** The last release. What users stored or built with it must go on working. */
 const RELEASED = "aef15d7";
 
-/** All that the first plan may hold for a cluster that it made. A new line here needs an upgrade step in the changelog. */
+/**
+ * All that the first plan may hold for a cluster that it made from the tests' image, which has the layer `nodejs` already.
+ * A new line here needs an upgrade step in the changelog.
+ */
 export const NEW_SINCE_LAST_RELEASE = [
-  ...[
-    "add agent.cjs",
-    "add firewall.sh",
-    "copy nodejs",
-    "remove watcher.sh",
-    "remove approver.sh",
-    "update garboard-watcher.service",
-  ],
+  ...["add agent.cjs", "add firewall.sh", "remove watcher.sh", "remove approver.sh", "update garboard-watcher.service"],
   ...["update node.env", "add backends.template", "update backends.sh", "update system.sh"],
   ...["add is-member.sh", "add 05-garboard-member.conf", "set the mode of 10-kubeadm.conf to 600"],
   ...["grant access to admins, nodes and the API server", "update joining"],
