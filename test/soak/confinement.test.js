@@ -12,7 +12,7 @@ const selinux = new VirtualMachine(lab, { number: 201, security: "selinux", cpus
 const apparmor = new VirtualMachine(lab, { number: 202, security: "apparmor", cpus: 1, memory: "2G" });
 const machines = [selinux, apparmor];
 const LABELS =
-  "stat -c '%C %n' /etc/hosts /etc/hostname /root/.ssh/authorized_keys; ls /var/lib/selinux/*/active/modules";
+  "stat -c '%C %n' /etc/hosts /etc/hostname /root/.ssh/authorized_keys; find /var/lib/selinux -name garboard";
 let file;
 let found;
 
