@@ -85,6 +85,10 @@ const CREATE = {
     },
     arrange: (site) => site.intent.addons.push(addon("app")),
   },
+  "create-without-probes": {
+    about: "With scripts, and without the port probes, whose own order would hide the scripts'.",
+    to: { ...ONE, ...HOOKS, preflight: { ignore: ["firewall"] } },
+  },
   "create-with-recipe": {
     about: "Without a script before the join, etcd waits only for what it needs.",
     to: { control: [1], ...RECIPE },
