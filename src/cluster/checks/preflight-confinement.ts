@@ -1,7 +1,8 @@
+import { releaseIn } from "../../image/format.ts";
 import { packageKind } from "../../node/layers.ts";
 import { confinesPods } from "../../node/selinux.ts";
 import { sinceOf } from "../../spec/new-defaults.ts";
-import { compareVersions, plainVersion } from "../../spec/versions.ts";
+import { compareVersions } from "../../spec/versions.ts";
 import type { Check } from "./preflight-check.ts";
 
 // Whether SELinux or AppArmor will confine a joining host's pods, and let them work.
@@ -9,7 +10,7 @@ import type { Check } from "./preflight-check.ts";
 /** In each line of containerd's releases, the first whose AppArmor profile names its ABI. 2.0 has none. */
 const PINS_ABI = { "1.": "1.7.31", "2.0.": "2.1.7", "2.1.": "2.1.7", "2.2.": "2.2.2" };
 
-const selinux: Check = function* ({ cluster, status = {}, facts }) {
+const selinux: Check = function* ({ cluster, status, facts }) {
   if (facts.selinux !== "enforcing") return;
   if (!facts.selinuxPolicy) {
     const cure =
@@ -27,14 +28,13 @@ const selinux: Check = function* ({ cluster, status = {}, facts }) {
   }
 };
 
-const apparmor: Check = function* ({ image, facts }) {
+const apparmor: Check = function* ({ variant, facts }) {
   if (facts.apparmor === "no-parser") {
     const message = "its kernel has AppArmor, but without apparmor_parser no pod is confined by it";
     yield { warning: true, message, hint: "run `apt-get install apparmor`." };
   }
   if (facts.apparmor !== "ready" || compareVersions(facts.kernel, "6.17.0") < 0) return;
-  const { components = [] } = image.variants.find(({ architecture }) => architecture === facts.architecture) ?? {};
-  const version = plainVersion(components.find(({ name }) => name === "containerd")?.version ?? "");
+  const version = (variant && releaseIn(variant, "containerd")) ?? "";
   const [, fixed] = Object.entries(PINS_ABI).find(([line]) => version.startsWith(line)) ?? [];
   if (!fixed || compareVersions(version, fixed) >= 0) return;
   const message = `on its kernel ${facts.kernel}, the AppArmor profile of containerd ${version} denies pods Unix sockets`;

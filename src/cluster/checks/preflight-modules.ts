@@ -61,8 +61,8 @@ function missingModules(subject: Subject): string[] {
 }
 
 /** Undefined if the cluster has no kube-proxy. */
-function proxyMode({ cluster, image, facts }: Subject): string | undefined {
-  const inImage = image.variants.find(({ architecture }) => architecture === facts.architecture)?.kubeadm;
+function proxyMode({ cluster, variant }: Subject): string | undefined {
+  const inImage = variant?.kubeadm;
   const setting = (...path: string[]): unknown => dig(cluster.kubeadm, ...path) ?? dig(inImage, ...path);
   return setting("cluster", "proxy", "disabled") ? undefined : String(setting("kubeProxy", "mode") || "iptables");
 }

@@ -4,15 +4,15 @@ import { HOOKS } from "../../node/config.ts";
 import { packageKind } from "../../node/layers.ts";
 import { runtimePrograms } from "../../node/runtimes.ts";
 import { modeOf } from "../../spec/fields.ts";
+import { compareVersions } from "../../spec/versions.ts";
 import { hasMarker } from "../observe/world.ts";
 import type { Check } from "./preflight-check.ts";
 
 // What a host needs for its runtimes and for kube-proxy's mode. Both can change after it has joined.
 
 /** containerd starts without a runtime's program, and fails only the pods that ask for it. */
-const runtimes: Check = function* ({ image, node, facts }) {
+const runtimes: Check = function* ({ variant, node, facts }) {
   const { settings } = node;
-  const variant = image.variants.find(({ architecture }) => architecture === facts.architecture);
   const hasScriptToRun = HOOKS.some((hook) => settings.scripts[hook] && !hasMarker(facts, `done/${hook}`));
   const getsPackages = variant?.layers.some(
     ({ name, digest }) =>
@@ -38,9 +38,7 @@ const runtimes: Check = function* ({ image, node, facts }) {
 /** kube-proxy refuses older kernels, whose hosts have an nft that its rules would crash. */
 const nftables: Check = function* ({ cluster, image, facts }) {
   const mode = cluster.kubeadm.kubeProxy?.mode ?? image.variants[0]?.kubeadm.kubeProxy?.mode;
-  if (mode !== "nftables") return;
-  const [major = 0, minor = 0] = facts.kernel.split(".").map((part) => Number.parseInt(part, 10));
-  if (major > 5 || (major === 5 && minor >= 13)) return;
+  if (mode !== "nftables" || compareVersions(facts.kernel, "5.13") >= 0) return;
   const message = `its kernel is ${facts.kernel}, and kube-proxy's nftables mode needs 5.13`;
   yield { message, hint: "give it a newer kernel, or write `mode: iptables`." };
 };

@@ -7,8 +7,7 @@ import { howToChoose } from "./upgrade.ts";
  * A join replaces the host's own containerd. Its data is set aside, but not where that is a link or a mount, and
  * containerd promises to read only what the same or an earlier minor version wrote.
  */
-export const newerRuntime: Check = function* ({ cluster, image, facts }) {
-  const variant = image.variants.find(({ architecture }) => architecture === facts.architecture);
+export const newerRuntime: Check = function* ({ cluster, variant, facts }) {
   const [own, wanted] = [plainVersion(facts.runtime?.version ?? ""), variant && releaseIn(variant, "containerd")];
   if (!own || !wanted || compareVersions(wanted, own) >= 0) return;
   const isSameMinor = Number.parseInt(own, 10) === Number.parseInt(wanted, 10) && minorOf(own) === minorOf(wanted);

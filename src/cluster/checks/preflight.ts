@@ -43,9 +43,10 @@ const OLDEST_RELEASE: Record<string, number> = {
 const MOST_SKEW_SECONDS = BACKDATE / 1000 / 2 - 10;
 
 /** What is wrong with one host. Its OS, size and addresses are checked only until it has joined. */
-export function preflight(given: Omit<Subject, "facts">): { problems: Problem[]; warnings: Problem[] } {
-  const { cluster, node } = given;
-  const subject = { ...given, facts: node.facts };
+export function preflight(given: Omit<Subject, "facts" | "variant">): { problems: Problem[]; warnings: Problem[] } {
+  const { cluster, image, node } = given;
+  const variant = image.variants.find(({ architecture }) => architecture === node.facts.architecture);
+  const subject = { ...given, facts: node.facts, variant };
   const checks = [
     ...[architecture, packages, virtualIP, ports, vxlanPort, secondAddress],
     ...[modules, kernelSettings, clock, ...NODE_SETTINGS, ...FIREWALL],
@@ -69,8 +70,8 @@ const architecture: Check = function* ({ image, facts }) {
   }
 };
 
-const packages: Check = function* ({ image, node, facts }) {
-  const layers = image.variants.find((variant) => variant.architecture === facts.architecture)?.layers ?? [];
+const packages: Check = function* ({ variant, node, facts }) {
+  const layers = variant?.layers ?? [];
   const has = (kind: string): boolean => layers.some(({ name }) => name.startsWith(ADDED.packages + kind));
   if (hasJoined(node) || !has("") || has(packageKind(facts))) return;
   const message = `it takes .${packageKind(facts)} packages, and gets none of the image's`;
@@ -167,10 +168,10 @@ const size: Check = function* ({ node, facts }) {
   }
 };
 
-const space: Check = function* ({ cluster, image, node, facts }) {
+const space: Check = function* ({ cluster, image, variant, node, facts }) {
   const sizeOf = (layers: Layer[], prefix: string): number =>
     layers.filter(({ name }) => name.startsWith(prefix)).reduce((sum, { content }) => sum + content.size, 0);
-  const own = image.variants.find((variant) => variant.architecture === facts.architecture)?.layers ?? [];
+  const own = variant?.layers ?? [];
   const seeded = registry.runsOn({ cluster, node }) ? seedsOf(image).map(({ layer }) => layer) : [];
   // containerd keeps an image both packed and unpacked.
   const images = ownRegistry(cluster) ? sizeOf(seeded, "") : 3 * sizeOf(own, ADDED.image);
