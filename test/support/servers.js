@@ -1,4 +1,4 @@
-import { createPrivateKey, randomUUID, sign, X509Certificate } from "node:crypto";
+import { createPrivateKey, randomInt, randomUUID, sign, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
@@ -32,12 +32,19 @@ export async function makeTls(folder, address = "127.0.0.1") {
   };
 }
 
+let lastPort = randomInt(26_000, 32_000);
+
+/**
+ * A port below those that the kernel gives to clients. One of those could be taken before the server starts, and dig can
+ * even share BIND's, and then reads its own query as the answer.
+ */
 export async function freePort() {
-  const server = createTcpServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+  for (;;) {
+    const port = ++lastPort;
+    const server = createTcpServer().listen(port, "127.0.0.1");
+    const isFree = await once(server, "listening").then(Boolean, () => false);
+    if (isFree) return once(server.close(), "close").then(() => port);
+  }
 }
 
 /** Starts a program, and resolves once it has printed `pattern`. */
