@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { createInterface } from "node:readline";
@@ -22,6 +23,12 @@ export interface Route {
   dst: string;
   gateway?: string;
   dev?: string;
+}
+
+/** The image's own, since the host's may be too old. */
+export function program(name: string): string {
+  const own = `/opt/garboard/bin/${name}`;
+  return existsSync(own) ? own : name;
 }
 
 export async function run(command: Command, input = ""): Promise<string> {

@@ -1,5 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { hasCode } from "../errors.ts";
+import { CNI_CONFIG, cniConfig } from "./cni-config.ts";
+import { BRIDGE, VXLAN_DEVICE as DEVICE } from "./devices.ts";
 import { batch, ensureFile, type Link, linkWith, type Route, show } from "./host.ts";
 import { addressOf, type ClusterNode, NODES } from "./nodes.ts";
 import type { Reconciler } from "./reconciler.ts";
@@ -8,9 +10,6 @@ import { type Settings, versionOf } from "./settings.ts";
 // Pod traffic between nodes goes through one VXLAN device. Each node's end has the first address of its pod range and a
 // MAC address taken from its Node's uid, so nothing needs to be published or learnt.
 
-const DEVICE = "garboard0";
-const BRIDGE = "cni0";
-const CNI_CONFIG = "/etc/cni/net.d/00-garboard.conflist";
 /** The bytes that VXLAN adds to a packet, by the IP version between the nodes. */
 const OVERHEAD = { 4: 50, 6: 70 };
 
@@ -113,23 +112,6 @@ export function tableCommands(found: Tables, wanted: Tables): Record<"bridge" | 
       ...surplus("neighbours").map((end) => `neighbour delete ${end} dev ${DEVICE}`),
     ],
   };
-}
-
-/** The layout matters: assets/steps/pod-network.sh takes the bridge plugin's two lines from it. */
-export function cniConfig(podRanges: string[], mtu: number): string {
-  const ranges = podRanges.map((range) => `[{"subnet": "${range}"}]`).join(", ");
-  return `{
-  "cniVersion": "1.0.0",
-  "name": "garboard",
-  "plugins": [
-    {
-      "type": "bridge", "bridge": "${BRIDGE}", "mtu": ${mtu}, "isDefaultGateway": true, "hairpinMode": true, "forceAddress": true,
-      "ipam": {"type": "host-local", "ranges": [${ranges}], "dataDir": "/run/garboard/addresses"}
-    },
-    {"type": "portmap", "capabilities": {"portMappings": true}}
-  ]
-}
-`;
 }
 
 /** The host's interfaces, once the device is among them. */

@@ -32,7 +32,7 @@ export interface Reconciler {
   runsOn(settings: Settings): boolean;
   /** Seconds between passes while nothing wakes it. Starting a process costs more than all else that a pass does. */
   resync: number;
-  /** The lines of `ip monitor` that call for a pass at once. */
+  /** The lines of `ip monitor` and `nft monitor` that call for a pass at once. */
   wakesOn?: RegExp;
   reconcile(context: Context): Promise<void>;
 }
