@@ -51,6 +51,7 @@ export {
 } from "./operations/image.ts";
 export { type ImportOptions, type ImportResult, importCluster } from "./operations/import.ts";
 export { type InitOptions, type InitResult, init } from "./operations/init.ts";
+export { type RotateKeysOptions, type RotateKeysResult, rotateKeys } from "./operations/keys.ts";
 export { type KubeconfigOptions, type KubeconfigResult, kubeconfig } from "./operations/kubeconfig.ts";
 export { type RebootOptions, type RebootResult, reboot } from "./operations/reboot.ts";
 export { type RefreshOptions, type RefreshResult, refreshState } from "./operations/refresh.ts";

@@ -3,10 +3,11 @@ import { parse } from "yaml";
 import type { SeenMember } from "../cluster/observe/world.ts";
 import { GarboardError } from "../errors.ts";
 import type { Facts } from "../host/facts.ts";
-import { encryptionConfigFor } from "../node/key-files.ts";
 import { dig } from "../os/data.ts";
+import { sha256 } from "../os/files.ts";
 import { createCa, type KeyPair } from "../pki/certificates.ts";
-import { secretsIn } from "../pki/encryption.ts";
+import { encryptionConfigFor, secretsIn } from "../pki/encryption.ts";
+import { isMarkedUnfinished } from "../pki/key-rotation.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { SOURCES, type Sourced } from "../spec/sources.ts";
 import { recoverable, type Status } from "../spec/status.ts";
@@ -82,7 +83,10 @@ function isPair(cert: string, key: string): boolean {
   }
 }
 
-function encryptionOf(text: string | undefined, unused: string): Pick<ClusterKeys, "encryption" | "encryptionConfig"> {
+export function encryptionOf(
+  text: string | undefined,
+  unused: string,
+): Pick<ClusterKeys, "encryption" | "encryptionConfig"> {
   if (!text) return { encryption: "" };
   // With a KMS alone there is no such key, and the file is kept all the same.
   const encryption = secretsIn(readYaml(text)).find((secret) => Buffer.from(secret, "base64").length === 32) ?? unused;
@@ -93,12 +97,22 @@ function encryptionOf(text: string | undefined, unused: string): Pick<ClusterKey
 export function withAllKeys<Host extends Pick<Surveyed, "files">>(hosts: Host[]): Host {
   const keysOn = ({ files }: Host): string[] => secretsIn(readYaml(files["encryption.yaml"]));
   const all = new Set(hosts.flatMap(keysOn));
-  const complete = hosts.find((one) => new Set(keysOn(one)).size === all.size);
-  if (complete) return complete;
+  const complete = hosts.filter((one) => new Set(keysOn(one)).size === all.size);
+  // While `keys rotate` marks a sa.pub, that one has the other hosts' public keys too.
+  const chosen = complete.find(({ files }) => isMarkedUnfinished(files["sa.pub"])) ?? complete[0];
+  if (chosen) return chosen;
   throw refused(
     "no control plane's encryption.yaml has all the keys that the others have",
     "put every key into /etc/kubernetes/pki/encryption.yaml on one of them: each may have encrypted something.",
   );
+}
+
+/** The digests of these hosts' key files, for `startOver`. */
+export function keyDigestsOn(hosts: Pick<Surveyed, "files">[]): string[] {
+  const texts = hosts.flatMap(({ files }) =>
+    ["sa.pub", "sa.key", "encryption.yaml"].flatMap((name) => files[name] ?? []),
+  );
+  return texts.map((text) => sha256(text));
 }
 
 /** `isOwn`: garboard made the cluster, and so its key for Secrets. `unused` stands in for that key where a KMS has it. */

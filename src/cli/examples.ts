@@ -26,6 +26,7 @@ export const EXAMPLES = [
   "certs list prod",
   "certs renew prod",
   "certs rotate-ca prod --pause",
+  "keys rotate prod",
   "bundle create prod --group workers --out worker.tar",
   "bundle inspect worker.tar",
   "bundle list prod",

@@ -10,6 +10,7 @@ import { addFederationCommands } from "./federation-commands.ts";
 import { wholeNumber } from "./flags.ts";
 import { addImageCommands } from "./image-commands.ts";
 import { addImportCommand } from "./import-command.ts";
+import { addKeysCommands } from "./keys-commands.ts";
 import { formatHelpItem } from "./layout.ts";
 import { addStateCommands } from "./state-commands.ts";
 import { addUpkeepCommands } from "./upkeep-commands.ts";
@@ -47,6 +48,7 @@ export async function loadInitCommand(): Promise<void> {
 addClusterCommands(program, run);
 addDailyCommands(program, run);
 addUpkeepCommands(program, run);
+addKeysCommands(program.command("keys").description("replace the keys for tokens and Secrets"), run);
 addBundleCommands(program.command("bundle").description("enrol machines that have no SSH"), run);
 addFederationCommands(
   program.command("federation").description("list federations, and build their controller's image"),

@@ -66,7 +66,12 @@ function disclosedGroup(group: Group): Group {
 
 /** The secret behind a cloud's SSH keys is on a control plane only for its scheduled backups. */
 function controlPlaneKeys({ registry: _, machines, ...keys }: ClusterKeys, { spec }: Cluster): ClusterKeys {
-  return { ...keys, machines: spec.etcd?.snapshots && machines };
+  return {
+    ...keys,
+    keyRotation: keys.keyRotation && { stage: keys.keyRotation.stage, former: [] },
+    retired: undefined,
+    machines: spec.etcd?.snapshots && machines,
+  };
 }
 
 function publicKeys(keys: ClusterKeys): ClusterKeys {

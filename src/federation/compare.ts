@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { matchesManifest } from "../kube/apply/index.ts";
 import { FIELD_MANAGER } from "../kube/client.ts";
 import type { KubeObject } from "../kube/objects.ts";
+import { signerOf } from "../kube/tokens.ts";
 import { LABEL } from "./names.ts";
 import { type FederationFacts, isInstalledBy, nameOf } from "./observe.ts";
 import type { Placement, PlacementSpec } from "./placement.ts";
@@ -33,8 +34,15 @@ export function surplus({ objects }: FederationFacts, wanted: readonly string[],
 }
 
 /** Whether the token in a controller's Secret is still valid for that ServiceAccount. */
-export function isUsable(secret: KubeObject | undefined, account: KubeObject | undefined, now: number): boolean {
-  const claims = claimsOf(secretValue(secret, "token"));
+export function isUsable(
+  secret: KubeObject | undefined,
+  account: KubeObject | undefined,
+  now: number,
+  signers?: readonly string[],
+): boolean {
+  const token = secretValue(secret, "token");
+  const [claims, signer] = [claimsOf(token), signerOf(token)];
+  if (signer && signers && !signers.includes(signer)) return false;
   return claims.expires > now + 60_000 && account !== undefined && claims.account === account.metadata.uid;
 }
 

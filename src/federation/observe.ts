@@ -4,6 +4,7 @@ import { GarboardError, messageOf } from "../errors.ts";
 import type { Action } from "../host/actions.ts";
 import { baseOf, type KubeClient, pluralOf } from "../kube/client.ts";
 import type { KubeObject, NodeObject } from "../kube/objects.ts";
+import { acceptedSigners } from "../kube/tokens.ts";
 import { dig } from "../os/data.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import { CRDS, PROPERTY_CRD } from "./crds.ts";
@@ -36,6 +37,8 @@ export interface FederationFacts {
   objects: Map<string, KubeObject>;
   /** The version of ClusterProperty that it stores. */
   aboutVersion: string;
+  /** The ids of the keys whose tokens it accepts, if it says. */
+  signers?: string[] | undefined;
   nodes: NodeObject[];
   placements: Placement[];
 }
@@ -103,7 +106,8 @@ async function readFacts({ api, entry }: ClusterAccess, federation: string): Pro
     const path = `${baseOf(apiVersion)}${scope}/${pluralOf(kind)}`;
     return (await api.list<KubeObject>(path, { labelSelector })).map((item) => ({ ...item, apiVersion, kind }));
   };
-  const [nodes, placements, ...lists] = await Promise.all([
+  const [signers, nodes, placements, ...lists] = await Promise.all([
+    acceptedSigners(api),
     entry.isController ? api.list<NodeObject>("/api/v1/nodes") : [],
     entry.isController ? api.list<Placement>(PATH.placements) : [],
     list(`about.k8s.io/${aboutVersion}`, "ClusterProperty", ""),
@@ -115,5 +119,5 @@ async function readFacts({ api, entry }: ClusterAccess, federation: string): Pro
     ),
   ]);
   const objects = new Map([...found, ...lists.flat()].map((object) => [nameOf(object), object]));
-  return { uid, objects, aboutVersion, nodes, placements };
+  return { uid, objects, aboutVersion, signers, nodes, placements };
 }

@@ -202,7 +202,8 @@ function planController(
   });
   const lackToken = reachable.filter((other) => {
     const account = other.facts.objects.get(`ServiceAccount/${accountOf(entry.id)}`);
-    return other !== cluster && !isUsable(facts.objects.get(`Secret/${tokenSecretOf(other.entry.id)}`), account, now);
+    const secret = facts.objects.get(`Secret/${tokenSecretOf(other.entry.id)}`);
+    return other !== cluster && !isUsable(secret, account, now, other.facts.signers);
   });
   const due = outdated(facts, controllerObjects(cluster.settings, settings, image), settings.id);
 

@@ -1,4 +1,4 @@
-import { toYaml } from "../kube/yaml.ts";
+import { configOf } from "../pki/encryption.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, PKI } from "./input.ts";
 
@@ -10,22 +10,14 @@ export const EXTERNAL_ETCD = {
   keyFile: `${PKI}/external-etcd/client.key`,
 } as const;
 
-/** The EncryptionConfiguration of a cluster that has one key. */
-export function encryptionConfigFor(secret: string): string {
-  const providers = [{ secretbox: { keys: [{ name: "key-1", secret }] } }, { identity: {} }];
-  return toYaml({
-    apiVersion: "apiserver.config.k8s.io/v1",
-    kind: "EncryptionConfiguration",
-    resources: [{ resources: ["secrets"], providers }],
-  });
-}
-
-/** A control plane's keys, apart from the CAs. */
-export function keyFiles({ serviceAccount, encryption, encryptionConfig }: ClusterKeys): NodeFile[] {
+/** A control plane's keys, apart from the CAs. The API server and the controller manager read them only when they start. */
+export function keyFiles(keys: ClusterKeys): NodeFile[] {
+  const config = configOf(keys);
+  const restarts = keys.keyRotation ? (["components"] as const) : [];
   return [
-    file(`${PKI}/sa.pub`, serviceAccount.publicKey, 0o644),
-    file(`${PKI}/sa.key`, serviceAccount.privateKey, 0o600),
-    ...(encryption ? [file(ENCRYPTION_FILE, encryptionConfig ?? encryptionConfigFor(encryption), 0o600)] : []),
+    file(`${PKI}/sa.pub`, keys.serviceAccount.publicKey, 0o644, ...restarts),
+    file(`${PKI}/sa.key`, keys.serviceAccount.privateKey, 0o600, ...restarts),
+    ...(config ? [file(ENCRYPTION_FILE, config, 0o600, ...restarts)] : []),
   ];
 }
 

@@ -1,6 +1,14 @@
 import { planAdoption } from "../adopt/plan.ts";
 import { readRunning } from "../adopt/settings.ts";
-import { componentOf, installedSource, keysOf, parseSurvey, type Surveyed, withAllKeys } from "../adopt/survey.ts";
+import {
+  componentOf,
+  installedSource,
+  keyDigestsOn,
+  keysOf,
+  parseSurvey,
+  type Surveyed,
+  withAllKeys,
+} from "../adopt/survey.ts";
 import { guardCa } from "../cluster/checks/guards.ts";
 import { observeHost } from "../cluster/observe/observe.ts";
 import { label } from "../cluster/observe/world.ts";
@@ -9,6 +17,7 @@ import { count, GarboardError, type Problem, refuse } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import { listedMembers, type Member } from "../machines/plan.ts";
 import { readUserContent } from "../node/config.ts";
+import { isMarkedUnfinished, startOver } from "../pki/key-rotation.ts";
 import { readCa } from "../pki/supplied.ts";
 import { providerNames, providerOf } from "../providers/lookup.ts";
 import { settleImage } from "../reconcile/images.ts";
@@ -91,8 +100,13 @@ export async function adopt(options: ApplyOptions): Promise<AdoptResult> {
     if (!running)
       throw refused("the cluster has no kubeadm-config ConfigMap", "only a cluster that kubeadm made can be adopted.");
     const isOwn = running.endpoint.startsWith("127.0.0.1:") && !!first.facts.installation?.files.length;
-    const controlPlane = isOwn ? withAllKeys(controlPlanes) : first;
-    const keys = await keysOf(controlPlane, isOwn);
+    const controlPlane =
+      isOwn || controlPlanes.some(({ files }) => isMarkedUnfinished(files["sa.pub"]))
+        ? withAllKeys(controlPlanes)
+        : first;
+    const found = await keysOf(controlPlane, isOwn);
+    const isRotating = isMarkedUnfinished(found.serviceAccount.publicKey);
+    const keys = isRotating ? startOver(found, keyDigestsOn(controlPlanes)) : found;
     refuse(guardCa(given, keys, cluster.spec.ca && (await readCa(cluster.spec.ca))));
 
     const kubernetes = componentOf(controlPlane, "kube-apiserver")?.tag ?? "";

@@ -4,10 +4,9 @@ import { needBundles } from "../cluster/checks/enrolled.ts";
 import { guardRotation } from "../cluster/checks/rotation.ts";
 import { guardKeys, guardUnfinished } from "../cluster/checks/state.ts";
 import { type Enrolled, enrolledNodes } from "../cluster/observe/enrolled.ts";
-import { type OwnWorld, observeOwn, observeOwnHosts } from "../cluster/observe/observe.ts";
+import { type OwnWorld, observeOwnHosts } from "../cluster/observe/observe.ts";
 import { describeRotation, planCertificates, stageSteps } from "../cluster/plan/certificates.ts";
 import { lackingTrust } from "../cluster/plan/enrolled.ts";
-import type { CredentialPolicy } from "../cluster/plan/node/certificates.ts";
 import { apiClients } from "../cluster/steps/pods.ts";
 import { GarboardError, refuse } from "../errors.ts";
 import { inspect, type KeyPair } from "../pki/certificates.ts";
@@ -15,6 +14,7 @@ import { advanceRotation, beginRotation, type ClusterKeys, type Rotation } from 
 import { readCa } from "../pki/supplied.ts";
 import { awaitHealth } from "../reconcile/health.ts";
 import { type ApplyResult, isOutsideFile } from "../reconcile/outcome.ts";
+import { type Observed, observeWith, runStages } from "../reconcile/rotation.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { runsStaticPods } from "../spec/roles.ts";
@@ -45,23 +45,13 @@ export interface RenewOptions extends Options {
   yes?: boolean | undefined;
 }
 
-async function observeCluster(session: Session, keys: ClusterKeys): Promise<[CredentialPolicy, OwnWorld]> {
-  // Each stage of a rotation is a generation of its own.
-  const record = await session.existingRecord();
-  const { cluster } = record;
-  const world = await observeOwn(record, session.observer(), (hosts) =>
-    session.client(session.routes(hosts, cluster), keys),
-  );
-  return [{ cluster, keys, now: Date.now() }, world];
-}
-
 /** Renews the control planes' certificates one node at a time, and any kubelet's that is due. Expired ones too. */
 export function renewCertificates(options: RenewOptions): Promise<ApplyResult> {
   const { name } = options;
   return Session.open(name, { name: "renew", changes: true, logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     refuse(guardUnfinished(record));
-    const [policy, world] = await observeCluster(session, await session.state.keys());
+    const { policy, world } = await observeWith(session, await session.state.keys());
     refuse(guardKeys(record, policy.keys, world.hosts), "bad-state");
     refuse(guardAsFound(record, world.hosts));
     const plan = planCertificates(record, { ...policy, renewAll: true }, world);
@@ -126,8 +116,8 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
     refuse(guardUnfinished(record));
     const stored = await session.state.keys();
     const supplied = await newCa(options, record, stored);
-    let keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
-    let [policy, world] = await observeCluster(session, keys);
+    const keys = stored.rotation ? stored : await beginRotation(stored, supplied, Date.now());
+    const { policy, world } = await observeWith(session, keys);
     refuse(guardKeys(record, stored, world.hosts), "bad-state");
     refuse(guardRotation(record, world));
     if (!world.api && keys.rotation?.stage === "trust" && !stored.rotation) {
@@ -139,9 +129,9 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       ]);
     }
     const outline = describeRotation(policy, world.api ? await apiClients(world.client) : [], keepPods);
-    const enrolled = (): Enrolled[] => enrolledNodes(world.api?.nodes, record.hosts);
+    const enrolled = ({ api }: OwnWorld): Enrolled[] => enrolledNodes(api?.nodes, record.hosts);
     outline.warnings.push(
-      ...needBundles(record.cluster, enrolled(), "the rotation stops for it after the stages trust and reissue"),
+      ...needBundles(record.cluster, enrolled(world), "the rotation stops for it after the stages trust and reissue"),
     );
     session.announce({ ...outline, steps: [], unreachable: [] });
     await session.confirm(`Rotate the CAs of ${name}?`, options.yes);
@@ -151,33 +141,32 @@ export function rotateCa(options: RotateOptions): Promise<RotateResult> {
       await session.state.update((latest) => ({ ...latest, cluster: { ...latest.cluster, spec } }));
     }
 
-    // The state names a stage before any host is brought to it, and the next only once every host has been.
-    for (let mayPause = !keys.rotation?.isReached; keys.rotation; mayPause = true) {
-      const { stage } = keys.rotation;
-      await session.state.writeKeys(keys);
-      session.emit({ type: "stage", message: `rotating the CAs: ${stage}` });
-      const plan = planCertificates(record, policy, world, stageSteps(policy.keys, keepPods));
-      await session.run(plan.steps, plan.servers);
-      // Until it has followed this stage, the next would cut an enrolled node off.
+    // Until it has followed this stage, the next would cut an enrolled node off.
+    const check = ({ policy: { keys: staged }, world: seen }: Observed): void => {
+      const stage = staged.rotation?.stage;
       const behind = needBundles(
         record.cluster,
-        lackingTrust(enrolled(), keys),
+        lackingTrust(enrolled(seen), staged),
         `the rotation is at the stage ${stage}`,
         stage === "drop" ? "" : ". Then run this again",
       );
       if (stage === "drop") for (const problem of behind) session.emit({ type: "warning", problem });
       else if (behind.length > 0)
         throw new GarboardError("refused", "the rotation waits for enrolled nodes", { problems: behind });
-      if (options.pause && mayPause && (stage === "clients" || stage === "reissue")) {
-        await session.state.writeKeys({ ...keys, rotation: { ...keys.rotation, isReached: true } });
-        return { cluster: name, pausedAfter: stage };
-      }
-      keys = advanceRotation(keys);
-      if (!keys.rotation) break;
-      [policy, world] = await observeCluster(session, keys);
-      refuse(guardRotation(record, world));
-    }
-    await session.state.writeKeys(keys);
-    return { cluster: name, pausedAfter: undefined };
+    };
+    const pausedAfter = await runStages(
+      session,
+      { policy, world },
+      {
+        field: "rotation",
+        subject: "the CAs",
+        pauses: options.pause ? ["clients", "reissue"] : [],
+        guard: (seen) => guardRotation(record, seen.world),
+        plan: (seen) => planCertificates(record, seen.policy, seen.world, stageSteps(seen.policy.keys, keepPods)),
+        check,
+        advance: advanceRotation,
+      },
+    );
+    return { cluster: name, pausedAfter };
   });
 }

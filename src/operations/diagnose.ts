@@ -5,6 +5,7 @@ import type { Pod } from "../kube/objects.ts";
 import { readUserContent } from "../node/config.ts";
 import { checkOutput, ifExists, writePrivate } from "../os/files.ts";
 import { lastLines } from "../os/process.ts";
+import { configOf, localKeysIn } from "../pki/encryption.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import { providerOf, providerSecretsOf } from "../providers/lookup.ts";
 import { examine, orWithout } from "../reconcile/health.ts";
@@ -87,7 +88,8 @@ async function redactorFor(
   for (const secret of new Map(named.map((one) => [JSON.stringify(one), one])).values()) {
     await orWithout(session, what, secrets.reveal(secret));
   }
-  const stored = textsIn({ ...keys, rotation: keys.rotation?.others });
+  const stored = textsIn({ ...keys, rotation: keys.rotation?.others, keyRotation: keys.keyRotation?.next });
+  stored.push(...[configOf(keys), ...(keys.retired ?? [])].flatMap(localKeysIn).map(({ secret }) => secret));
   if (keys.machines) {
     const { MachineKeys } = await import("../pki/machines.ts");
     const derived = new MachineKeys(keys.machines);

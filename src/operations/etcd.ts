@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import { encryptKeys, openBackup } from "../backup/archive.ts";
-import { guardBackupKeys } from "../backup/keys.ts";
+import { keysForRestore } from "../backup/restore-keys.ts";
 import { guardBackup } from "../cluster/checks/restore.ts";
 import { guardKeys } from "../cluster/checks/state.ts";
 import { hasHealthyEtcd } from "../cluster/observe/membership.ts";
@@ -117,16 +117,17 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     const dead = [...(stored?.restore?.dead ?? []), ...(options.dead ?? [])];
     refuse(guardBackup(file, stored, backup, image.kubernetes, dead));
 
-    // The state's keys come first: a CA that has been rotated out since the backup must stay out.
-    const keys = stored ? await session.state.keys() : await backup.keys(options.identity);
-    if (stored) refuse(await guardBackupKeys(keys, backup, options.identity));
+    const storedKeys = stored && (await session.state.keys());
+    const { keys, warnings } = await keysForRestore(storedKeys, backup, options.identity);
+    for (const problem of warnings) session.emit({ type: "warning", problem });
     const { id = "", status = {} } = backup.about ?? {};
     const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id, status };
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
       const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
       const record = { ...((await session.state.record()) ?? base), ...versions, upgrade: undefined, restore };
       const desired = await desiredStateFrom(session, file, { record, keys, image, isNew: !stored }, resolved);
-      return reconcile(session, desired, `Replace all that ${name} holds with this backup?`);
+      const hasNewKeys = desired.hasNewKeys || keys !== storedKeys;
+      return reconcile(session, { ...desired, hasNewKeys }, `Replace all that ${name} holds with this backup?`);
     };
     const afresh = (): Promise<ApplyResult> =>
       run({ id: randomUUID(), revision: Date.now() * REVISIONS_PER_MILLISECOND, stopped: false });

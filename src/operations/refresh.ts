@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { installedStatus, keysOf, parseSurvey } from "../adopt/survey.ts";
-import { generationsOn, guardGeneration } from "../cluster/checks/state.ts";
+import { installedStatus, keyDigestsOn, keysOf, parseSurvey, type Surveyed, withAllKeys } from "../adopt/survey.ts";
+import { generationsOn, guardGeneration, guardKeys } from "../cluster/checks/state.ts";
 import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { observeHost } from "../cluster/observe/observe.ts";
 import { label, type SeenHost } from "../cluster/observe/world.ts";
@@ -10,7 +10,9 @@ import { refuse } from "../errors.ts";
 import type { NodeObject } from "../kube/objects.ts";
 import { formatList } from "../os/format.ts";
 import { mapAtOnce } from "../os/parallel.ts";
-import type { ClusterKeys } from "../pki/keys.ts";
+import { configOf } from "../pki/encryption.ts";
+import { isMarkedUnfinished, retiring, startOver } from "../pki/key-rotation.ts";
+import { AUTHORITIES, type ClusterKeys } from "../pki/keys.ts";
 import { orWithout } from "../reconcile/health.ts";
 import { quietly } from "../reconcile/quietly.ts";
 import { Session } from "../reconcile/session.ts";
@@ -44,16 +46,14 @@ const NAMES = {
 
 type Shared = Pick<ClusterKeys, keyof typeof NAMES>;
 
-/** What every control plane that answers has. */
+/** What every control plane that answers has. In the middle of `keys rotate`, what the one with all its keys has. */
 async function sharedKeys(
-  session: Session,
   record: ClusterRecord,
   stored: Shared,
-  controlPlanes: SeenHost[],
+  controlPlanes: (SeenHost & Pick<Surveyed, "files">)[],
 ): Promise<Shared> {
-  const read = async (host: SeenHost): Promise<Shared> => {
-    const files = parseSurvey(await quietly(session, host, { script: "survey", args: ["keys"] }));
-    const found = await keysOf({ files }, stored.encryption !== "", stored.encryption);
+  const read = async (host: Pick<Surveyed, "files">): Promise<Shared> => {
+    const found = await keysOf(host, stored.encryption !== "", stored.encryption);
     const { ca, frontProxyCa, serviceAccount, encryptionConfig } = found;
     const etcdCa = isStacked(record.cluster) ? found.etcdCa : stored.etcdCa;
     // A file that has gone from the hosts is no reason to forget its key.
@@ -61,8 +61,11 @@ async function sharedKeys(
     const { encryption, encryptionConfig: config } = secrets;
     return { ca, etcdCa, frontProxyCa, serviceAccount, encryption, encryptionConfig: config };
   };
-  const [first, ...rest] = await Promise.all(controlPlanes.map(read));
-  if (first && rest.every((other) => isDeepStrictEqual(other, first))) return first;
+  const isRotating = controlPlanes.some(({ files }) => isMarkedUnfinished(files["sa.pub"]));
+  const all = await Promise.all(controlPlanes.map(read));
+  const first = isRotating ? await read(withAllKeys(controlPlanes)) : all[0];
+  const compared = (keys: Shared): unknown => (isRotating ? AUTHORITIES.map(({ key }) => keys[key]) : keys);
+  if (first && all.every((other) => isDeepStrictEqual(compared(other), compared(first)))) return first;
   const message = first
     ? `${formatList(controlPlanes.map(label))} do not have the same keys`
     : "no control plane can be reached";
@@ -122,8 +125,18 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
     if (stored.rotation && !isBehind) {
       refuse([{ message: "a rotation of the CAs is unfinished", hint: `run \`garboard certs rotate-ca ${name}\`.` }]);
     }
-    const shared = await sharedKeys(session, record, stored, controlPlanes);
-    const keys = { ...stored, ...shared, rotation: undefined };
+    if (stored.keyRotation && !isBehind && guardKeys(record, stored, controlPlanes).length === 0) {
+      refuse([{ message: "a rotation of the keys is unfinished", hint: `run \`garboard keys rotate ${name}\`.` }]);
+    }
+    const surveyed = await mapAtOnce(64, controlPlanes, async (host) => ({
+      ...host,
+      files: parseSurvey(await quietly(session, host, { script: "survey", args: ["keys"] })),
+    }));
+    const shared = await sharedKeys(record, stored, surveyed);
+    const retired = configOf(shared) === configOf(stored) ? stored.retired : retiring(stored);
+    const taken = { ...stored, ...shared, retired, rotation: undefined };
+    const isRotating = isMarkedUnfinished(shared.serviceAccount.publicKey) || (stored.keyRotation && !isBehind);
+    const keys = isRotating ? startOver(taken, keyDigestsOn(surveyed)) : { ...taken, keyRotation: undefined };
     if (isBehind) await refuseUnknownNodes(session, record, keys, controlPlanes);
     const status = isBehind ? await statusFrom(session, record, controlPlanes) : record.status;
     const hasOtherStatus = !isDeepStrictEqual(status, record.status);
@@ -135,6 +148,8 @@ export function refreshState(options: RefreshOptions): Promise<RefreshResult> {
       ...new Set(differing.map((key) => `take ${NAMES[key]} from the control planes`)),
       ...(hasOtherStatus ? ["take the cluster's defaults from the control planes"] : []),
       ...(stored.rotation ? ["note that the rotation of the CAs has ended"] : []),
+      ...(keys.keyRotation ? ["note that a rotation of the keys is unfinished, and starts over"] : []),
+      ...(stored.keyRotation && !keys.keyRotation ? ["note that the rotation of the keys has ended"] : []),
       ...(isBehind ? ["take over from the other copy of the state, which must not be used again"] : []),
     ];
     if (reasons.length === 0) return { cluster: name, changes: [] };

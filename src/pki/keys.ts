@@ -19,11 +19,15 @@ export const AUTHORITIES = [
 /** Everything secret that all control planes share. Its CAs are the ones that sign. */
 export interface ClusterKeys extends Authorities {
   rotation?: Rotation | undefined;
+  keyRotation?: KeyRotation | undefined;
+  /** `publicKey` is all of sa.pub: every key whose tokens are accepted. */
   serviceAccount: { publicKey: string; privateKey: string };
   /** Encrypts Secrets in etcd. 32 bytes, in base64. Empty for an adopted cluster, which keeps its own configuration. */
   encryption: string;
   /** The whole EncryptionConfiguration, as the control planes had it, if it holds more than `encryption`. */
   encryptionConfig?: string | undefined;
+  /** Earlier EncryptionConfigurations, which older snapshots need. They are in the state alone. */
+  retired?: string[] | undefined;
   registry?: RegistryKeys | undefined;
   /** The secret behind the SSH keys of a cloud's machines. 32 bytes, in base64. */
   machines?: string | undefined;
@@ -38,6 +42,24 @@ export interface Rotation {
   isReached?: boolean | undefined;
   /** The old CAs had expired, and were never trusted beside the new ones. */
   isAbrupt?: boolean | undefined;
+}
+
+export const KEY_STAGES = ["align", "trust", "switch", "rewrite", "clients", "tokens", "drop"] as const;
+
+type SharedKeys = Pick<ClusterKeys, "serviceAccount" | "encryption">;
+
+/** Of the service-account key and the key for Secrets. key-rotation.ts has its stages. */
+export interface KeyRotation {
+  /** The stage that the cluster is being brought to. */
+  stage: (typeof KEY_STAGES)[number];
+  /** The digests of the key files that a control plane may hold until it has followed this stage. */
+  former: string[];
+  /** The new keys. There are none yet at `align`, and none for Secrets if those are not garboard's to encrypt. */
+  next?: { serviceAccount: SharedKeys["serviceAccount"]; encryption?: string | undefined } | undefined;
+  /** By the API server's clock: a pod that is newer than this has never had an old token. */
+  since?: string | undefined;
+  /** The user has paused it at the end of this stage. */
+  isReached?: boolean | undefined;
 }
 
 /** A CA's certificate, and during a rotation the other one too. kubeadm signs with the first. */
@@ -82,15 +104,17 @@ export async function createAuthorities(supplied?: KeyPair): Promise<Authorities
   return { ca, etcdCa, frontProxyCa };
 }
 
+export async function createSharedKeys(): Promise<SharedKeys> {
+  // RSA, because every outside verifier of service-account tokens takes RS256.
+  const serviceAccount = await promisify(generateKeyPair)("rsa", {
+    modulusLength: 2048,
+    publicKeyEncoding: { type: "spki", format: "pem" },
+    privateKeyEncoding: { type: "pkcs1", format: "pem" },
+  });
+  return { serviceAccount, encryption: randomBytes(32).toString("base64") };
+}
+
 export async function createKeys(supplied?: KeyPair): Promise<ClusterKeys> {
-  const [authorities, serviceAccount] = await Promise.all([
-    createAuthorities(supplied),
-    // RSA, because every outside verifier of service-account tokens takes RS256.
-    promisify(generateKeyPair)("rsa", {
-      modulusLength: 2048,
-      publicKeyEncoding: { type: "spki", format: "pem" },
-      privateKeyEncoding: { type: "pkcs1", format: "pem" },
-    }),
-  ]);
-  return { ...authorities, serviceAccount, encryption: randomBytes(32).toString("base64") };
+  const [authorities, shared] = await Promise.all([createAuthorities(supplied), createSharedKeys()]);
+  return { ...authorities, ...shared };
 }

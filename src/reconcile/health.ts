@@ -40,6 +40,7 @@ function evidenceOf(
     down: {},
     certificates: ownExpiries(record, keys, hosts),
     rotation: keys.rotation?.stage,
+    keyRotation: keys.keyRotation?.stage,
     state: stale.length > 0 ? stale : guardKeys(record, keys, seen),
     api: api && { ...api, pods: api.systemPods ?? [], events: [] },
   };

@@ -82,19 +82,30 @@ const authority = z.object({ cert: text, key: text }).refine(
 );
 const authorities = z.object({ ca: authority, etcdCa: authority, frontProxyCa: authority });
 
-export const clusterKeys = authorities.extend({
-  serviceAccount: z.object({ publicKey: text, privateKey: text }).refine(
-    holds(
-      ({ publicKey, privateKey }: { publicKey: string; privateKey: string }) =>
-        createPublicKey(publicKey) && createPrivateKey(privateKey),
-    ),
-    "is not a pair of keys",
+const serviceAccount = z.object({ publicKey: text, privateKey: text }).refine(
+  holds(
+    ({ publicKey, privateKey }: { publicKey: string; privateKey: string }) =>
+      createPublicKey(publicKey) && createPrivateKey(privateKey),
   ),
+  "is not a pair of keys",
+);
+
+export const clusterKeys = authorities.extend({
+  serviceAccount,
   encryption: z.string(),
   encryptionConfig: text.optional(),
   rotation: z
     .object({ stage: z.enum(["trust", "clients", "reissue", "drop"]), others: authorities.optional() })
     .optional(),
+  keyRotation: z
+    .object({
+      stage: z.enum(["align", "trust", "switch", "rewrite", "clients", "tokens", "drop"]),
+      former: z.array(text),
+      next: z.object({ serviceAccount, encryption: text.optional() }).optional(),
+      since: z.iso.datetime().optional(),
+    })
+    .optional(),
+  retired: z.array(text).optional(),
   registry: z.object({ ca: text, server: z.object({ cert: text, key: text }), password: text, hash: text }).optional(),
   machines: z.base64().length(44).optional(),
   revision: z.int().optional(),

@@ -107,21 +107,20 @@ function* checkClocksAndExpiry(evidence: Evidence): Generator<DraftFinding> {
 }
 
 function* checkCluster(evidence: Evidence): Generator<DraftFinding> {
-  const { record, hosts, rotation, api } = evidence;
+  const { record, hosts, rotation, keyRotation, api } = evidence;
   const { name } = record.cluster.metadata;
   if (isOverQuota(evidence)) {
     const hint = "compact and defragment it with etcdctl, and then run `etcdctl alarm disarm`.";
     yield { cause: "etcd-space", message: "etcd has reached its quota, and takes no writes", hint };
   }
   for (const problem of guardUnfinished(record)) yield { ...problem, cause: "unfinished" };
-  if (rotation) {
-    const message = `a rotation of the CAs stands at the stage ${rotation}`;
-    yield {
-      cause: "unfinished",
-      level: "warning",
-      message,
-      hint: `finish it with \`garboard certs rotate-ca ${name}\`.`,
-    };
+  for (const [stage, subject, command] of [
+    [rotation, "CAs", "certs rotate-ca"],
+    [keyRotation, "keys", "keys rotate"],
+  ]) {
+    if (!stage) continue;
+    const message = `a rotation of the ${subject} stands at the stage ${stage}`;
+    yield { cause: "unfinished", level: "warning", message, hint: `finish it with \`garboard ${command} ${name}\`.` };
   }
   // With the wrong keys no API server can be asked, whether or not it is up.
   if (api || evidence.state.length > 0) return;

@@ -28,6 +28,8 @@ export interface Evidence {
   certificates: { name: string; host: string | undefined; expires: string }[];
   /** The stage of an unfinished rotation. */
   rotation: string | undefined;
+  /** The same, for `keys rotate`. */
+  keyRotation: string | undefined;
   /** Where the state and the hosts disagree. */
   state: Problem[];
   /** Undefined if no API server answers. The pods and the warnings are from kube-system. */

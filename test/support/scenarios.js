@@ -1,9 +1,11 @@
 import { join } from "node:path";
 import { planCertificates, stageSteps } from "../../src/cluster/plan/certificates.ts";
+import { planKeyStage } from "../../src/cluster/plan/key-rotation.ts";
 import { planNode } from "../../src/cluster/plan/node/nodes.ts";
 import { planReboot } from "../../src/cluster/plan/reboot.ts";
 import { blockName } from "../../src/cluster/steps/removed-hosts.ts";
 import { COMPONENTS } from "../../src/node/components/index.ts";
+import { advanceKeyRotation, beginKeyRotation } from "../../src/pki/key-rotation.ts";
 import { advanceRotation, beginRotation } from "../../src/pki/keys.ts";
 import { Ufw } from "../model/ufw.js";
 import { graphText } from "./graph-text.js";
@@ -43,6 +45,15 @@ const rotation = (stage, more) => async (site) => {
   Object.assign(keys.rotation, more);
   const policy = { cluster: site.record.cluster, keys, now: Date.now() };
   return () => planCertificates(site.record, policy, site.ownHosts(), stageSteps(keys, false));
+};
+
+/** Plans a stage of `keys rotate`, on hosts that have none of it yet. `holder` has a pod with an old token. */
+const keyRotation = (stage, holder) => async (site) => {
+  let keys = await beginKeyRotation(site.intent.keys, true);
+  while (keys.keyRotation.stage !== stage) keys = advanceKeyRotation(keys, "2030-01-01T00:00:00Z");
+  const policy = { cluster: site.record.cluster, keys, now: Date.now() };
+  const files = new Map([[holder, [{ pod: { metadata: {} }, signer: "old", age: 0 }]]]);
+  return () => planKeyStage(site.record, policy, site.ownHosts(), false, holder && { files, isFederated: true });
 };
 
 const reboot = (site) => {
@@ -344,6 +355,13 @@ const UPGRADE = {
 
 const ROTATION = {
   rotation: { about: "The first stage of a CA rotation.", from: THREE, planner: rotation("trust") },
+  "keys-rewrite": {
+    about: "Secrets are rewritten once all API servers have the keys.",
+    from: THREE,
+    planner: keyRotation("rewrite"),
+  },
+  "keys-tokens": { about: "A kubelet holds an old token.", from: THREE, planner: keyRotation("tokens", "h4") },
+  "keys-drop": { about: "The last stage of a rotation of the keys.", from: THREE, planner: keyRotation("drop") },
   "rotation-of-expired-cas": {
     about: "A single stage, in a cluster that lacks garboard's RBAC.",
     from: ONE,

@@ -3,10 +3,12 @@ import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import "../model/mocks.js";
 import { openBackup } from "../../src/backup/archive.ts";
-import { guardBackupKeys } from "../../src/backup/keys.ts";
+import { keysForRestore } from "../../src/backup/restore-keys.ts";
 import { withMigratedStamps } from "../../src/cluster/plan/stamp-migration.ts";
 import { adoptionStamp, appliedStamps } from "../../src/cluster/plan/stamps.ts";
 import { applyPlan, inspectBundle } from "../../src/index.ts";
+import { localKeysIn } from "../../src/pki/encryption.ts";
+import { advanceKeyRotation, beginKeyRotation } from "../../src/pki/key-rotation.ts";
 import { withDefaults, withoutDefaults } from "../../src/spec/defaults.ts";
 import { FolderStore } from "../../src/state/folder-store.ts";
 import { State } from "../../src/state/state.ts";
@@ -49,19 +51,16 @@ test("a backup gives its description, its keys and a whole snapshot", async () =
   ).toBe(true);
 });
 
-test("a backup from before a key for Secrets was dropped is refused, until the cluster has that key again", async () => {
+test("its backup restores after the keys have been rotated, with its own key for Secrets only to read", async () => {
   const backup = await openBackup(oldFile("backup.tar"));
-  const [keys, newer] = [await backup.keys(), Buffer.alloc(32, 1).toString("base64")];
-  const having = (...secrets) => ({
-    encryption: secrets[0],
-    encryptionConfig: JSON.stringify({
-      resources: [{ providers: [{ aescbc: { keys: secrets.map((secret) => ({ secret })) } }] }],
-    }),
-  });
-  expect(await guardBackupKeys(having(newer), backup)).toMatchObject([
-    { message: expect.stringContaining("no longer has") },
-  ]);
-  for (const state of [keys, having(newer, keys.encryption)]) expect(await guardBackupKeys(state, backup)).toEqual([]);
+  const old = await backup.keys();
+  expect(await keysForRestore(old, backup)).toEqual({ keys: old, warnings: [] });
+  let rotated = await beginKeyRotation(old, true);
+  while (rotated.keyRotation) rotated = advanceKeyRotation(rotated, "2030-01-01T00:00:00Z");
+  const { keys, warnings } = await keysForRestore(rotated, backup);
+  expect(localKeysIn(keys.encryptionConfig).map(({ secret }) => secret)).toEqual([rotated.encryption, old.encryption]);
+  expect(keys.serviceAccount.publicKey).not.toContain(old.serviceAccount.publicKey);
+  expect(warnings).toMatchObject([{ message: expect.stringContaining("an old key for Secrets comes back") }]);
 });
 
 test("a bundle is checked and listed", async () => {

@@ -87,7 +87,8 @@ export function guardKeys({ id, cluster }: ClusterRecord, keys: ClusterKeys, hos
       const authority = authorities.get(role)?.get(path);
       const wanted = authority ?? (holdsKeys({ role }) ? others.get(path) : undefined);
       if (wanted === undefined || digest === wanted || digest === EMPTY) continue;
-      // During a rotation a host may still hold the CAs of the stage before.
+      // During a rotation a host may still hold the keys or the CAs of the stage before.
+      if (keys.keyRotation?.former.includes(digest)) continue;
       if (digest !== installed) note("edited", path);
       else if (!(authority && keys.rotation)) note("written", path);
     }

@@ -22,7 +22,7 @@ import { Schedule } from "./schedule.ts";
 import { publishesCurrentCas } from "./system-objects.ts";
 import { endWithAddons } from "./verify.ts";
 
-// Plans for the commands that change only certificates. They need neither the cluster file nor its image.
+// Plans for the commands that change only certificates and keys. They need neither the cluster file nor its image.
 
 /** Pure. Brings every node that answers to these keys, and renews what is due. `stage` comes from `stageSteps`. */
 export function planCertificates(
@@ -98,7 +98,7 @@ export function stageSteps(keys: ClusterKeys, keepPods: boolean): ClusterStep[] 
   return keys.rotation.isAbrupt ? [forgetClientCas(), restart] : [forgetClientCas()];
 }
 
-function isRestarted(keepPods: boolean): (pod: Pod) => boolean {
+export function isRestarted(keepPods: boolean): (pod: Pod) => boolean {
   return (pod) => isReplaceable(pod) && (!keepPods || isOwnAddon(pod));
 }
 

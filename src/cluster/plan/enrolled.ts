@@ -6,6 +6,7 @@ import type { NodeInput } from "../../node/input.ts";
 import { labelledRuntimes } from "../../node/runtimes.ts";
 import { sha256 } from "../../os/files.ts";
 import { DAY } from "../../pki/certificates.ts";
+import { keyDigests } from "../../pki/key-rotation.ts";
 import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
 import { type Group, ownRegistry } from "../../spec/cluster.ts";
 import { holdsKeys, runsApiServer, runsStaticPods } from "../../spec/roles.ts";
@@ -19,6 +20,7 @@ import { appliedStamps, STAMP_PREFIX } from "./stamps.ts";
 
 const SETTINGS = "garboard/settings";
 const TRUST = "garboard/trust";
+const KEYS = "garboard/keys";
 /** In seconds: a year before the first of a control plane's certificates expires. */
 export const ISSUED = "garboard/issued";
 
@@ -59,7 +61,17 @@ function trustStamp(keys: ClusterKeys): string {
 
 /** The annotations that a machine puts on its Node once it has had a bundle made from this input. */
 export function stampsOf(input: GroupInput): Record<string, string> {
-  return { [SETTINGS]: settingsStamp(input), [TRUST]: trustStamp(input.keys) };
+  const keys = holdsKeys(input.group) && { [KEYS]: keysStamp(input.keys) };
+  return { [SETTINGS]: settingsStamp(input), [TRUST]: trustStamp(input.keys), ...keys };
+}
+
+function keysStamp(keys: ClusterKeys): string {
+  return sha256(keyDigests(keys).join()).slice(0, 16);
+}
+
+/** The control planes that have not had a bundle with these keys. */
+export function lackingKeys(nodes: Enrolled[], keys: ClusterKeys): Enrolled[] {
+  return nodes.filter((node) => holdsKeys(node) && node.live.metadata.annotations?.[KEYS] !== keysStamp(keys));
 }
 
 export function lackingTrust(nodes: Enrolled[], keys: ClusterKeys): Enrolled[] {
@@ -113,6 +125,10 @@ export function planEnrolled(
       ...afterApply(
         differing.filter((node) => !isIncomparable(node)),
         "settings or CAs have changed",
+      ),
+      ...afterApply(
+        lackingKeys(nodes, shared.keys).filter((node) => shared.keys.keyRotation ?? noted(node, KEYS)),
+        "the keys have changed",
       ),
       ...afterApply(differing.filter(isIncomparable), "its last one was from an earlier release of garboard"),
       ...strays.map(({ name, group }) => ({

@@ -52,6 +52,7 @@ const NODE_STEPS = [
   "dns",
   "pod-network",
   "finish",
+  "tokens",
   // Removal
   "mark-leaving",
   "reset",
@@ -92,12 +93,16 @@ const CLUSTER_STEPS = [
   "remove-coredns",
   "stamps",
   "runtime-classes",
-  // Backup, restore and CA rotation
+  // Backup, restore and rotations
   "backup",
   "prune",
   "restart-addons",
   "restart-pods",
   "client-cas",
+  "rewrite",
+  "token-secrets",
+  "grace",
+  "compact",
   // Gates, which only wait for other steps
   "api",
   "room",

@@ -1,4 +1,5 @@
 import { waitUntil } from "../../engine/retry.ts";
+import type { StepControl } from "../../engine/step.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import {
   controllerOf,
@@ -84,10 +85,26 @@ export function restartAddons(nodes: ReadonlySet<string | undefined>): ClusterSt
   return clusterStep("restart-addons", "restart kube-proxy and CoreDNS", run);
 }
 
-/** Waits until every namespace has the bundle, and replaces the `chosen` pods that are older than that. */
-export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): ClusterStep {
+/** Evicts pods until the function that `prepare` gives finds none. */
+export function replacePods(
+  title: string,
+  prepare: (api: KubeClient, control: StepControl) => Promise<() => Promise<Pod[]>>,
+): ClusterStep {
   const run: ClusterStep["run"] = async (runtime, control) => {
     const api = await runtime.api();
+    const due = await prepare(api, control);
+    // While a node's kube-proxy is away, its Services still lead to pods that have been evicted.
+    await evictAll(api, control, async () => (await due()).filter((pod) => isSystemApp(pod, "kube-proxy")), true);
+    const nodes = [...readyNames(await api.list<NodeObject>("/api/v1/nodes"))];
+    if (await api.get(KUBE_PROXY)) await rollKubeProxy(nodes).run(runtime, control);
+    await evictAll(api, control, due, true);
+  };
+  return { ...clusterStep("restart-pods", title, run), deadline: 2 * 60 * 60_000 };
+}
+
+/** Waits until every namespace has the bundle, and replaces the `chosen` pods that are older than that. */
+export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): ClusterStep {
+  return replacePods("restart the pods that hold the old CA", async (api, control) => {
     const published = new Map<string | undefined, string>();
     await waitUntil(control, async () => {
       const maps = await api.list<{ metadata: Metadata; data?: Record<string, string> }>("/api/v1/configmaps", {
@@ -110,15 +127,8 @@ export function restartClients(bundle: string, chosen: (pod: Pod) => boolean): C
     // Both times are the API servers', so this holds across interruptions with nothing written down.
     const isOld = ({ metadata }: Pod): boolean =>
       (metadata.creationTimestamp ?? "") <= (published.get(metadata.namespace) ?? "");
-    const due = async (): Promise<Pod[]> =>
-      (await apiClients(api)).filter((pod) => isOld(pod) && isReplaceable(pod) && chosen(pod));
-    // While a node's kube-proxy is away, its Services still lead to pods that have been evicted.
-    await evictAll(api, control, async () => (await due()).filter((pod) => isSystemApp(pod, "kube-proxy")), true);
-    const nodes = [...readyNames(await api.list<NodeObject>("/api/v1/nodes"))];
-    if (await api.get(KUBE_PROXY)) await rollKubeProxy(nodes).run(runtime, control);
-    await evictAll(api, control, due, true);
-  };
-  return { ...clusterStep("restart-pods", "restart the pods that hold the old CA", run), deadline: 2 * 60 * 60_000 };
+    return async () => (await apiClients(api)).filter((pod) => isOld(pod) && isReplaceable(pod) && chosen(pod));
+  });
 }
 
 /** API servers only ever add to the CAs in this ConfigMap, and write it anew when it is gone. */

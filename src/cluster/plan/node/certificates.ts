@@ -35,6 +35,8 @@ export interface CredentialPolicy {
   enrolledIn?: string;
   /** Renew all that expires, however far off. */
   renewAll?: boolean | undefined;
+  /** The nodes whose kubelets must ask for their pods' tokens again. */
+  renewsTokens?: ReadonlySet<string> | undefined;
 }
 
 function day(date: Date): string {
@@ -79,6 +81,10 @@ export function trustsOthers(keys: ClusterKeys, installation: Installation | und
 export function adviseOnKeys({ cluster, keys, now }: CredentialPolicy): Problem[] {
   const hint = `run \`garboard certs rotate-ca ${cluster.metadata.name}\`.`;
   if (keys.rotation) return [{ message: "a rotation of the CAs is unfinished", hint }];
+  if (keys.keyRotation) {
+    const finish = `run \`garboard keys rotate ${cluster.metadata.name}\`.`;
+    return [{ message: "a rotation of the keys is unfinished", hint: finish }];
+  }
   return AUTHORITIES.flatMap(({ key, name }) => {
     const expires = inspect(keys[key].cert)?.expires;
     return expires && expires.getTime() - now < 3 * RENEW_AHEAD

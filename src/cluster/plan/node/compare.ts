@@ -3,9 +3,11 @@ import type { Facts } from "../../../host/facts.ts";
 import { registry } from "../../../node/components/registry.ts";
 import { makeNodeConfig } from "../../../node/config.ts";
 import type { NodeInput } from "../../../node/input.ts";
+import { keyFiles } from "../../../node/key-files.ts";
 import { withOverrides } from "../../../node/overrides.ts";
 import type { Seed } from "../../../node/registry.ts";
 import { ROTATION_FILES, trustFiles } from "../../../node/trust.ts";
+import { holdsKeys } from "../../../spec/roles.ts";
 import type { SeenHost } from "../../observe/world.ts";
 import type { CredentialPolicy } from "./certificates.ts";
 import { compareCertificateNames, compareCredentials } from "./compare-credentials.ts";
@@ -42,9 +44,12 @@ export function compareNode(given: NodeInput, facts: Facts, seeds: readonly Seed
 }
 
 /** Only what depends on keys and certificates, for which neither the cluster file nor the image is needed. */
-export function compareTrust(policy: CredentialPolicy, host: Pick<SeenHost, "role" | "facts">): NodeDiff {
+export function compareTrust(policy: CredentialPolicy, host: Pick<SeenHost, "name" | "role" | "facts">): NodeDiff {
   const { installation } = host.facts;
-  const wanted = trustFiles(policy.cluster, policy.keys, host.role);
+  const wanted = [
+    ...trustFiles(policy.cluster, policy.keys, host.role),
+    ...(holdsKeys(host) ? keyFiles(policy.keys) : []),
+  ];
   const paths = new Set([...ROTATION_FILES, ...wanted.map(({ path }) => path)]);
   const installed = installation?.files ?? [];
   const trust = compareFiles(
@@ -57,6 +62,11 @@ export function compareTrust(policy: CredentialPolicy, host: Pick<SeenHost, "rol
     ...trust.differences,
     ...compareServices(list, host.facts, trust.differences),
     ...compareCredentials(policy, host, installation),
+    ...differenceIf(policy.renewsTokens?.has(host.name) ?? false, {
+      reason: "renew its pods' tokens",
+      restarts: ["kubelet"],
+      isUnmarked: true,
+    }),
   ];
   return sumUp({ files: { ...trust, list }, layers: compareLayers([], [], undefined), differences });
 }
