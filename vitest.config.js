@@ -2,40 +2,43 @@ import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
 // Vitest would leave one core to itself, which on two cores is half of them.
-const maxWorkers = availableParallelism();
+const cores = availableParallelism();
 
-const unit = { name: "unit", include: ["test/unit/**/*.test.js"], maxWorkers, testTimeout: 30_000 };
+// Groups run one after another, and within a group the projects start in the order of their names. No group ever has
+// two clusters at once, since each keeps a small machine busy.
+const group = (groupOrder, maxWorkers) => ({ sequence: { groupOrder }, maxWorkers });
 
-const servers = {
-  name: "servers",
-  include: ["test/servers/**/*.test.js"],
-  maxWorkers,
-  testTimeout: 120_000,
-  hookTimeout: 300_000,
-};
-
-const lab = {
-  name: "lab",
-  include: ["test/lab/**/*.test.js"],
-  globalSetup: ["test/support/setup.js", "test/support/openstack/services.js"],
-  sequence: { groupOrder: 1 },
-  // One scenario at a time: each keeps a small machine busy.
-  fileParallelism: false,
+const onHosts = {
+  globalSetup: ["test/support/setup.js"],
   testTimeout: 8 * 60_000,
   hookTimeout: 8 * 60_000,
   expect: { poll: { timeout: 120_000, interval: 1000 } },
 };
+const inCloud = { ...onHosts, globalSetup: [...onHosts.globalSetup, "test/support/openstack/services.js"] };
+const UPKEEP = "test/lab/upkeep.test.js";
 
-const cloud = { ...lab, name: "cloud", include: ["test/cloud/**/*.test.js"], sequence: { groupOrder: 2 } };
+const projects = [
+  // This scenario mostly waits, so the unit tests run beside it.
+  { name: "lab-upkeep", include: [UPKEEP], ...onHosts, ...group(1, cores) },
+  { name: "unit", include: ["test/unit/**/*.test.js"], testTimeout: 90_000, ...group(1, cores) },
+  { name: "hosts", include: ["test/hosts/**/*.test.js"], ...onHosts, ...group(2, cores + 1) },
+  {
+    name: "servers",
+    include: ["test/servers/**/*.test.js"],
+    testTimeout: 180_000,
+    hookTimeout: 300_000,
+    ...group(2, cores + 1),
+  },
+  { name: "lab", include: ["test/lab/**/*.test.js"], exclude: [UPKEEP], ...onHosts, ...group(3, 1) },
+  { name: "cloud", include: ["test/cloud/**/*.test.js"], ...inCloud, ...group(4, 1) },
+  {
+    name: "soak",
+    include: ["test/soak/**/*.test.js"],
+    ...inCloud,
+    globalSetup: [...inCloud.globalSetup, "test/support/soak-setup.js"],
+    testTimeout: 60 * 60_000,
+    ...group(5, 1),
+  },
+];
 
-const soak = {
-  ...lab,
-  name: "soak",
-  include: ["test/soak/**/*.test.js"],
-  globalSetup: [...lab.globalSetup, "test/support/soak-setup.js"],
-  testTimeout: 60 * 60_000,
-};
-
-export default defineConfig({
-  test: { allowOnly: false, projects: [unit, servers, lab, cloud, soak].map((test) => ({ test })) },
-});
+export default defineConfig({ test: { allowOnly: false, projects: projects.map((test) => ({ test })) } });

@@ -6,6 +6,7 @@ scripts/install-tools.sh soak
 npm run build
 if [ $# = 0 ]; then
   GARBOARD_MODEL_RUNS=300 npx vitest run --project unit model
-  GARBOARD_SOAK=1 npx vitest run --project lab --project cloud changed-minds lab/firewalls high-availability upkeep whole-way
+  GARBOARD_SOAK=1 npx vitest run --project 'lab*' --project hosts --project cloud \
+    changed-minds hosts/firewalls high-availability upkeep whole-way
 fi
 exec npx vitest run --project soak --reporter verbose "$@"

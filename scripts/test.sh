@@ -4,8 +4,9 @@ set -eu
 cd "$(dirname "$0")/.."
 scripts/install-tools.sh test
 [ -d node_modules ] || npm ci
-npm run lint
+npm run lint &
+lint=$!
 npm run typecheck
 npm run build
-exec npx vitest run --project unit --project servers --project lab --project cloud \
-  --reporter verbose --reporter ./test/support/summary.js
+wait "$lint"
+exec npx vitest run --project '!soak' --reporter verbose --reporter ./test/support/summary.js

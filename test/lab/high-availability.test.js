@@ -40,14 +40,15 @@ const lab = new Lab();
 const found = {};
 const rules = {};
 let file;
+/** What every later file keeps, once it has been rolled through the nodes. */
+let rolled = { changes: {}, documents: [] };
 
 const each = (names, look) => Promise.all(names.map((name) => look(lab, name)));
 const plan = () => lab.garboard("plan", "-f", file);
 
-function describeCluster(
-  { workers = ["w-1", "w-2"], labels = { gpu: "no", zone: "012" }, names = ["api.example.com"], ...spec } = {},
-  ...documents
-) {
+function describeCluster(changes = {}, ...documents) {
+  const first = { workers: ["w-1", "w-2"], labels: { gpu: "no", zone: "012" }, names: ["api.example.com"] };
+  const { workers, labels, names, ...spec } = { ...first, ...rolled.changes, ...changes };
   const groups = [
     { name: "control", role: "control-plane", hosts: CONTROL_PLANES.map((name) => lab.address(name)) },
     {
@@ -69,6 +70,7 @@ function describeCluster(
   return lab.file(
     "prod",
     { api: { names, virtualIP: VIRTUAL_IP }, network: { port: 8555 }, proxy: { https: PROXY }, groups, ...spec },
+    ...rolled.documents,
     ...documents,
   );
 }
@@ -359,7 +361,8 @@ test("a bad API server flag is quoted and rolled back, and the other control pla
 test("new flags, kubelet settings, names and labels roll through the nodes", async () => {
   const kubelet = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", maxPods: 77 };
   const changes = { names: ["new.example.com"], labels: { gpu: "yes" } };
-  file = await describeCluster(changes, kubeadm({ scheduler: { extraArgs: { v: "1" } } }), kubelet);
+  rolled = { changes, documents: [kubeadm({ scheduler: { extraArgs: { v: "1" } } }), kubelet] };
+  file = await describeCluster();
   expect((await plan()).stdout).toContain("kube-apiserver certificate: + new.example.com, - api.example.com");
   await lab.apply(file);
   for (const name of CONTROL_PLANES) {
@@ -371,8 +374,6 @@ test("new flags, kubelet settings, names and labels roll through the nodes", asy
   await expect.poll(capacities).toEqual(NODES.map(() => "77"));
   expect((await lab.get("node", "w-1")).metadata.labels).not.toHaveProperty("zone");
   expect((await plan()).status).toBe(0);
-  file = await describeCluster();
-  await lab.apply(file);
 });
 
 test("a worker is drained within its disruption budget, reset, and added again without touching the others", async () => {
@@ -424,6 +425,7 @@ test("a change of role, a lost state store and a second run at once are refused"
 test("a control plane whose etcd data is wiped bootstraps no cluster of its own, and joins again", async () => {
   const before = await checkOneEtcd(lab, CONTROL_PLANES);
   await wipeEtcd(lab, "cp-3");
+  file = await describeCluster({ deletionProtection: true });
   expect((await lab.apply(file)).stderr).toContain("its etcd data is gone");
   const after = await checkOneEtcd(lab, CONTROL_PLANES);
   expect(after.cluster).toBe(before.cluster);
@@ -433,7 +435,6 @@ test("a control plane whose etcd data is wiped bootstraps no cluster of its own,
 
 test("deletionProtection makes delete refuse", async () => {
   await lab.powerOff("cp-3");
-  await lab.apply(await describeCluster({ deletionProtection: true }));
   const refused = await lab.garboard("delete", "prod", "--yes");
   expect(refused).toMatchObject({ status: 1, stderr: expect.stringContaining("deletionProtection") });
   await lab.apply(await describeCluster());

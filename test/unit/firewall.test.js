@@ -10,7 +10,7 @@ import { scratch } from "../support/files.js";
 import { siteOf } from "../support/plan-site.js";
 import { behind, fileOf, ids, planFor } from "../support/world.js";
 
-// test/lab/firewalls.test.js shows that the real firewalls take these rules, and report them like this.
+// test/hosts/firewalls.test.js shows that the real firewalls take these rules, and report them like this.
 
 const peer = (n, isControlPlane = false) => ({ name: `h${n}`, addresses: [`10.0.0.${n}`], isControlPlane });
 const SETTINGS = {
