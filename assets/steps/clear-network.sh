@@ -5,10 +5,15 @@
 clear_network() {
   remove_pod_namespaces
   # Flannel, Calico and Cilium leave their tunnels behind, which would hold the next cluster's VXLAN port.
-  for link in garboard0 cni0 kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico vxlan-v6.calico cilium_vxlan cilium_host; do
+  for link in garboard0 garboard-wg cni0 kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico vxlan-v6.calico cilium_vxlan cilium_host; do
     ip link delete $link 2>/dev/null || true
   done
   for family in -4 -6; do ip $family route flush proto 77 2>/dev/null || true; done
+  # After the tunnel that they guard. The host's own nft may be too old to read them.
+  own_nft=$(command -v /opt/garboard/bin/nft || echo nft)
+  $own_nft list tables 2>/dev/null | while read -r _ family table; do
+    case $table in garboard-overlay | garboard-policy) $own_nft delete table "$family" "$table" || true ;; esac
+  done
   # Only Kubernetes gives the plugins a pod's UID.
   sandboxes=$(grep -hs '"K8S_POD_UID","[0-9a-f]' /var/lib/cni/results/* | sed -n 's/.*"containerId":"\([0-9a-f]\{64\}\)".*/\1/p' | sort -u)
   for tool in iptables ip6tables; do

@@ -58,7 +58,7 @@ nft_refusals() {
   nft list ruleset 2>/dev/null | awk '
     $1 == "table" { table = $2 " " $3 }
     $1 == "chain" { chain = $2; isOnPath = 0 }
-    / hook (forward|input) / && chain !~ /^[A-Z]+$/ && table !~ /kube-proxy/ { isOnPath = 1 }
+    / hook (forward|input) / && chain !~ /^[A-Z]+$/ && table !~ /kube-proxy|garboard-/ { isOnPath = 1 }
     isOnPath && /(^|[ \t])(drop|reject)( |;|$)/ && !/ct state invalid/ { $1 = $1; print "nft chain", table, chain ":", $0 }'
 }
 

@@ -35,6 +35,9 @@ reaches_any() {
   return 1
 }
 
+NFT=/opt/garboard/bin/nft
+has_filter() { $NFT list chain inet garboard-overlay input >/dev/null 2>&1; }
+
 has_no_proxy() { ! grep -qsx kube-proxy /proc/[0-9]*/comm; }
 
 # In its nftables mode, kube-proxy empties the chain of an endpoint that goes, and deletes it later. If it restarts in
@@ -98,6 +101,9 @@ case $1 in
         fail "the API's service address $2 does not answer here" "$cure"
       fi
       has_own_network || exit 0
+      # Routes from before an update would hide that the agent fails.
+      [ ! -x $NFT ] || within 30 has_filter ||
+        { quote_unit garboard-watcher; fail "its pod network has no filter" "its kernel needs nftables."; }
     fi
     enter_pod "${3:-}"
     waiting "a pod to reach a Service"

@@ -6,6 +6,7 @@ import { backends } from "./backends.ts";
 import { firewall } from "./firewall.ts";
 import { monitor } from "./host.ts";
 import { nameServers } from "./name-servers.ts";
+import { monitorTables } from "./nft.ts";
 import { offload } from "./offload.ts";
 import { overlay } from "./overlay.ts";
 import { peerRules } from "./peer-rules.ts";
@@ -41,4 +42,6 @@ export function startAgent(settings: Settings, log: Log, signal: AbortSignal): v
     for (const { loop, wakesOn } of running) if (wakesOn?.test(line)) loop.wake();
   };
   new Loop({ name: "ip monitor", signal, log, every: 2000 }, () => monitor(onKernelEvent, signal));
+  if (settings.hasOverlay)
+    new Loop({ name: "nft monitor", signal, log, every: 2000 }, () => monitorTables(onKernelEvent, signal));
 }

@@ -4,8 +4,7 @@ import { createInterface } from "node:readline";
 import { attempt } from "../os/process.ts";
 import { program, run } from "./host.ts";
 
-// How reconcilers keep their nftables tables. Each is of the family inet, and its name starts with "garboard-", by which
-// a reset finds it.
+// How reconcilers keep their nftables tables. assets/steps/clear-network.sh names each, for the reset.
 //
 // Declare sets and maps with `typeof`, never with `type`, and give every map a name. This nft stores the others in a form
 // that crashes older ones, such as kube-proxy's and the host's: https://github.com/kubernetes/kubernetes/issues/136786

@@ -3,7 +3,9 @@ import { hasCode } from "../errors.ts";
 import { CNI_CONFIG, cniConfig } from "./cni-config.ts";
 import { BRIDGE, VXLAN_DEVICE as DEVICE } from "./devices.ts";
 import { batch, ensureFile, type Link, linkWith, type Route, show } from "./host.ts";
+import { ensureTable, tableEvent } from "./nft.ts";
 import { addressOf, type ClusterNode, NODES } from "./nodes.ts";
+import { FILTER_TABLE, filterTable, type Tunnel } from "./overlay-filter.ts";
 import type { Reconciler } from "./reconciler.ts";
 import { type Settings, versionOf } from "./settings.ts";
 
@@ -26,11 +28,14 @@ export interface Tables {
 export const overlay: Reconciler = {
   name: "pod network",
   runsOn: ({ hasOverlay }) => hasOverlay,
-  resync: 300,
+  resync: 60,
   // A restart of systemd-networkd, for one, removes routes that it did not make.
-  wakesOn: new RegExp(`^Deleted .* ${DEVICE}\\b| ${DEVICE}: .* state DOWN`),
+  wakesOn: new RegExp(`^Deleted .* ${DEVICE}\\b| ${DEVICE}: .* state DOWN|${tableEvent(FILTER_TABLE)}`),
   async reconcile({ settings, read }) {
     const nodes = read(NODES);
+    const tunnel = nodes ? tunnelOf(settings, nodes) : await runningTunnel(settings);
+    // The device listens as soon as it is up, so its filter comes first.
+    await ensureTable(FILTER_TABLE, filterTable(settings, tunnel));
     const links = await linksWithDevice(settings);
     const mtu = settings.mtu ?? linkWith(settings.address, links).mtu - OVERHEAD[versionOf(settings.address)];
     const self = nodes?.find(({ name, podRanges }) => name === settings.name && podRanges.length > 0);
@@ -46,6 +51,18 @@ export const overlay: Reconciler = {
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
   },
 };
+
+function tunnelOf(settings: Settings, nodes: ClusterNode[]): Tunnel {
+  const addresses = (isOwn: boolean): string[] =>
+    nodes.filter(({ name }) => (name === settings.name) === isOwn).flatMap((node) => addressOf(node, settings) ?? []);
+  return { senders: addresses(false), own: [settings.address, ...addresses(true)] };
+}
+
+/** Without a list of the Nodes, those that the device sends to may send to it. After a reboot there are none. */
+async function runningTunnel(settings: Settings): Promise<Tunnel> {
+  const hasDevice = (await show<Link>("ip", "link", "show")).some(({ ifname }) => ifname === DEVICE);
+  return { senders: hasDevice ? [...(await readTables(settings)).fdb.values()] : [], own: [settings.address] };
+}
 
 /** The last five bytes of the uid, after one that marks the address as locally administered. */
 function macOf({ uid }: ClusterNode): string {

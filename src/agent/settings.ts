@@ -22,6 +22,8 @@ export interface Settings {
   vxlanPort: number;
   mtu: number | undefined;
   families: Family[];
+  /** Who else may route packets to pods and Services. Undefined: anyone. */
+  routedFrom: string[] | undefined;
 }
 
 export function versionOf(addressOrRange: string): 4 | 6 {
@@ -46,6 +48,7 @@ export function readSettings(environment: NodeJS.ProcessEnv): Settings {
     hasOverlay: required("NETWORK_PLUGIN") === "vxlan",
     vxlanPort: Number(required("VXLAN_PORT")),
     mtu: Number(environment.POD_MTU) || undefined,
+    routedFrom: environment.ROUTED_FROM?.split(",").filter(Boolean).map(tidyRange),
     families: required("POD_RANGE")
       .split(",")
       .map((pods, i) => ({

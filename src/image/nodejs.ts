@@ -1,14 +1,11 @@
 import { readFile, realpath } from "node:fs/promises";
 import { basename, posix } from "node:path";
-import { GarboardError, hasCode, messageOf } from "../errors.ts";
-import { withScratch } from "../os/files.ts";
+import { GarboardError } from "../errors.ts";
 import { attempt } from "../os/process.ts";
 import type { TarEntry } from "../os/tar.ts";
-import type { Component, Descriptor } from "./format.ts";
-import { fetchDebian, OWN_ARCHITECTURE, type Workplace } from "./host-tools.ts";
-import type { ClusterImage, Layer, Variant } from "./image.ts";
-import type { ImageStore } from "./store.ts";
-import { type LayerContent, LayoutWriter } from "./writer.ts";
+import type { Component } from "./format.ts";
+import { fetchDebian, type Workplace } from "./host-tools.ts";
+import type { LayerContent } from "./writer.ts";
 
 // The layer that gives hosts a Node.js for garboard's own programs. It brings its own loader and libraries, so it
 // depends neither on the host's glibc nor on any other layer, and it runs wherever it is unpacked.
@@ -80,62 +77,7 @@ async function layerOf({ program, libraries }: Installation, locate: (path: stri
   return { name: NODEJS, entries };
 }
 
-/** Under this key the cache has the layer that was last built. */
-export function nodejsKey(architecture: string): unknown {
-  return [NODEJS, architecture];
-}
-
-export function hasNodejs({ layers }: Variant): boolean {
-  return layers.some(({ name }) => name === NODEJS);
-}
-
-/** Supplements the variants for `architectures` of an image that was built without the layer. Its digest stays. */
-export async function supplementNodejs(
-  imageStore: ImageStore,
-  image: ClusterImage,
-  architectures: string[],
-): Promise<ClusterImage> {
-  const variants: Variant[] = [];
-  for (const variant of image.variants) {
-    const isDue = architectures.includes(variant.architecture) && !hasNodejs(variant);
-    const added = isDue ? [await supplement(imageStore, variant.architecture)] : [];
-    variants.push({ ...variant, layers: [...variant.layers, ...added] });
-  }
-  return { ...image, variants };
-}
-
-async function supplement(imageStore: ImageStore, architecture: string): Promise<Layer> {
-  const { cache } = imageStore;
-  const key = nodejsKey(architecture);
-  const known = await cache.recall<Descriptor>(key);
-  if (known) await cache.dropDamaged([known.digest]);
-  const descriptor = await cache.once(key, () => buildSupplement(imageStore, architecture));
-  return {
-    name: NODEJS,
-    digest: descriptor.digest,
-    content: cache.blobs.slice(descriptor),
-    compression: descriptor.mediaType.endsWith("+zstd") ? "zstd" : "gzip",
-    controlPlaneOnly: false,
-    isSupplement: true,
-    descriptor,
-  };
-}
-
-/** From the Node that runs garboard, which needs no network, and else from Debian. */
-async function buildSupplement({ cache, options }: ImageStore, architecture: string): Promise<Descriptor> {
-  options.onStage(`packing Node.js for ${architecture}, which the image lacks`);
-  const fromDebian = (): Promise<LayerContent> =>
-    withScratch(options.cache, async (scratch) => (await debianNodejs({ ...options, architecture, scratch })).layer);
-  const fromOwn = async (): Promise<LayerContent> => layerOf(await ownNodejs(), (path) => path);
-  const ownFits = process.platform === "linux" && architecture === OWN_ARCHITECTURE;
-  const layer = await (ownFits ? fromOwn().catch(fromDebian) : fromDebian()).catch((error: unknown) => {
-    options.signal.throwIfAborted();
-    if (hasCode(error, "disk-full")) throw error;
-    throw new GarboardError("bad-image", `the image has no Node.js for ${architecture}, and none could be added`, {
-      log: messageOf(error),
-      hint: `build the image again with this release's \`garboard image build\`, or run garboard on Linux for ${architecture}.`,
-    });
-  });
-  const hasZstd = await attempt(["zstd", "--version"]).then(Boolean, () => false);
-  return new LayoutWriter(cache.folder, options.signal).files({ ...layer, ...(hasZstd && { zstd: "zstd" }) });
+/** From the Node that runs garboard, which needs no network. */
+export async function ownNodejsLayer(): Promise<LayerContent> {
+  return layerOf(await ownNodejs(), (path) => path);
 }

@@ -5,9 +5,11 @@ import { DEFAULT_SOURCE, type Source, type SourceSettings } from "../spec/source
 import { STOCK } from "./cache.ts";
 import { OWN_ARCHITECTURE } from "./host-tools.ts";
 import { type ClusterImage, openImage } from "./image.ts";
-import { debianNodejs, nodejsKey } from "./nodejs.ts";
+import { debianNetworkTools } from "./network-tools.ts";
+import { debianNodejs } from "./nodejs.ts";
 import { fetchPackages } from "./packages.ts";
 import type { ImageStore } from "./store.ts";
+import { supplementKey } from "./supplements.ts";
 import { fetchUpstream } from "./upstream.ts";
 import { newestPatch } from "./upstream-catalog.ts";
 import { LayoutWriter, type VariantContent } from "./writer.ts";
@@ -24,7 +26,7 @@ export interface StockOptions extends Pick<SourceSettings, "source" | "architect
 }
 
 /** Raise this when the stock image's content changes. */
-const RECIPE = 5;
+const RECIPE = 6;
 /** The first release's. */
 const OLDEST_RECIPE = 3;
 
@@ -93,12 +95,20 @@ async function findOrBuild(imageStore: ImageStore, options: StockOptions): Promi
         ? fetchUpstream(imageStore, version, wanted, place)
         : fetchPackages(version, place));
       const nodejs = await debianNodejs(place);
-      const config = { ...content.config, components: [...content.config.components, nodejs.component] };
-      // It is compressed as the source's own layers are.
+      const network = await debianNetworkTools(place);
+      const { components } = content.config;
+      const others = network.components.filter((one) => !components.some((own) => own.name === one.name));
+      const config = { ...content.config, components: [...components, nodejs.component, ...others] };
+      const own = [nodejs.layer, ...Object.values(network.layers)];
+      // These are compressed as the source's own layers are.
       const [zstd] = content.layers.flatMap((layer) => ("zstd" in layer && layer.zstd) || []);
       imageStore.options.onStage(`packing the image for Kubernetes ${config.kubernetes}`);
-      const layers = await writer.layers({ config, layers: [...content.layers, { ...nodejs.layer, zstd }] });
-      await cache.keep(nodejsKey(architecture), layers.at(-1));
+      const layers = await writer.layers({
+        config,
+        layers: [...content.layers, ...own.map((one) => ({ ...one, zstd }))],
+      });
+      for (const [i, layer] of own.entries())
+        await cache.keep(supplementKey(layer.name, architecture), layers[content.layers.length + i]);
       return { config, layers };
     });
   const variants: VariantContent[] = [];

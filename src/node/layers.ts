@@ -1,5 +1,8 @@
 import { ADDED } from "../image/format.ts";
 import type { Layer } from "../image/image.ts";
+import { NFTABLES } from "../image/network-tools.ts";
+import { NODEJS } from "../image/nodejs.ts";
+import { canBeSupplement, type Supplement } from "../image/supplements.ts";
 import { type Cluster, ownRegistry } from "../spec/cluster.ts";
 import { runsStaticPods } from "../spec/roles.ts";
 import { COMPONENTS, type Component, isService, servicesAt } from "./components/index.ts";
@@ -17,6 +20,7 @@ export function layersFor(input: NodeInput): NodeLayer[] {
   const wanted = variant.layers.filter(({ name, isAddon, controlPlaneOnly }) => {
     if (isAddon || (controlPlaneOnly && !runsStaticPods(node))) return false;
     if (name === "helm") return usesHelm;
+    if (canBeSupplement(name)) return agentLayers(cluster).some((own) => own === name);
     if (name.startsWith(ADDED.packages)) return name.startsWith(`${ADDED.packages}${packageKind(profile)}-`);
     // With a registry in the cluster, a node pulls only the applications that it runs.
     if (name.startsWith(ADDED.image)) return !ownRegistry(cluster);
@@ -24,6 +28,11 @@ export function layersFor(input: NodeInput): NodeLayer[] {
     return users.length === 0 || users.some((component) => component.runsOn(input));
   });
   return wanted.map((layer) => ({ ...layer, restarts: restartsOf(layer, input) }));
+}
+
+/** What the node agent needs in this cluster. */
+export function agentLayers({ spec: { network } }: Cluster): Supplement[] {
+  return network.plugin === "vxlan" ? [NODEJS, NFTABLES] : [NODEJS];
 }
 
 /** A new container image restarts nothing by itself: the manifest that names it does. */

@@ -17,13 +17,14 @@ import { type BundleContents, type Form, readBundle, writeBundle } from "../enro
 import { packPrograms } from "../enrol/program.ts";
 import { issueToken, listTokens, revokeToken, type Ticket } from "../enrol/tokens.ts";
 import { GarboardError, type Problem, refuse } from "../errors.ts";
-import { hasNodejs } from "../image/nodejs.ts";
+import { labelOf, lackedBy } from "../image/supplements.ts";
 import { isReady, type PersistentVolume } from "../kube/objects.ts";
+import { agentLayers } from "../node/layers.ts";
 import { seedsOf } from "../node/registry.ts";
 import { checkOutput } from "../os/files.ts";
 import { formatList } from "../os/format.ts";
 import { recordedInputs } from "../reconcile/desired-state.ts";
-import { withNodejs } from "../reconcile/images.ts";
+import { withSupplements } from "../reconcile/images.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { type Cluster, type Group, isStacked, ownRegistry } from "../spec/cluster.ts";
@@ -117,9 +118,10 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     const enrolled = enrolledNodes(api.nodes, record.hosts);
     if (!runsApiServer(group))
       refuse(needBundles(cluster, controlPlanesBehind(enrolled, record.kubernetes), "no worker may be newer than it"));
-    if (options.cloudInit && !image.variants.every(hasNodejs)) {
-      throw new GarboardError("bad-image", "the cluster's image has no Node.js, and user data has no room for it", {
-        hint: "build it again with `garboard image build`, name that in `image`, apply, and serve it at the URL. Without --cloud-init, a thin bundle carries Node.js itself.",
+    const [lacked] = lackedBy(image.variants, agentLayers(cluster)).map(labelOf);
+    if (options.cloudInit && lacked) {
+      throw new GarboardError("bad-image", `the cluster's image has no ${lacked}, and user data has no room for it`, {
+        hint: `build it again with \`garboard image build\`, name that in \`image\`, apply, and serve it at the URL. Without --cloud-init, a thin bundle carries ${lacked} itself.`,
       });
     }
 
@@ -127,7 +129,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     const secret = session.secrets.add(randomWord(16));
     const { about, entries, withheld } = makeArchive({
       ...{ cluster, status, clusterId: record.id, keys, content, group, ticket, addons, programs },
-      variants: (await withNodejs(session, record, image)).variants,
+      variants: (await withSupplements(session, record, image)).variants,
       controlPlanes: record.hosts.filter((host) => runsApiServer(host) && !host.leaving),
       seededHosts: ownRegistry(cluster) ? seedsOf(image).map(({ host }) => host) : [],
       token: `${ticket.id}.${secret}`,

@@ -2,10 +2,11 @@ import { resolveAddons, type WantedAddon } from "../addons/resolve.ts";
 import { upgradePath } from "../cluster/checks/upgrade.ts";
 import type { World } from "../cluster/observe/world.ts";
 import type { ClusterImage } from "../image/image.ts";
-import { hasNodejs, supplementNodejs } from "../image/nodejs.ts";
 import { sourceOfImage, stockImage } from "../image/stock.ts";
 import type { ImageStore } from "../image/store.ts";
+import { lackedBy, supplementImage } from "../image/supplements.ts";
 import { findImage } from "../image/transfer.ts";
+import { agentLayers } from "../node/layers.ts";
 import type { ClusterFile } from "../spec/file.ts";
 import { type Sourced, sourceOf } from "../spec/sources.ts";
 import { minorOf } from "../spec/versions.ts";
@@ -71,20 +72,21 @@ export function imageFor(
 }
 
 /**
- * The image with the Node.js that nodes need, even if it was built without one. With a `world`, only its hosts'
+ * The image with the layers that the agent needs, even if it was built without them. With a `world`, only its hosts'
  * architectures count, since another one may need a download.
  */
-export async function withNodejs(
+export async function withSupplements(
   session: Session,
   file: Pick<ClusterFile, "cluster">,
   image: ClusterImage,
   world?: World,
 ): Promise<ClusterImage> {
-  if (image.variants.every(hasNodejs)) return image;
+  const names = lackedBy(image.variants, agentLayers(file.cluster));
+  if (names.length === 0) return image;
   const architectures = world
     ? world.members.flatMap(({ facts }) => facts?.architecture ?? [])
     : image.variants.map(({ architecture }) => architecture);
-  return fetching(session, file, (imageStore) => supplementNodejs(imageStore, image, architectures));
+  return fetching(session, file, (imageStore) => supplementImage(imageStore, image, names, architectures));
 }
 
 /** One image for each minor version from the cluster's own to that of `image`, which comes last. */

@@ -12,7 +12,7 @@ import { minorOf } from "../spec/versions.ts";
 import type { Finding } from "../support/evidence.ts";
 import type { DesiredState } from "./desired-state.ts";
 import { faultsOfWorld } from "./health.ts";
-import { withNodejs } from "./images.ts";
+import { withSupplements } from "./images.ts";
 import { providerAddons, statusWith, withCurrentRoutes, withoutDeletedMachines } from "./machines.ts";
 import type { Session } from "./session.ts";
 import type { Plan } from "./types.ts";
@@ -83,7 +83,7 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
       keys,
       content,
       record,
-      image: await withNodejs(session, file, image, world),
+      image: await withSupplements(session, file, image, world),
       later: later.map(({ kubernetes }) => kubernetes),
       addons,
       isIncomplete: machines.progress === "booting",

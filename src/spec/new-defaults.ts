@@ -8,6 +8,7 @@ const NEW_DEFAULTS = {
   reservations: { since: 1, does: "reserve memory, CPU and process ids for the system" },
   gracefulShutdown: { since: 1, does: "stop pods in order when a host shuts down" },
   selinux: { since: 1, does: "confine pods on hosts that have SELinux" },
+  closedRanges: { since: 1, does: "drop packets that other machines route to the pod and service ranges" },
 } as const;
 
 export type NewDefault = keyof typeof NEW_DEFAULTS;

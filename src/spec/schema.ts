@@ -260,6 +260,12 @@ const spec = z.strictObject({
         .default(DEFAULTS.vxlanPort)
         .describe("The UDP port of `vxlan`. VMware's NSX drops the default. It cannot change once a cluster exists."),
       mtu: field.integer(576, 65000).optional().describe("The pods' MTU. Default: the node's, less VXLAN's overhead."),
+      routedFrom: z
+        .array(field.cidr)
+        .optional()
+        .describe(
+          "Outside ranges that may route packets to pods and Services. Default: none, or any with `defaults: 0`.",
+        ),
     })
     .prefault({})
     .describe("Addresses inside the cluster."),

@@ -3,7 +3,8 @@ import { expect, test } from "vitest";
 import { compareLayers } from "../../dist/cluster/plan/node/compare-layers.js";
 import { OWN_ARCHITECTURE } from "../../dist/image/host-tools.js";
 import { openImage } from "../../dist/image/image.js";
-import { debianNodejs, supplementNodejs } from "../../dist/image/nodejs.js";
+import { debianNodejs } from "../../dist/image/nodejs.js";
+import { supplementImage } from "../../dist/image/supplements.js";
 import { packTar } from "../../dist/os/tar.js";
 import { withImageStore } from "../../dist/reconcile/image-store.js";
 import { scratch } from "../support/files.js";
@@ -41,7 +42,7 @@ test("an image without Node gets garboard's own, and keeps its digest; another a
   const stages = [];
   const options = { home, onEvent: ({ message }) => stages.push(message) };
   const supplement = (architecture) =>
-    withImageStore(options, {}, (store) => supplementNodejs(store, old, [architecture]));
+    withImageStore(options, {}, (store) => supplementImage(store, old, ["nodejs"], [architecture]));
 
   const image = await supplement(OWN_ARCHITECTURE);
   expect(image.digest).toBe(old.digest);

@@ -238,6 +238,7 @@ export const SPEC = {
     plugin: refusal("none"),
     port: refusal(8555),
     mtu: drain(1400),
+    routedFrom: live(["192.0.2.0/24"]),
   }),
   ...each("proxy.http proxy.https", restart("http://proxy.invalid:3128")),
   "proxy.noProxy": restart(["site.invalid"], { "proxy.http": "http://proxy.invalid:3128" }),

@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { fetchDebian, HOST_TOOLS } from "../../dist/image/host-tools.js";
 import { openImage } from "../../dist/image/image.js";
+import { NETWORK_TOOLS } from "../../dist/image/network-tools.js";
 import { NODEJS } from "../../dist/image/nodejs.js";
 import { ensureFolder, readSlice } from "../../dist/os/files.js";
 import { DEFAULT_BASE, ensureBase } from "../../dist/providers/local/base.js";
@@ -63,6 +64,7 @@ export default async function setup() {
   ]);
   await fetchDebian(NODE_TOOLS, { architecture: "amd64", cache: CACHE });
   for (const architecture of ["amd64", "arm64"]) {
-    for (const packages of [HOST_TOOLS, [NODEJS]]) await fetchDebian(packages, { architecture, cache: CACHE });
+    for (const packages of [HOST_TOOLS, [NODEJS], NETWORK_TOOLS])
+      await fetchDebian(packages, { architecture, cache: CACHE });
   }
 }

@@ -10,6 +10,8 @@ const EVERY_NODE = ["overlay", "br_netfilter", "nf_conntrack"];
 const BACKENDS = { nft: ["nf_tables", "nft_compat", "nft_chain_nat"], legacy: ["ip_tables", "iptable_nat"] };
 const IPTABLES = [...BACKENDS.nft, "ipt_REJECT", "xt_MASQUERADE"];
 const BUILT_IN_NETWORK = ["bridge", "veth", "vxlan", ...IPTABLES];
+/** For the agent's own tables, whichever backend iptables has. */
+const NFTABLES = ["nf_tables", "nft_chain_nat", "nft_ct", "nft_nat"];
 const PROXY_RULES = [...IPTABLES, "xt_addrtype", "xt_comment", "xt_conntrack", "xt_mark", "xt_nat"];
 const KUBE_PROXY: Record<string, string[]> = {
   iptables: [...PROXY_RULES, "xt_statistic"],
@@ -22,7 +24,7 @@ export const modules: Check = function* (subject) {
   const missing = missingModules(subject);
   // A node that has lost its modules, as by a kernel update, must not hold up the repair of others. One that works is
   // refused a mode of kube-proxy that would break it.
-  const isBroken = missing.some((name) => [...EVERY_NODE, ...BUILT_IN_NETWORK].includes(name));
+  const isBroken = missing.some((name) => [...EVERY_NODE, ...BUILT_IN_NETWORK, ...NFTABLES].includes(name));
   const level = hasJoined(node) && isBroken ? ({ warning: true } as const) : {};
 
   const banned = missing.filter((name) => facts.bannedModules?.[name]);
@@ -54,7 +56,7 @@ function missingModules(subject: Subject): string[] {
   const forProxy = KUBE_PROXY[mode ?? ""] ?? [];
   const needed = [
     ...EVERY_NODE,
-    ...(cluster.spec.network.plugin === "vxlan" ? forIptables(BUILT_IN_NETWORK) : []),
+    ...(cluster.spec.network.plugin === "vxlan" ? [...forIptables(BUILT_IN_NETWORK), ...NFTABLES] : []),
     ...(mode === "nftables" ? forProxy : forIptables(forProxy)),
   ];
   return [...new Set(needed)].filter(isMissing);

@@ -1,5 +1,5 @@
 import type { Variant } from "../../image/image.ts";
-import { NODEJS } from "../../image/nodejs.ts";
+import { canBeSupplement } from "../../image/supplements.ts";
 import type { NodeInput, UserContent } from "../../node/input.ts";
 import { isRecord, sortedJson } from "../../os/data.ts";
 import { sha256 } from "../../os/files.ts";
@@ -30,9 +30,9 @@ function withoutEmpty(settings: object): object {
   return Object.fromEntries(Object.entries(settings).filter(([, value]) => !isEmpty(value)));
 }
 
-/** The layers that the user chose: without add-ons, and without the Node.js that garboard may have added. */
+/** The layers that the user chose: without add-ons, and without those that garboard may have added. */
 export function hostLayers({ layers }: Variant): string[] {
-  return layers.filter(({ name, isAddon }) => !isAddon && name !== NODEJS).map(({ digest }) => digest);
+  return layers.filter(({ name, isAddon }) => !isAddon && !canBeSupplement(name)).map(({ digest }) => digest);
 }
 
 /** The user chooses a stock image's versions, and garboard its layers. */

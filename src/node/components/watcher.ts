@@ -1,5 +1,6 @@
 import { asset } from "../../os/files.ts";
 import { rangesOf } from "../../spec/cluster.ts";
+import { hasDefault } from "../../spec/new-defaults.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 
@@ -18,7 +19,7 @@ export const watcher: NodeService<"watcher"> = {
   stage: "network",
   impact: "verify",
   runsOn: everywhere,
-  layers: ["nodejs"],
+  layers: ["nodejs", "nftables"],
   files: watcherFiles,
   ports: ({ cluster }) => {
     const { plugin, port } = cluster.spec.network;
@@ -37,8 +38,10 @@ export const watcher: NodeService<"watcher"> = {
   }),
 };
 
-function watcherFiles({ cluster, node }: NodeInput): NodeFile[] {
+function watcherFiles(input: NodeInput): NodeFile[] {
+  const { cluster, node } = input;
   const { api, network } = cluster.spec;
+  const routedFrom = network.routedFrom ?? (hasDefault(input, "closedRanges") ? [] : undefined);
   // Scripts read this file too. The schema allows no value a character that means something to a shell or to systemd.
   const environment = {
     NODE_NAME: node.name,
@@ -50,6 +53,7 @@ function watcherFiles({ cluster, node }: NodeInput): NodeFile[] {
     SERVICE_RANGE: rangesOf(cluster, "services").join(),
     VXLAN_PORT: network.port,
     POD_MTU: network.mtu ?? "",
+    ...(routedFrom && network.plugin === "vxlan" && { ROUTED_FROM: routedFrom.join() }),
     ...(node.secondAddress && { SECOND_ADDRESS: node.secondAddress }),
   };
   const assignments = Object.entries(environment).map(([name, value]) => `${name}=${value}`);
