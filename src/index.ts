@@ -3,6 +3,16 @@ export type { Change } from "./engine/change.ts";
 export type { StepEvent, StepInfo } from "./engine/step.ts";
 export { type ErrorCode, GarboardError, type Location, type Problem } from "./errors.ts";
 export type { Kubeconfig } from "./kube/kubeconfig.ts";
+export {
+  type Grant,
+  type Granted,
+  type GrantOptions,
+  grantAccess,
+  listAccess,
+  type RevokeOptions,
+  type RevokeResult,
+  revokeAccess,
+} from "./operations/access.ts";
 export { type AdoptResult, adopt } from "./operations/adopt.ts";
 export { type ApplyOptions, type ApplyResult, apply, type PlanOptions, plan } from "./operations/apply.ts";
 export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/build.ts";
@@ -52,7 +62,12 @@ export {
 export { type ImportOptions, type ImportResult, importCluster } from "./operations/import.ts";
 export { type InitOptions, type InitResult, init } from "./operations/init.ts";
 export { type RotateKeysOptions, type RotateKeysResult, rotateKeys } from "./operations/keys.ts";
-export { type KubeconfigOptions, type KubeconfigResult, kubeconfig } from "./operations/kubeconfig.ts";
+export {
+  type ClusterKubeconfigOptions,
+  type KubeconfigOptions,
+  type KubeconfigResult,
+  kubeconfig,
+} from "./operations/kubeconfig.ts";
 export { type RebootOptions, type RebootResult, reboot } from "./operations/reboot.ts";
 export { type RefreshOptions, type RefreshResult, refreshState } from "./operations/refresh.ts";
 export {

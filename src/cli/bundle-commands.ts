@@ -4,13 +4,9 @@ import { formatBytes } from "../os/format.ts";
 import { holdsKeys } from "../spec/roles.ts";
 import type { Run } from "./console.ts";
 import { collect, STRAND, YES } from "./flags.ts";
-import { type Paint, printable, table } from "./text.ts";
+import { minute, type Paint, printable, table } from "./text.ts";
 
 const operations = (): Promise<typeof import("../operations/bundle.ts")> => import("../operations/bundle.ts");
-
-function minute(time: string): string {
-  return `${time.slice(0, 16).replace("T", " ")} UTC`;
-}
 
 function formatTokens(tokens: Ticket[], paint: Paint): string {
   if (tokens.length === 0) return "no bundles";

@@ -146,10 +146,14 @@ export function addClusterCommands(program: Command, run: Run): void {
 
   program
     .command("kubeconfig")
-    .description("print an admin kubeconfig, or merge it into yours")
+    .description("grant yourself cluster-admin, and print or merge the kubeconfig")
     .argument("<name>")
     .option("--merge", "add it to KUBECONFIG or ~/.kube/config, and make it current")
     .option("--days <days>", "how long the credential lasts (default: 365)", wholeNumber)
+    .option("--ttl <time>", "in place of --days: a time such as 8h")
+    .option("--user <name>", "whose grant it is, for `access revoke` (default: your login name)")
+    .option("--emergency", "a credential for an hour that needs no API server or RBAC, and cannot be revoked")
+    .option("--oidc", "no credential: kubectl signs in through access.oidc")
     .action(async (name, flags) => {
       const { toYaml } = await import("../kube/yaml.ts");
       await orFederation(

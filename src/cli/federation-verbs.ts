@@ -19,6 +19,10 @@ const FLAGS = {
   out: ["--out", "cluster"],
   plan: ["--plan", "cluster"],
   report: ["--report", "cluster"],
+  ttl: ["--ttl", "cluster"],
+  user: ["--user", "cluster"],
+  emergency: ["--emergency", "cluster"],
+  oidc: ["--oidc", "cluster"],
   workloads: ["--workloads", "federation"],
   skipUnreachable: ["--skip-unreachable", "federation"],
 } as const;

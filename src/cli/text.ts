@@ -30,6 +30,10 @@ export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]/gu, "?");
 }
 
+export function minute(time: string): string {
+  return `${time.slice(0, 16).replace("T", " ")} UTC`;
+}
+
 export function apartFrom(unreachable: string[]): string {
   return unreachable.length > 0 ? `, apart from ${unreachable.join(", ")} (unreachable)` : "";
 }

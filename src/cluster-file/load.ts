@@ -2,6 +2,7 @@ import { dig, isRecord } from "../os/data.ts";
 import { baseFolderOf, resolvePath } from "../os/files.ts";
 import { PROVIDERS, providerOf } from "../providers/lookup.ts";
 import type { ProviderDefinition } from "../providers/provider.ts";
+import { checkOidcFlags } from "../spec/access.ts";
 import { completeAddons } from "../spec/addons.ts";
 import { type Cluster, complete } from "../spec/cluster.ts";
 import { OwnFile, safeToShow } from "../spec/document.ts";
@@ -46,6 +47,7 @@ export async function parseCluster(
     ...checkRules(document),
     ...checkNodeSettings(document),
     ...checkProviders(document),
+    ...checkOidcFlags(document, file.kubeadm),
     ...(tolerated ? [] : overlaps),
   ];
   const parsed = file.parse(clusterFileSchema, problems);

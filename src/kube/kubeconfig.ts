@@ -21,7 +21,7 @@ export function base64(text: string): string {
   return Buffer.from(text).toString("base64");
 }
 
-export function kubeconfigFor(name: string, server: string, ca: string, user: Record<string, string>): Kubeconfig {
+export function kubeconfigFor(name: string, server: string, ca: string, user: Record<string, unknown>): Kubeconfig {
   return {
     apiVersion: "v1",
     kind: "Config",

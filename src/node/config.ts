@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { readCaFile } from "../image/http.ts";
 import { memoize } from "../os/memoize.ts";
-import { readClientIdentity } from "../pki/supplied.ts";
+import { readCaBundle, readClientIdentity } from "../pki/supplied.ts";
 import type { Cluster, NodeSettings } from "../spec/cluster.ts";
 import { mergeWritten } from "../spec/kubeadm-documents.ts";
 import type { Secrets } from "../spec/secrets.ts";
@@ -67,7 +67,7 @@ export async function readUserContent(cluster: Cluster, secrets: Secrets): Promi
   for (const path of new Set(cluster.spec.groups.flatMap((group) => [group, ...group.hosts].flatMap(pathsOf)))) {
     files.set(path, await readFile(path));
   }
-  const { proxy, etcd } = cluster.spec;
+  const { proxy, etcd, access } = cluster.spec;
   const etcdClient = etcd?.external && (await readClientIdentity(etcd.external));
   const registries: UserContent["registries"] = {};
   for (const [host, { caFile, password }] of Object.entries(cluster.spec.registries ?? {})) {
@@ -77,6 +77,7 @@ export async function readUserContent(cluster: Cluster, secrets: Secrets): Promi
     files,
     registries,
     etcdClient,
+    ...(access?.oidc?.caFile && { oidcCa: await readCaBundle(access.oidc.caFile) }),
     httpProxy: await secrets.reveal(proxy?.http),
     httpsProxy: await secrets.reveal(proxy?.https),
   };

@@ -67,6 +67,8 @@ export interface UserContent {
   files: ReadonlyMap<string, Buffer>;
   /** The texts of an external etcd's three files. */
   etcdClient?: Record<"caFile" | "certFile" | "keyFile", string> | undefined;
+  /** The CAs of `access.oidc`. */
+  oidcCa?: string | undefined;
   /** The CAs and passwords in `registries`, by host. */
   registries?: Record<string, { ca?: string | undefined; password?: string | undefined }>;
   httpProxy?: string | undefined;

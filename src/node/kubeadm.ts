@@ -9,6 +9,7 @@ import { nodeEndpoint, stableEndpoint } from "../spec/status.ts";
 import { type Flag, flagsAt } from "./flags.ts";
 import { CONFIG, type NodeIdentity, type NodeInput, PKI } from "./input.ts";
 import { EXTERNAL_ETCD } from "./key-files.ts";
+import { oidcFlags } from "./oidc.ts";
 
 // The documents that kubeadm reads: garboard's defaults, then the image's, then the file's.
 
@@ -91,6 +92,7 @@ export function clusterConfiguration(input: ClusterInput): Settings {
         ...(keys.encryption && { "encryption-provider-config": `${PKI}/encryption.yaml` }),
         ...(!status.adopted && { "kubelet-certificate-authority": `${PKI}/ca.crt` }),
         ...(range(cluster.spec.network.services).bits === 128 ? { "bind-address": "::" } : {}),
+        ...oidcFlags(cluster),
       }),
     },
     controllerManager: { extraArgs: flags(Object.fromEntries(masks)) },

@@ -10,6 +10,7 @@ import { minorOf } from "../spec/versions.ts";
 import { flagValue } from "./flags.ts";
 import type { NodeInput } from "./input.ts";
 import { cgroupDriver, chosenKubeletSettings, kubeletFlags, nodeSlot } from "./kubeadm.ts";
+import { oidcProblems } from "./oidc.ts";
 import { auditFolder } from "./pod-patches.ts";
 import type { UserFiles } from "./readers.ts";
 import { hostPathOf, isChosen, type PodSettings } from "./static-pods.ts";
@@ -194,5 +195,6 @@ export function refusalsOf(input: NodeInput, { pods, files, hasDropIns, written 
       })),
     ...kernelProblems(input),
     ...conntrackProblems(input),
+    ...oidcProblems(input),
   ];
 }

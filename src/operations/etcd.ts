@@ -17,6 +17,7 @@ import { settleImage } from "../reconcile/images.ts";
 import { reconcile } from "../reconcile/loop.ts";
 import { resolveOptions } from "../reconcile/options.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
+import { noteEndedGrants } from "../reconcile/people.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
@@ -116,6 +117,7 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     const versions = versionsOf(cluster, image);
     const dead = [...(stored?.restore?.dead ?? []), ...(options.dead ?? [])];
     refuse(guardBackup(file, stored, backup, image.kubernetes, dead));
+    if (stored) await noteEndedGrants(session, stored);
 
     const storedKeys = stored && (await session.state.keys());
     const { keys, warnings } = await keysForRestore(storedKeys, backup, options.identity);

@@ -80,9 +80,11 @@ export async function issue(ca: KeyPair, request: LeafRequest): Promise<KeyPair>
   const keyId = issuer.getExtension(x509.SubjectKeyIdentifierExtension)?.keyId;
   const usage = request.usage === "server" ? x509.ExtendedKeyUsage.serverAuth : x509.ExtendedKeyUsage.clientAuth;
   const names = (request.names ?? []).map((value) => ({ type: isIP(value) ? "ip" : "dns", value }) as const);
+  // In a plain string, the library would read quotes and backslashes as escapes.
+  const commonName = { CN: [{ utf8String: request.commonName }] };
   const cert = await x509.X509CertificateGenerator.create({
     serialNumber: serialNumber(),
-    subject: [...(request.organization ? [{ O: [request.organization] }] : []), { CN: [request.commonName] }],
+    subject: new x509.Name([...(request.organization ? [{ O: [request.organization] }] : []), commonName]),
     issuer: issuer.subjectName,
     notBefore: new Date(Date.now() - BACKDATE),
     notAfter: new Date(Math.min(Date.now() + request.lifetime, issuer.notAfter.getTime())),

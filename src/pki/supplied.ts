@@ -23,6 +23,11 @@ async function readCertificates(path: string): Promise<[X509Certificate, ...X509
   }
 }
 
+/** The certificates alone, even if the file also holds a key. */
+export async function readCaBundle(path: string): Promise<string> {
+  return (await readCertificates(path)).join("");
+}
+
 async function readKey(path: string): Promise<KeyObject> {
   const [block = ""] = await readBlocks(path, "[A-Z ]*PRIVATE KEY");
   if (block.includes("ENCRYPTED")) {
@@ -69,6 +74,6 @@ export async function readCa(files: PairFiles): Promise<KeyPair> {
 export async function readClientIdentity(
   files: PairFiles & { caFile: string },
 ): Promise<Record<keyof typeof files, string>> {
-  const [{ chain, key }, authorities] = await Promise.all([readPair(files), readCertificates(files.caFile)]);
-  return { caFile: authorities.join(""), certFile: chain, keyFile: toPem(key) };
+  const [{ chain, key }, caFile] = await Promise.all([readPair(files), readCaBundle(files.caFile)]);
+  return { caFile, certFile: chain, keyFile: toPem(key) };
 }

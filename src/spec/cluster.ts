@@ -1,4 +1,5 @@
 import { resolvePath } from "../os/files.ts";
+import { completeAccess } from "./access.ts";
 import { defaultNodePrefix, parseEndpoint, tidyRange } from "./addresses.ts";
 import { absoluteSecret, itemsOf } from "./fields.ts";
 import { type KubeadmSettings, mergeWritten, type Settings } from "./kubeadm-documents.ts";
@@ -149,10 +150,11 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   const ca = spec.ca && absoluteFiles(spec.ca, folder);
   const etcd = spec.etcd && { ...spec.etcd, external: spec.etcd.external && absoluteFiles(spec.etcd.external, folder) };
   const upgrade = spec.upgrade && { ...spec.upgrade, via: spec.upgrade.via?.map((one) => resolveImage(folder, one)) };
+  const access = completeAccess(spec.access, folder);
   const completed = { image, registries, channels, ssh, proxy, network, ca, etcd, upgrade, groups };
   return {
     ...document,
-    spec: { ...spec, ...completed, ...(bastions.length > 0 && { bastions }) },
+    spec: { ...spec, ...completed, ...(access && { access }), ...(bastions.length > 0 && { bastions }) },
     kubeadm,
   };
 }

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { access } from "./access.ts";
 import { addon } from "./addons.ts";
 import { isDnsName, parseEndpoint, USER_NAME } from "./addresses.ts";
 import * as field from "./fields.ts";
@@ -228,6 +229,7 @@ const spec = z.strictObject({
     })
     .prefault({})
     .describe("The Kubernetes API."),
+  access: access.optional().describe("How people sign in."),
   ca: z
     .strictObject({
       certFile: field.path.describe("Its certificate, in PEM."),

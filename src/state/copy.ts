@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { GarboardError } from "../errors.ts";
 import { CLUSTER_RECORD, FEDERATION_RECORD, parseDocument, unusable } from "./document.ts";
+import { GrantStore } from "./grants.ts";
 import { State } from "./state.ts";
 import type { Store } from "./store.ts";
 
@@ -55,6 +56,7 @@ export async function prepareCopy(
     });
   }
   return async () => {
+    await new GrantStore(from, name).copyTo(new GrantStore(to, name));
     for (const key of differs ? extra : []) await to.remove(name, key);
     for (const key of recordLast(ours.keys())) {
       const text = ours.get(key) ?? "";
@@ -65,5 +67,6 @@ export async function prepareCopy(
 }
 
 export async function eraseCopied(store: Store, name: string): Promise<void> {
+  await new GrantStore(store, name).erase();
   for (const key of recordLast(await store.keys(name))) await store.remove(name, key);
 }

@@ -19,6 +19,7 @@ import {
   unusable,
 } from "./document.ts";
 import { type Generations, generationsOf, withNext } from "./generations.ts";
+import { GrantStore, type StoredGrant } from "./grants.ts";
 import { migrateRecord } from "./migrations.ts";
 import { clusterKeys, clusterRecord } from "./schemas.ts";
 import type { Store } from "./store.ts";
@@ -144,6 +145,10 @@ export class State<Keys extends object> {
     throw unusable(this.store, this.name, KEYS, `is an older copy than ${CLUSTER_RECORD}`);
   }
 
+  grants(clusterId: string): Promise<StoredGrant[]> {
+    return new GrantStore(this.store, this.name).read(clusterId);
+  }
+
   /** Keys first: a record never exists without them. */
   async create(record: ClusterRecord, keys: Keys): Promise<void> {
     if ((await this.store.read(this.name, FEDERATION_RECORD)) !== undefined) {
@@ -217,6 +222,7 @@ export class State<Keys extends object> {
   }
 
   async erase(): Promise<void> {
+    await new GrantStore(this.store, this.name).erase();
     for (const key of await this.store.keys(this.name)) {
       if (key !== CLUSTER_RECORD && key !== KEYS) await this.store.remove(this.name, key);
     }

@@ -113,7 +113,7 @@ export class Site {
     await tick();
     this.stop.signal.throwIfAborted();
     if (!host.isUp) throw down();
-    if (["members", "cluster"].includes(script) && !this.etcd.isHealthy(host)) {
+    if (["members", "cluster", "end-grants"].includes(script) && !this.etcd.isHealthy(host)) {
       throw new GarboardError("command-failed", "no quorum", { transient: true });
     }
     if (script === "members" && args[0] === "survey") return this.etcd.survey();
@@ -122,7 +122,7 @@ export class Site {
       return output ? output.write(snapshotBytes()) : "1";
     }
     if (script === "started") return "0";
-    if (script === "found") return "";
+    if (script === "found" || script === "end-grants") return "";
     if (script === "ports") return this.probe(host, ...args);
     if (script === "firewall" && args[0] === "show") return host.firewall?.show() ?? "";
     if (script === "start") return this.start(host, args[0]);

@@ -21,10 +21,10 @@ function install() {
 /** These Go programs are short-lived, and would spend much of their start-up on garbage collection. */
 export const GO_ENV = { GOGC: "400" };
 
-/** kube-apiserver and etcd from conda-forge, on loopback, with no controller and no node. */
-export async function startApiServer(folder) {
+/** kube-apiserver and etcd from conda-forge, on loopback, with no controller and no node. `own` has flags to add, and `tls`. */
+export async function startApiServer(folder, own = {}) {
   await install();
-  const [tls, token, tokens] = [await makeTls(folder), randomUUID(), join(folder, "tokens.csv")];
+  const [tls, token, tokens] = [own.tls ?? (await makeTls(folder)), randomUUID(), join(folder, "tokens.csv")];
   await writeFile(tokens, `${token},admin,admin,system:masters\n`);
   const [etcd, peers, api] = [await freePort(), await freePort(), await freePort()];
   const program = (name, flags) => [
@@ -54,6 +54,7 @@ export async function startApiServer(folder) {
       "service-account-issuer": "https://kubernetes.default.svc",
       "service-account-key-file": tls.certFile,
       "service-account-signing-key-file": tls.keyFile,
+      ...own.flags,
     }),
   ].map((command) => start(command, { env: GO_ENV }));
 
@@ -82,5 +83,5 @@ export async function startApiServer(folder) {
     if (i === 900) throw new Error(`the API server did not start:\n${await stop()}`);
     await sleep(200);
   }
-  return { kubectl, stop, program, port: api, token, caFile: tls.caFile };
+  return { kubectl, stop, program, port: api, etcdPort: etcd, token, caFile: tls.caFile };
 }

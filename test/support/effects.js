@@ -146,6 +146,7 @@ const MANIFESTS = {
 const CHART = { addons: [{ name: "app", chart: "chart" }] };
 const REMOTE = { addons: [{ name: "app", chart: "app", repo: "https://a.invalid", version: "1", enabled: false }] };
 const LOGIN = { "registries.*": { username: "a", password: "a long password" } };
+const OIDC = { "access.oidc": { issuer: "https://id.example.com", clientId: "kubernetes" } };
 const EXTERNAL = {
   "etcd.external": { endpoints: ["https://10.0.0.31:2379"], caFile: "ca.crt", certFile: "ca.crt", keyFile: "ca.key" },
 };
@@ -214,6 +215,12 @@ export const SPEC = {
     proxyPort: refusal(7000),
     virtualIP: restart("10.0.0.100"),
     endpoint: restart("api.example.com"),
+  }),
+  ...under("access.oidc", {
+    issuer: restart("https://login.example.com", OIDC),
+    ...each("clientId usernameClaim groupsClaim", restart("other", OIDC)),
+    caFile: restart("ca.crt", OIDC),
+    scopes: nothing(["profile"], OIDC),
   }),
   "ca.certFile": refusal("ca.crt", OWN_CA),
   "ca.keyFile": refusal("ca.key", OWN_CA),

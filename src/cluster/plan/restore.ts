@@ -7,6 +7,7 @@ import { guardRestoredEtcd } from "../checks/restore.ts";
 import { type HostSet, successions } from "../observe/identify.ts";
 import { factsOfOwn, isReachable, type Node, type World } from "../observe/world.ts";
 import { stopControlPlane } from "../steps/etcd.ts";
+import { applyGrants } from "../steps/grants.ts";
 import { reset } from "../steps/install.ts";
 import { restartAddons } from "../steps/pods.ts";
 import { forget } from "../steps/remove.ts";
@@ -82,7 +83,8 @@ export function planRestore(pass: Pass, restore: RestoreRecord): PassPlan {
   plan.hold(restart).until(plan.ofCluster("kube-proxy"), plan.of(plan.nodes, "controllers", "kubelet", "join"));
   plan.hold(plan.ofCluster("coredns-ready"), plan.of(plan.nodes, "services")).until(restart);
 
-  // 7. Add-ons. Until all of this has succeeded, any apply goes on with the restore.
+  // 7. People's grants, and add-ons. Until all of this has succeeded, any apply goes on with the restore.
+  plan.hold(plan.add(applyGrants(record))).until(plan.apiIsUp);
   installAddons(draft);
   const everything = plan.all();
   plan.hold(plan.add(noteRestored())).until(everything);

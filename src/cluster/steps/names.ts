@@ -27,6 +27,7 @@ const NODE_STEPS = [
   // Starting or reconfiguring Kubernetes
   "render",
   "etcd",
+  "end-grants",
   "kube-apiserver",
   "controllers",
   "control-plane",
@@ -96,6 +97,7 @@ const CLUSTER_STEPS = [
   // Backup, restore and rotations
   "backup",
   "prune",
+  "grants",
   "restart-addons",
   "restart-pods",
   "client-cas",

@@ -59,6 +59,7 @@ export async function localRuntime(
     state: {
       record: async () => recordOf(bundle, node),
       keys: async () => bundle.keys,
+      grants: async () => [],
       update: forget,
       updateHost: forget,
       dropHost: forget,

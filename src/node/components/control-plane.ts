@@ -6,6 +6,7 @@ import type { NodeComponent } from "../component.ts";
 import { CONFIG, file, type NodeFile } from "../input.ts";
 import { externalEtcdFiles, keyFiles } from "../key-files.ts";
 import { controlPlaneDocuments } from "../kubeadm.ts";
+import { oidcFiles } from "../oidc.ts";
 import { staticPodPatches } from "../selinux.ts";
 
 const QUICK_PROBES = STATIC_PODS.map(quickStartupProbe);
@@ -18,6 +19,7 @@ export const controlPlane: NodeComponent<"control-plane"> = {
   runsOn: ({ node }) => runsStaticPods(node),
   files: (input) => [
     ...externalEtcdFiles(input),
+    ...oidcFiles(input),
     ...(holdsKeys(input.node) ? keyFiles(input.keys) : []),
     ...QUICK_PROBES,
     ...staticPodPatches(input),

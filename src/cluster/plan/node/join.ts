@@ -6,6 +6,7 @@ import { runsApiServer, runsStaticPods } from "../../../spec/roles.ts";
 import type { EtcdPath } from "../../observe/membership.ts";
 import { hasJoined, hasMarker, type ReachableNode } from "../../observe/world.ts";
 import * as etcd from "../../steps/etcd.ts";
+import { endRevokedGrants } from "../../steps/grants.ts";
 import * as install from "../../steps/install.ts";
 import * as kubeadm from "../../steps/kubeadm.ts";
 import { seedRegistry } from "../../steps/layers.ts";
@@ -116,7 +117,8 @@ function joinControlPlane(join: Join, steps: Steps, { copies, configured, ready 
   const started = steps.add(etcdSteps.start, added);
   const voting = steps.add(etcdSteps.promote, started);
   const apiServer = runsApiServer(node) && kubeadm.startStage(node, record, "kube-apiserver");
-  steps.add(apiServer, voting, copies.of(FOR_API_SERVER));
+  const cleared = steps.add(apiServer && record.restore !== undefined && endRevokedGrants(node, record), voting);
+  steps.add(apiServer, cleared, copies.of(FOR_API_SERVER));
 
   // The Node of a machine that was reinstalled says nothing true about this one.
   steps.last(!!live && !hasMarker(node.facts, "done/claimed") && deleteNodeObject(node));
