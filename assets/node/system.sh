@@ -104,6 +104,13 @@ put_back() {
   mv $FOUND.new $FOUND
 }
 
+# Once the node's config has dropped that script, the copy that it left takes back what it did.
+permissions() {
+  for script in /opt/garboard/scripts/permissions.sh /var/lib/garboard/found/permissions/undo.sh; do
+    [ ! -f $script ] || { sh $script "$1"; return; }
+  done
+}
+
 case $1 in
   apply)
     hostname "$(cat $CONFIG/hostname)"
@@ -123,6 +130,7 @@ case $1 in
       esac
     done
     solicit_routers
+    permissions apply
     [ ! -f $NETWORK_SERVICES ] || sh $NETWORK_SERVICES apply
     ;;
   check)
@@ -132,8 +140,10 @@ case $1 in
     settings | while read -r file value; do
       [ "$(value_of "$file")" = "$value" ] || echo "$file is $(value_of "$file") instead of $value"
     done
+    permissions check
     ;;
   undo)
+    permissions undo
     [ ! -e /etc/hosts ] || write_hosts users_hosts
     rm -f $ADVERTISED
     put_back ""

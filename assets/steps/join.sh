@@ -35,6 +35,8 @@ if ! wait $joining; then
   ! is_crashing || fail_unit kubelet "the kubelet did not start"
   fail "kubeadm could not join it" "\`journalctl -u kubelet\` on the host has the kubelet's log."
 fi
+# kubeadm lets everyone read it.
+chmod 600 /var/lib/kubelet/config.yaml
 put /var/lib/kubelet/config.yaml "$STATE/rendered/config.yaml" 600
 clean kubelet
 achieved joined

@@ -12,6 +12,7 @@ lock etcd
 [ ! -f "$STATE/rendered/etcd.yaml" ] || exit 0
 work=/var/lib/etcd/.seed
 install -d -m 700 /var/lib/etcd
+[ ! -f "$SCRIPTS/permissions.sh" ] || sh "$SCRIPTS/permissions.sh" apply
 remove_tree "$work"
 mkdir -p "$work"
 etcd=

@@ -7,6 +7,7 @@ import { mergeWritten } from "../spec/kubeadm-documents.ts";
 import type { Secrets } from "../spec/secrets.ts";
 import { type Component, componentsOn, isService } from "./components/index.ts";
 import { defaultsFiles } from "./defaults.ts";
+import { hardeningFiles } from "./hardening-files.ts";
 import { contentOf, file, type NodeFile, type NodeInput, SCRIPTS, type UserContent } from "./input.ts";
 import { layersFor, type NodeLayer } from "./layers.ts";
 import { overrideFiles, withOverrides } from "./overrides.ts";
@@ -36,7 +37,8 @@ export function makeNodeConfig(given: NodeInput): NodeConfig {
   const { kubeadm } = given.cluster;
   const kubelet = mergeWritten(kubeadm.kubelet, given.settings.kubelet);
   const { files, ...use } = userFiles(input, own, { ...kubeadm, ...(kubelet && { kubelet }) });
-  return { files: [...own, ...defaultsFiles(input, files), ...files], layers: layersFor(input), ...use };
+  const defaults = [...defaultsFiles(input, files), ...hardeningFiles(input, files, kubeadm)];
+  return { files: [...own, ...defaults, ...files], layers: layersFor(input), ...use };
 }
 
 function filesOf(component: Component, input: NodeInput): NodeFile[] {

@@ -7,6 +7,7 @@ import { releaseOf } from "../spec/releases.ts";
 import { runsStaticPods } from "../spec/roles.ts";
 import { nodeEndpoint, stableEndpoint } from "../spec/status.ts";
 import { type Flag, flagsAt } from "./flags.ts";
+import { withHardening } from "./hardening.ts";
 import { CONFIG, type NodeIdentity, type NodeInput, PKI } from "./input.ts";
 import { EXTERNAL_ETCD } from "./key-files.ts";
 import { oidcFlags } from "./oidc.ts";
@@ -100,7 +101,8 @@ export function clusterConfiguration(input: ClusterInput): Settings {
     etcd: { local: { extraArgs: flags({ "initial-cluster-state": "existing" }) } },
   });
   const endpoints = cluster.spec.etcd?.external?.endpoints;
-  return endpoints ? { ...settings, etcd: { external: { endpoints, ...EXTERNAL_ETCD } } } : settings;
+  const hardened = withHardening(input, settings);
+  return endpoints ? { ...hardened, etcd: { external: { endpoints, ...EXTERNAL_ETCD } } } : hardened;
 }
 
 export function kubeletConfiguration(input: ClusterInput): Settings {

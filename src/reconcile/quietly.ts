@@ -4,7 +4,7 @@ import type { Session } from "./session.ts";
 
 /** Runs a script that only reads, outside any plan. */
 export function quietly(
-  { pool, signal, secrets }: Session,
+  { pool, signal, secrets }: Pick<Session, "pool" | "signal" | "secrets">,
   { target }: Pick<HostRecord, "target">,
   action: Action,
 ): Promise<string> {

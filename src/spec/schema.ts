@@ -5,6 +5,7 @@ import { isDnsName, parseEndpoint, USER_NAME } from "./addresses.ts";
 import * as field from "./fields.ts";
 import { LATEST_DEFAULTS } from "./new-defaults.ts";
 import { overrides, takeOver } from "./overrides.ts";
+import { podSecurity } from "./pod-security.ts";
 import { runtimes } from "./runtimes.ts";
 import { sourceFields } from "./sources.ts";
 import { LIMITS } from "./yaml.ts";
@@ -271,6 +272,7 @@ const spec = z.strictObject({
     })
     .prefault({})
     .describe("Addresses inside the cluster."),
+  podSecurity: podSecurity.optional().describe("What pods may do, in namespaces whose labels do not say."),
   firewall: z
     .enum(["manage", "leave"])
     .default("manage")

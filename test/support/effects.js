@@ -206,6 +206,7 @@ export const SPEC = {
   defaults: drain(1),
   deletionProtection: nothing(true),
   // These hosts have no firewall on. firewall.test.js has some that do.
+  ...under("podSecurity", { enforce: restart("baseline"), warn: restart("restricted"), exempt: restart(["agents"]) }),
   firewall: nothing("leave"),
   ...under("ssh", SSH),
   copies: nothing("direct"),
