@@ -1,3 +1,4 @@
+export type { ControlFinding, ControlResult } from "./audit/judge.ts";
 export { type ClusterWithProviders as Cluster, clusterJsonSchema } from "./cluster-file/schema.ts";
 export type { Change } from "./engine/change.ts";
 export type { StepEvent, StepInfo } from "./engine/step.ts";
@@ -15,6 +16,7 @@ export {
 } from "./operations/access.ts";
 export { type AdoptResult, adopt } from "./operations/adopt.ts";
 export { type ApplyOptions, type ApplyResult, apply, type PlanOptions, plan } from "./operations/apply.ts";
+export { type AuditOptions, type AuditResult, audit } from "./operations/audit.ts";
 export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/build.ts";
 export {
   type BundleContents,

@@ -26,6 +26,8 @@ export const EXAMPLES = [
   "reboot prod",
   "reboot prod --group workers --yes",
   "diagnose prod --out support.tar.gz",
+  "audit prod",
+  "audit prod --all --group workers",
   "etcd backup prod --out prod.tar",
   "etcd restore -f cluster.yaml --from prod.tar",
   "certs list prod",

@@ -1,6 +1,7 @@
 import { Command, Option } from "@commander-js/extra-typings";
 import { ownVersion } from "../os/version.ts";
 import { addAccessCommands } from "./access-commands.ts";
+import { addAuditCommand } from "./audit-command.ts";
 import { addBundleCommands } from "./bundle-commands.ts";
 import { addClusterCommands } from "./cluster-commands.ts";
 import { addCompletionCommands } from "./completion-command.ts";
@@ -49,6 +50,7 @@ export async function loadInitCommand(): Promise<void> {
 addClusterCommands(program, run);
 addAccessCommands(program.command("access").description("grant and revoke people's access"), run);
 addDailyCommands(program, run);
+addAuditCommand(program, run);
 addUpkeepCommands(program, run);
 addKeysCommands(program.command("keys").description("replace the keys for tokens and Secrets"), run);
 addBundleCommands(program.command("bundle").description("enrol machines that have no SSH"), run);
