@@ -75,11 +75,12 @@ function differingPaths(before: unknown, after: unknown, path: string): string[]
 
 /** What the file asks of every node, and the cluster does not have. */
 export function compareSettings(cluster: Cluster, has: KubeadmSettings, controlPlane: Surveyed): string[] {
-  const { api, registry, registries, proxy, etcd } = cluster.spec;
+  const { api, registry, registries, proxy, etcd, podSecurity } = cluster.spec;
   const names = inspect(controlPlane.files["apiserver.crt"])?.names ?? [];
   const slots = Object.keys(cluster.kubeadm) as (keyof KubeadmSettings)[];
   const features = {
     "api.virtualIP": api.virtualIP,
+    podSecurity,
     registry: registry?.enabled,
     registries,
     proxy,

@@ -55,7 +55,9 @@ describe("a real API server with a new cluster's flags", () => {
 
     const read = () => readFileSync(join(folder, "audit.log"), "utf8");
     await expect.poll(read).toContain('"verb":"delete"');
-    expect([marker, btoa(marker), token, "tokenreviews", "/readyz"].filter((text) => read().includes(text))).toEqual([]);
+    expect([marker, btoa(marker), token, "tokenreviews", "/readyz"].filter((text) => read().includes(text))).toEqual(
+      [],
+    );
     const events = read().trim().split("\n").map(JSON.parse);
     const used = events.filter(({ objectRef }) => objectRef?.resource === "secrets").map(({ verb }) => verb);
     expect(used.sort()).toEqual(["create", "create", "delete", "list", "patch", "update"]);

@@ -205,8 +205,8 @@ export const SPEC = {
   provider: refusal("local"),
   defaults: drain(1),
   deletionProtection: nothing(true),
-  // These hosts have no firewall on. firewall.test.js has some that do.
   ...under("podSecurity", { enforce: restart("baseline"), warn: restart("restricted"), exempt: restart(["agents"]) }),
+  // These hosts have no firewall on. firewall.test.js has some that do.
   firewall: nothing("leave"),
   ...under("ssh", SSH),
   copies: nothing("direct"),

@@ -6,7 +6,7 @@ import { sha256 } from "../../os/files.ts";
 import type { Cluster, NodeSettings } from "../../spec/cluster.ts";
 import { withoutDefaults } from "../../spec/defaults.ts";
 import { defaultsOf } from "../../spec/new-defaults.ts";
-import { runsStaticPods } from "../../spec/roles.ts";
+import { runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import { clusterSchema, type Role } from "../../spec/schema.ts";
 import { recoverableStatus, type Status } from "../../spec/status.ts";
 
@@ -49,7 +49,7 @@ export type AdoptedInput = Pick<NodeInput, "cluster" | "variant" | "controlPlane
 /** An adopted node is left as it was found until this changes. */
 export function adoptionStamp(input: AdoptedInput): string {
   const { cluster, status = {}, settings, variant, controlPlanes, node, usesHelm } = input;
-  const { api, registry, registries, proxy, etcd } = written(cluster);
+  const { api, registry, registries, proxy, etcd, podSecurity } = written(cluster);
   const { hugePages, sysctls, files, kubelet, runtimes, overrides } = settings;
   const { cluster: configuration, init, kubeProxy, ...kubeadm } = cluster.kubeadm;
   const names = controlPlanes.map(({ name }) => name).sort();
@@ -58,6 +58,7 @@ export function adoptionStamp(input: AdoptedInput): string {
     defaults: defaultsOf({ cluster, status }) || undefined,
     ...withoutEmpty({ hugePages, sysctls, files, kubelet, runtimes, overrides }),
     ...(runsStaticPods(node) && { configuration, init, kubeProxy, api, etcd, usesHelm: !!usesHelm, names }),
+    ...(runsApiServer(node) && { podSecurity }),
   });
 }
 
@@ -71,7 +72,7 @@ export function appliedStamps(
   variants: readonly Variant[],
   status: Status = {},
 ): (node: { role: Role }, settings: NodeSettings) => string {
-  const { api, network, registry, proxy, etcd, registries, firewall } = written(cluster);
+  const { api, network, registry, proxy, etcd, registries, firewall, podSecurity } = written(cluster);
   const { cluster: configuration, init, ...kubeadm } = cluster.kubeadm;
   const { files, ...secrets } = content;
   const images = variants.map((variant) => chosenImage(cluster, variant));
@@ -86,7 +87,7 @@ export function appliedStamps(
     secrets,
     ...recoverableStatus({ cluster, status }),
   });
-  const withStaticPods = stamp({ everywhere, api, etcd, configuration, init });
+  const withStaticPods = stamp({ everywhere, api, etcd, configuration, init, podSecurity });
 
   // Hosts share their group's files, which may be large.
   const digests = new Map([...files].map(([path, bytes]) => [path, sha256(bytes)]));
