@@ -52,7 +52,7 @@ async function checkLooseSettings(lab, name, plane, worker) {
     ...list,
     items: [
       { ...rbac, kind: "Role", rules: [{ apiGroups: [""], resources: ["secrets"], verbs: ["list"] }] },
-      { ...rbac, kind: "RoleBinding", roleRef: { kind: "Role", name: "loose" }, subjects },
+      { ...rbac, kind: "RoleBinding", roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "Role", name: "loose" }, subjects },
     ],
   });
   try {
@@ -61,7 +61,7 @@ async function checkLooseSettings(lab, name, plane, worker) {
     const expected = { ...Object.fromEntries(settings.map(([id, host]) => [id, [host]])), "5.1.2": [] };
     expect.soft({ status, found }, why).toEqual({ status: 2, found: expected });
   } finally {
-    await Promise.all([change(3), lab.kubectl(["delete", "--wait=false", "-f", "-"], objects)]);
+    await Promise.all([change(3), lab.kubectl(["delete", "--wait=false", "--ignore-not-found", "-f", "-"], objects)]);
   }
 }
 

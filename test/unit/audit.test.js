@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { beforeEach, describe, expect, test } from "vitest";
 import { parseHostAudit } from "../../src/audit/host.ts";
 import { judge } from "../../src/audit/judge.ts";
 import { formatAudit } from "../../src/cli/audit-command.ts";
@@ -14,9 +14,13 @@ import { fileOf, imageOf, keys } from "../support/world.js";
 const PKI = "/etc/kubernetes/pki";
 const KUBELET = "/var/lib/kubelet/config.yaml";
 const node = { name: "h1", role: "control-plane", nodeAddress: "10.0.0.1" };
-const { cluster } = await fileOf([1]);
+let cluster;
 const NO_OBJECTS = { nodes: [], namespaces: [], roles: [], bindings: [], defaultAccounts: [], networkPolicies: [] };
 const objects = { ...NO_OBJECTS, pods: [], hasKubeProxy: true };
+
+beforeEach(async () => {
+  cluster ??= (await fileOf([1])).cluster;
+});
 
 const encrypting = (...providers) => ({
   resources: [{ resources: ["secrets"], providers: providers.map((name) => ({ [name]: {} })) }],
