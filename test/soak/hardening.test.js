@@ -1,8 +1,10 @@
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { AUDIT_LOG, audit, checkHardening, expectCleanAudit } from "../support/hardening.js";
+import { audit, checkHardening, expectCleanAudit } from "../support/hardening.js";
 import { snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
+import { UBUNTU_LIKE } from "../support/setup.js";
 import { checkWorkload } from "../support/workload.js";
 
 // A new cluster is audited, loosened by hand, repaired, and taken back to no hardening and forth. The tests run in order.
@@ -21,7 +23,7 @@ function tryHostPod(namespace) {
 }
 
 beforeAll(async () => {
-  await lab.up(["cp", "w"]);
+  await lab.up(["cp", "w"], { cp: UBUNTU_LIKE });
   found = await snapshot(lab, "cp");
   await lab.apply(await describe());
 });
@@ -33,13 +35,17 @@ test("a new cluster passes, and ten settings that are loosened by hand are found
   expect.soft(await tryHostPod("default")).toMatch(/^Warning: would violate PodSecurity "baseline.*\npod\/p created/);
   expect.soft(await tryHostPod("kube-system")).toMatch(/^pod\/p created/);
   expect.soft(await checkWorkload(lab.kubectl)).toEqual(["cp", "w"]);
-  console.log((await lab.garboard("audit", "prod", "--all")).stdout.replace(/^\S+ pass:.*\n/gm, ""));
-  console.log(
-    await lab.sh(
-      "cp",
-      `wc ${AUDIT_LOG}; grep -o '"verb":"[a-z]*","user":{"username":"[^"]*' ${AUDIT_LOG} | sort | uniq -c | sort -rn | head -20`,
-    ),
-  );
+});
+
+test("the hardening holds through a restore and new CAs", async () => {
+  const backup = join(lab.folder, "backup.tar");
+  succeeded(await lab.garboard("etcd", "backup", "prod", "--out", backup));
+  succeeded(await lab.garboard("etcd", "restore", "-f", await describe(), "--from", backup, "--yes"));
+  await expectCleanAudit(lab, "prod");
+  succeeded(await lab.garboard("certs", "rotate-ca", "prod", "--yes"));
+  await lab.connect("prod");
+  await expectCleanAudit(lab, "prod");
+  expect.soft(await plan()).toBe("prod: no changes\n");
 });
 
 test("flags that running programs were given by hand are found, and apply takes back those and the modes", async () => {

@@ -2,7 +2,7 @@ import { expect } from "vitest";
 
 const MANIFESTS = "/etc/kubernetes/manifests";
 const KUBELET = "/var/lib/kubelet/config.yaml";
-export const AUDIT_LOG = "/var/log/garboard/audit.log";
+const AUDIT_LOG = "/var/log/garboard/audit.log";
 
 /** The exit status, and the nodes on which each control has this result. */
 export async function audit(lab, name, result = "fail", ...flags) {
