@@ -1,7 +1,7 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { readObjects } from "../../src/audit/api.ts";
 import { judge } from "../../src/audit/judge.ts";
 import { KubeClient, routeTo } from "../../src/kube/client.ts";
@@ -30,7 +30,7 @@ describe("a real API server with a new cluster's flags", () => {
     api = new KubeClient([routeTo(`https://127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
     for (const namespace of ["default", "kube-system"]) {
       const account = { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "default", namespace } };
-      await expect.poll(() => api.apply(account).then(() => true), { timeout: 20_000 }).toBe(true);
+      await vi.waitFor(() => api.apply(account), { timeout: 60_000 });
     }
   });
   afterAll(async () => {
