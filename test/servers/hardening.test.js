@@ -27,10 +27,10 @@ describe("a real API server with a new cluster's flags", () => {
     ]);
     server = await startApiServer(folder, Object.fromEntries(flags));
     const credentials = { ca: readFileSync(server.caFile, "utf8"), token: () => server.token, serverName: "127.0.0.1" };
-    api = new KubeClient([routeTo(`https://127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
+    api = new KubeClient([routeTo(`127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
     for (const namespace of ["default", "kube-system"]) {
       const account = { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "default", namespace } };
-      await vi.waitFor(() => api.apply(account), { timeout: 60_000 });
+      await vi.waitFor(() => api.apply(account), { timeout: 20_000 });
     }
   });
   afterAll(async () => {
