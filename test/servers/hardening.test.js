@@ -25,7 +25,7 @@ describe("a real API server with a new cluster's flags", () => {
       name,
       value.startsWith("/") ? join(folder, basename(value)) : value,
     ]);
-    server = await startApiServer(folder, Object.fromEntries(flags));
+    server = await startApiServer(folder, { flags: Object.fromEntries(flags) });
     const credentials = { ca: readFileSync(server.caFile, "utf8"), token: () => server.token, serverName: "127.0.0.1" };
     api = new KubeClient([routeTo(`127.0.0.1:${server.port}`)], credentials, new AbortController().signal);
     for (const namespace of ["default", "kube-system"]) {
