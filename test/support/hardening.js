@@ -52,7 +52,12 @@ async function checkLooseSettings(lab, name, plane, worker) {
     ...list,
     items: [
       { ...rbac, kind: "Role", rules: [{ apiGroups: [""], resources: ["secrets"], verbs: ["list"] }] },
-      { ...rbac, kind: "RoleBinding", roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "Role", name: "loose" }, subjects },
+      {
+        ...rbac,
+        kind: "RoleBinding",
+        roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "Role", name: "loose" },
+        subjects,
+      },
     ],
   });
   try {
