@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { checkFirewalls, firewallRules, restartFirewalls, switchOn } from "../support/firewalls.js";
+import { checkHardening, expectCleanAudit } from "../support/hardening.js";
 import {
   checkOneEtcd,
   etcdctl,
@@ -122,6 +123,9 @@ test("the cluster carries a workload as soon as apply returns, and pods reach a 
   expect(await checkWorkload(lab.kubectl, { more })).toEqual(NODES);
   await checkFirewalls(lab, { ...FIREWALLS, outside: "outside" });
 });
+
+test("audit finds nothing, and then each of ten settings that are loosened by hand", () =>
+  checkHardening(lab, "prod", CONTROL_PLANES, "w-1"));
 
 test("restarting the firewalls and network services costs no route, address or name, and no workload", async () => {
   const holds = async (_, name) => (await lab.sh(name, "ip -o address")).includes(` ${VIRTUAL_IP}/`);
@@ -430,6 +434,7 @@ test("a control plane whose etcd data is wiped bootstraps no cluster of its own,
   const after = await checkOneEtcd(lab, CONTROL_PLANES);
   expect(after.cluster).toBe(before.cluster);
   expect(after.members[2].id).not.toBe(before.members[2].id);
+  await expectCleanAudit(lab, "prod");
   expect((await plan()).status).toBe(0);
 });
 

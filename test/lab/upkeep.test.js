@@ -3,7 +3,9 @@ import { copyFile, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { generateIdentity, identityToRecipient } from "age-encryption";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { checkAccess } from "../support/access.js";
 import { Enrolment } from "../support/enrolment.js";
+import { expectCleanAudit } from "../support/hardening.js";
 import { readyNodes, redate, running, servedCertificate, snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { makeCertificate } from "../support/openssl.js";
@@ -98,11 +100,14 @@ test("a node that fails its upgrade is rolled back to its old version, and the n
   expect(await running(lab, "w")).toBe(before);
 });
 
-test("an upgrade works, a downgrade is refused, and restoring the backup from before undoes it", async () => {
+test("an upgrade works, a downgrade is refused, and restoring the backup from before undoes it, but no revocation", async () => {
+  const access = await checkAccess(lab, "small");
   await lab.apply(await describe({ image: imageFile() }));
   expect(await versions()).toEqual([`v${KUBERNETES}`]);
   await expectNoChanges();
+  await expectCleanAudit(lab, "small");
   await lab.kubectl(["create", "configmap", "since"]);
+  await access.revoke();
 
   expect((await lab.garboard("plan", "-f", await describe())).stderr).toMatch(
     /which is older\n.*garboard etcd restore/,
@@ -113,6 +118,7 @@ test("an upgrade works, a downgrade is refused, and restoring the backup from be
   );
   expect(await versions()).toEqual([`v${PREVIOUS_KUBERNETES}`]);
   await expect(lab.get("configmap", "since")).rejects.toThrow("not found");
+  await access.checkRestored();
   await expectNoChanges();
   expect(await checkWorkload(lab.kubectl)).toEqual(NODES);
 });
