@@ -13,11 +13,10 @@ export const EXTERNAL_ETCD = {
 /** A control plane's keys, apart from the CAs. The API server and the controller manager read them only when they start. */
 export function keyFiles(keys: ClusterKeys): NodeFile[] {
   const config = configOf(keys);
-  const restarts = keys.keyRotation ? (["components"] as const) : [];
   return [
-    file(`${PKI}/sa.pub`, keys.serviceAccount.publicKey, 0o644, ...restarts),
-    file(`${PKI}/sa.key`, keys.serviceAccount.privateKey, 0o600, ...restarts),
-    ...(config ? [file(ENCRYPTION_FILE, config, 0o600, ...restarts)] : []),
+    file(`${PKI}/sa.pub`, keys.serviceAccount.publicKey, 0o644, "components"),
+    file(`${PKI}/sa.key`, keys.serviceAccount.privateKey, 0o600, "components"),
+    ...(config ? [file(ENCRYPTION_FILE, config, 0o600, "components")] : []),
   ];
 }
 

@@ -3,6 +3,7 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { checkOneEtcd, readyNodes } from "../support/hosts.js";
+import { KeyWitness } from "../support/key-rotation.js";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
 import { imageFile, PREVIOUS_KUBERNETES } from "../support/setup.js";
@@ -100,6 +101,14 @@ describe.each(Object.keys(BLOWS))("%s", (blow) => {
   test("upgrade", async () => survive("apply", "-f", await write(planes, workers, { image: imageFile() })));
   test("scale in", async () => survive("apply", "-f", await write(["cp-3"], workers)));
   test("rotation", () => survive("certs", "rotate-ca", "soak"));
+  test("key rotation", async () => {
+    // Run alone, with -t "key rotation", it needs a cluster first.
+    if (!file) await lab.apply(await write(["cp-1"], ["w-1"], { image: imageFile() }));
+    const witness = new KeyWitness(lab, planes);
+    await witness.deploy();
+    await survive("keys", "rotate", "soak");
+    await witness.checkRotated();
+  });
   test("restore", async () => {
     const backup = join(lab.folder, "backup.tar");
     succeeded(await lab.garboard("etcd", "backup", "soak", "--out", backup));
