@@ -93,9 +93,15 @@ export function covers(pattern: string, resource: string): boolean {
   return (plural === "*" || plural === own) && (group === "*" || group === ownGroup);
 }
 
+/** The number of the newest key that a rotation has named, or 1. It says which of two configurations is the later. */
+export function latestNumber(keys: NamedKey[]): number {
+  return Math.max(1, ...keys.map(({ name }) => Number(/^key-(\d{1,9})-[\da-f]{8}$/.exec(name)?.[1] ?? 1)));
+}
+
 /** Adds a key that reads, wherever a local key writes. Its name is one that no backup has for another key. */
 export function withReadingKey(config: string, secret: string): string {
-  return withWriter(config, (keys) => [...keys, { name: `key-${sha256(secret).slice(0, 8)}`, secret }]);
+  const name = `key-${latestNumber(localKeysIn(config)) + 1}-${sha256(secret).slice(0, 8)}`;
+  return withWriter(config, (keys) => [...keys, { name, secret }]);
 }
 
 export function withWritingKey(config: string, secret: string): string {

@@ -19,7 +19,7 @@ function merge(target, patch) {
   return target;
 }
 
-/** The objects of one cluster. No pods run in it but kube-proxy's, which are always current. */
+/** The objects of one cluster. No pods run in it but kube-proxy's, which are always current, and those of keys.js. */
 export class Objects {
   all = {};
 
@@ -57,22 +57,28 @@ export class Objects {
   }
 
   /** `call` runs a function as one request, which fails while no API server is up. */
-  client(call) {
-    const reply = { status: 200, body: "{}" };
+  client(call, keys) {
     const pod = ({ metadata }) => ({
       metadata: {},
       spec: { nodeName: metadata.name },
       status: { conditions: [{ type: "Ready", status: "True" }] },
     });
     const list = (path, query) =>
-      query?.labelSelector === "k8s-app=kube-proxy" ? this.nodes().map(pod) : this.below(path);
+      query?.labelSelector === "k8s-app=kube-proxy"
+        ? this.nodes().map(pod)
+        : (keys.list(path, query) ?? this.below(path));
     return {
-      get: (path) => call(false, () => structuredClone(this.all[path]) ?? (ALWAYS.includes(path) || undefined)),
+      get: (path) =>
+        call(false, () => structuredClone(this.all[path]) ?? keys.answer(path) ?? (ALWAYS.includes(path) || undefined)),
       list: (path, query) => call(false, () => structuredClone(list(path, query))),
       apply: (object) => call(true, () => merge(this.all, { [decodeURIComponent(pathOf(object))]: object })),
       patch: (path, body) => call(true, () => merge(this.all[path], body)),
       delete: (path) => call(true, () => delete this.all[path]),
-      send: () => call(false, () => reply),
+      async send(request) {
+        const write = keys.write(request);
+        const body = await call(!!write, write ?? (() => keys.answer(request.path)));
+        return { status: 200, body: JSON.stringify(body ?? {}) };
+      },
       close() {},
     };
   }

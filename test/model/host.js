@@ -143,7 +143,8 @@ export class Host {
 }
 
 /** The shortest file that passes for a snapshot of etcd's. */
-export function snapshotBytes() {
+export function snapshotBytes(content = "") {
   const database = Buffer.alloc(512);
+  database.write(content);
   return Buffer.concat([database, createHash("sha256").update(database).digest()]);
 }

@@ -5,6 +5,7 @@ import { minorOf } from "../../src/spec/versions.ts";
 import { Objects } from "./api.js";
 import { Etcd } from "./etcd.js";
 import { Host, snapshotBytes } from "./host.js";
+import { Keys } from "./keys.js";
 
 const down = () => new GarboardError("unreachable", "cannot connect", { transient: true });
 
@@ -16,6 +17,7 @@ export class Site {
   hosts = [1, 2, 3, 4, 5, 6, 7].map((number) => new Host(number));
   etcd = new Etcd(this.hosts);
   objects = new Objects();
+  keys = new Keys(this);
   documents = new Map();
   violations = [];
 
@@ -62,6 +64,7 @@ export class Site {
       const now = this.etcd.working;
       const isTooSmall = before && this.etcd.voters(before).length <= 2 && this.hosts.some((host) => host.isRestarting);
       assert.ok(!before || now === before || isTooSmall || this.mayStopEtcd, "etcd lost its quorum");
+      this.keys.check();
     } catch (error) {
       this.violations.push(error);
       throw error;
@@ -99,7 +102,7 @@ export class Site {
         throw new GarboardError("api", "no API server answers", { transient: true });
       }
       return writes ? this.change(action) : action();
-    });
+    }, this.keys);
   }
 
   facts(address) {
@@ -119,9 +122,10 @@ export class Site {
     if (script === "members" && args[0] === "survey") return this.etcd.survey();
     if (script === "snapshot") {
       if (!host.data) throw new GarboardError("command-failed", "no etcd");
-      return output ? output.write(snapshotBytes()) : "1";
+      return output ? output.write(snapshotBytes(Object.values(this.keys.stored).join())) : "1";
     }
     if (script === "started") return "0";
+    if (script === "tokens") return this.keys.tokenFiles(host);
     if (script === "found" || script === "end-grants") return "";
     if (script === "ports") return this.probe(host, ...args);
     if (script === "firewall" && args[0] === "show") return host.firewall?.show() ?? "";
@@ -139,6 +143,7 @@ export class Site {
     host.units.add("kubelet");
     host.kubelet = host.layers.kubelet.replace(/.*-/, "v");
     host.clean("kubelet");
+    host.token = undefined;
     const servers = this.hosts
       .filter((other) => other.versions["kube-apiserver"] && this.etcd.isHealthy(other))
       .map(({ versions }) => minorOf(versions["kube-apiserver"]));
@@ -183,6 +188,7 @@ export class Site {
     await this.change(() => {
       if (stage === "kube-apiserver") {
         host.apiRuns = true;
+        this.keys.load(host);
         host.versions["kube-apiserver"] = host.applied = host.settings().kubernetesVersion;
       } else if (stage === "controllers") {
         this.startKubelet(host, true);
@@ -213,6 +219,7 @@ export class Site {
     }
     await this.until(() => this.etcd.isHealthy(host));
     await this.change(() => {
+      if (!host.apiRuns || host.markers.has("dirty/components")) this.keys.load(host);
       host.apiRuns = true;
       host.versions["kube-apiserver"] = host.applied = kubernetesVersion;
       host.clean("control-plane", "etcd", "components");
@@ -270,7 +277,12 @@ export class Site {
         host.dirty("kubelet");
       },
       render: (scope, _, ...names) => scope === "kubelet" || host.render(names),
-      "seed-etcd": (...args) => host.versions.etcd || this.etcd.seed(host, ...args),
+      "seed-etcd": (...args) => {
+        const known = this.etcd.clusters.size;
+        if (!host.versions.etcd) this.etcd.seed(host, ...args);
+        if (args[0] === "snapshot" && this.etcd.clusters.size > known) this.keys.restore();
+      },
+      compact() {},
       members: (...args) => this.etcd.change(args),
       "stand-down"(what) {
         host.apiRuns = false;

@@ -1,23 +1,26 @@
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { KeyWitness } from "../support/key-rotation.js";
+import { readyNodes } from "../support/hosts.js";
+import { KeyWitness, ROBOT } from "../support/key-rotation.js";
 import { Lab } from "../support/lab.js";
-import { succeeded } from "../support/run.js";
+import { start, succeeded } from "../support/run.js";
+import { Traffic } from "../support/traffic.js";
 
 const lab = new Lab();
 const planes = ["cp-1", "cp-2"];
 const witness = new KeyWitness(lab, planes);
-const backup = join(lab.folder, "before.tar");
-const spec = { registry: { enabled: true } };
 let file;
 
 beforeAll(async () => {
-  await lab.up(planes);
-  file = await lab.file("keys", { ...spec, groups: lab.groups(planes) });
+  await lab.up([...planes, "w-1"]);
+  const [control, workers] = lab.groups(planes, ["w-1"]);
+  file = await lab.file("keys", { groups: [{ ...control, taints: [] }, workers] });
   await lab.apply(file);
-  await witness.deploy();
-  succeeded(await lab.garboard("etcd", "backup", "keys", "--out", backup));
+  await witness.deploy("w-1");
+  await lab.kubectl(["drain", "w-1", "--pod-selector=k8s-app=kube-dns"]);
+  await lab.powerOff("w-1");
+  await new Traffic(lab).deploy();
+  await expect.poll(() => readyNodes(lab)).toEqual(planes);
 });
 afterAll(() => lab.down());
 
@@ -27,62 +30,55 @@ async function rotate(...flags) {
   return succeeded(result);
 }
 
-/** Writes a Secret through one API server after another. Resolves to those that were stored, and the longest gap in seconds. */
-async function writingDuring(change) {
-  const [names, times] = [[], [Date.now()]];
+/** Makes a request again and again while `change` runs. Resolves to the numbers of those that worked, and the longest gap in seconds. */
+async function during(change, request) {
+  const [answered, times] = [[], [Date.now()]];
   let isOver = false;
-  const writer = (async () => {
-    for (let i = 0; !isOver; i++) {
-      const server = [`--server=https://${lab.address(planes[i % 2])}:6443`, "--request-timeout=5s"];
-      const write = witness.kubectl(...server, "create", "secret", "generic", `write-${i}`, "--from-literal=a=b");
-      if (!(await write.catch(() => undefined))) continue;
-      names.push(`secret/write-${i}`);
-      times.push(Date.now());
-      await sleep(2000);
-    }
-  })();
-  try {
-    await change();
-  } finally {
+  const end = () => {
     isOver = true;
-    await writer;
+  };
+  change.then(end, end);
+  for (let i = 0; !isOver; i++) {
+    const works = await request(i).then(
+      () => true,
+      () => false,
+    );
+    if (works) answered.push(i);
+    if (works) times.push(Date.now());
+    await sleep(works ? 1000 : 100);
   }
-  return { names, gap: Math.max(...[...times.slice(1), Date.now()].map((at, i) => at - times[i])) / 1000 };
+  return { answered, gap: Math.max(...[...times.slice(1), Date.now()].map((at, i) => at - times[i])) / 1000 };
 }
 
-test("a token that the old key signed is refused after a rotation, through which the API took Secrets", async () => {
-  const { names, gap } = await writingDuring(async () => {
+function writeSecret(i) {
+  const server = [`--server=https://${lab.address(planes[i % 2])}:6443`, "--request-timeout=3s"];
+  return witness.kubectl(...server, "create", "secret", "generic", `write-${i}`, "--from-literal=a=b");
+}
+
+async function callService() {
+  const get = 'exec 3<>"/dev/tcp/$0/30080"; printf "GET / HTTP/1.0\\r\\n\\r\\n" >&3; grep -q ^shop- <&3';
+  succeeded(await start(lab.network.inside("timeout", "2", "bash", "-ec", get, lab.address("cp-1"))).done);
+}
+
+test("with a worker off, the API and a Service stay up through a rotation, after which the old key's token is refused", async () => {
+  const rotation = (async () => {
     expect(await rotate("--pause")).toContain("not used yet");
     expect(await rotate("--pause")).toContain("old and new tokens both work");
-    expect(await witness.usersOf(witness.token)).not.toContain("refused");
+    expect(await witness.usersOf(witness.token)).toEqual([ROBOT, ROBOT]);
     expect(await rotate()).toContain("has new keys: service-account, encryption");
-  });
-  console.log(`${names.length} Secrets were written, at most ${gap} s apart`);
-  expect.soft(gap).toBeLessThan(20);
-  expect.soft((await witness.kubectl("get", "secrets", "-o", "name")).split("\n")).toEqual(expect.arrayContaining(names));
+  })();
+  const [writes, calls] = await Promise.all([during(rotation, writeSecret), during(rotation, callService), rotation]);
+  console.log(`${writes.answered.length} Secrets were written, at most ${writes.gap} s apart`);
+  console.log(`${calls.answered.length} calls of the Service were answered, at most ${calls.gap} s apart`);
+  expect.soft(Math.max(writes.gap, calls.gap)).toBeLessThan(20);
+  const stored = (await witness.kubectl("get", "secrets", "-o", "name")).split("\n");
+  expect.soft(stored).toEqual(expect.arrayContaining(writes.answered.map((i) => `secret/write-${i}`)));
   await witness.checkRotated();
-  expect((await lab.garboard("plan", "-f", file)).stdout).toBe("keys: no changes\n");
 });
 
-test("a backup from before it restores, says that an old key is back, and revives no token", async () => {
-  planes.pop();
-  file = await lab.file("keys", { ...spec, groups: lab.groups(planes) });
-  const restored = await lab.garboard("etcd", "restore", "-f", file, "--from", backup, "--yes");
-  expect(succeeded(restored) + restored.stderr).toContain("an old key for Secrets comes back, only to read");
-  await lab.connect("keys");
-  await witness.checkSecrets();
-  await witness.checkOldTokenIsRefused();
-  expect((await lab.garboard("status", "keys")).stdout).toContain("a rotation of the keys stands at the stage align");
-});
-
-test("the next rotation drops that key again, and apply rolls out the registry's", async () => {
-  const login = () => lab.sh("cp-1", "cat /etc/kubernetes/bootstrap/registry/htpasswd");
-  const before = await login();
-  await witness.kubectl("delete", "pod", "lone", "--ignore-not-found");
-  await witness.deploy();
-  await rotate("--keep-pods", "--registry");
-  await witness.checkRotated({ keptPods: true });
-  await lab.apply(file);
-  expect(await login()).not.toBe(before);
-  expect((await lab.garboard("plan", "-f", file)).stdout).toBe("keys: no changes\n");
+test("the worker comes back, and its pod gets a token that works", async () => {
+  await lab.powerOn("w-1");
+  await lab.kubectl(["uncordon", "w-1"]);
+  await expect.poll(() => witness.usersOfPod("w-1").catch(String)).toEqual([ROBOT, ROBOT]);
+  await expect.poll(async () => (await lab.garboard("plan", "-f", file)).stdout).toBe("keys: no changes\n");
 });

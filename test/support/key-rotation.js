@@ -10,9 +10,9 @@ import { BUSYBOX } from "./workload.js";
 
 const PKI = "/etc/kubernetes/pki";
 const TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token";
-const ROBOT = "system:serviceaccount:keys:robot";
+export const ROBOT = "system:serviceaccount:keys:robot";
 
-function manifests() {
+function manifests(worker) {
   const named = (name, more) => ({ name, namespace: "keys", ...more });
   // Like a program that reads its token only when it starts.
   const container = { name: "main", image: BUSYBOX, command: ["sh", "-ec", `cp ${TOKEN} /first; exec sleep 9999`] };
@@ -20,6 +20,7 @@ function manifests() {
     serviceAccountName: "robot",
     terminationGracePeriodSeconds: 1,
     tolerations: [{ operator: "Exists" }],
+    nodeSelector: { "node-role.kubernetes.io/control-plane": "" },
     containers: [container],
   };
   const labels = { app: "reader" };
@@ -31,6 +32,9 @@ function manifests() {
     { kind: "Secret", metadata: named("fixed"), stringData: { word: "fixed" }, immutable: true },
     { kind: "Secret", metadata: named("legacy", { annotations }), type: "kubernetes.io/service-account-token" },
     { kind: "Pod", metadata: named("lone"), spec },
+    ...(worker
+      ? [{ kind: "Pod", metadata: named(worker), spec: { ...spec, nodeSelector: {}, nodeName: worker } }]
+      : []),
     {
       ...{ apiVersion: "apps/v1", kind: "Deployment", metadata: named("reader") },
       spec: { selector: { matchLabels: labels }, template: { metadata: { labels }, spec } },
@@ -47,9 +51,10 @@ export class KeyWitness {
 
   kubectl = (...args) => this.lab.kubectl(["--namespace", "keys", ...args]);
 
-  async deploy() {
-    await this.lab.kubectl(["apply", "-f", "-"], manifests());
-    await this.kubectl("wait", "--for=condition=Ready", "pod/lone", "--timeout=120s");
+  /** `worker` gets a pod of its own name. */
+  async deploy(worker) {
+    await this.lab.kubectl(["apply", "-f", "-"], manifests(worker));
+    await this.kubectl("wait", "--for=condition=Ready", "pods", "--all", "--timeout=120s");
     await this.kubectl("rollout", "status", "deployment/reader", "--timeout=120s");
     this.lone = (await this.lab.get("--namespace=keys", "pod", "lone")).metadata.uid;
     await this.noteKeys();
@@ -69,7 +74,9 @@ export class KeyWitness {
 
   async keyPrefixes(plane) {
     const { providers } = parse(await this.lab.sh(plane, `cat ${PKI}/encryption.yaml`)).resources[0];
-    return providers.flatMap(({ secretbox }) => secretbox?.keys ?? []).map(({ name }) => `k8s:enc:secretbox:v1:${name}:`);
+    return providers
+      .flatMap(({ secretbox }) => secretbox?.keys ?? [])
+      .map(({ name }) => `k8s:enc:secretbox:v1:${name}:`);
   }
 
   /** Whom each API server takes this token for. */
@@ -87,6 +94,11 @@ export class KeyWitness {
       return /Unauthorized|must be logged in/.test(stderr) ? "refused" : stderr;
     };
     return Promise.all(planes.map(ask));
+  }
+
+  /** Whom each API server takes this pod for. */
+  async usersOfPod(name) {
+    return this.usersOf(await this.kubectl("exec", name, "--", "cat", TOKEN));
   }
 
   async checkSecrets() {
@@ -110,7 +122,10 @@ export class KeyWitness {
     const { kvs } = JSON.parse(await etcdctl(lab, planes[0], "get", "--prefix", "/registry/secrets/", "-w", "json"));
     expect.soft([...new Set(kvs.map(({ value }) => atob(value).slice(0, prefix.length)))]).toEqual([prefix]);
     for (const plane of planes) {
-      const found = await lab.sh(plane, "grep -aoE 'k8s:enc:secretbox:v1:[^:]+:' /var/lib/etcd/member/snap/db | sort -u");
+      const found = await lab.sh(
+        plane,
+        "grep -aoE 'k8s:enc:secretbox:v1:[^:]+:' /var/lib/etcd/member/snap/db | sort -u",
+      );
       expect.soft(found.trim(), `the database of ${plane}`).toBe(prefix);
     }
 

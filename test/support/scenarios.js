@@ -5,7 +5,7 @@ import { planNode } from "../../src/cluster/plan/node/nodes.ts";
 import { planReboot } from "../../src/cluster/plan/reboot.ts";
 import { blockName } from "../../src/cluster/steps/removed-hosts.ts";
 import { COMPONENTS } from "../../src/node/components/index.ts";
-import { advanceKeyRotation, beginKeyRotation } from "../../src/pki/key-rotation.ts";
+import { advanceKeyRotation, beginKeyRotation, startOver } from "../../src/pki/key-rotation.ts";
 import { advanceRotation, beginRotation } from "../../src/pki/keys.ts";
 import { Ufw } from "../model/ufw.js";
 import { graphText } from "./graph-text.js";
@@ -391,6 +391,15 @@ const RESTORE = {
     about: "The second pass of a restore.",
     from: THREE,
     arrange: (site) => site.restoring({ stopped: true }),
+  },
+  "restore-older-keys": {
+    about: "The backup is from before a rotation of the keys.",
+    from: ONE,
+    arrange(site) {
+      site.restoring({ stopped: true });
+      site.intent.keys = startOver(site.intent.keys, []);
+    },
+    only: /^cluster/,
   },
   "restore-resumed": {
     about: "The restored API is up. h9 joins, and h4 is dead and dropped.",

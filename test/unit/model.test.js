@@ -3,7 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
-import { apply, backupEtcd, plan, restoreEtcd, rotateCa } from "../../src/index.ts";
+import { apply, backupEtcd, plan, restoreEtcd, rotateCa, rotateKeys } from "../../src/index.ts";
 import { current } from "../model/mocks.js";
 import { Site } from "../model/site.js";
 import { scratch, write } from "../support/files.js";
@@ -32,10 +32,10 @@ const episode = fc.record({
   faults: fc.array(fault, { maxLength: 2 }),
   layout: fc.option(layout, { nil: undefined, freq: 3 }),
   upgrades: fc.constantFrom(0, 0, 1, 2),
-  verb: fc.constantFrom("apply", "apply", "apply", "apply", "rotate", "restore"),
+  verb: fc.constantFrom("apply", "apply", "apply", "apply", "rotate", "rotate-keys", "restore"),
   kills,
   // Afterwards: a verb is run with the state from before this episode, or with one character of the state changed.
-  staleVerb: fc.constantFrom(undefined, "apply", "rotate", "restore", "backup"),
+  staleVerb: fc.constantFrom(undefined, "apply", "rotate", "rotate-keys", "restore", "backup"),
   damage: fc.record({ key: fc.constantFrom("cluster.json", "keys.json"), at: fc.nat() }),
   // And a node is taken out of the file, the run is killed, and the node is put back.
   regret: fc.option(fc.record({ pick: fc.nat(), killAt: fc.integer({ min: 2, max: 60 }).map((half) => half / 2) }), {
@@ -48,7 +48,7 @@ const episode = fc.record({
 
 /** Refusals that the model's hosts can earn. Any other error is a fault in garboard. */
 const FAIR =
-  /no quorum|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|no upgrade begins|no rotation begins|cannot be stopped|have the same name/;
+  /no quorum|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|without the new keys|no upgrade begins|no rotation begins|cannot be stopped|have the same name/;
 
 class Operator {
   folder = scratch();
@@ -101,7 +101,12 @@ class Operator {
     const verbs = {
       apply: () => apply(options),
       rotate: () => rotateCa(options),
-      backup: () => backupEtcd({ ...options, out: backup }),
+      "rotate-keys": async () => {
+        const old = JSON.parse(site.documents.get("keys.json")).keyRotation ? [] : site.keys.servers;
+        await rotateKeys(options);
+        site.keys.checkReplaced(old);
+      },
+      backup: () => backupEtcd({ ...options, out: backup }).then(() => site.keys.backUp()),
       restore: () => restoreEtcd({ ...options, from: backup, dead }),
     };
     const error = await verbs[verb]().then(
@@ -173,7 +178,7 @@ class Operator {
     const { site } = this;
     const [options, own] = [this.options(), site.documents];
     const from = join(this.folder, "backup.tar");
-    const verbs = { apply, rotate: rotateCa, restore: restoreEtcd, backup: backupEtcd };
+    const verbs = { apply, rotate: rotateCa, "rotate-keys": rotateKeys, restore: restoreEtcd, backup: backupEtcd };
     site.documents = new Map(documents);
     const error = await verbs[verb]({ ...options, from, out: join(this.folder, "wrong.tar") }).catch(
       (thrown) => thrown,
@@ -236,7 +241,7 @@ class Operator {
       for (const point of [...points, ...(isAbandoned ? [] : [undefined])]) {
         const outcome = await this.run(verb, point);
         this.seen.add(`${verb} ${outcome}`);
-        if (outcome === "done" && verb !== "rotate") await this.expectConverged();
+        if (outcome === "done" && !verb.startsWith("rotate")) await this.expectConverged();
       }
       if (isAbandoned) continue;
       if (!(await this.heal())) return;

@@ -156,6 +156,10 @@ function adviseOnOtherKeys({ cluster }: ClusterRecord, { keys, withEncryption }:
         message: "the external etcd keeps earlier revisions, which the old key reads",
         hint: "compact and defragment it afterwards.",
       },
+    keys.machines !== undefined && {
+      message: "the secret behind the servers' SSH keys is not replaced",
+      hint: "if it has leaked, let SSH reach the servers only from your own addresses, and move to a new cluster.",
+    },
     added.length > 0 &&
       !keys.keyRotation && {
         message: `the keys that were added to ${added.join(" and ")} are dropped too`,

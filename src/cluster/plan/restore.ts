@@ -9,9 +9,10 @@ import { factsOfOwn, isReachable, type Node, type World } from "../observe/world
 import { stopControlPlane } from "../steps/etcd.ts";
 import { applyGrants } from "../steps/grants.ts";
 import { reset } from "../steps/install.ts";
-import { restartAddons } from "../steps/pods.ts";
+import { forgetClientCas, restartAddons } from "../steps/pods.ts";
 import { forget } from "../steps/remove.ts";
 import { noteRestored, noteStopped, pruneNodes } from "../steps/restore.ts";
+import { revokeRestoredTokens } from "../steps/tokens.ts";
 import { afterCopies, guardRestoredNodes } from "../take-over/restore.ts";
 import type { ClusterPlan, Intent } from "./intent.ts";
 import { checkChange, finishPlan, installAddons, type Pass, type PassPlan, planHosts } from "./pass.ts";
@@ -83,8 +84,11 @@ export function planRestore(pass: Pass, restore: RestoreRecord): PassPlan {
   plan.hold(restart).until(plan.ofCluster("kube-proxy"), plan.of(plan.nodes, "controllers", "kubelet", "join"));
   plan.hold(plan.ofCluster("coredns-ready"), plan.of(plan.nodes, "services")).until(restart);
 
-  // 7. People's grants, and add-ons. Until all of this has succeeded, any apply goes on with the restore.
-  plan.hold(plan.add(applyGrants(record))).until(plan.apiIsUp);
+  // 7. What was withdrawn since the backup stays out: grants, CAs that extension API servers trust, and bootstrap tokens.
+  plan.hold(plan.add(applyGrants(record)), plan.add(forgetClientCas())).until(plan.apiIsUp);
+  plan.hold(plan.add(!!intent.keys.keyRotation && revokeRestoredTokens(restore.revision))).until(plan.apiIsUp);
+
+  // 8. Add-ons. Until all of this has succeeded, any apply goes on with the restore.
   installAddons(draft);
   const everything = plan.all();
   plan.hold(plan.add(noteRestored())).until(everything);

@@ -103,6 +103,7 @@ const CLUSTER_STEPS = [
   "client-cas",
   "rewrite",
   "token-secrets",
+  "bootstrap-tokens",
   "grace",
   "compact",
   // Gates, which only wait for other steps

@@ -106,6 +106,18 @@ export function renewTokenSecrets(keyId: string): ClusterStep {
   return clusterStep("token-secrets", "renew the tokens in Secrets", run);
 }
 
+/** A backup brings back bootstrap tokens that were revoked since. What it holds has a revision below `restored`. */
+export function revokeRestoredTokens(restored: number): ClusterStep {
+  return clusterStep("bootstrap-tokens", "revoke the backup's bootstrap tokens", async (runtime) => {
+    const api = await runtime.api();
+    const path = "/api/v1/namespaces/kube-system/secrets";
+    const tokens = await api.list<TokenSecret>(path, { fieldSelector: "type=bootstrap.kubernetes.io/token" });
+    for (const { metadata } of tokens) {
+      if (Number(metadata.resourceVersion) <= restored) await api.delete(`${path}/${metadata.name}`);
+    }
+  });
+}
+
 /** A program that reads its token only once goes on using it, since Kubernetes accepts it for a year. */
 export function restartHolders(since: string, chosen: (pod: Pod) => boolean): ClusterStep {
   return replacePods(
