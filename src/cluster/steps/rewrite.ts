@@ -69,7 +69,7 @@ export function rewriteEncrypted(patterns: string[]): ClusterStep {
       const names = await namesOf(api, kind);
       await mapAtOnce(AT_ONCE, names, async (one, i) => {
         if (refusals.size >= MOST_REFUSALS) return;
-        if (i % 500 === 0) control.waiting(`${kind.resource}: ${i} of ${names.length} are rewritten`);
+        if (i % 500 === 0) control.waiting(`${names.length - i} more ${kind.resource} to be rewritten`);
         const refusal = await touch(api, pathIn(kind, one), control);
         if (refusal) refusals.set(`${kind.kind} ${[one.namespace ?? [], one.name].flat().join("/")}`, refusal);
       });
