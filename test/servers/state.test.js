@@ -12,6 +12,7 @@ import { loadCluster } from "../../dist/cluster-file/load.js";
 import { copyState, history, list, unlockState } from "../../dist/index.js";
 import { createKeys } from "../../dist/pki/keys.js";
 import { openStore } from "../../dist/reconcile/store.js";
+import { GrantStore } from "../../dist/state/grants.js";
 import { noteHistory } from "../../dist/state/history.js";
 import { newRecord, State } from "../../dist/state/state.js";
 import { HEADER, scratch, write } from "../support/files.js";
@@ -107,6 +108,18 @@ describe.each([
   ["a folder", newFolder],
   ["a bucket", newBucket],
 ])("%s", (_, newStore) => {
+  test("keeps grants that are written side by side during an apply, encrypted, and lists no cluster for them", async () => {
+    const options = { state: newStore(), stateIdentity: alice.file };
+    await fill(options);
+    const lock = await openStore(options).lock("prod", "apply");
+    const grants = () => new GrantStore(openStore(options), "prod");
+    const add = (id) => (stored) => [...stored, { id, user: id, role: "view", namespaces: [], created: "" }];
+    await Promise.all(["a", "b"].map((id) => grants().update("id", add(id), new AbortController().signal)));
+    await lock.release();
+    expect((await grants().read("id")).map(({ id }) => id).sort()).toEqual(["a", "b"]);
+    expect(await openStore(options).clusters()).toEqual(["prod"]);
+  });
+
   test.each(["plain", "encrypted"])("keeps, lists and removes %s documents, with and without the lock", async (how) => {
     const options = { state: newStore(), stateIdentity: how === "plain" ? undefined : alice.file };
     const [store, other] = [openStore(options), openStore(options)];

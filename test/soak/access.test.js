@@ -5,7 +5,7 @@ import { parse } from "yaml";
 import { checkAccess, grantView, listPods } from "../support/access.js";
 import { startProvider } from "../support/identity-provider.js";
 import { Lab } from "../support/lab.js";
-import { succeeded } from "../support/run.js";
+import { run, succeeded } from "../support/run.js";
 
 // Three control planes, with single sign-on from the start. The tests run in order.
 
@@ -58,6 +58,20 @@ test("a restore deletes a revoked grant before the API server starts, and keeps 
   expect((await lab.get("nodes")).items).toHaveLength(3);
   await expect.poll(asDeveloper, { timeout: 30_000 }).toBe("allowed");
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("one: no changes\n");
+});
+
+test("a machine that cannot reach the API's port goes through SSH", async () => {
+  const rule = (action) =>
+    run(lab.network.inside("iptables", action, ..."OUTPUT -p tcp --dport 6443 -j REJECT".split(" ")));
+  await rule("-A");
+  const granted = await lab.garboard("kubeconfig", "one", "--user", "remote").finally(() => rule("-D"));
+  expect(granted).toMatchObject({
+    status: 0,
+    stderr: expect.stringContaining("no API server answers this machine directly"),
+  });
+  expect(succeeded(await lab.garboard("access", "revoke", "one", "--user", "remote"))).toBe(
+    "remote: 1 grant revoked\n",
+  );
 });
 
 test("with a control plane just powered off, a grant is made and revoked through another", async () => {
