@@ -12,6 +12,7 @@ const PROGRAMS = {
   controller: { entry: "federation-controller" },
   enrol: { entry: "enrol", isSmall: true },
   "enrol-fetch": { entry: "enrol-fetch", isSmall: true },
+  snapshots: { entry: "snapshots", isSmall: true },
 };
 
 /** The licence of every package whose code is in the bundle. */

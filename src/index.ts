@@ -17,6 +17,14 @@ export {
 export { type AdoptResult, adopt } from "./operations/adopt.ts";
 export { type ApplyOptions, type ApplyResult, apply, type PlanOptions, plan } from "./operations/apply.ts";
 export { type AuditOptions, type AuditResult, audit } from "./operations/audit.ts";
+export {
+  type BackupList,
+  type DraftFromBackupOptions,
+  draftFromBackup,
+  type ListBackupsOptions,
+  type ListedBackup,
+  listBackups,
+} from "./operations/backups.ts";
 export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/build.ts";
 export {
   type BundleContents,

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # uses: etcdctl
+# uses: facts-backups
 # uses: facts-system
 # uses: ../node/firewall
 # Prints what garboard needs to know of a host, one "key value" a line, and changes nothing.
@@ -149,6 +150,7 @@ if [ ! -f "$STATE/owner" ]; then
 fi
 
 each owner <"$STATE/owner"
+backup_facts
 set --
 for folder in /var/lib /var/lib/etcd /var/lib/containerd /var/lib/kubelet; do [ -d $folder ] && set -- "$@" $folder; done
 df -Pk "$@" 2>/dev/null | each disks

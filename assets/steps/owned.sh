@@ -81,7 +81,7 @@ owns "$REGISTRY" 'docker seeds incoming-*'
 # What scripts keep in $STATE.
 NOTES='backends.cfg* before-take-over cluster-*.conf containers current dirty done enrolled fetched.* files firewall folders
   found helm-* incoming kubectl kubelet-identity layers originals owner.new packages.log afterJoin.log beforeJoin.log
-  rendered seen-control-planes* serving.key serving.pem signer snapshot stage superseded touched touched.[0-9]*
+  rendered schedule seen-control-planes* serving.key serving.pem signer snapshot stage superseded touched touched.[0-9]*
   .garboard-draft.*'
 
 # remove_owned PATH...: garboard and Kubernetes make no link to a folder here, and a socket's name proves nothing.
@@ -117,7 +117,8 @@ remove_state() {
   [ -d "$STATE" ] || return 0
   # Backups that were given a disk of their own are meant to outlive the node.
   if [ -d "$STATE/backups" ] && [ ! -L "$STATE/backups" ] && ! is_listed "$(realpath "$STATE/backups")" "$(mount_points)"; then
-    remove_tree "$STATE"/backups/2*Z.tar "$STATE/backups/snapshot.db" "$STATE/backups/snapshot.db.part" "$STATE/backups/draft"
+    remove_tree "$STATE"/backups/2*Z.tar "$STATE"/backups/2*Z.tar.age "$STATE/backups/snapshot.db" \
+      "$STATE/backups/snapshot.db.part" "$STATE/backups/draft"
   fi
   cd "$STATE" || exit
   set --

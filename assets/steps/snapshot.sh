@@ -1,7 +1,9 @@
 # shellcheck shell=sh
 # uses: etcdctl
+# uses: ../node/encryption-file
 # Argument "revision": prints how far its etcd has got. "save": writes a snapshot to standard output.
-# Neither needs a quorum.
+# "encryption-file": prints the API server's. None of them needs a quorum.
+[ "$1" != encryption-file ] || { encryption_file; exit; }
 lock snapshot
 if [ "$1" = revision ]; then
   etcd_client endpoint status -w fields | sed -n 's/^"Revision" : //p' | sort -n | tail -n 1

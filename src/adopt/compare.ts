@@ -84,7 +84,7 @@ export function compareSettings(cluster: Cluster, has: KubeadmSettings, controlP
     registry: registry?.enabled,
     registries,
     proxy,
-    "etcd.snapshots": etcd?.snapshots,
+    "etcd.snapshots": etcd?.snapshots && etcd.snapshots.enabled !== false,
   };
   return [
     ...slots.flatMap((slot) => differingPaths(has[slot], mergeSettings(has[slot], cluster.kubeadm[slot]), slot)),

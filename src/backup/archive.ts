@@ -1,22 +1,24 @@
-import { createHash } from "node:crypto";
-import { createWriteStream } from "node:fs";
-import { rename, stat } from "node:fs/promises";
-import { join } from "node:path";
-import { pipeline } from "node:stream/promises";
+import { stat } from "node:fs/promises";
 import { z } from "zod";
 import { GarboardError } from "../errors.ts";
-import { type FileSlice, ifExists, readChunks, readSlice } from "../os/files.ts";
+import { isRecord } from "../os/data.ts";
+import { type FileSlice, ifExists, readSlice } from "../os/files.ts";
 import { tryJson } from "../os/json.ts";
-import { indexTar, packTar } from "../os/tar.ts";
+import { indexTar } from "../os/tar.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
+import type { KubeadmSettings } from "../spec/kubeadm-documents.ts";
 import { SOURCES, type Sourced } from "../spec/sources.ts";
 import { recoverable, recoverableStatus, type SpecAndStatus } from "../spec/status.ts";
-import { ageEncrypter, readIdentity } from "../state/age.ts";
+import { readIdentity } from "../state/age.ts";
+import { DOCUMENTS, verifySnapshot } from "./write.ts";
 
-// A backup is a tar of backup.json, keys.json or keys.json.age, and snapshot.db. docs/etcd.md describes it.
+// What a backup's documents hold, and how one is read. write.ts makes one, and unpack.ts reads one from a stream.
 
 const FORMAT = 1;
-const LARGEST_DOCUMENT = 1024 * 1024;
+/** The first release encrypted nothing but the keys. */
+const SEALED_KEYS = "keys.json.age";
+export const DOCUMENT_NAMES: readonly string[] = [...Object.values(DOCUMENTS), SEALED_KEYS];
+export const LARGEST_DOCUMENT = 16 * 1024 * 1024;
 
 const family = z.object({ pods: z.string(), services: z.string(), nodePrefix: z.number() });
 const aboutSchema = z.object({
@@ -28,6 +30,9 @@ const aboutSchema = z.object({
   controlPlanes: z.array(z.object({ name: z.string(), nodeAddress: z.string() })),
   network: family.extend({ dnsDomain: z.string(), second: family.optional() }),
   status: recoverable.optional(),
+  adopted: z
+    .object({ endpoint: z.string(), hasPodRange: z.boolean(), kubeadm: z.custom<KubeadmSettings>(isRecord) })
+    .optional(),
 });
 
 const pair = z.object({ cert: z.string(), key: z.string() });
@@ -41,16 +46,23 @@ const keysSchema = z.object({
   machines: z.string().optional(),
 });
 
-export interface Backup {
+export interface BackupDocuments {
+  /** Where it came from, as the user named it. */
   path: string;
-  snapshot: FileSlice;
-  /** The snapshot's own checksum. */
-  digest: string;
   /** Undefined for a bare snapshot, as etcdctl writes it. */
   about: z.output<typeof aboutSchema> | undefined;
+  encryptionFile?: string | undefined;
+  clusterFile?: string | undefined;
   hasEncryptedKeys: boolean;
   /** `identity` is the file of an age identity. */
   keys(identity: string | undefined): Promise<ClusterKeys>;
+}
+
+export interface Backup extends BackupDocuments {
+  /** In a file that `openBackup` can read again. */
+  snapshot: FileSlice;
+  /** The snapshot's own checksum. */
+  digest: string;
 }
 
 export function describeBackup(
@@ -72,6 +84,7 @@ export function describeBackup(
     controlPlanes,
     network: spec.network,
     status: Object.keys(kept).length > 0 ? kept : undefined,
+    adopted: status.adopted,
   });
   return JSON.stringify(about, null, 2);
 }
@@ -81,82 +94,60 @@ export function keysForBackup(keys: ClusterKeys): string {
   return JSON.stringify(keysSchema.parse(keys), null, 2);
 }
 
-export async function encryptKeys(keys: string, recipients: readonly string[]): Promise<Buffer> {
-  return Buffer.from(await (await ageEncrypter(recipients)).encrypt(keys));
-}
-
-function damaged(path: string, why: string): GarboardError {
+export function damaged(path: string, why: string): GarboardError {
   return new GarboardError("invalid-file", `${path} is not a usable backup: ${why}`, {
     hint: "copy it again, uncompressed, or take another with `garboard etcd backup`.",
   });
 }
 
-/** etcd ends a snapshot with the SHA-256 of all before it. */
-async function verifySnapshot(slice: FileSlice): Promise<string | undefined> {
-  const size = slice.size - 32;
-  if (size <= 0 || size % 512 !== 0) return undefined;
-  const hash = createHash("sha256");
-  for await (const chunk of readChunks({ ...slice, size })) hash.update(chunk);
-  const digest = hash.digest("hex");
-  const stated = await readSlice({ ...slice, start: slice.start + size, size: 32 });
-  return digest === stated.toString("hex") ? digest : undefined;
-}
-
-export interface BackupContent {
-  about: string;
-  /** Text, or bytes from `encryptKeys`. */
-  keys: string | Buffer;
-  snapshotFile: string;
-}
-
-/** Writes in `scratch`, reads it all back, and only then moves it to `out`. */
-export async function writeBackup(content: BackupContent, scratch: string, out: string): Promise<Backup> {
-  const draft = join(scratch, "backup.tar");
-  const archive = await packTar([
-    { name: "backup.json", content: content.about, mode: 0o600 },
-    { name: typeof content.keys === "string" ? "keys.json" : "keys.json.age", content: content.keys, mode: 0o600 },
-    { name: "snapshot.db", file: content.snapshotFile, mode: 0o600 },
-  ]);
-  await pipeline(archive, createWriteStream(draft, { mode: 0o600, flush: true }));
-  const backup = await openBackup(draft);
-  await rename(draft, out);
-  return { ...backup, path: out, snapshot: { ...backup.snapshot, path: out } };
-}
-
 /** Reads the whole snapshot once, so that damage is found before any host changes. */
+export async function digestOfSnapshot(path: string, snapshot: FileSlice | undefined): Promise<string> {
+  const digest = snapshot && (await verifySnapshot(snapshot));
+  if (!digest) throw damaged(path, "it holds no snapshot that is whole and matches its checksum");
+  return digest;
+}
+
+/** For a file that is not encrypted. */
 export async function openBackup(path: string): Promise<Backup> {
   const info = await ifExists(stat(path));
   if (!info?.isFile()) throw new GarboardError("not-found", `${path} is not a file`, { hint: "name a backup." });
-  const entries = await indexTar({ path, start: 0, size: info.size });
-  const snapshot = entries.size > 0 ? entries.get("snapshot.db") : { path, start: 0, size: info.size };
-  const digest = snapshot && (await verifySnapshot(snapshot));
-  if (!snapshot || !digest) throw damaged(path, "it holds no snapshot that is whole and matches its checksum");
+  const whole = { path, start: 0, size: info.size };
+  const entries = await indexTar(whole);
+  const snapshot = entries.size > 0 ? entries.get("snapshot.db") : whole;
+  const digest = await digestOfSnapshot(path, snapshot);
+  const documents = new Map<string, Buffer>();
+  for (const [name, slice] of entries) {
+    if (DOCUMENT_NAMES.includes(name) && slice.size <= LARGEST_DOCUMENT) documents.set(name, await readSlice(slice));
+  }
+  return { ...readDocuments(path, documents, entries.size === 0), snapshot: snapshot ?? whole, digest };
+}
 
-  const read = (name: string): Promise<Buffer> => {
-    const slice = entries.get(name);
-    if (!slice || slice.size > LARGEST_DOCUMENT) throw damaged(path, `${name} is missing, or larger than 1 MiB`);
-    return readSlice(slice);
-  };
-  const parse = <T>(name: string, schema: z.ZodType<T>, bytes: Uint8Array): T => {
+export function readDocuments(path: string, documents: ReadonlyMap<string, Buffer>, isBare = false): BackupDocuments {
+  const parse = <T>(name: string, schema: z.ZodType<T>, bytes: Uint8Array | undefined = documents.get(name)): T => {
+    if (!bytes) throw damaged(path, `${name} is missing, or larger than 16 MiB`);
     const value = tryJson(schema, new TextDecoder().decode(bytes));
     if (value === undefined) throw damaged(path, `${name} is malformed`);
     return value;
   };
-  const hasEncryptedKeys = entries.has("keys.json.age");
-  const keys = async (identity: string | undefined): Promise<ClusterKeys> => {
-    const sealed = hasEncryptedKeys && (await read("keys.json.age"));
-    return parse("keys.json", keysSchema, sealed ? await decryptKeys(path, sealed, identity) : await read("keys.json"));
-  };
-  if (entries.size === 0) return { path, snapshot, digest, about: undefined, hasEncryptedKeys, keys };
+  const sealed = documents.get(SEALED_KEYS);
+  const keys = async (identity: string | undefined): Promise<ClusterKeys> =>
+    parse(DOCUMENTS.keys, keysSchema, sealed && (await decryptKeys(path, sealed, identity)));
+  if (isBare) return { path, about: undefined, hasEncryptedKeys: false, keys };
 
-  const bytes = await read("backup.json");
-  const { format } = parse("backup.json", aboutSchema.pick({ format: true }), bytes);
+  const { format } = parse(DOCUMENTS.about, aboutSchema.pick({ format: true }));
   if (format !== FORMAT) {
     throw new GarboardError("invalid-file", `${path} has format ${format}`, {
       hint: `this release reads format ${FORMAT}. Upgrade garboard.`,
     });
   }
-  return { path, snapshot, digest, about: parse("backup.json", aboutSchema, bytes), hasEncryptedKeys, keys };
+  return {
+    path,
+    about: parse(DOCUMENTS.about, aboutSchema),
+    encryptionFile: documents.get(DOCUMENTS.encryptionFile)?.toString(),
+    clusterFile: documents.get(DOCUMENTS.clusterFile)?.toString(),
+    hasEncryptedKeys: sealed !== undefined,
+    keys,
+  };
 }
 
 async function decryptKeys(path: string, sealed: Buffer, identity: string | undefined): Promise<Uint8Array> {

@@ -4,6 +4,7 @@ import { configOf, type LocalKey, latestNumber, localKeysIn, prefixOf, withForme
 import { isMarkedUnfinished, keyDigests, startOver } from "../pki/key-rotation.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import type { Backup } from "./archive.ts";
+import { withEncryptionFile } from "./recover.ts";
 
 /** Those of the keys that have encrypted something in the snapshot, going by their names. */
 async function usedIn(snapshot: FileSlice, keys: LocalKey[]): Promise<LocalKey[]> {
@@ -34,7 +35,7 @@ export async function keysForRestore(
   identity: string | undefined,
 ): Promise<RestoredKeys> {
   const rotate = `\`garboard keys rotate ${backup.about?.name ?? "NAME"}\``;
-  if (!state) return takeOver(await backup.keys(identity), rotate);
+  if (!state) return takeOver(withEncryptionFile(await backup.keys(identity), backup), rotate);
 
   // A bare snapshot has no keys, and encrypted ones are needed only where the state is lost.
   const carried = backup.about && !(backup.hasEncryptedKeys && !identity) ? await backup.keys(identity) : undefined;

@@ -2,7 +2,7 @@ import { styleText } from "node:util";
 import type { Change } from "../engine/change.ts";
 import type { Problem } from "../errors.ts";
 import type { ClusterStatus, ClusterSummary } from "../operations/status.ts";
-import { formatList } from "../os/format.ts";
+import { formatAge, formatList } from "../os/format.ts";
 import { shellQuote } from "../os/process.ts";
 import type { Plan } from "../reconcile/types.ts";
 import { alignColumns, wrap } from "./layout.ts";
@@ -108,6 +108,13 @@ export function table(rows: string[][], paint: Paint): string {
   return printable(alignColumns(rows, paint.columns).join("\n"));
 }
 
+function describeBackups({ every, to, newest, sent }: ClusterStatus["backups"]): string {
+  const old = ({ age }: { age: number }): string => `${formatAge(age * 1000)} old`;
+  if (!every) return newest ? `none are scheduled; the newest is ${old(newest)}` : "none are scheduled";
+  const away = to ? `in ${printable(to)}, ${sent ? old(sent) : "none yet"}` : "on the control planes only";
+  return `every ${every}; ${newest ? `the newest is ${old(newest)}` : "none yet"}; ${away}`;
+}
+
 export function formatStatus(status: ClusterStatus, paint: Paint): string {
   const verdict = paint(
     status.healthy ? "green" : "red",
@@ -128,6 +135,7 @@ export function formatStatus(status: ClusterStatus, paint: Paint): string {
     table([["NODE", "ROLE", "ADDRESS", "STATE", "VERSION", ""], ...rows], paint),
     "",
     ...(status.verdict === "unknown" ? [] : [`etcd: ${status.etcd.healthy} of ${status.etcd.members} members healthy`]),
+    ...(status.verdict === "unknown" ? [] : wrap(`backups: ${describeBackups(status.backups)}`, paint.columns)),
     ...wrap(
       `certificates: the first expires on ${soonest?.expires.slice(0, 10)} (${[soonest?.name, soonest?.host ?? []].flat().join(" on ")})`,
       paint.columns,

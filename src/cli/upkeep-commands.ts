@@ -1,8 +1,8 @@
 import type { Command } from "@commander-js/extra-typings";
 import type { CertificateList } from "../operations/certificates.ts";
-import { formatBytes } from "../os/format.ts";
 import type { Run } from "./console.ts";
-import { collect, FILE, STRAND, YES } from "./flags.ts";
+import { addEtcdCommands } from "./etcd-commands.ts";
+import { YES } from "./flags.ts";
 import { apartFrom, formatFaults, type Paint, table } from "./text.ts";
 
 function formatCertificates({ certificates, unreachable }: CertificateList, paint: Paint): string {
@@ -15,39 +15,7 @@ function formatCertificates({ certificates, unreachable }: CertificateList, pain
 }
 
 export function addUpkeepCommands(program: Command, run: Run): void {
-  const etcd = program.command("etcd").description("back up and restore the cluster's data");
-
-  etcd
-    .command("backup")
-    .description("write a verified snapshot, with the keys that it needs")
-    .argument("<name>")
-    .requiredOption("--out <file>", "where to write it")
-    .option("--recipient <key>", "encrypt the keys to this age public key; may be repeated", collect)
-    .action((name, { out, recipient }) =>
-      run({
-        run: async (options) =>
-          (await import("../operations/etcd.ts")).backupEtcd({ ...options, name, out, recipients: recipient }),
-        text: ({ file, bytes }) => `${file}: ${formatBytes(bytes)}, verified`,
-      }),
-    );
-
-  etcd
-    .command("restore")
-    .description("make the file's cluster from a backup, on the same hosts or on others")
-    .requiredOption(...FILE)
-    .requiredOption("--from <backup>", "a backup, or a bare snapshot")
-    .option("--dead <names>", "old control planes that are unreachable and will stay off, with commas between", collect)
-    .option("--identity <file>", "an age key file, if the state is lost and the backup's keys are encrypted")
-    .option(...STRAND)
-    .option(...YES)
-    .action((flags) =>
-      run({
-        changes: true,
-        run: async (options) => (await import("../operations/etcd.ts")).restoreEtcd({ ...options, ...flags }),
-        text: (result, paint) =>
-          `${result.cluster} is restored${apartFrom(result.unreachable)}${formatFaults(result, paint)}`,
-      }),
-    );
+  addEtcdCommands(program, run);
 
   const certs = program.command("certs").description("list, renew and rotate certificates");
 

@@ -1,11 +1,12 @@
 import type { GroupInput } from "../cluster/plan/enrolled.ts";
 import type { KeyPair } from "../pki/certificates.ts";
 import type { Authorities, ClusterKeys } from "../pki/keys.ts";
-import type { Cluster, Group } from "../spec/cluster.ts";
+import type { Group } from "../spec/cluster.ts";
 import type { KubeadmSettings } from "../spec/kubeadm-documents.ts";
 import { masked } from "../spec/masked.ts";
 import { holdsKeys, runsStaticPods } from "../spec/roles.ts";
-import { recoverableStatus } from "../spec/status.ts";
+import { scheduleOf } from "../spec/snapshots.ts";
+import { recoverableStatus, type SpecAndStatus } from "../spec/status.ts";
 import type { Enrolment, Logins } from "./enrolment.ts";
 
 // Which of a cluster's secrets a bundle gives away. Everything is masked, and only what the group's nodes hold anyway
@@ -34,7 +35,7 @@ export function disclose({ cluster, status, keys, variants, group }: GroupInput)
       apiNames,
       adopted: adopted && { ...adopted, kubeadm: kubeadm(adopted.kubeadm) },
     },
-    keys: holdsKeys(group) ? controlPlaneKeys(keys, cluster) : publicKeys(keys),
+    keys: holdsKeys(group) ? controlPlaneKeys(keys, { cluster, status }) : publicKeys(keys),
     variants: variants.map((variant) => ({
       ...variant,
       kubeadm: kubeadm(variant.kubeadm),
@@ -65,12 +66,12 @@ function disclosedGroup(group: Group): Group {
 }
 
 /** The secret behind a cloud's SSH keys is on a control plane only for its scheduled backups. */
-function controlPlaneKeys({ registry: _, machines, ...keys }: ClusterKeys, { spec }: Cluster): ClusterKeys {
+function controlPlaneKeys({ registry: _, machines, ...keys }: ClusterKeys, subject: SpecAndStatus): ClusterKeys {
   return {
     ...keys,
     keyRotation: keys.keyRotation && { stage: keys.keyRotation.stage, former: [] },
     retired: undefined,
-    machines: spec.etcd?.snapshots && machines,
+    machines: scheduleOf(subject) && machines,
   };
 }
 

@@ -1,5 +1,6 @@
 import { GarboardError } from "../errors.ts";
 import { canonical } from "../spec/addresses.ts";
+import { type BackupFacts, parseBackups } from "./backups.ts";
 import { type Confinement, parseConfinement } from "./confinement.ts";
 import { type EtcdMember, parseMember } from "./etcd.ts";
 import { type FirewallFacts, parseFirewall } from "./firewall.ts";
@@ -128,6 +129,8 @@ export interface Facts extends Confinement {
   /** The output of `df -Pk` and `df -Pi` for the folders that a node fills. Only for hosts that a cluster owns. */
   disks?: string | undefined;
   inodes?: string | undefined;
+  /** Only for a host that has, or has had, a schedule of backups. */
+  backups?: BackupFacts | undefined;
   installation: Installation | undefined;
 }
 
@@ -245,6 +248,7 @@ export function parseFacts(output: string, asked: number, answered: number): Fac
     inherited: lines.all("marker").includes("done/joined") ? undefined : parseInherited(lines),
     disks: lines.all("disks").join("\n") || undefined,
     inodes: lines.all("inodes").join("\n") || undefined,
+    backups: parseBackups(lines.all("backup"), lines.table("schedule")),
     installation: lines.has("owner") ? parseInstallation(lines) : undefined,
   };
 }

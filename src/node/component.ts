@@ -5,7 +5,7 @@ import type { NodeFile, NodeIdentity, NodeInput } from "./input.ts";
 // What a row of the table in components/index.ts says. Planning, preflight, rollback, status and reset all read it.
 
 /** All that decides which components a node runs. It is known before the host has been seen. */
-export interface Placement extends Pick<NodeInput, "cluster" | "enrolledIn"> {
+export interface Placement extends Pick<NodeInput, "cluster" | "enrolledIn">, Partial<Pick<NodeInput, "status">> {
   node: Pick<NodeIdentity, "role">;
 }
 

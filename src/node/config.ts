@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import { readAccess } from "../backup/destination.ts";
 import { readCaFile } from "../image/http.ts";
 import { memoize } from "../os/memoize.ts";
 import { readCaBundle, readClientIdentity } from "../pki/supplied.ts";
@@ -80,6 +81,7 @@ export async function readUserContent(cluster: Cluster, secrets: Secrets): Promi
     registries,
     etcdClient,
     ...(access?.oidc?.caFile && { oidcCa: await readCaBundle(access.oidc.caFile) }),
+    backupAccess: await readAccess(etcd?.snapshots, secrets),
     httpProxy: await secrets.reveal(proxy?.http),
     httpsProxy: await secrets.reveal(proxy?.https),
   };

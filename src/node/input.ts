@@ -5,6 +5,7 @@ import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster, NodeSettings } from "../spec/cluster.ts";
 import type { Role } from "../spec/schema.ts";
 import type { Status } from "../spec/status.ts";
+import type { S3Access } from "../state/s3-client.ts";
 import type { ComponentName } from "./components/index.ts";
 
 export const CONFIG = "/etc/kubernetes/bootstrap";
@@ -71,6 +72,8 @@ export interface UserContent {
   oidcCa?: string | undefined;
   /** The CAs and passwords in `registries`, by host. */
   registries?: Record<string, { ca?: string | undefined; password?: string | undefined }>;
+  /** How control planes reach `etcd.snapshots.to`. */
+  backupAccess?: S3Access | undefined;
   httpProxy?: string | undefined;
   httpsProxy?: string | undefined;
 }

@@ -1,4 +1,3 @@
-import { keysForBackup } from "../backup/archive.ts";
 import { markIntermediates } from "../pki/certificates.ts";
 import { AUTHORITIES, type ClusterKeys, trustBundle } from "../pki/keys.ts";
 import { type Cluster, isStacked } from "../spec/cluster.ts";
@@ -11,9 +10,6 @@ const SIGNER_PATCH = `${CONFIG}/patches/kube-controller-manager-signer+json.json
 
 /** Files that a node has only while two CAs are trusted. */
 export const ROTATION_FILES = [SIGNER, SIGNER_PATCH];
-
-/** The keys that scheduled backups carry. */
-const BACKUP_KEYS = `${CONFIG}/backup/keys.json`;
 
 const marked = new WeakMap<ClusterKeys, string>();
 
@@ -52,6 +48,5 @@ export function trustFiles(cluster: Cluster, keys: ClusterKeys, role: Role): Nod
       file(`${PKI}/${name}.key`, keys[key].key, 0o600),
     ]),
     ...(keys.rotation?.others ? signer : []),
-    ...(cluster.spec.etcd?.snapshots ? [file(BACKUP_KEYS, keysForBackup(keys), 0o600)] : []),
   ];
 }

@@ -113,7 +113,7 @@ export async function createBundle(options: BundleOptions): Promise<BundleResult
     const [{ image, keys, content, addons }, { api, client }, programs] = await Promise.all([
       recordedInputs(session, record),
       observeControlPlanes(session, record),
-      packPrograms(),
+      packPrograms(group),
     ]);
     const enrolled = enrolledNodes(api.nodes, record.hosts);
     if (!runsApiServer(group))

@@ -10,6 +10,7 @@ import { providerStatusOf } from "../providers/lookup.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
+import { scheduleOf } from "../spec/snapshots.ts";
 import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
 export interface DeleteOptions extends Options {
@@ -51,6 +52,8 @@ export function deleteCluster(options: DeleteOptions): Promise<DeleteResult> {
 
     const reason = destroy ? "destroy the machine and its disk" : "stop its pods, erase their data, and reset the host";
     const kept = isStacked(record.cluster) ? [] : ["its data stays in the external etcd"];
+    const schedule = scheduleOf(record);
+    if (schedule) kept.push(schedule.to ? `its backups stay in ${schedule.to}` : "its backups go with its hosts");
     if (record.enrols) kept.push("machines that joined from a bundle keep running: run `bootstrap.sh --reset` on each");
     const changes: Change[] = [];
     const removal = (host: HostRecord): Change => {

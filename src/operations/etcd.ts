@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
-import { encryptKeys, openBackup } from "../backup/archive.ts";
+import { recoveredStatus } from "../backup/recover.ts";
 import { keysForRestore } from "../backup/restore-keys.ts";
 import { guardBackup } from "../cluster/checks/restore.ts";
 import { guardKeys } from "../cluster/checks/state.ts";
@@ -12,6 +12,7 @@ import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
 import { type ClusterStep, clusterStep } from "../cluster/steps/runtime.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
+import { clearRestoring } from "../reconcile/backups.ts";
 import { desiredStateFrom } from "../reconcile/desired-state.ts";
 import { settleImage } from "../reconcile/images.ts";
 import { reconcile } from "../reconcile/loop.ts";
@@ -22,14 +23,16 @@ import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { isStacked } from "../spec/cluster.ts";
 import { runsEtcd } from "../spec/roles.ts";
+import { ageEncrypter } from "../state/age.ts";
 import { formerSource, newRecord, type RestoreRecord } from "../state/state.ts";
 import type { ApplyOptions } from "./apply.ts";
+import { fetchBackup } from "./backup-sources.ts";
 import { readRunnableFile } from "./validate.ts";
 
 export interface BackupOptions extends Options {
   name: string;
   out: string;
-  /** age public keys. With any, the cluster's keys are encrypted in the backup. */
+  /** age public keys. The whole backup is encrypted to them. Default: `etcd.snapshots.recipients`. */
   recipients?: readonly string[] | undefined;
 }
 
@@ -39,14 +42,15 @@ export interface BackupResult {
   /** Of the snapshot. */
   bytes: number;
   sha256: string;
+  encrypted: boolean;
 }
 
 /** Writes a verified snapshot, with the keys that it needs. One surviving member is enough. */
 export async function backupEtcd(options: BackupOptions): Promise<BackupResult> {
-  const { name, recipients } = options;
+  const { name } = options;
   const out = resolve(options.out);
   await checkOutput(out);
-  if (recipients?.length) await encryptKeys("", recipients);
+  if (options.recipients?.length) await ageEncrypter(options.recipients);
   return Session.open(name, { name: "backup", logged: true }, options, async (session) => {
     const record = await session.existingRecord();
     const members = record.hosts.filter(runsEtcd);
@@ -61,7 +65,7 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
     if (hosts.every((host) => guardKeys(record, keys, [host]).length > 0))
       refuse(guardKeys(record, keys, hosts), "bad-state");
     const healthy = hosts.filter(({ facts }) => !isStacked(record.cluster) || hasHealthyEtcd(facts));
-    const result = { cluster: name, file: out, bytes: 0, sha256: "" };
+    const result = { cluster: name, file: out, bytes: 0, sha256: "", encrypted: false };
     const run: ClusterStep["run"] = async (runtime, control) => {
       const revisionOf = (host: SeenHost): Promise<number> =>
         runtime
@@ -78,8 +82,8 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
         const hint = "the backup comes from the member that has got furthest, and may lack the last writes.";
         session.emit({ type: "warning", problem: { message: "etcd has no quorum", hint } });
       }
-      const { snapshot, digest } = await saveBackup({ record, sources, out, recipients }, runtime, control);
-      Object.assign(result, { bytes: snapshot.size, sha256: digest });
+      const request = { record, sources, out, recipients: options.recipients };
+      Object.assign(result, await saveBackup(request, runtime, control));
     };
     await session.run([{ ...clusterStep("backup", "back up etcd", run), deadline: BACKUP_DEADLINE }]);
     return result;
@@ -87,11 +91,11 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
 }
 
 export interface RestoreOptions extends ApplyOptions {
-  /** A backup, or with the cluster's state at hand, a bare snapshot. */
+  /** A file, or a backup as `listBackups` names it. With the cluster's state at hand, a bare snapshot will do. */
   from: string;
   /** Old control planes that cannot be reached, and that the caller promises will stay off. */
   dead?: readonly string[] | undefined;
-  /** An age key file, for a backup whose keys are encrypted. Needed only if the state is lost. */
+  /** An age key file, for a backup that is encrypted. */
   identity?: string | undefined;
 }
 
@@ -103,9 +107,9 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
   const given = await readRunnableFile(options);
   const { name } = given.cluster.metadata;
   const resolved = resolveOptions({ yes: options.yes, strandVolumes: options.strandVolumes });
-  const backup = await openBackup(resolve(options.from));
-  return Session.open(name, { name: "restore", changes: true, logged: true }, options, async (session) => {
+  const restoreIn = async (session: Session): Promise<ApplyResult> => {
     const stored = await session.state.record();
+    const backup = await fetchBackup(session, options, given.cluster, stored);
     const { file, image } = await settleImage(
       session,
       given,
@@ -121,11 +125,12 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
 
     const storedKeys = stored && (await session.state.keys());
     const { keys, warnings } = await keysForRestore(storedKeys, backup, options.identity);
-    for (const problem of warnings) session.emit({ type: "warning", problem });
-    const { id = "", status = {} } = backup.about ?? {};
+    const { status, warnings: lost } = recoveredStatus(backup, cluster);
+    for (const problem of [...warnings, ...(stored ? [] : lost)]) session.emit({ type: "warning", problem });
+    const id = backup.about?.id ?? "";
     const base = stored ?? { ...newRecord(cluster, versions.kubernetes, versions.etcd), id, status };
     const run = async (progress: Pick<RestoreRecord, "id" | "revision" | "stopped">): Promise<ApplyResult> => {
-      const restore = { ...progress, path: backup.path, digest: backup.digest, dead };
+      const restore = { ...progress, path: backup.snapshot.path, digest: backup.digest, dead };
       const record = { ...((await session.state.record()) ?? base), ...versions, upgrade: undefined, restore };
       const desired = await desiredStateFrom(session, file, { record, keys, image, isNew: !stored }, resolved);
       const hasNewKeys = desired.hasNewKeys || keys !== storedKeys;
@@ -139,5 +144,12 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
     return run(begun).catch((error: unknown) =>
       begun.stopped && hasCode(error, "preflight") ? afresh() : Promise.reject(error),
     );
-  });
+  };
+  return Session.open(name, { name: "restore", changes: true, logged: true }, options, (session) =>
+    restoreIn(session).catch(async (error: unknown) => {
+      // A snapshot that was decrypted for a restore that never began must not stay behind.
+      await clearRestoring(session).catch(() => {});
+      throw error;
+    }),
+  );
 }

@@ -11,6 +11,7 @@ import { adviseOnSupport } from "../spec/releases.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
 import type { Role } from "../spec/schema.ts";
 import { State } from "../state/state.ts";
+import { type BackupStatus, backupStatus } from "../support/backups.ts";
 import { downOn } from "../support/causes.ts";
 import type { Evidence, Finding } from "../support/evidence.ts";
 import type { CertificateExpiry } from "../support/expiry.ts";
@@ -38,6 +39,7 @@ export interface ClusterStatus {
   faults: Finding[];
   api: boolean;
   etcd: { members: number; healthy: number };
+  backups: BackupStatus;
   nodes: NodeStatus[];
   /** The CAs' and the control planes', soonest first. */
   certificates: CertificateExpiry[];
@@ -61,6 +63,7 @@ export function status(options: Options & { name: string }): Promise<ClusterStat
       faults,
       api: !!api,
       etcd,
+      backups: backupStatus(evidence),
       nodes,
       certificates,
     };

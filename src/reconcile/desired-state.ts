@@ -15,6 +15,7 @@ import type { Provider } from "../providers/provider.ts";
 import { type Cluster, ownRegistry } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/file.ts";
 import { type ClusterRecord, formerSource, newRecord } from "../state/state.ts";
+import { checkDestination } from "./backups.ts";
 import { addonsFor, imageFor, imagesOnTheWay, settleImage } from "./images.ts";
 import type { ReconcileOptions } from "./options.ts";
 import type { Session } from "./session.ts";
@@ -68,6 +69,7 @@ export async function desiredStateFrom(
   const images = await imagesOnTheWay(session, file, record, image, options.verifyImages);
   const versions = images.map((next) => versionsOf(cluster, next));
   refuse(guardUpgradePath(file, record, versions));
+  await checkDestination(session, file);
   const content = await readUserContent(cluster, session.secrets);
   session.secrets.learn(cluster, content.files);
   const addons = await addonsFor(session, file, image);

@@ -3,6 +3,7 @@ import { appliedStamps } from "../cluster/plan/stamps.ts";
 import type { Change } from "../engine/change.ts";
 import type { ClusterRecord } from "../state/state.ts";
 import type { Finding } from "../support/evidence.ts";
+import { clearRestoring, tendBackups } from "./backups.ts";
 import type { DesiredState } from "./desired-state.ts";
 import { awaitHealth } from "./health.ts";
 import { withProviderSettings } from "./machines.ts";
@@ -67,8 +68,10 @@ export async function conclude(
 ): Promise<ApplyResult> {
   const pending = await noteApplied(session, desired, last);
   if (desired.record.movingFrom) await session.state.update((latest) => ({ ...latest, movingFrom: undefined }));
+  await clearRestoring(session);
+  const hasTended = await tendBackups(session, desired.file.cluster, last.world, changes.length > 0);
   const isExpected = (fault: Finding): boolean => isOutsideFile(desired.record, fault);
-  const faults = await awaitHealth(session, isExpected, changes.length === 0 ? last.faults : undefined);
+  const faults = await awaitHealth(session, isExpected, changes.length === 0 && !hasTended ? last.faults : undefined);
   const converged = pending.length === 0 && faults.every(isExpected);
   return { cluster: session.name, changes, unreachable: last.unreachable, pending, faults, converged };
 }

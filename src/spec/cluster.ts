@@ -20,6 +20,7 @@ import {
   type SshSettings,
   type Taint,
 } from "./schema.ts";
+import { completeSnapshots } from "./snapshots.ts";
 import { completeRegistries } from "./sources.ts";
 
 export const CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane";
@@ -148,7 +149,10 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   const registries = completeRegistries(spec.registries, folder);
   const channels = spec.channels?.map((place) => resolvePlace(folder, place));
   const ca = spec.ca && absoluteFiles(spec.ca, folder);
-  const etcd = spec.etcd && { ...spec.etcd, external: spec.etcd.external && absoluteFiles(spec.etcd.external, folder) };
+  const etcd = spec.etcd && {
+    snapshots: spec.etcd.snapshots && completeSnapshots(spec.etcd.snapshots, folder),
+    external: spec.etcd.external && absoluteFiles(spec.etcd.external, folder),
+  };
   const upgrade = spec.upgrade && { ...spec.upgrade, via: spec.upgrade.via?.map((one) => resolveImage(folder, one)) };
   const access = completeAccess(spec.access, folder);
   const completed = { image, registries, channels, ssh, proxy, network, ca, etcd, upgrade, groups };

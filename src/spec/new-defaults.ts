@@ -5,6 +5,7 @@ import type { SpecAndStatus } from "./status.ts";
 
 /** `since` never changes once it is released. `does` is for the plan. */
 const NEW_DEFAULTS = {
+  backups: { since: 1, does: "back up etcd on each control plane every six hours" },
   reservations: { since: 1, does: "reserve memory, CPU and process ids for the system" },
   gracefulShutdown: { since: 1, does: "stop pods in order when a host shuts down" },
   selinux: { since: 1, does: "confine pods on hosts that have SELinux" },

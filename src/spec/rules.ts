@@ -6,6 +6,7 @@ import { proposedVersion } from "./releases.ts";
 import { runsApiServer } from "./roles.ts";
 import { addressOf, dashedName, Reader } from "./rule-reader.ts";
 import { GROUP_ROLES, ROLES } from "./schema.ts";
+import { checkSnapshots } from "./snapshots.ts";
 import { DEFAULT_SOURCE, isAnyRegistry } from "./sources.ts";
 import { LIMITS, type Path, type SourceDocument } from "./yaml.ts";
 
@@ -78,13 +79,7 @@ function checkRegistries(file: Reader): void {
 
 function checkImage(file: Reader): void {
   checkStart(file, "image");
-  if (file.has("etcd", "external") && file.has("etcd", "snapshots")) {
-    file.report(
-      ["etcd", "snapshots"],
-      "snapshots are not scheduled for an external etcd",
-      "schedule them where it runs.",
-    );
-  }
+  checkSnapshots(file);
 }
 
 function checkGroups(file: Reader): void {

@@ -7,6 +7,7 @@ import { LATEST_DEFAULTS } from "./new-defaults.ts";
 import { overrides, takeOver } from "./overrides.ts";
 import { podSecurity } from "./pod-security.ts";
 import { runtimes } from "./runtimes.ts";
+import { snapshots } from "./snapshots.ts";
 import { sourceFields } from "./sources.ts";
 import { LIMITS } from "./yaml.ts";
 
@@ -161,13 +162,9 @@ const group = z.strictObject({
 });
 
 const etcd = z.strictObject({
-  snapshots: z
-    .strictObject({
-      every: field.interval.describe("How often, such as `30m`, `6h` or `1d`."),
-      keep: field.integer(1, 10_000).default(10).describe("How many each control plane keeps."),
-    })
+  snapshots: snapshots
     .optional()
-    .describe("Scheduled backups on every control plane."),
+    .describe("Scheduled backups on every control plane. A new cluster takes them unasked."),
   external: z
     .strictObject({
       endpoints: z.array(field.httpsUrl).min(1, "list at least one.").describe("Its members' client URLs."),

@@ -8,6 +8,7 @@ import { formatList } from "../os/format.ts";
 import { isStacked } from "../spec/cluster.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../spec/roles.ts";
 import { checkApi } from "./api-causes.ts";
+import { checkBackups } from "./backups.ts";
 import { diskProblems } from "./disks.ts";
 import { APPLY, type DraftFinding, type Evidence, type Finding, type HostEvidence, quote } from "./evidence.ts";
 import { expiryProblems } from "./expiry.ts";
@@ -157,6 +158,7 @@ export function findCauses(evidence: Evidence): Finding[] {
     ...[...checkCluster(evidence)].map((found) => finding(found)),
     ...own.filter(isSymptom),
     ...[...checkApi(evidence, explained)].map(({ node, ...found }) => finding(found, node)),
+    ...[...checkBackups(evidence)].map(({ seen: { host }, ...found }) => finding(found, host.name, label(host))),
   ];
   return [...all.filter(({ level }) => level === "error"), ...all.filter(({ level }) => level === "warning")];
 }

@@ -59,6 +59,7 @@ export type Cause =
   | "etcd-data"
   | "etcd-majority"
   | "etcd-space"
+  | "backup"
   | "component"
   | "unfinished"
   | "api"

@@ -47,7 +47,15 @@ export class Host {
     if (this.number % 3 === 2) this.firewall = new Ufw();
     Object.assign(this, { owner: undefined, markers: new Set(), units: new Set(), list: [], contents: {} });
     Object.assign(this, { layers: {}, staged: {}, containers: {}, certificates: {}, trusts: {}, kubelet: undefined });
+    this.backups = undefined;
     this.standDown();
+  }
+
+  /** No schedule runs here: a test says which backups there are. */
+  tendBackups([verb, value], output) {
+    if (verb === "tend") this.backups = { names: [], ...this.backups, digest: value };
+    if (verb === "read") output.write(`h${this.number} ${value}`);
+    return (this.backups?.names ?? []).map((name) => `1 ${name}\n`).join("");
   }
 
   standDown() {
@@ -136,6 +144,7 @@ export class Host {
       traces: traces.filter(Boolean),
       listening: { tcp: this.apiRuns ? [22, 6443, 10257, 10259] : [22], udp: [] },
       installation,
+      backups: this.backups,
       firewall: this.firewall?.facts(),
       ...units,
     });

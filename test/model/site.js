@@ -120,6 +120,8 @@ export class Site {
       throw new GarboardError("command-failed", "no quorum", { transient: true });
     }
     if (script === "members" && args[0] === "survey") return this.etcd.survey();
+    if (script === "snapshot" && args[0] === "encryption-file") return host.text("/etc/kubernetes/pki/encryption.yaml");
+    if (script === "backups") return host.tendBackups(args, output);
     if (script === "snapshot") {
       if (!host.data) throw new GarboardError("command-failed", "no etcd");
       return output ? output.write(snapshotBytes(Object.values(this.keys.stored).join())) : "1";

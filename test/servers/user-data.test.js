@@ -29,7 +29,7 @@ test.each([
 ])(
   "user data that %s finds its bundle whole, refuses it once expired, and leaves nothing behind",
   async (_, isUserData) => {
-    const changes = { isUserData, variants: await variants(), programs: await packPrograms() };
+    const changes = { isUserData, variants: await variants(), programs: await packPrograms({ role: "worker" }) };
     const userData = await written(archiveOf(await fileOf([1], [2]), 1, changes).entries, { cloudInit: true });
     const { write_files: files, runcmd } = parse(String(userData));
     const { stdout, stderr } = await onBareHost(`

@@ -53,7 +53,7 @@ test("a cluster keeps its data in an external etcd, runs none of its own, and ca
   expect(succeeded(await lab.garboard("status", "apart"))).toContain("apart: healthy");
   const out = join(lab.folder, "backup.tar");
   succeeded(await lab.garboard("etcd", "backup", "apart", "--out", out));
-  expect(await run(["tar", "-tf", out])).toBe("backup.json\nkeys.json\nsnapshot.db\n");
+  expect(await run(["tar", "-tf", out])).toBe("backup.json\nkeys.json\nencryption.yaml\ncluster.yaml\nsnapshot.db\n");
   expect(await readFile(out, "latin1")).toContain("/registry/minions/cp");
 });
 

@@ -28,6 +28,8 @@ const SSH = {
   ...each("password jumpPassword sudoPassword", nothing("a long password")),
 };
 
+const BUCKET = { "etcd.snapshots": { to: "s3://backups", s3: { accessKeyId: "id", secretAccessKey: "a secret" } } };
+
 const POD_OVERRIDES = { flags: restart({ v: "2" }), patch: restart("metadata: {labels: {site: north}}") };
 
 /** A group's and a host's. Without a number, `groups` is the control planes, and a list is its first item. */
@@ -228,6 +230,14 @@ export const SPEC = {
   ...under("etcd", {
     "snapshots.every": live("6h"),
     "snapshots.keep": live(3, { "etcd.snapshots.every": "6h" }),
+    "snapshots.enabled": live(false, { "etcd.snapshots.every": "6h" }),
+    "snapshots.recipients": live([`age1${"q".repeat(58)}`], BUCKET),
+    "snapshots.to": live("s3://other", BUCKET),
+    "snapshots.s3.endpoint": live("https://s3.test", BUCKET),
+    "snapshots.s3.region": live("north", BUCKET),
+    "snapshots.s3.caFile": live("ca.crt", BUCKET),
+    "snapshots.s3.accessKeyId": live("another", BUCKET),
+    "snapshots.s3.secretAccessKey": live("another secret", BUCKET),
     "external.endpoints": restart(["https://10.0.0.32:2379"], EXTERNAL),
     "external.caFile": restart("cluster.crt", EXTERNAL),
     "external.certFile": restart("chain.crt", EXTERNAL),

@@ -14,12 +14,25 @@ import { HOME } from "./setup.js";
 const BUCKET = "team";
 const credentials = { accessKeyId: "garboard", secretAccessKey: randomUUID() };
 
-/** Also points this process, and all that it starts, at the server and at nothing else. */
-export async function startS3(folder) {
+/** Installs it once, and resolves to its program and the variables with which it calls nobody. */
+export async function installMinio(folder) {
   const prefix = join(HOME, "minio-server");
   const install = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"];
   await ensureFolder(prefix, (draft) => run([...install, "--prefix", draft, "minio-server"]));
+  const env = {
+    HOME: folder,
+    MINIO_ROOT_USER: credentials.accessKeyId,
+    MINIO_ROOT_PASSWORD: credentials.secretAccessKey,
+    MINIO_UPDATE: "off",
+    MINIO_CALLHOME_ENABLE: "off",
+    MINIO_BROWSER: "off",
+  };
+  return { program: join(prefix, "bin/minio"), env, credentials };
+}
 
+/** Also points this process, and all that it starts, at the server and at nothing else. */
+export async function startS3(folder) {
+  const { program, env } = await installMinio(folder);
   const address = `127.0.0.1:${await freePort()}`;
   const endpoint = `http://${address}`;
   for (const name of Object.keys(process.env)) if (/^(AWS|MINIO|GARBOARD)_/.test(name)) delete process.env[name];
@@ -33,17 +46,7 @@ export async function startS3(folder) {
     AWS_CONFIG_FILE: "/dev/null",
     AWS_SHARED_CREDENTIALS_FILE: "/dev/null",
   });
-  const env = {
-    HOME: folder,
-    MINIO_ROOT_USER: credentials.accessKeyId,
-    MINIO_ROOT_PASSWORD: credentials.secretAccessKey,
-    MINIO_UPDATE: "off",
-    MINIO_CALLHOME_ENABLE: "off",
-    MINIO_BROWSER: "off",
-  };
-  const server = start([join(prefix, "bin/minio"), "server", "--quiet", "--address", address, join(folder, "s3")], {
-    env,
-  });
+  const server = start([program, "server", "--quiet", "--address", address, join(folder, "s3")], { env });
   const client = new S3({ endpoint, credentials, region: "us-east-1", forcePathStyle: true });
   const stop = async () => {
     client.destroy();
@@ -59,6 +62,8 @@ export async function startS3(folder) {
   const at = (url) => ({ Bucket: BUCKET, Key: url.slice(`s3://${BUCKET}/`.length) });
   return {
     endpoint,
+    credentials,
+    client,
     stop,
     newStore: () => `s3://${BUCKET}/${randomUUID()}/our state`,
     delete: (url) => client.deleteObject(at(url)),

@@ -206,9 +206,12 @@ const SCALE = {
     only: /expel|admit|etcd$|promote/,
   },
   "replace-the-only-control-plane": {
-    about: "h7 takes over from h1.",
+    about: "h7 takes over from h1, which has the only backup.",
     from: { control: [1] },
     to: { control: [7] },
+    arrange(site) {
+      site.host(1).facts.backups = { names: ["20260101T000000Z.tar"] };
+    },
     only: /^cluster|^h1/,
   },
   rejoin: {
@@ -379,10 +382,11 @@ const ROTATION = {
 
 const RESTORE = {
   "restore-1-stop": {
-    about: "The first pass of a restore. h3 leaves, and a new host takes h2's name.",
+    about: "The first pass of a restore. h3 leaves, and a new host takes the name of h2, which has a backup.",
     from: THREE,
     to: { control: [1, 7] },
     arrange(site) {
+      site.host(2).facts.backups = { names: ["20260101T000000Z.tar"] };
       site.restoring({ stopped: false });
       site.blank(7, { hostname: "h2" });
     },

@@ -45,7 +45,12 @@ function findings(given, { now = NOW, stored = keys } = {}) {
   const named = hosts.map(({ host: { name }, facts }) => ({ name, facts }));
   const status = { conditions: [{ type: "Ready", status: "True" }] };
   const api = { nodes: named.map(({ name }) => ({ metadata: { name }, spec: {}, status })), pods: [], events: [] };
-  const record = { id: "id", hosts: [], cluster: { metadata: { name: "prod" }, spec: { etcd: {}, api: {} } } };
+  const record = {
+    id: "id",
+    status: {},
+    hosts: [],
+    cluster: { metadata: { name: "prod" }, spec: { etcd: {}, api: {} } },
+  };
   const down = Object.fromEntries(named.map(({ name }) => [name, []]));
   return findCauses({ record, now, hosts, down, state: [], certificates: expiries(stored, named), api });
 }

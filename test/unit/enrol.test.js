@@ -178,8 +178,8 @@ test("a thin bundle carries only the layer that the served image lacks", async (
 });
 
 test("user data fits into what OpenStack takes, and the program into a Secret", async () => {
-  const changes = { isUserData: true, programs: await packPrograms() };
-  for (const group of [0, 1]) {
+  for (const [group, role] of ["control-plane", "worker"].entries()) {
+    const changes = { isUserData: true, programs: await packPrograms({ role }) };
     const { entries, withheld } = archiveOf(await fileOf([1], [2]), group, changes);
     // The limit is 49,151 bytes, of which a real image and cluster file need some more than these.
     expect(gzipSync(await written(entries, { cloudInit: true })).length).toBeLessThan(40_000);

@@ -24,11 +24,12 @@ import { Sequence } from "./graph.ts";
 import type { Intent } from "./intent.ts";
 import { describeDrain } from "./node/describe.ts";
 import type { Pass } from "./pass.ts";
+import { planRescue, type Rescue } from "./rescue.ts";
 import type { Schedule } from "./schedule.ts";
 
 /** Takes one host out of the cluster. `peers` are the control planes through which etcd can be asked. */
 function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecord[]): ClusterStep[] {
-  const { node, isDead, isMember, isOurs, mayReturn } = leaving;
+  const { node, isDead, isMember, isOurs, mayReturn, rescue } = leaving;
   const drained = drainStep(leaving, intent);
   return inOrder(
     // 1. Drain it. Until it is marked as leaving, putting it back in the file only uncordons it.
@@ -39,6 +40,7 @@ function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecor
     // A dead one is drained only now, because the API may need its member gone first.
     isDead && drained,
     // 3. Reset it before its Node goes, or its kubelet could register again. One that cannot be reset is kept out.
+    rescue?.step ?? false,
     isOurs && reset(node, record.id),
     mayReturn && block(node),
     // 4. Delete its Node, and drop it from the state.
@@ -83,6 +85,7 @@ interface Leaving extends Omit<RemovalPlan, "change" | "steps"> {
   mayReturn: boolean;
   /** Whether volumes that only it has can stop its removal. */
   guardsVolumes: boolean;
+  rescue: Rescue | undefined;
 }
 
 /** `problems` refuse the plan. */
@@ -120,7 +123,7 @@ function keepsWorkers({ intent, world, record }: Pass): boolean {
   );
 }
 
-function assess(node: HostRecord, all: string[], { record, world, membership }: Pass): Leaving {
+function assess(node: HostRecord, all: string[], { intent, hostSet, record, world, membership }: Pass): Leaving {
   const { api } = world;
   const facts = factsOfOwn(node, record, world);
   const isMember = runsEtcd(node) && membership?.isBootstrapping === false && !predatesRestore(node, record);
@@ -133,6 +136,7 @@ function assess(node: HostRecord, all: string[], { record, world, membership }: 
   return {
     ...{ node, all, isMember, isDead, guardsVolumes },
     isOurs: facts !== undefined,
+    rescue: planRescue(intent, node, facts, hostSet.nodes),
     hasKubelet: facts?.activeUnits.includes("kubelet") ?? false,
     mayReturn: !facts && !world.others[node.name]?.failure?.isGone,
     stranded: guardsVolumes ? strandedVolumes(node.name, all, storage) : [],
@@ -147,7 +151,7 @@ function predatesRestore(
   return restore !== undefined && !etcdStarted && !admitting && !initialMembers.some((member) => member.name === name);
 }
 
-function describeRemoval({ node, stranded, isMember, mayReturn }: Leaving, { world }: Pass): string[] {
+function describeRemoval({ node, stranded, isMember, mayReturn, rescue }: Leaving, { world }: Pass): string[] {
   const pods = world.api?.podsOn[node.name] ?? [];
   const unreachable = "it is unreachable, so it is not reset: it keeps its data and keys, and cannot register again";
   return [
@@ -155,6 +159,7 @@ function describeRemoval({ node, stranded, isMember, mayReturn }: Leaving, { wor
     ...describeHostPaths(pods),
     ...describeStranded(stranded),
     ...(isMember ? ["remove its etcd member"] : []),
+    ...(rescue ? [rescue.reason] : []),
     ...(mayReturn && !world.others[node.name]?.facts ? [unreachable] : []),
   ];
 }

@@ -17,6 +17,7 @@ import { afterCopies, guardRestoredNodes } from "../take-over/restore.ts";
 import type { ClusterPlan, Intent } from "./intent.ts";
 import { checkChange, finishPlan, installAddons, type Pass, type PassPlan, planHosts } from "./pass.ts";
 import { recordOf, saving } from "./record.ts";
+import { planRescue, type Rescue } from "./rescue.ts";
 import { updateCluster } from "./update.ts";
 
 // A restore takes two passes. The first stops every old etcd member. The second bootstraps etcd as for a new cluster,
@@ -40,7 +41,11 @@ export function planStop(
   const stops = old.filter(runsStaticPods).map(stopControlPlane);
 
   // 2. A host whose place a new one takes cannot wait for that, and is reset now.
-  const resets = [...replaced].flatMap((host) => inOrder(alive.includes(host) && reset(host, record.id), forget(host)));
+  const rescueOf = (host: HostRecord): Rescue | undefined =>
+    replaced.has(host) ? planRescue(intent, host, factsOfOwn(host, record, world), hostSet.nodes) : undefined;
+  const resets = [...replaced].flatMap((host) =>
+    inOrder(rescueOf(host)?.step ?? false, alive.includes(host) && reset(host, record.id), forget(host)),
+  );
 
   // 3. Only then does the state allow a new etcd cluster.
   const stopped = after(noteStopped(restore, leaving), ...stops, ...resets);
@@ -54,7 +59,7 @@ export function planStop(
     changes: [
       describeRestore(restore, record.kubernetes),
       ...nodes.filter(isReachable).map(describeNode),
-      ...leaving.map((host) => describeLeaving(host, alive.includes(host), replaced.has(host))),
+      ...leaving.map((host) => describeLeaving(host, alive.includes(host), replaced.has(host), rescueOf(host))),
     ],
   };
 }
@@ -116,8 +121,8 @@ function describeNode(node: Node): Change {
   return { action: "change", subject, reasons: [reason] };
 }
 
-function describeLeaving({ name }: HostRecord, isAlive: boolean, isReplaced: boolean): Change {
+function describeLeaving({ name }: HostRecord, isAlive: boolean, isReplaced: boolean, rescue?: Rescue): Change {
   const when = isReplaced ? "first: a new host takes its place" : "once the restored cluster works";
   const reason = isAlive ? `reset it ${when}` : "forget it: it keeps its data and keys until you wipe it";
-  return { action: "remove", subject: name, reasons: [reason] };
+  return { action: "remove", subject: name, reasons: rescue ? [rescue.reason, reason] : [reason] };
 }

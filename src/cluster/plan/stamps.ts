@@ -74,7 +74,7 @@ export function appliedStamps(
 ): (node: { role: Role }, settings: NodeSettings) => string {
   const { api, network, registry, proxy, etcd, registries, firewall, podSecurity } = written(cluster);
   const { cluster: configuration, init, ...kubeadm } = cluster.kubeadm;
-  const { files, ...secrets } = content;
+  const { files, backupAccess, ...secrets } = content;
   const images = variants.map((variant) => chosenImage(cluster, variant));
   const everywhere = stamp({
     images,
@@ -87,7 +87,7 @@ export function appliedStamps(
     secrets,
     ...recoverableStatus({ cluster, status }),
   });
-  const withStaticPods = stamp({ everywhere, api, etcd, configuration, init, podSecurity });
+  const withStaticPods = stamp({ everywhere, api, etcd, backupAccess, configuration, init, podSecurity });
 
   // Hosts share their group's files, which may be large.
   const digests = new Map([...files].map(([path, bytes]) => [path, sha256(bytes)]));

@@ -1,12 +1,18 @@
 import { createWriteStream } from "node:fs";
+import { mkdir, rename } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { finished } from "node:stream/promises";
-import { type Backup, describeBackup, encryptKeys, keysForBackup, writeBackup } from "../../backup/archive.ts";
+import { describeBackup, keysForBackup } from "../../backup/archive.ts";
+import { draftOf } from "../../backup/draft.ts";
+import { backupsAmong } from "../../backup/names.ts";
+import { writeBackup } from "../../backup/write.ts";
 import type { StepControl } from "../../engine/step.ts";
-import { withScratch } from "../../os/files.ts";
+import { GarboardError } from "../../errors.ts";
+import type { Action } from "../../host/actions.ts";
+import { syncFolder, withScratch } from "../../os/files.ts";
 import { runsStaticPods } from "../../spec/roles.ts";
 import { type ClusterRecord, formerSource, type HostRecord } from "../../state/state.ts";
-import { type ClusterStep, clusterStep, onAny, type Runtime } from "./runtime.ts";
+import { type ClusterStep, clusterStep, hostStep, onAny, type Runtime } from "./runtime.ts";
 
 export const BACKUP_DEADLINE = 40 * 60_000;
 
@@ -15,27 +21,70 @@ export interface BackupRequest {
   /** Tried in this order. */
   sources: HostRecord[];
   out: string;
+  /** Default: those of the cluster's schedule. */
   recipients?: readonly string[] | undefined;
 }
 
-export async function saveBackup(request: BackupRequest, runtime: Runtime, control: StepControl): Promise<Backup> {
-  const { record, sources, out, recipients = [] } = request;
-  const plain = keysForBackup(await runtime.state.keys());
-  const keys = recipients.length > 0 ? await encryptKeys(plain, recipients) : plain;
+/** Resolves to the snapshot's size and checksum. */
+export async function saveBackup(
+  request: BackupRequest,
+  runtime: Runtime,
+  control: StepControl,
+): Promise<{ bytes: number; sha256: string; encrypted: boolean }> {
+  const { record, sources, out } = request;
+  const recipients = request.recipients?.length ? request.recipients : record.cluster.spec.etcd?.snapshots?.recipients;
   const controlPlanes = record.hosts.filter(runsStaticPods);
   const about = describeBackup(record, record.id, record.kubernetes, controlPlanes, formerSource(record));
+  const clusterFile = draftOf(record.cluster, record.kubernetes);
+  const readKeys = async (): Promise<string> => keysForBackup(await runtime.state.keys());
   return withScratch(dirname(out), (scratch) =>
     onAny(sources, async (host) => {
       const snapshotFile = join(scratch, "snapshot.db");
-      const output = createWriteStream(snapshotFile, { mode: 0o600 });
-      try {
-        await runtime.perform(host, { script: "snapshot", args: ["save"], output }, control);
-      } finally {
-        await finished(output.end());
+      const keys = await readKeys();
+      const encryptionFile = await runtime.perform(host, { script: "snapshot", args: ["encryption-file"] }, control);
+      await performInto(snapshotFile, (output) =>
+        runtime.perform(host, { script: "snapshot", args: ["save"], output }, control),
+      );
+      // A backup takes no lock, so a rotation may be under way.
+      if (keys !== (await readKeys())) {
+        throw new GarboardError("failed", "the keys changed during the snapshot", { transient: true });
       }
-      return writeBackup({ about, keys, snapshotFile }, scratch, out);
+      const written = await writeBackup({ about, keys, encryptionFile, clusterFile, snapshotFile }, out, recipients);
+      return { ...written, encrypted: recipients !== undefined };
     }),
   );
+}
+
+/** Writes a script's output to a private file. */
+export async function performInto(
+  path: string,
+  perform: (output: Action["output"]) => Promise<unknown>,
+): Promise<void> {
+  const output = createWriteStream(path, { mode: 0o600, flush: true });
+  try {
+    await perform(output);
+  } finally {
+    await finished(output.end());
+  }
+}
+
+/** Copies a leaving control plane's newest scheduled backup to this machine. It may have taken one since the plan. */
+export function rescueBackup(host: HostRecord, folder: string, clusterId: string): ClusterStep {
+  const step = hostStep(host, "rescue-backup", "save its newest backup", async (runtime, control) => {
+    const listed = await runtime.perform(host, { script: "backups", args: ["list"] }, control);
+    const [newest] = backupsAmong(listed.split(/\s+/));
+    if (!newest) return;
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    await withScratch(folder, async (scratch) => {
+      const draft = join(scratch, newest.name);
+      await performInto(draft, (output) =>
+        runtime.perform(host, { script: "backups", args: ["read", newest.name], output }, control),
+      );
+      await rename(draft, join(folder, `${clusterId.slice(0, 8)}-${newest.name}`));
+      await syncFolder(folder);
+    });
+  });
+  return { ...step, deadline: BACKUP_DEADLINE };
 }
 
 /** The upgrade counts as begun only once its backup is safe. */

@@ -56,6 +56,7 @@ const NODE_STEPS = [
   "tokens",
   // Removal
   "mark-leaving",
+  "rescue-backup",
   "reset",
   "block",
   "unblock",

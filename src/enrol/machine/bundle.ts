@@ -54,7 +54,13 @@ export function secretsOf({ access }: Bundle, { cluster, content, keys, settings
   const secrets = new Secrets();
   secrets.learn({ ...cluster, spec: { ...cluster.spec, groups: [settings] } }, content.files);
   const passwords = Object.values(content.registries ?? {}).map(({ password }) => password);
-  const logins = [keys.registry?.password, content.httpProxy, content.httpsProxy, ...passwords];
+  const logins = [
+    keys.registry?.password,
+    content.httpProxy,
+    content.httpsProxy,
+    content.backupAccess?.secretAccessKey,
+    ...passwords,
+  ];
   for (const secret of [access.token, ...logins]) secrets.add(secret ?? "");
   return secrets;
 }

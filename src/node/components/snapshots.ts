@@ -1,11 +1,15 @@
-import { describeBackup } from "../../backup/archive.ts";
+import { describeBackup, keysForBackup } from "../../backup/archive.ts";
+import type { ScheduleSettings } from "../../backup/schedule.ts";
 import { asset } from "../../os/files.ts";
+import type { ClusterKeys } from "../../pki/keys.ts";
+import { isAddress, parseRange } from "../../spec/addresses.ts";
 import { secondsOf } from "../../spec/fields.ts";
+import { scheduleOf } from "../../spec/snapshots.ts";
 import type { NodeService } from "../component.ts";
-import { CONFIG, file, SCRIPTS } from "../input.ts";
+import { CONFIG, file, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 import { etcd } from "./etcd.ts";
 
-/** Scheduled backups, which each etcd member keeps on its own disk. */
+/** Scheduled backups, which each etcd member keeps on its own disk, and may send to a bucket. */
 export const snapshots: NodeService<"snapshots"> = {
   name: "snapshots",
   unit: "garboard-snapshots",
@@ -14,22 +18,52 @@ export const snapshots: NodeService<"snapshots"> = {
   stage: "optional",
   setting: "etcd.snapshots",
   impact: "none",
-  runsOn: (placement) => etcd.runsOn(placement) && placement.cluster.spec.etcd?.snapshots !== undefined,
-  files: ({ cluster, status, clusterId, variant, controlPlanes }) => [
-    file(
-      `${CONFIG}/backup/backup.json`,
-      describeBackup({ cluster, status }, clusterId, variant.kubernetes, controlPlanes),
-      0o600,
-    ),
-    file(`${SCRIPTS}/snapshots.sh`, asset("node/snapshots.sh"), 0o755, "snapshots"),
-  ],
-  definition({ cluster }) {
-    const schedule = cluster.spec.etcd?.snapshots;
-    const args = schedule && `${secondsOf(schedule.every)} ${schedule.keep}`;
-    return {
-      description: "Scheduled etcd backups",
-      after: [],
-      service: [`ExecStart=/bin/sh ${SCRIPTS}/snapshots.sh ${args}`, "Nice=10"],
-    };
+  runsOn: ({ status = {}, ...placement }) =>
+    etcd.runsOn(placement) && scheduleOf({ cluster: placement.cluster, status }) !== undefined,
+  files(input) {
+    const { cluster, status, clusterId, variant, controlPlanes } = input;
+    const about = describeBackup({ cluster, status }, clusterId, variant.kubernetes, controlPlanes);
+    return [
+      file(`${CONFIG}/backup/backup.json`, about, 0o600),
+      backupKeysFile(input.keys),
+      file(`${CONFIG}/backup/schedule.json`, JSON.stringify(settingsOf(input), null, 2), 0o600, "snapshots"),
+      file(`${SCRIPTS}/snapshots.sh`, asset("node/snapshots.sh"), 0o755, "snapshots"),
+      file(`${SCRIPTS}/take-snapshot.sh`, asset("node/encryption-file.sh") + asset("node/take-snapshot.sh"), 0o644),
+      file(`${SCRIPTS}/snapshots.cjs`, asset("../dist/bin/snapshots.cjs"), 0o644),
+    ];
   },
+  definition: () => ({
+    description: "Scheduled etcd backups",
+    after: [],
+    service: [`ExecStart=/bin/sh ${SCRIPTS}/snapshots.sh`, "Nice=10", "TimeoutStopSec=10"],
+  }),
 };
+
+/** The keys that scheduled backups carry. */
+export function backupKeysFile(keys: ClusterKeys): NodeFile {
+  return file(`${CONFIG}/backup/keys.json`, keysForBackup(keys), 0o600);
+}
+
+function settingsOf(input: NodeInput): ScheduleSettings | undefined {
+  const schedule = scheduleOf(input);
+  if (!schedule) return undefined;
+  const { every, keep, recipients, to } = schedule;
+  const access = input.content.backupAccess;
+  return { every: secondsOf(every), keep, recipients, to, access, environment: access && proxyOf(input) };
+}
+
+/** Uploads take the way that images take. */
+function proxyOf({ cluster, content }: NodeInput): ScheduleSettings["environment"] {
+  const { noProxy = [] } = cluster.spec.proxy ?? {};
+  const endpoint = content.backupAccess?.endpoint;
+  const host = endpoint ? new URL(endpoint).hostname.replace(/^\[|\]$/g, "") : "";
+  // The HTTP client matches names and addresses, but no ranges.
+  const address = isAddress(host) ? parseRange(host) : undefined;
+  const isExempt = noProxy.some((entry) => {
+    const range = entry.includes("/") ? parseRange(entry) : undefined;
+    return address && range?.bits === address.bits && range.first <= address.first && address.first <= range.last;
+  });
+  if (isExempt) return {};
+  const NO_PROXY = ["localhost", "127.0.0.1", ...noProxy].join();
+  return { HTTP_PROXY: content.httpProxy, HTTPS_PROXY: content.httpsProxy, NO_PROXY };
+}

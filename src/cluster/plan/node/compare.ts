@@ -1,6 +1,7 @@
 import { refuse } from "../../../errors.ts";
 import type { Facts } from "../../../host/facts.ts";
 import { registry } from "../../../node/components/registry.ts";
+import { backupKeysFile } from "../../../node/components/snapshots.ts";
 import { makeNodeConfig } from "../../../node/config.ts";
 import type { NodeInput } from "../../../node/input.ts";
 import { keyFiles } from "../../../node/key-files.ts";
@@ -46,12 +47,14 @@ export function compareNode(given: NodeInput, facts: Facts, seeds: readonly Seed
 /** Only what depends on keys and certificates, for which neither the cluster file nor the image is needed. */
 export function compareTrust(policy: CredentialPolicy, host: Pick<SeenHost, "name" | "role" | "facts">): NodeDiff {
   const { installation } = host.facts;
+  const installed = installation?.files ?? [];
+  const backupKeys = backupKeysFile(policy.keys);
   const wanted = [
     ...trustFiles(policy.cluster, policy.keys, host.role),
+    ...(installed.some(({ path }) => path === backupKeys.path) ? [backupKeys] : []),
     ...(holdsKeys(host) ? keyFiles(policy.keys) : []),
   ];
   const paths = new Set([...ROTATION_FILES, ...wanted.map(({ path }) => path)]);
-  const installed = installation?.files ?? [];
   const trust = compareFiles(
     wanted,
     installed.filter(({ path }) => paths.has(path)),

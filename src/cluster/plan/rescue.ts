@@ -1,0 +1,39 @@
+import { backupsAmong } from "../../backup/names.ts";
+import type { Facts } from "../../host/facts.ts";
+import { secondsOf } from "../../spec/fields.ts";
+import { scheduleOf } from "../../spec/snapshots.ts";
+import type { HostRecord } from "../../state/state.ts";
+import type { Node } from "../observe/world.ts";
+import { rescueBackup } from "../steps/backup.ts";
+import type { ClusterStep } from "../steps/runtime.ts";
+import type { Intent } from "./intent.ts";
+
+export interface Rescue {
+  step: ClusterStep;
+  reason: string;
+}
+
+/**
+ * A reset erases a host's backups. Its newest is first copied to this machine, unless the bucket has it, or a control
+ * plane that stays has one that is as new or younger than the schedule's interval.
+ */
+export function planRescue(
+  { record, backupFolder, now }: Intent,
+  host: HostRecord,
+  facts: Facts | undefined,
+  staying: Node[],
+): Rescue | undefined {
+  const [newest] = backupsAmong(facts?.backups?.names ?? []);
+  if (!newest) return undefined;
+  const schedule = scheduleOf(record);
+  if (schedule?.to && facts?.backups?.sent === newest.name) return undefined;
+  const recent = schedule ? Math.min(newest.time, now - secondsOf(schedule.every) * 1000) : newest.time;
+  const others = staying
+    .filter((node) => !node.known?.leaving && node.facts?.installation?.clusterId === record.id)
+    .flatMap((node) => backupsAmong(node.facts?.backups?.names ?? []));
+  if (others.some(({ time }) => time >= recent)) return undefined;
+  return {
+    step: rescueBackup(host, backupFolder, record.id),
+    reason: `save its newest backup in ${backupFolder}: no other control plane has a recent one`,
+  };
+}
