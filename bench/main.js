@@ -12,6 +12,7 @@ import { benchOpenstack } from "./openstack.js";
 import { gzipPayload, makePayload } from "./payload.js";
 import { benchPlan } from "./plan.js";
 import { benchPlanning } from "./planning.js";
+import { benchPolicy } from "./policy.js";
 import { benchStartup } from "./startup.js";
 import { benchUpgrade } from "./upgrade.js";
 
@@ -22,7 +23,7 @@ const words = process.argv.slice(2);
 const rounds = Number(words.find(Number) ?? 3);
 const chosen = words.filter((word) => !Number(word));
 
-if (!["startup", "federation"].includes(chosen.join()))
+if (!["startup", "federation", "policy"].includes(chosen.join()))
   await prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE]);
 await withScratch(HOME, async (folder) => {
   const payload = (part, version) => makePayload(join(folder, `${part}-${version}`), version);
@@ -36,6 +37,7 @@ await withScratch(HOME, async (folder) => {
       benchUpgrade(rounds, await payload("upgrade", PREVIOUS_KUBERNETES), await payload("upgrade", KUBERNETES)),
     image: () => benchImage(rounds, join(folder, "image")),
     openstack: () => benchOpenstack(rounds),
+    policy: () => benchPolicy(rounds, join(folder, "policy")),
     startup: () => benchStartup(rounds),
     federation: () => benchFederation(rounds, join(folder, "federation")),
   };

@@ -27,6 +27,15 @@ attach() {
   said=$(cni ADD 2>&1) || { echo "$said" | quote; fail "a pod cannot be attached to its network"; }
 }
 
+# After `attach`. The agent answers only once its NetworkPolicy rules are in the kernel, and no pod starts without that.
+is_admitted() {
+  plugin() { CNI_COMMAND=$1 CNI_CONTAINERID=garboard-probe-$$ /opt/cni/bin/garboard-policy >/dev/null; }
+  [ -x /opt/cni/bin/garboard-policy ] || return 0
+  printf '{"prevResult": %s}' "$(echo "$said" | sed -n '/^{/,/^}/p')" | plugin ADD && admitted=0 || admitted=1
+  plugin DEL
+  return "$admitted"
+}
+
 # enter_pod [UID]: joins that pod's network, or else attaches a namespace of its own.
 enter_pod() {
   [ -n "${1:-}" ] || { attach; return; }

@@ -11,6 +11,7 @@ roll_back() {
   earlier=$(for name in $changed; do [ ! -f "$UNDO/root$MANIFESTS/$name.yaml" ] || printf '%s ' "$name"; done)
   # shellcheck disable=SC2086
   stop_pods $changed
+  stop_enforcing
   for target in $restarted; do dirty "$target"; done
   sort -u "$UNDO/paths" | while read -r path; do
     for name in $changed; do [ "$path" != "$MANIFESTS/$name.yaml" ] || continue 2; done
@@ -39,6 +40,14 @@ roll_back() {
   # What was due before the update began is still due.
   for target in $restarted; do grep -qx "$target" "$UNDO/dirty" || clean "$target"; done
   end_update
+}
+
+# A release that does not enforce NetworkPolicy would leave these rules to go stale.
+stop_enforcing() {
+  plugin=/opt/cni/bin/garboard-policy
+  grep -qxF $plugin "$UNDO/paths" && [ ! -e "$UNDO/root$plugin" ] && was_restarted watcher || return 0
+  stop_unit garboard-watcher
+  for family in inet bridge; do /opt/garboard/bin/nft delete table $family garboard-policy 2>/dev/null || true; done
 }
 
 was_restarted() { grep -qx "$1" "$UNDO/parts"; }

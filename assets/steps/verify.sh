@@ -106,6 +106,8 @@ case $1 in
         { quote_unit garboard-watcher; fail "its pod network has no filter" "its kernel needs nftables."; }
     fi
     enter_pod "${3:-}"
+    [ -n "${3:-}" ] || is_admitted ||
+      { quote_unit garboard-watcher; fail "its agent admits no pod" "its log says why NetworkPolicy cannot be applied."; }
     waiting "a pod to reach a Service"
     within 20 pod_reaches "$2" 443 || {
       blame_host "check what filters or routes traffic from the pod range on this host." pod_reaches "$2" 443

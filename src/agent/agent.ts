@@ -10,6 +10,8 @@ import { monitorTables } from "./nft.ts";
 import { offload } from "./offload.ts";
 import { overlay } from "./overlay.ts";
 import { peerRules } from "./peer-rules.ts";
+import { networkPolicy } from "./policy/enforcer.ts";
+import { podLists } from "./policy/publisher.ts";
 import type { Context, Reconciler } from "./reconciler.ts";
 import { serviceRoutes } from "./service-routes.ts";
 import type { Settings } from "./settings.ts";
@@ -21,6 +23,8 @@ const RECONCILERS: Reconciler[] = [
   firewall,
   peerRules,
   overlay,
+  networkPolicy,
+  podLists,
   offload,
   serviceRoutes,
   backends,
@@ -28,16 +32,33 @@ const RECONCILERS: Reconciler[] = [
   approver,
 ];
 
-/** Runs the node's reconcilers until `signal` aborts. Each has a loop of its own, so one that fails holds up no other. */
 export function startAgent(settings: Settings, log: Log, signal: AbortSignal): void {
+  runReconcilers(RECONCILERS, { settings, log, api: apiClients(settings, signal) }, signal);
+}
+
+/** Until `signal` aborts. Each has a loop of its own, so one that fails holds up no other. */
+export function runReconcilers(
+  reconcilers: Reconciler[],
+  { settings, log, api }: Pick<Context, "settings" | "log" | "api">,
+  signal: AbortSignal,
+): void {
   setMaxListeners(0, signal);
-  const api = apiClients(settings, signal);
   const informers = new Informers(api, signal, log);
-  const running = RECONCILERS.filter(({ runsOn }) => runsOn(settings)).map(({ name, resync, wakesOn, reconcile }) => {
-    const context: Context = { settings, log, api, read: (collection) => informers.read(collection, loop.wake) };
-    const loop: Loop = new Loop({ name, signal, log, every: resync * 1000, gap: 200 }, () => reconcile(context));
-    return { loop, wakesOn };
-  });
+  const running = reconcilers
+    .filter(({ runsOn }) => runsOn(settings))
+    .map(({ name, resync, wakesOn, reconcile }) => {
+      const again = (seconds: number): void => void setTimeout(loop.wake, seconds * 1000).unref();
+      const context: Context = {
+        settings,
+        log,
+        api,
+        again,
+        read: (collection) => informers.read(collection, loop.wake),
+        versionOf: (collection) => informers.versionOf(collection),
+      };
+      const loop: Loop = new Loop({ name, signal, log, every: resync * 1000, gap: 200 }, () => reconcile(context));
+      return { loop, wakesOn };
+    });
   const onKernelEvent = (line: string): void => {
     for (const { loop, wakesOn } of running) if (wakesOn?.test(line)) loop.wake();
   };

@@ -60,6 +60,10 @@ export class Informers {
     return informer.watch.isSynced ? informer.watch.values() : undefined;
   }
 
+  versionOf(collection: Collection<unknown>): number {
+    return this.informers.get(collection)?.watch.version ?? 0;
+  }
+
   private start<T>(collection: Collection<T>): Informer<T> {
     const { path, identity, ...options } = collection;
     const readers = new Set<() => void>();

@@ -1,3 +1,4 @@
+import { POLICY_PLUGIN } from "../node/network-policy.ts";
 import { BRIDGE } from "./devices.ts";
 
 export const CNI_CONFIG = "/etc/cni/net.d/00-garboard.conflist";
@@ -13,7 +14,8 @@ export function cniConfig(podRanges: string[], mtu: number): string {
       "type": "bridge", "bridge": "${BRIDGE}", "mtu": ${mtu}, "isDefaultGateway": true, "hairpinMode": true, "forceAddress": true,
       "ipam": {"type": "host-local", "ranges": [${ranges}], "dataDir": "/run/garboard/addresses"}
     },
-    {"type": "portmap", "capabilities": {"portMappings": true}}
+    {"type": "portmap", "capabilities": {"portMappings": true}},
+    {"type": "${POLICY_PLUGIN}"}
   ]
 }
 `;

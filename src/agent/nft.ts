@@ -42,9 +42,9 @@ export function tableEvent(name: string): string {
   return `^delete table inet ${name}$|^# ERROR`;
 }
 
-/** Passes on a line for each table that is deleted, as by `nft flush ruleset`, until `nft` ends. */
+/** Passes on a line for each table that is added or deleted, as by `nft flush ruleset`, until `nft` ends. */
 export async function monitorTables(onEvent: (line: string) => void, signal: AbortSignal): Promise<void> {
-  const args = ["monitor", "destroy", "tables"];
+  const args = ["monitor", "tables"];
   const child = spawn(program("nft"), args, { signal, stdio: ["ignore", "pipe", "inherit"] });
   createInterface(child.stdout).on("line", onEvent);
   await once(child, "close");

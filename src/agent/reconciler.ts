@@ -24,6 +24,10 @@ export interface Context {
    * starts the informer, and from then on a change runs the calling reconciler again.
    */
   read<T>(collection: Collection<T>): T[] | undefined;
+  /** The resource version up to which `read` has every change. */
+  versionOf(collection: Collection<unknown>): number;
+  /** Asks for another pass after that many seconds. */
+  again(seconds: number): void;
 }
 
 /** Brings one thing in line with the cluster's objects. A pass that throws is logged and tried again. */

@@ -13,7 +13,7 @@ export const MAYBE_SECRET: Reason = ["it may hold a secret, and none is printed"
 export const INLINE_KEY: Reason = ["a private key is not printed", "save it to a file, and set ssh.identityFile."];
 
 export const OTHER_NETWORK: Reason = [
-  "garboard's VXLAN network takes its place, and enforces no NetworkPolicy",
+  "garboard's VXLAN network takes its place, and enforces only Kubernetes's own NetworkPolicy",
   "to keep it, set network.plugin to none, and install it as an add-on.",
 ];
 

@@ -6,6 +6,7 @@ import type { KubeObject, Metadata } from "./objects.ts";
 
 /** Asks for an object's metadata alone. */
 export const METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+export const METADATA_LIST = METADATA.replace(";g=", "List;g=");
 
 export interface WatchOptions<T> {
   labelSelector?: string;
@@ -38,7 +39,7 @@ export class Watch<T> {
   lastError: string | undefined;
   private entries = new Map<string, { version: number; value: T }>();
   /** All up to this version is in the copy. */
-  private version = 0;
+  version = 0;
   private readonly api: KubeClient;
   private readonly path: string;
   private readonly options: WatchOptions<T>;
@@ -94,7 +95,7 @@ export class Watch<T> {
 
   private async list(): Promise<void> {
     const { metadataOnly, keep, onChange } = this.options;
-    const accept = metadataOnly ? METADATA.replace(";g=", "List;g=") : undefined;
+    const accept = metadataOnly ? METADATA_LIST : undefined;
     const entries: typeof this.entries = new Map();
     let page: Page | undefined;
     do {

@@ -255,7 +255,7 @@ const spec = z.strictObject({
       plugin: z
         .enum(["vxlan", "none"])
         .default("vxlan")
-        .describe("The pod network. `vxlan` does not enforce NetworkPolicy; with `none` you install your own."),
+        .describe("The pod network. `vxlan` enforces NetworkPolicy; with `none` you install your own."),
       port: field.port
         .default(DEFAULTS.vxlanPort)
         .describe("The UDP port of `vxlan`. VMware's NSX drops the default. It cannot change once a cluster exists."),

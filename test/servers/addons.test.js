@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, test, vi } from "vitest";
 import { parse } from "yaml";
 import { addonDigest } from "../../src/addons/addon.ts";
 import { objectDigest } from "../../src/cluster/addons/digests.ts";
-import { OBJECTS, STAMPS } from "../../src/cluster/system-objects/paths.ts";
+import { OBJECTS, POLICY_BINDINGS, STAMPS } from "../../src/cluster/system-objects/paths.ts";
 import { installSystemObject } from "../../src/cluster/system-objects/steps.ts";
 import { applyObject, matchesManifest, stampOf } from "../../src/kube/apply/index.ts";
 import { pathOf } from "../../src/kube/client.ts";
@@ -528,9 +528,10 @@ describe.concurrent("objects that garboard applies itself", () => {
       return JSON.parse((await tenant.api.send({ method: "POST", path, body })).body).status.allowed;
     };
     expect(await mayCallKubelets()).toBe(false);
-    await installSystemObject("access", { digest: "current" }).run({ api: async () => tenant.api }, {});
+    const cluster = { spec: { network: { plugin: "vxlan" } } };
+    await installSystemObject("access", { cluster, digest: "current" }).run({ api: async () => tenant.api }, {});
     await expect.poll(mayCallKubelets, { timeout: 30_000 }).toBe(true);
-    for (const path of OBJECTS.access) expect(await tenant.api.get(path)).toBeDefined();
+    for (const path of [...OBJECTS.access, ...POLICY_BINDINGS]) expect(await tenant.api.get(path)).toBeDefined();
     expect((await tenant.api.get(STAMPS)).data).toEqual({ access: "current" });
   });
 

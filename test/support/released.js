@@ -16,6 +16,7 @@ export const NEW_SINCE_LAST_RELEASE = [
   ...["update node.env", "add backends.template", "update backends.sh", "update system.sh"],
   ...["add is-member.sh", "add 05-garboard-member.conf", "set the mode of 10-kubeadm.conf to 600"],
   ...["grant access to admins, nodes and the API server", "update joining"],
+  "add garboard-policy",
 ];
 
 const CHECKOUT = join(import.meta.dirname, "../..");

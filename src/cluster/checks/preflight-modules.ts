@@ -11,7 +11,7 @@ const BACKENDS = { nft: ["nf_tables", "nft_compat", "nft_chain_nat"], legacy: ["
 const IPTABLES = [...BACKENDS.nft, "ipt_REJECT", "xt_MASQUERADE"];
 const BUILT_IN_NETWORK = ["bridge", "veth", "vxlan", ...IPTABLES];
 /** For the agent's own tables, whichever backend iptables has. */
-const NFTABLES = ["nf_tables", "nft_chain_nat", "nft_ct", "nft_nat"];
+const NFTABLES = ["nf_tables", "nft_chain_nat", "nft_ct", "nft_fib", "nft_nat"];
 const PROXY_RULES = [...IPTABLES, "xt_addrtype", "xt_comment", "xt_conntrack", "xt_mark", "xt_nat"];
 const KUBE_PROXY: Record<string, string[]> = {
   iptables: [...PROXY_RULES, "xt_statistic"],

@@ -27,6 +27,7 @@ import { observeRuntimes } from "../system-objects/runtime-classes.ts";
 import { observeFound } from "../take-over/found.ts";
 import { identify, recordFinder } from "./identify.ts";
 import { hasHealthyEtcd } from "./membership.ts";
+import { observePolicies } from "./network-policy.ts";
 import {
   type ApiFacts,
   factsOfOwn,
@@ -133,6 +134,7 @@ export async function observe(
   const client = servers.length > 0 && !isStopping ? await connect(servers) : undefined;
   const api = client && (await observeApi(client, addons, mayDrain));
   if (api) api.runtimes = await unlessDown(observeRuntimes(client, cluster, nodes, api.nodes));
+  if (api) Object.assign(api, await unlessDown(observePolicies(client, cluster, seen, api)));
   if (api && leaving.length > 0) api.volumes = await unlessDown(client.list<PersistentVolume>(VOLUMES));
   if (api && minorOf(version) > minorOf(record.kubernetes)) {
     api.deprecated = (await Promise.all(servers.map(async (host) => deprecatedApis(await connect([host]))))).flat();

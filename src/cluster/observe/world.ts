@@ -32,6 +32,8 @@ export interface ApiFacts extends AddonFacts {
   podsOn: Record<string, Pod[]>;
   /** Only while a host is leaving. */
   volumes?: PersistentVolume[] | undefined;
+  /** The NetworkPolicies, as NAMESPACE/NAME. Only while some node has yet to enforce them. */
+  policies?: string[] | undefined;
   /** Only for a plan. */
   runtimes?: RuntimeFacts | undefined;
   /** What keeps removed hosts from registering, by `blockName`. */

@@ -20,6 +20,7 @@ import { planEnrolled } from "./enrolled.ts";
 import { manageFirewalls } from "./firewalls.ts";
 import { type ClusterPlan, type Intent, variantFor } from "./intent.ts";
 import { planLayersAndAddons } from "./layers.ts";
+import { describeEnforcement } from "./network-policy.ts";
 import type { NodePlan } from "./node/context.ts";
 import { planNodes } from "./node/nodes.ts";
 import { orderSystemObjects } from "./order.ts";
@@ -168,7 +169,7 @@ export function finishPlan(draft: Draft, own: Omit<Change, "subject">): PassPlan
   manageFirewalls(draft);
   probeJoins(draft);
   const relayed = planRelay(plan.cluster, plan.nodes, plan.all());
-  const reasons = [...describeMove(draft), ...own.reasons];
+  const reasons = [...describeMove(draft), ...own.reasons, ...describeEnforcement(plan)];
   const changes = [
     ...plan.nodes.flatMap(({ change }) => change ?? []),
     ...(reasons.length > 0 ? [{ action: own.action, subject: "cluster", reasons }] : []),

@@ -123,7 +123,7 @@ export function planSystemObjects(
     ? [
         `Kubernetes ${variant.kubernetes}; pods in ${rangesOf(cluster, "pods").join(" and ")}, Services in ${rangesOf(cluster, "services").join(" and ")}`,
         network.plugin === "vxlan"
-          ? "built-in VXLAN pod network, which does not enforce NetworkPolicy"
+          ? "built-in VXLAN pod network, which enforces NetworkPolicy"
           : "no built-in pod network: nodes stay NotReady until another is installed",
       ]
     : api

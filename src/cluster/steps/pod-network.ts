@@ -6,6 +6,7 @@ import { controllerOf, isReady, type NodeObject, nodePath, type Pod } from "../.
 import { nthAddress } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { HostRecord } from "../../state/state.ts";
+import { isDnsIsolated } from "../observe/network-policy.ts";
 import { dnsCheck } from "./node.ts";
 import { withProbePod } from "./probe-pod.ts";
 import { type ClusterStep, hostStep, type Runtime } from "./runtime.ts";
@@ -85,11 +86,19 @@ async function reachAnotherNode(work: Work, pod: string): Promise<void> {
 }
 
 export function verifyDns(host: HostRecord, cluster: Cluster): ClusterStep {
-  return hostStep(host, "dns", "reach another node's pod, and DNS", async (runtime, control) => {
+  const run = unlessDnsIsIsolated(async (runtime, control) => {
     const work = { host, runtime, control };
     await reachAnotherNode(work, "");
     await verify(work, "dns", ...dnsCheck(cluster));
   });
+  return hostStep(host, "dns", "reach another node's pod, and DNS", run);
+}
+
+export function unlessDnsIsIsolated(check: ClusterStep["run"]): ClusterStep["run"] {
+  return async (runtime, control) => {
+    if (await isDnsIsolated(await runtime.api())) control.log("not tried: a NetworkPolicy isolates CoreDNS");
+    else await check(runtime, control);
+  };
 }
 
 /** The pause image, once the node has a pod network. Undefined if it has none and none is on its way. */

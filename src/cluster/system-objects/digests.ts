@@ -16,7 +16,7 @@ export function wantedSystemObjects(input: ClusterInput): Record<SystemObject, s
   const addon = (key: string, settings: unknown): string | undefined =>
     dig(config, key, "disabled") ? undefined : digest(config.kubernetesVersion, config.imageRepository, settings);
   return {
-    access: digest(accessObjects()),
+    access: digest(accessObjects(input.cluster)),
     // kubeadm's bootstrap-token phase gains RBAC objects from release to release, so an upgrade must run it again.
     joining: digest(config.controlPlaneEndpoint, config.kubernetesVersion),
     config: digest(config, kubeletConfiguration(input)),

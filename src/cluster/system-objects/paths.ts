@@ -1,3 +1,4 @@
+import { POLICY_NAMESPACE } from "../../node/network-policy.ts";
 import type { SystemObject } from "../observe/world.ts";
 
 // Where the system objects are in the API.
@@ -16,6 +17,12 @@ export const KUBELET_CONFIG = `${KUBE_SYSTEM}/configmaps/kubelet-config`;
 
 /** The ConfigMap that holds, for each system object, the digest of the settings it was last installed from. */
 export const STAMPS = `${KUBE_SYSTEM}/configmaps/garboard`;
+
+/** With the built-in network, these belong to `access` too. */
+export const POLICY_BINDINGS = [
+  `${BINDINGS}/garboard:network-policy`,
+  `${RBAC}/namespaces/${POLICY_NAMESPACE}/rolebindings/garboard:network-policy`,
+];
 
 /** A system object counts as installed only while all of these exist. */
 export const OBJECTS: Record<SystemObject, string[]> = {

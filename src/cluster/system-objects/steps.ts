@@ -33,8 +33,8 @@ export interface InstallOptions extends KubeadmTarget {
 const NO_SETTINGS: ProxySettings = { wanted: {}, former: {}, chosen: {} };
 
 const INSTALL: Record<SystemObject, (context: KubeadmContext, options: InstallOptions) => Promise<unknown>> = {
-  async access({ api }) {
-    for (const object of accessObjects()) await api.apply(object);
+  async access({ api, cluster }) {
+    for (const object of accessObjects(cluster)) await api.apply(object);
   },
   joining: (context) => runPhase(context, "joining"),
   config: (context) => runPhase(context, "config"),

@@ -6,6 +6,7 @@ import { isMovable } from "../../cluster/steps/evict.ts";
 import { reconfigure, render } from "../../cluster/steps/kubeadm.ts";
 import { isNodeStep, type NodeStepName } from "../../cluster/steps/names.ts";
 import { dnsCheck, ownLabels } from "../../cluster/steps/node.ts";
+import { unlessDnsIsIsolated } from "../../cluster/steps/pod-network.ts";
 import { drain, podsOn } from "../../cluster/steps/remove.ts";
 import type { ClusterStep } from "../../cluster/steps/runtime.ts";
 import { waitUntil } from "../../engine/retry.ts";
@@ -98,7 +99,7 @@ function withKubeletRights(bundle: Bundle, node: ReachableNode, live: NodeObject
     drain: () => (isReady(live) ? drainOwnPods(node) : nothing),
     // A kubelet may neither call itself through the API server, nor look for another node's pods.
     probes: () => inSequence(script("verify", ["begin"]), awaitServingCertificate),
-    dns: () => script("verify", ["dns", ...dnsCheck(cluster)]),
+    dns: () => unlessDnsIsIsolated(script("verify", ["dns", ...dnsCheck(cluster)])),
   };
 }
 

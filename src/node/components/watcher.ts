@@ -3,6 +3,7 @@ import { rangesOf } from "../../spec/cluster.ts";
 import { hasDefault } from "../../spec/new-defaults.ts";
 import { everywhere, type NodeService } from "../component.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
+import { POLICY_PLUGIN_PATH } from "../network-policy.ts";
 
 const AGENT = `${SCRIPTS}/agent.cjs`;
 const ENVIRONMENT = `${CONFIG}/node.env`;
@@ -61,5 +62,6 @@ function watcherFiles(input: NodeInput): NodeFile[] {
     file(ENVIRONMENT, lines(...assignments), 0o644, "watcher", "backends"),
     file(AGENT, asset("../dist/bin/agent.cjs"), 0o644, "watcher"),
     file(`${SCRIPTS}/firewall.sh`, asset("node/firewall.sh"), 0o644),
+    ...(network.plugin === "vxlan" ? [file(POLICY_PLUGIN_PATH, asset("node/cni-policy.sh"), 0o755)] : []),
   ];
 }
