@@ -3,6 +3,7 @@ import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { checkScheduledBackups } from "../support/backups.js";
 import { checkFirewalls, firewallRules, restartFirewalls, switchOn } from "../support/firewalls.js";
 import { checkHardening, expectCleanAudit } from "../support/hardening.js";
 import {
@@ -15,6 +16,7 @@ import {
   wipeEtcd,
 } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
+import { checkNetworkPolicy } from "../support/network-policy.js";
 import {
   addCatchAll,
   checkNewNameServer,
@@ -181,6 +183,8 @@ test("pods and the API proxy work without the agent, which repairs routes and fo
   await expect.poll(lookUp).toContain("10.96.0.1");
 });
 
+test("it has taken a backup unasked, for root alone", () => checkScheduledBackups(lab, "prod", "cp-2"));
+
 test("a second plan is empty, and a second apply restarts nothing", async () => {
   const before = await each(NODES, running);
   expect(await plan()).toMatchObject({ status: 0, stdout: "prod: no changes\n" });
@@ -259,7 +263,7 @@ test("it is a stock kubeadm cluster, whose settings cannot bootstrap a second et
 const VICTIMS = process.env.GARBOARD_SOAK ? CONTROL_PLANES : CONTROL_PLANES.slice(0, 1);
 
 test.each(VICTIMS)(
-  "with %s powered off, the rest stay Ready, a new pod starts, and the commands work",
+  "with %s powered off, the rest stay Ready, a new pod starts, NetworkPolicy holds, and the commands work",
   async (dead) => {
     const others = NODES.filter((name) => name !== dead);
     const lastChange = async () =>
@@ -272,6 +276,7 @@ test.each(VICTIMS)(
 
     await lab.kubectl(["create", "deployment", `without-${dead}`, `--image=${BUSYBOX}`, "--", "sleep", "1000"]);
     await lab.kubectl(["rollout", "status", `deployment/without-${dead}`, "--timeout=90s"]);
+    if (dead === VICTIMS[0]) await checkNetworkPolicy(lab);
     // Once the dead node has been noticed, any other that had lost the API would have been too.
     await expect.poll(() => readyNodes(lab)).toEqual(others);
     expect(await lastChange()).toEqual(before);

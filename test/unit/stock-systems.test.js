@@ -38,9 +38,13 @@ describe("kernel modules", () => {
     expect(found).toContain(`h1 (10.0.0.1): its kernel lacks ${names}`);
   });
 
-  test("no kube-proxy needs none, and legacy iptables does without nftables", async () => {
+  test("no kube-proxy needs none, and legacy iptables leaves nftables to the built-in network", async () => {
     expect((await planWith({ missingFeatures: ONE_OF_EACH }, OWN_NETWORK, NO_PROXY)).warnings).toEqual([]);
-    expect((await planWith({ missingFeatures: ["nf_tables", "nft_compat", "ip_vs"] })).warnings).toEqual([]);
+    const legacyOnly = { missingFeatures: ["nf_tables", "nft_compat", "ip_vs"] };
+    expect((await planWith(legacyOnly, OWN_NETWORK)).warnings).toEqual([]);
+    expect(await problemsOf(planWith(legacyOnly))).toMatchObject([
+      { message: expect.stringMatching(/its kernel lacks nf_tables$/) },
+    ]);
   });
 
   test("a ban is named with its file, and a kernel without its modules with a reboot", async () => {
