@@ -53,6 +53,7 @@ export interface BackupList {
 
 /** The backups on the control planes, in the bucket and in garboard's folder. It needs no state, and no host to be up. */
 export async function listBackups(options: ListBackupsOptions): Promise<BackupList> {
+  options.signal?.throwIfAborted();
   const { name, file, from } = options;
   if (from !== undefined && !parseS3Url(from)) {
     throw new GarboardError("invalid-option", "--from names no bucket", { hint: "write s3://bucket/prefix." });
@@ -138,6 +139,7 @@ export interface DraftFromBackupOptions extends Options {
 
 /** The cluster file that a backup holds. It needs no state, and changes nothing. */
 export async function draftFromBackup(options: DraftFromBackupOptions): Promise<{ cluster: string; text: string }> {
+  options.signal?.throwIfAborted();
   const { about, clusterFile, path } = await documentsOf(options);
   if (about) return { cluster: about.name, text: clusterFile ?? sketchOf(about) };
   throw new GarboardError("invalid-file", `${path} is a bare snapshot, and says nothing of its cluster`, {
