@@ -54,6 +54,8 @@ remove_account() {
 }
 
 give_data_to_etcd() {
+  # All of a new host's steps wait for its settings, so the account is left to the step that makes the folder.
+  [ -d "$DATA" ] || return 0
   mkdir -p $NOTES
   # This copy does the undoing if the node's config drops the script.
   cmp -s "$0" $NOTES/undo.sh || { cp "$0" $NOTES/undo.new && mv $NOTES/undo.new $NOTES/undo.sh; }
@@ -79,6 +81,9 @@ if [ "$0" = $NOTES/undo.sh ]; then
 fi
 case $1 in
   apply)
+    # The step that makes etcd's folder may run this at the same time.
+    exec 5<"$0"
+    flock 5
     [ -z "$LOGS" ] || mkdir -p "$LOGS"
     loose_files | while read -r path; do chown 0:0 "$path" && chmod go-rwx "$path"; done
     if [ -n "$DATA" ]; then give_data_to_etcd; else undo; fi

@@ -119,6 +119,13 @@ describe("the account etcd", () => {
     expect(await host(accounts, "permissions undo")).toMatchObject({ status: 0, stdout: expected });
   });
 
+  test("is not made before etcd has a folder, and once by two runs at a time", async () => {
+    const script = `permissions undo; mv /data/etcd /data/later; permissions apply; grep -c etcd /etc/passwd || true
+      mv /data/later /data/etcd; permissions apply & permissions apply; wait $!; grep -c etcd /etc/passwd
+      permissions undo`;
+    expect(await host("", script)).toMatchObject({ status: 0, stdout: `${expected}0\n1\n` });
+  });
+
   test("goes when the node's config drops the script", async () => {
     const script = "sh /var/lib/garboard/found/permissions/undo.sh apply";
     expect(await host("", script)).toMatchObject({ status: 0, stdout: expected });
