@@ -103,10 +103,10 @@ describe.each(Object.keys(BLOWS))("%s", (blow) => {
   test("rotation", () => survive("certs", "rotate-ca", "soak"));
   test("key rotation", async () => {
     // Run alone, with -t "key rotation", it needs a cluster first.
-    if (!file) await lab.apply(await write(["cp-1"], ["w-1"], { image: imageFile() }));
+    if (!file) await lab.apply(await write(["cp-1", "cp-2"], [], { image: imageFile() }));
     const witness = new KeyWitness(lab, planes);
     await witness.deploy();
-    await survive("keys", "rotate", "soak");
+    await witness.checkWrites(survive("keys", "rotate", "soak"));
     await witness.checkRotated();
   });
   test("restore", async () => {

@@ -1,7 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { readyNodes } from "../support/hosts.js";
-import { KeyWitness, ROBOT } from "../support/key-rotation.js";
+import { during, KeyWitness, ROBOT } from "../support/key-rotation.js";
 import { Lab } from "../support/lab.js";
 import { start, succeeded } from "../support/run.js";
 import { Traffic } from "../support/traffic.js";
@@ -20,7 +19,6 @@ beforeAll(async () => {
   await lab.kubectl(["drain", "w-1", "--pod-selector=k8s-app=kube-dns"]);
   await lab.powerOff("w-1");
   await new Traffic(lab).deploy();
-  await expect.poll(() => readyNodes(lab)).toEqual(planes);
 });
 afterAll(() => lab.down());
 
@@ -30,49 +28,22 @@ async function rotate(...flags) {
   return succeeded(result);
 }
 
-/** Makes a request again and again while `change` runs. Resolves to the numbers of those that worked, and the longest gap in seconds. */
-async function during(change, request) {
-  const [answered, times] = [[], [Date.now()]];
-  let isOver = false;
-  const end = () => {
-    isOver = true;
-  };
-  change.then(end, end);
-  for (let i = 0; !isOver; i++) {
-    const works = await request(i).then(
-      () => true,
-      () => false,
-    );
-    if (works) answered.push(i);
-    if (works) times.push(Date.now());
-    await sleep(works ? 1000 : 100);
-  }
-  return { answered, gap: Math.max(...[...times.slice(1), Date.now()].map((at, i) => at - times[i])) / 1000 };
-}
-
-function writeSecret(i) {
-  const server = [`--server=https://${lab.address(planes[i % 2])}:6443`, "--request-timeout=3s"];
-  return witness.kubectl(...server, "create", "secret", "generic", `write-${i}`, "--from-literal=a=b");
-}
-
 async function callService() {
   const get = 'exec 3<>"/dev/tcp/$0/30080"; printf "GET / HTTP/1.0\\r\\n\\r\\n" >&3; grep -q ^shop- <&3';
   succeeded(await start(lab.network.inside("timeout", "2", "bash", "-ec", get, lab.address("cp-1"))).done);
 }
 
 test("with a worker off, the API and a Service stay up through a rotation, after which the old key's token is refused", async () => {
+  await expect.poll(() => readyNodes(lab)).toEqual(planes);
   const rotation = (async () => {
     expect(await rotate("--pause")).toContain("not used yet");
     expect(await rotate("--pause")).toContain("old and new tokens both work");
     expect(await witness.usersOf(witness.token)).toEqual([ROBOT, ROBOT]);
     expect(await rotate()).toContain("has new keys: service-account, encryption");
   })();
-  const [writes, calls] = await Promise.all([during(rotation, writeSecret), during(rotation, callService), rotation]);
-  console.log(`${writes.answered.length} Secrets were written, at most ${writes.gap} s apart`);
+  const [gap, calls] = await Promise.all([witness.checkWrites(rotation), during(rotation, callService)]);
   console.log(`${calls.answered.length} calls of the Service were answered, at most ${calls.gap} s apart`);
-  expect.soft(Math.max(writes.gap, calls.gap)).toBeLessThan(20);
-  const stored = (await witness.kubectl("get", "secrets", "-o", "name")).split("\n");
-  expect.soft(stored).toEqual(expect.arrayContaining(writes.answered.map((i) => `secret/write-${i}`)));
+  expect.soft(Math.max(gap, calls.gap)).toBeLessThan(20);
   await witness.checkRotated();
 });
 

@@ -1,6 +1,7 @@
 import { createSign } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { parse } from "yaml";
 import { etcdctl } from "./hosts.js";
@@ -41,6 +42,26 @@ function manifests(worker) {
     },
   ];
   return JSON.stringify({ apiVersion: "v1", kind: "List", items: items.map((one) => ({ apiVersion: "v1", ...one })) });
+}
+
+/** Makes a request again and again while `change` runs. Resolves to the numbers of those that worked, and the longest gap in seconds. */
+export async function during(change, request) {
+  const [answered, times] = [[], [Date.now()]];
+  let isOver = false;
+  const end = () => {
+    isOver = true;
+  };
+  change.then(end, end);
+  for (let i = 0; !isOver; i++) {
+    const works = await request(i).then(
+      () => true,
+      () => false,
+    );
+    if (works) answered.push(i);
+    if (works) times.push(Date.now());
+    await sleep(works ? 2000 : 200);
+  }
+  return { answered, gap: Math.max(...[...times.slice(1), Date.now()].map((at, i) => at - times[i])) / 1000 };
 }
 
 /** Secrets and holders of tokens in a lab cluster, and checks of them that use none of garboard's code. */
@@ -99,6 +120,20 @@ export class KeyWitness {
   /** Whom each API server takes this pod for. */
   async usersOfPod(name) {
     return this.usersOf(await this.kubectl("exec", name, "--", "cat", TOKEN));
+  }
+
+  /** Writes Secrets through each API server in turn until `change` ends, and finds them all. Resolves to the longest gap in seconds. */
+  async checkWrites(change) {
+    const { lab, planes } = this;
+    const { answered, gap } = await during(change, (i) => {
+      const server = [`--server=https://${lab.address(planes[i % planes.length])}:6443`, "--request-timeout=3s"];
+      return this.kubectl(...server, "create", "secret", "generic", `write-${i}`, "--from-literal=a=b");
+    });
+    console.log(`${answered.length} Secrets were written, at most ${gap} s apart`);
+    await change;
+    const stored = (await this.kubectl("get", "secrets", "-o", "name")).split("\n");
+    expect.soft(stored).toEqual(expect.arrayContaining(answered.map((i) => `secret/write-${i}`)));
+    return gap;
   }
 
   async checkSecrets() {
