@@ -41,7 +41,7 @@ let ownPods: Collection<KnownPod | undefined> | undefined;
 export const networkPolicy: Reconciler = {
   name: "NetworkPolicy",
   runsOn: ({ hasOverlay }) => hasOverlay,
-  resync: 10,
+  resync: 30,
   wakesOn: new RegExp(`^delete table \\w+ ${POLICY_TABLE}$|^# ERROR`),
   async reconcile(context) {
     const { settings, api, again } = context;

@@ -21,11 +21,16 @@ export async function writeRules(ruleset: Ruleset | undefined): Promise<void> {
   if (last && !last.ruleset && !ruleset) return;
   // After a failure, the next pass writes everything.
   written = undefined;
-  if (ruleset && last?.ruleset && performance.now() - last.replacedAt < REPLACE_EVERY && (await isHooked())) {
+  if (ruleset && last?.ruleset && performance.now() - last.replacedAt < REPLACE_EVERY) {
     const commands = difference(last.ruleset, ruleset);
-    if (commands !== "") await nft(commands).then(() => save(replacement(ruleset)));
-    written = { ...last, ruleset };
-    return;
+    // Listing a chain of a large table is slower than changing it, so the change goes first.
+    const [outcome] = await Promise.allSettled(commands === "" ? [] : [nft(commands)]);
+    if (await isHooked()) {
+      if (outcome?.status === "rejected") throw outcome.reason;
+      if (outcome) await save(replacement(ruleset));
+      written = { ...last, ruleset };
+      return;
+    }
   }
   const commands = replacement(ruleset);
   await nft(commands);
