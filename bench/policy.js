@@ -121,6 +121,9 @@ async function throughput(from, to) {
 
 /** With the agents stopped, the nodes' rules are deleted and loaded in turn. */
 async function compareThroughput(rig, rounds, { near, far, server }) {
+  for (const client of [near, far]) await untilReaches(client, server, PORTS[3], true);
+  // An agent saves its rules just after it has loaded them.
+  await sleep(3000);
   server.prober.stop();
   for (const node of ["a", "b"]) await rig.stopAgent(node);
   const onNodes = (script) => Promise.all(["a", "b"].map((node) => rig.sh(node, script)));

@@ -45,7 +45,9 @@ export function tableEvent(name: string): string {
 /** Passes on a line for each table that is added or deleted, as by `nft flush ruleset`, until `nft` ends. */
 export async function monitorTables(onEvent: (line: string) => void, signal: AbortSignal): Promise<void> {
   const args = ["monitor", "tables"];
-  const child = spawn(program("nft"), args, { signal, stdio: ["ignore", "pipe", "inherit"] });
+  const child = spawn(program("nft"), args, { signal, stdio: ["ignore", "pipe", "pipe"] });
+  // It warns of every set whose elements it fails to follow, although it was asked only for tables.
+  createInterface(child.stderr).on("line", (line) => line.startsWith("W: ") || process.stderr.write(`${line}\n`));
   createInterface(child.stdout).on("line", onEvent);
   await once(child, "close");
 }

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { once } from "node:events";
+import { once, setMaxListeners } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
@@ -52,7 +52,9 @@ export class Rig {
     const { port, token, caFile } = this.server;
     const credentials = { ca: readFileSync(caFile), token: () => token, serverName: "127.0.0.1" };
     const limits = { sockets: 16, timeout: 60_000 };
-    this.api = new KubeClient([routeTo(`127.0.0.1:${port}`)], credentials, new AbortController().signal, limits);
+    const { signal } = new AbortController();
+    setMaxListeners(0, signal);
+    this.api = new KubeClient([routeTo(`127.0.0.1:${port}`)], credentials, signal, limits);
     this.socket = join(folder, "api");
     const relay = createServer((near) => {
       if (!this.isApiUp) return near.destroy();
