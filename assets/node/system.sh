@@ -28,7 +28,7 @@ advertised() {
   [ "$(value_of $IPV6/all/forwarding)" = 0 ] || grep -qsx "$IPV6/all/forwarding 0" $FOUND || return 0
   # No pod may pose as the host's router.
   { grep -lx 1 $IPV6/*/accept_ra || true; grep -so "^$IPV6/[^/]*/accept_ra" $FOUND || true; } | sort -u |
-    grep -vE '/(all|lo|cni0|garboard0|(veth|cali|lxc|cilium_|flannel|vxlan)[^/]*)/accept_ra$' |
+    grep -vE '/(all|lo|cni0|garboard0|garboard-wg|(veth|cali|lxc|cilium_|flannel|vxlan)[^/]*)/accept_ra$' |
     while read -r file; do
       [ ! -e "$file" ] || listed | grep -qF "$file " || echo "$file 2"
     done

@@ -4,6 +4,9 @@
 
 clear_network() {
   remove_pod_namespaces
+  ! systemctl is-active --quiet garboard-wireguard || systemctl stop garboard-wireguard || true
+  rm -f /run/wireguard/garboard-wg.sock
+  rmdir /run/wireguard 2>/dev/null || true
   # Flannel, Calico and Cilium leave their tunnels behind, which would hold the next cluster's VXLAN port.
   for link in garboard0 garboard-wg cni0 kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico vxlan-v6.calico cilium_vxlan cilium_host; do
     ip link delete $link 2>/dev/null || true

@@ -15,8 +15,13 @@
 # POD is the uid of the pod to send from. It is empty with the built-in network.
 case $1 in services | pods | dns) lock probe ;; *) lock "verify-$1" ;; esac
 
+wireguard_port() { sed -n 's/^WIREGUARD_PORT=//p' "$CONFIG/node.env"; }
+is_encrypting() { grep -qsx "$(wireguard_port)" /run/garboard/encrypted; }
+has_no_wireguard() { [ ! -e /sys/class/net/garboard-wg ]; }
+
 tunnel_hint() {
   has_own_network || { echo "that every node lets in the pod network's traffic." && return; }
+  [ -z "$(wireguard_port)" ] || { echo "that every node lets in UDP port $(wireguard_port)." && return; }
   printf 'that every node lets in UDP port %s. ' "$(sed -n 's/^VXLAN_PORT=//p' "$CONFIG/node.env")"
   echo "On VMware, NSX drops 8472, so make the cluster with another network.port; and under vmxnet3," \
     "\`ethtool -k garboard0\` must show tx-checksum-ip-generic off."
@@ -104,6 +109,12 @@ case $1 in
       # Routes from before an update would hide that the agent fails.
       [ ! -x $NFT ] || within 30 has_filter ||
         { quote_unit garboard-watcher; fail "its pod network has no filter" "its kernel needs nftables."; }
+      if [ -n "$(wireguard_port)" ]; then
+        waiting "WireGuard"
+        within 45 is_encrypting || { quote_unit garboard-watcher; fail "its pods' traffic is not all encrypted" "check $(tunnel_hint)"; }
+      else
+        within 45 has_no_wireguard || { quote_unit garboard-watcher; fail "it has not turned encryption off" ""; }
+      fi
     fi
     enter_pod "${3:-}"
     [ -n "${3:-}" ] || is_admitted ||

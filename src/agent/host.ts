@@ -15,6 +15,10 @@ export interface Link {
   flags: string[];
   /** Its MAC address. */
   address?: string;
+  /** The bridge that it is a port of. */
+  master?: string;
+  /** The namespace that has its other end. */
+  link_netnsid?: number;
   addr_info: { local?: string; prefixlen?: number; scope?: string }[];
 }
 

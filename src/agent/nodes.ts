@@ -6,6 +6,12 @@ import { CONTROL_PLANE_LABEL } from "../spec/cluster.ts";
 import type { Collection } from "./reconciler.ts";
 import { type Settings, versionOf } from "./settings.ts";
 
+/** The annotation with a node's public key for WireGuard, or with NO_KEY once it has turned encryption off. */
+export const PUBLIC_KEY = "garboard/wireguard-key";
+export const NO_KEY = "none";
+/** 32 bytes in base64, in the one spelling that `wg` takes. */
+const KEY_FORMAT = /^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/;
+
 /** What the agent keeps of a Node. */
 export interface ClusterNode {
   name: string;
@@ -19,6 +25,7 @@ export interface ClusterNode {
   isEnrolled: boolean;
   /** Whom a firewall admits for its sake. */
   peers: Peer[];
+  publicKey?: string;
 }
 
 export const NODES: Collection<ClusterNode> = {
@@ -26,6 +33,7 @@ export const NODES: Collection<ClusterNode> = {
   identity: "kubelet",
   keep(object) {
     const { metadata, spec, status } = object as KubeObject & NodeObject & { spec: { podCIDRs?: string[] } };
+    const publicKey = metadata.annotations?.[PUBLIC_KEY] ?? "";
     return {
       name: metadata.name,
       uid: metadata.uid ?? "",
@@ -37,6 +45,7 @@ export const NODES: Collection<ClusterNode> = {
       hasControlPlaneLabel: metadata.labels?.[CONTROL_PLANE_LABEL] !== undefined,
       isEnrolled: metadata.labels?.[ENROLLED] !== undefined,
       peers: peersOf({ metadata, status }),
+      ...((publicKey === NO_KEY || KEY_FORMAT.test(publicKey)) && { publicKey }),
     };
   },
 };

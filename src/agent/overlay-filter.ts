@@ -54,6 +54,7 @@ export function filterTable(settings: Settings, { senders, own }: Tunnel): strin
       ...families.map(({ pods }) => `iifname != ${POD_DEVICES} ${ipOf(pods)} saddr ${pods} counter drop`),
     ]),
     ...closedRanges(settings),
+    ...noDetours(settings),
     // A rule of the host's that masquerades all that leaves would give the tunnel a source that no node knows.
     ...(hasInetNat() ? [chain("source", "nat hook postrouting priority 90", [keepSource])] : []),
   ].join("\n");
@@ -71,6 +72,13 @@ function closedRanges({ families, routedFrom }: Settings): string[] {
       ...families.map(({ pods, services }) => `${ipOf(pods)} daddr { ${pods}, ${services} } counter drop`),
     ]),
   ];
+}
+
+/** While WireGuard has no route for a pod, the host's default route would take its packets out unencrypted. */
+function noDetours({ families, wireguardPort }: Settings): string[] {
+  if (!wireguardPort) return [];
+  const drops = families.map(({ pods }) => `oifname != ${POD_DEVICES} ${ipOf(pods)} daddr ${pods} counter drop`);
+  return [chain("detours", "filter hook postrouting priority 0", ['oifname "lo" accept', ...drops])];
 }
 
 /** Since Linux 5.2. */

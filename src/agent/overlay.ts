@@ -1,19 +1,23 @@
 import { writeFile } from "node:fs/promises";
 import { hasCode } from "../errors.ts";
+import { formatList } from "../os/format.ts";
+import { VXLAN_OVERHEAD, WIREGUARD_EXTRA } from "../spec/tunnels.ts";
 import { CNI_CONFIG, cniConfig } from "./cni-config.ts";
-import { BRIDGE, VXLAN_DEVICE as DEVICE } from "./devices.ts";
+import { BRIDGE, VXLAN_DEVICE as DEVICE, WIREGUARD_DEVICE } from "./devices.ts";
+import { encrypt, hasKey, markEncrypted, publish } from "./encryption.ts";
 import { batch, ensureFile, type Link, linkWith, type Route, show } from "./host.ts";
+import { addressCommands, firstAddress, resizePods, upCommands } from "./links.ts";
 import { ensureTable, tableEvent } from "./nft.ts";
-import { addressOf, type ClusterNode, NODES } from "./nodes.ts";
-import { FILTER_TABLE, filterTable, type Tunnel } from "./overlay-filter.ts";
+import { addressOf, type ClusterNode, NO_KEY, NODES } from "./nodes.ts";
+import { FILTER_TABLE, filterTable } from "./overlay-filter.ts";
+import { deleteWireguard } from "./wireguard.ts";
 import type { Reconciler } from "./reconciler.ts";
 import { type Settings, versionOf } from "./settings.ts";
 
 // Pod traffic between nodes goes through one VXLAN device. Each node's end has the first address of its pod range and a
-// MAC address taken from its Node's uid, so nothing needs to be published or learnt.
+// MAC address taken from its Node's uid, so nothing needs to be published or learnt. encryption.ts takes nodes off it.
 
-/** The bytes that VXLAN adds to a packet, by the IP version between the nodes. */
-const OVERHEAD = { 4: 50, 6: 70 };
+const TUNNELS = `(${DEVICE}|${WIREGUARD_DEVICE})`;
 
 /** What leads from the device to the other nodes' pods. */
 export interface Tables {
@@ -25,43 +29,74 @@ export interface Tables {
   routes: Map<string, string>;
 }
 
+/** Seconds for which a node that has changed over still takes VXLAN from the other, which notices a little later. */
+const GRACE = 5;
+/** By address: when that ends. */
+const graces = new Map<string, number>();
+
 export const overlay: Reconciler = {
   name: "pod network",
   runsOn: ({ hasOverlay }) => hasOverlay,
   resync: 60,
   // A restart of systemd-networkd, for one, removes routes that it did not make.
-  wakesOn: new RegExp(`^Deleted .* ${DEVICE}\\b| ${DEVICE}: .* state DOWN|${tableEvent(FILTER_TABLE)}`),
-  async reconcile({ settings, read }) {
+  wakesOn: new RegExp(`^Deleted .* ${TUNNELS}\\b| ${TUNNELS}: .* state DOWN|${tableEvent(FILTER_TABLE)}`),
+  async reconcile(context) {
+    const { settings, read } = context;
+    const { name, address, wireguardPort: port } = settings;
     const nodes = read(NODES);
-    const tunnel = nodes ? tunnelOf(settings, nodes) : await runningTunnel(settings);
-    // The device listens as soon as it is up, so its filter comes first.
-    await ensureTable(FILTER_TABLE, filterTable(settings, tunnel));
-    const links = await linksWithDevice(settings);
-    const mtu = settings.mtu ?? linkWith(settings.address, links).mtu - OVERHEAD[versionOf(settings.address)];
-    const self = nodes?.find(({ name, podRanges }) => name === settings.name && podRanges.length > 0);
-    // A new MAC address empties the neighbour table, so the tables are read after this.
-    await batch("ip", linkCommands(links, mtu, self));
-    // Without a list of the Nodes, what an earlier run set up is the best there is.
-    if (!nodes) return;
+    const self = nodes?.find((node) => node.name === name && node.podRanges.length > 0);
+    const others = nodes?.filter((node) => node.name !== name);
+    const addresses = (some: ClusterNode[]): string[] => some.flatMap((node) => addressOf(node, settings) ?? []);
+    const own = [address, ...addresses(self ? [self] : [])];
+    const filter = (senders: string[]): Promise<void> =>
+      ensureTable(FILTER_TABLE, filterTable(settings, { senders: [...senders, ...inGrace()], own }));
 
-    const { bridge, ip } = tableCommands(await readTables(settings), wantedTables(settings, nodes));
+    // The device listens as soon as it is up, so its filter comes first. Without a list of the Nodes, those that it sends
+    // to may send to it. After a reboot there are none.
+    const fdb = port || !others ? await runningFdb() : new Map<string, string>();
+    await filter(port || !others ? [...fdb.values()] : addresses(others));
+    const links = await linksWithDevice(settings);
+    const mtu = settings.mtu ?? linkWith(address, links).mtu - VXLAN_OVERHEAD[versionOf(address)];
+    const podMtu = port && !settings.mtu ? mtu - WIREGUARD_EXTRA : mtu;
+    // A new MAC address empties the neighbour table, so the tables are read after this.
+    await batch("ip", linkCommands(links, mtu, self, podMtu));
+
+    const isOnVxlan = (node: ClusterNode): boolean => fdb.has(macOf(node));
+    const encryption = port ? await encrypt(context, { port, mtu: podMtu, links, self, others, isOnVxlan }) : undefined;
+    // Without a list of the Nodes, what an earlier run set up is the best there is.
+    if (!others) return;
+    // The others go on with WireGuard until they see this. So does this node, which it wakes at the same moment.
+    if (!port && self && hasKey(self)) return publish(context, NO_KEY);
+
+    const onVxlan = encryption?.onVxlan ?? others;
+    if (encryption) {
+      const left = new Set(onVxlan);
+      for (const one of addresses(others.filter((node) => isOnVxlan(node) && !left.has(node))))
+        graces.set(one, performance.now() + GRACE * 1000);
+      await filter(addresses(onVxlan));
+      if (graces.size > 0) setTimeout(context.wake, 1000).unref();
+    }
+    const { bridge, ip } = tableCommands(await readTables(settings), wantedTables(settings, onVxlan));
     const outcomes = await Promise.allSettled([batch("bridge", bridge), batch("ip", ip)]);
-    // This makes the node Ready, so it comes last. One peer that cannot be routed to must not hold it up.
-    if (self) await ensureFile(CNI_CONFIG, cniConfig(self.podRanges, mtu));
+    // This makes the node Ready, so it comes late. One peer that cannot be routed to must not hold it up.
+    if (self) await ensureFile(CNI_CONFIG, cniConfig(self.podRanges, podMtu));
+    if (!port && links.some(({ ifname }) => ifname === WIREGUARD_DEVICE)) await deleteWireguard();
+    await resizePods(links, podMtu);
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+
+    const silent = port ? onVxlan.filter(hasKey).map((node) => node.name) : [];
+    await markEncrypted(encryption?.isPublished && silent.length + graces.size === 0 ? port : undefined);
+    if (silent.length > 0) throw new Error(`no WireGuard handshake yet with ${formatList(silent)} on UDP port ${port}`);
   },
 };
 
-function tunnelOf(settings: Settings, nodes: ClusterNode[]): Tunnel {
-  const addresses = (isOwn: boolean): string[] =>
-    nodes.filter(({ name }) => (name === settings.name) === isOwn).flatMap((node) => addressOf(node, settings) ?? []);
-  return { senders: addresses(false), own: [settings.address, ...addresses(true)] };
+function inGrace(): string[] {
+  for (const [address, end] of graces) if (end < performance.now()) graces.delete(address);
+  return [...graces.keys()];
 }
 
-/** Without a list of the Nodes, those that the device sends to may send to it. After a reboot there are none. */
-async function runningTunnel(settings: Settings): Promise<Tunnel> {
-  const hasDevice = (await show<Link>("ip", "link", "show")).some(({ ifname }) => ifname === DEVICE);
-  return { senders: hasDevice ? [...(await readTables(settings)).fdb.values()] : [], own: [settings.address] };
+async function runningFdb(): Promise<Tables["fdb"]> {
+  return (await show<Link>("ip", "link", "show")).some(({ ifname }) => ifname === DEVICE) ? readFdb() : new Map();
 }
 
 /** The last five bytes of the uid, after one that marks the address as locally administered. */
@@ -69,31 +104,14 @@ function macOf({ uid }: ClusterNode): string {
   return `02${uid.slice(-10).replace(/../g, ":$&")}`;
 }
 
-function firstAddress(range: string): string {
-  return range.replace(/\/.*/, "");
-}
-
 /** `self` is undefined while this node has no Node, or no pod range. */
-export function linkCommands(links: Link[], mtu: number, self: ClusterNode | undefined): string[] {
+export function linkCommands(links: Link[], mtu: number, self: ClusterNode | undefined, podMtu = mtu): string[] {
   const [device, bridge] = [DEVICE, BRIDGE].map((name) => links.find(({ ifname }) => ifname === name));
-  const commands: string[] = [];
-  if (device?.mtu !== mtu || !device.flags.includes("UP")) commands.push(`link set ${DEVICE} mtu ${mtu} up`);
-  if (bridge && bridge.mtu !== mtu) commands.push(`link set ${BRIDGE} mtu ${mtu}`);
+  const commands = upCommands(links, DEVICE, mtu);
+  if (bridge && bridge.mtu !== podMtu) commands.push(`link set ${BRIDGE} mtu ${podMtu}`);
   if (!self) return commands;
-
   if (device?.address !== macOf(self)) commands.push(`link set ${DEVICE} address ${macOf(self)}`);
-  const wanted = self.podRanges.map((range) => `${firstAddress(range)}/${versionOf(range) === 4 ? 32 : 128}`);
-  const found = (device?.addr_info ?? []).flatMap((one) =>
-    one.scope === "global" ? `${one.local}/${one.prefixlen}` : [],
-  );
-  // Add before deleting: a device that loses its last IPv4 address loses its routes.
-  for (const address of wanted.filter((one) => !found.includes(one))) {
-    commands.push(`address add ${address} dev ${DEVICE}${versionOf(address) === 6 ? " nodad" : ""}`);
-  }
-  for (const address of found.filter((one) => !wanted.includes(one))) {
-    commands.push(`address delete ${address} dev ${DEVICE}`);
-  }
-  return commands;
+  return [...commands, ...addressCommands(links, DEVICE, self.podRanges)];
 }
 
 export function wantedTables(settings: Settings, nodes: ClusterNode[]): Tables {
@@ -149,15 +167,20 @@ async function linksWithDevice({ address, vxlanPort }: Settings): Promise<Link[]
 
 async function readTables({ families }: Settings): Promise<Tables> {
   const [fdb, neighbours, ...routes] = await Promise.all([
-    show<{ mac: string; dst?: string }>("bridge", "fdb", "show", "dev", DEVICE),
+    readFdb(),
     show<{ dst: string; lladdr: string }>("ip", "neighbour", "show", "dev", DEVICE, "nud", "permanent"),
     ...families.map(({ version }) => show<Route>("ip", `-${version}`, "route", "show", "dev", DEVICE)),
   ]);
   // A route of any other shape is the kernel's or the user's.
   const own = routes.flat().filter(({ dst, gateway }) => gateway === firstAddress(dst));
   return {
-    fdb: new Map(fdb.flatMap(({ mac, dst }) => (dst ? [[mac, dst]] : []))),
+    fdb,
     neighbours: new Map(neighbours.map(({ dst, lladdr }) => [dst, lladdr])),
     routes: new Map(own.map(({ dst }) => [dst, firstAddress(dst)])),
   };
+}
+
+async function readFdb(): Promise<Tables["fdb"]> {
+  const entries = await show<{ mac: string; dst?: string }>("bridge", "fdb", "show", "dev", DEVICE);
+  return new Map(entries.flatMap(({ mac, dst }) => (dst ? [[mac, dst]] : [])));
 }

@@ -20,6 +20,8 @@ export interface Settings {
   /** The cluster uses the built-in pod network. */
   hasOverlay: boolean;
   vxlanPort: number;
+  /** Set if pod traffic is to be encrypted. */
+  wireguardPort: number | undefined;
   mtu: number | undefined;
   families: Family[];
   /** Who else may route packets to pods and Services. Undefined: anyone. */
@@ -47,6 +49,7 @@ export function readSettings(environment: NodeJS.ProcessEnv): Settings {
     apiProxyPort: Number(required("API_PROXY_PORT")),
     hasOverlay: required("NETWORK_PLUGIN") === "vxlan",
     vxlanPort: Number(required("VXLAN_PORT")),
+    wireguardPort: Number(environment.WIREGUARD_PORT) || undefined,
     mtu: Number(environment.POD_MTU) || undefined,
     routedFrom: environment.ROUTED_FROM?.split(",").filter(Boolean).map(tidyRange),
     families: required("POD_RANGE")

@@ -1,3 +1,4 @@
+import { VXLAN_OVERHEAD, WIREGUARD_EXTRA } from "../spec/tunnels.ts";
 import { isDeepStrictEqual } from "node:util";
 import { parseAllDocuments } from "yaml";
 import type { Facts, Installation } from "../host/facts.ts";
@@ -44,17 +45,21 @@ export function installedManagers({ texts }: Installation, status: Status): Sett
   return managerSettings(config, flagsAt(list));
 }
 
-/** The largest that fits through VXLAN on a link with this MTU. */
-export function podMtu({ spec }: Cluster, link: number): number {
-  return link - (range(spec.network.pods).bits === 32 ? 50 : 70);
+function vxlanMtu({ spec }: Cluster, link: number): number {
+  return link - VXLAN_OVERHEAD[range(spec.network.pods).bits === 32 ? 4 : 6];
 }
 
-/** A pod keeps the MTU that it started with. */
+/** The largest that fits through the tunnel on a link with this MTU. */
+export function podMtu(cluster: Cluster, link: number): number {
+  return vxlanMtu(cluster, link) - (cluster.spec.network.encryption === "wireguard" ? WIREGUARD_EXTRA : 0);
+}
+
+/** A sandboxed pod keeps the MTU that it started with. Encryption's few bytes are worth no drain. */
 export function changesMtu(cluster: Cluster, facts: Facts, nodeAddress: string): boolean {
   const { network } = cluster.spec;
   const running = facts.addresses.find(({ device }) => device === "garboard0")?.mtu;
   const uplink = facts.addresses.find(({ address }) => address === nodeAddress)?.mtu;
-  const wanted = network.mtu ?? (uplink && podMtu(cluster, uplink));
+  const wanted = network.mtu ?? (uplink && vxlanMtu(cluster, uplink));
   return network.plugin === "vxlan" && !!running && !!wanted && running !== wanted;
 }
 

@@ -1,6 +1,6 @@
 import { ADDED } from "../image/format.ts";
 import type { Layer } from "../image/image.ts";
-import { NFTABLES } from "../image/network-tools.ts";
+import { NFTABLES, WIREGUARD } from "../image/network-tools.ts";
 import { NODEJS } from "../image/nodejs.ts";
 import { canBeSupplement, type Supplement } from "../image/supplements.ts";
 import { type Cluster, ownRegistry } from "../spec/cluster.ts";
@@ -32,7 +32,8 @@ export function layersFor(input: NodeInput): NodeLayer[] {
 
 /** What the node agent needs in this cluster. */
 export function agentLayers({ spec: { network } }: Cluster): Supplement[] {
-  return network.plugin === "vxlan" ? [NODEJS, NFTABLES] : [NODEJS];
+  if (network.plugin !== "vxlan") return [NODEJS];
+  return network.encryption === "wireguard" ? [NODEJS, NFTABLES, WIREGUARD] : [NODEJS, NFTABLES];
 }
 
 /** A new container image restarts nothing by itself: the manifest that names it does. */

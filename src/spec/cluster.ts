@@ -178,6 +178,11 @@ export function familiesOf({ spec: { network } }: Cluster): Family[] {
   return network.second ? [network, network.second] : [network];
 }
 
+/** Undefined unless pod traffic is encrypted. */
+export function wireguardPort({ spec: { network } }: Cluster): number | undefined {
+  return network.encryption === "wireguard" ? network.encryptionPort : undefined;
+}
+
 export function rangesOf(cluster: Cluster, key: "pods" | "services"): string[] {
   return familiesOf(cluster).map((family) => family[key]);
 }

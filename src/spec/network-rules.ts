@@ -62,6 +62,7 @@ export function checkPorts(file: Reader): void {
     if (port > 0) taken.add(port);
   }
   checkVxlanPort(file);
+  checkEncryption(file);
 }
 
 function checkVxlanPort(file: Reader): void {
@@ -71,6 +72,24 @@ function checkVxlanPort(file: Reader): void {
     file.report(path, "only the built-in pod network uses this port", "take it out, and set your own network's.");
   } else if (port >= 30_000 && port <= 32_767) {
     file.report(path, `a NodePort Service could be given port ${port}`, "choose one outside 30000 to 32767.");
+  }
+}
+
+function checkEncryption(file: Reader): void {
+  if (file.text("network", "plugin") === "none") {
+    const hint = "take it out, and use your own network's setting.";
+    if (file.text("network", "encryption") === "wireguard")
+      file.report(["network", "encryption"], "only the built-in pod network can do this", hint);
+    if (file.has("network", "routedFrom"))
+      file.report(["network", "routedFrom"], "only the built-in pod network can do this", hint);
+  } else if (file.text("network", "encryption") === "wireguard") {
+    const path = ["network", file.has("network", "encryptionPort") ? "encryptionPort" : "encryption"];
+    const port = Number(file.text("network", "encryptionPort") ?? DEFAULTS.encryptionPort);
+    if (port === Number(file.text("network", "port") ?? DEFAULTS.vxlanPort)) {
+      file.report(path, `VXLAN uses port ${port}`, "set network.encryptionPort to another.");
+    } else if (port >= 30_000 && port <= 32_767) {
+      file.report(path, `a NodePort Service could be given port ${port}`, "choose one outside 30000 to 32767.");
+    }
   }
 }
 

@@ -37,6 +37,7 @@ export const DEFAULTS = {
   registryPort: 7446,
   registryProxyPort: 7447,
   vxlanPort: 8472,
+  encryptionPort: 8473,
   pods: "10.244.0.0/16",
   services: "10.96.0.0/12",
 } as const;
@@ -259,7 +260,15 @@ const spec = z.strictObject({
       port: field.port
         .default(DEFAULTS.vxlanPort)
         .describe("The UDP port of `vxlan`. VMware's NSX drops the default. It cannot change once a cluster exists."),
-      mtu: field.integer(576, 65000).optional().describe("The pods' MTU. Default: the node's, less VXLAN's overhead."),
+      encryption: z
+        .enum(["none", "wireguard"])
+        .default("none")
+        .describe("With `wireguard`, the built-in network encrypts pod traffic between nodes."),
+      encryptionPort: field.port.default(DEFAULTS.encryptionPort).describe("The UDP port of `wireguard`."),
+      mtu: field
+        .integer(576, 65000)
+        .optional()
+        .describe("The pods' MTU. Default: the node's, less the overhead of VXLAN or WireGuard."),
       routedFrom: z
         .array(field.cidr)
         .optional()

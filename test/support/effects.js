@@ -256,6 +256,8 @@ export const SPEC = {
     plugin: refusal("none"),
     port: refusal(8555),
     mtu: drain(1400),
+    encryption: live("wireguard"),
+    encryptionPort: live(51820, { "network.encryption": "wireguard" }),
     routedFrom: live(["192.0.2.0/24"]),
   }),
   ...each("proxy.http proxy.https", restart("http://proxy.invalid:3128")),

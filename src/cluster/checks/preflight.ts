@@ -23,7 +23,7 @@ import { INHERITED } from "./preflight-inherited.ts";
 import { modules } from "./preflight-modules.ts";
 import { NODE_SETTINGS } from "./preflight-node-settings.ts";
 import { ports } from "./preflight-ports.ts";
-import { vxlanPort } from "./preflight-tunnel.ts";
+import { encryption, vxlanPort } from "./preflight-tunnel.ts";
 
 const GIB = 1024 ** 3;
 export const NEEDS: Record<Role, Record<"cpus" | "memory" | "disk", number>> = {
@@ -48,7 +48,7 @@ export function preflight(given: Omit<Subject, "facts" | "variant">): { problems
   const variant = image.variants.find(({ architecture }) => architecture === node.facts.architecture);
   const subject = { ...given, facts: node.facts, variant };
   const checks = [
-    ...[architecture, packages, virtualIP, ports, vxlanPort, secondAddress],
+    ...[architecture, packages, virtualIP, ports, vxlanPort, encryption, secondAddress],
     ...[modules, kernelSettings, clock, ...NODE_SETTINGS, ...FIREWALL],
     ...(hasJoined(node) ? [] : [system, cgroups, size, ...CONFINEMENT, addresses, ...INHERITED]),
     ...(node.facts.installation ? [] : [space, occupants]),

@@ -1,7 +1,8 @@
 import { asset } from "../../os/files.ts";
-import { rangesOf } from "../../spec/cluster.ts";
+import { rangesOf, wireguardPort } from "../../spec/cluster.ts";
 import { hasDefault } from "../../spec/new-defaults.ts";
 import { everywhere, type NodeService } from "../component.ts";
+import type { Opening } from "../firewall/openings.ts";
 import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../input.ts";
 import { POLICY_PLUGIN_PATH } from "../network-policy.ts";
 
@@ -20,18 +21,21 @@ export const watcher: NodeService<"watcher"> = {
   stage: "network",
   impact: "verify",
   runsOn: everywhere,
-  layers: ["nodejs", "nftables"],
+  layers: ["nodejs", "nftables", "wireguard"],
   files: watcherFiles,
   ports: ({ cluster }) => {
     const { plugin, port } = cluster.spec.network;
     return plugin === "vxlan" ? [{ number: port, protocol: "udp" }] : [];
   },
-  firewall: ({ cluster: { spec } }) => [
-    spec.network.plugin === "vxlan"
-      ? { protocol: "udp", port: spec.network.port, from: "nodes" }
-      : // Nothing is known of the ports of another pod network.
-        { protocol: "all", from: "nodes", inBothFamilies: true },
-  ],
+  firewall: ({ cluster }) => {
+    const { plugin, port } = cluster.spec.network;
+    // Nothing is known of the ports of another pod network.
+    if (plugin !== "vxlan") return [{ protocol: "all", from: "nodes", inBothFamilies: true }];
+    const vxlan: Opening = { protocol: "udp", port, from: "nodes" };
+    const encrypted = wireguardPort(cluster);
+    // WireGuard answers no probe. The node's verification tries it.
+    return encrypted ? [vxlan, { ...vxlan, port: encrypted, neededBy: "none" }] : [vxlan];
+  },
   definition: () => ({
     description: "Node agent: pod routes, firewall rules and the list of control planes",
     after: ["garboard-proxy.service"],
@@ -55,6 +59,7 @@ function watcherFiles(input: NodeInput): NodeFile[] {
     VXLAN_PORT: network.port,
     POD_MTU: network.mtu ?? "",
     ...(routedFrom && network.plugin === "vxlan" && { ROUTED_FROM: routedFrom.join() }),
+    ...(wireguardPort(cluster) && { WIREGUARD_PORT: wireguardPort(cluster) }),
     ...(node.secondAddress && { SECOND_ADDRESS: node.secondAddress }),
   };
   const assignments = Object.entries(environment).map(([name, value]) => `${name}=${value}`);

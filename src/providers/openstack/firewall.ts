@@ -1,5 +1,5 @@
 import { nameOf } from "../../machines/machine.ts";
-import { type Cluster, isNodeGroup, isStacked, ownRegistry } from "../../spec/cluster.ts";
+import { type Cluster, isNodeGroup, isStacked, ownRegistry, wireguardPort } from "../../spec/cluster.ts";
 import { runsApiServer, runsEtcd, runsStaticPods } from "../../spec/roles.ts";
 import { type GroupRole, ROLES, type Role } from "../../spec/schema.ts";
 import type { Rule } from "./kinds/rules.ts";
@@ -28,6 +28,7 @@ export function firewall(cluster: Cluster, settings: OpenStackSettings, all: Ser
   const etcdClients = ROLES.filter((role) => runsStaticPods({ role })).map(groupOf);
   const nodePorts = [...nodePortAccess, ...(addons.cloudController ? subnets.map(({ name }) => subnetOf(name)) : [])];
   const registry = ownRegistry(cluster);
+  const encrypted = wireguardPort(cluster);
 
   const anyNode = (role: Role): Rule[] => {
     const isDialled = isPublic(role) || !pools.some(({ hasPublicAddress }) => hasPublicAddress);
@@ -40,6 +41,7 @@ export function firewall(cluster: Cluster, settings: OpenStackSettings, all: Ser
       ...(network.plugin === "vxlan"
         ? allow("udp", network.port, nodes)
         : [...nodes, network.pods].map((from) => ({ from }))),
+      ...(encrypted ? allow("udp", encrypted, nodes) : []),
       ...allow("tcp", [30_000, 32_767], nodePorts),
       ...allow("udp", [30_000, 32_767], nodePorts),
     ];
