@@ -25,6 +25,7 @@ export {
   type ListedBackup,
   listBackups,
 } from "./operations/backups.ts";
+export type { SbomFormat } from "./image/sbom.ts";
 export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/build.ts";
 export {
   type BundleContents,
@@ -61,6 +62,7 @@ export {
   type ImageDetails,
   type ImageOptions,
   type ImageSummary,
+  imageSbom,
   inspectImage,
   listImages,
   loadImage,

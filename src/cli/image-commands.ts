@@ -1,4 +1,4 @@
-import { type Command, InvalidArgumentError } from "@commander-js/extra-typings";
+import { type Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import type { ImageDetails, ImageSummary } from "../operations/image.ts";
 import { formatBytes } from "../os/format.ts";
 import type { NetworkOptions } from "../reconcile/image-store.ts";
@@ -110,12 +110,19 @@ export function addImageCommands(image: Command, run: Run): void {
 
   online("inspect", "show what an image holds")
     .argument(...IMAGE)
-    .action((name, flags) =>
-      run({
-        run: async (options) => (await operations()).inspectImage({ ...options, ...network(flags), image: name }),
-        text: formatImage,
-      }),
-    );
+    .addOption(new Option("--sbom <format>", "print it as a software bill of materials").choices(["spdx", "cyclonedx"] as const))
+    .action((name, { sbom: format, ...flags }) => {
+      const wanted = { ...network(flags), image: name };
+      return format
+        ? run({
+            run: async (options) => (await operations()).imageSbom({ ...options, ...wanted, format }),
+            text: (document) => JSON.stringify(document, null, 2),
+          })
+        : run({
+            run: async (options) => (await operations()).inspectImage({ ...options, ...wanted }),
+            text: formatImage,
+          });
+    });
 
   online("push", "send an image to a registry")
     .argument(...IMAGE)

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { GarboardError } from "../errors.ts";
+import { GarboardError, hasCode } from "../errors.ts";
 import { type FileSlice, streamSlice } from "../os/files.ts";
 import { type Descriptor, digestOfBytes, INDEX_TYPES, LARGEST_DOCUMENT, MANIFEST_TYPES, parseJson } from "./format.ts";
 import { basic, type Http, type Request, type Response, readBody, refusal } from "./http.ts";
@@ -46,6 +46,17 @@ export class Repository {
     }
     const { mediaType = response.header("content-type").replace(/;.*/, "") } = parseJson(typeSchema, bytes, this.name);
     return { descriptor: { mediaType, digest, size: bytes.length }, bytes };
+  }
+
+  /** The index of the manifests that refer to this one. Undefined if the registry does not offer that. */
+  async referrers(digest: string): Promise<Buffer | undefined> {
+    // Some answer a path that they do not know with 401 or 403.
+    const response = await this.send({ url: `referrers/${digest}` }).catch((error: unknown) =>
+      hasCode(error, "login-failed") ? undefined : Promise.reject(error),
+    );
+    if (response?.status === 200) return readBody(response, LARGEST_DOCUMENT);
+    await response?.body.dump();
+    return undefined;
   }
 
   blob(digest: string, headers: Request["headers"]): Promise<Response> {

@@ -4,6 +4,7 @@ import { GarboardError } from "../errors.ts";
 import { imageName, STOCK } from "../image/cache.ts";
 import { type Component, IMAGE_NAME, type ImageConfig } from "../image/format.ts";
 import { type ClusterImage, openImage, sizeOf } from "../image/image.ts";
+import { SBOM_FORMATS, type SbomFormat, sbomOf } from "../image/sbom.ts";
 import { download, findImage, importImage, remoteReference, upload, writeArchive } from "../image/transfer.ts";
 import { type NetworkOptions, withImageStore } from "../reconcile/image-store.ts";
 import type { Options } from "../reconcile/types.ts";
@@ -84,6 +85,17 @@ export function inspectImage(options: ImageOptions): Promise<ImageDetails> {
       })),
     }));
     return { ...summary(place, image), variants };
+  });
+}
+
+/** A list of what an image holds, in SPDX's or CycloneDX's JSON. One that the cache lacks is pulled. */
+export function imageSbom(options: ImageOptions & { format: SbomFormat }): Promise<Record<string, unknown>> {
+  return withImageStore(options, {}, async (imageStore) => {
+    if (!SBOM_FORMATS.includes(options.format))
+      throw new GarboardError("invalid-option", "there is no such format", { hint: "use spdx or cyclonedx." });
+    const place = placeOf(options.image);
+    const image = await findImage(imageStore, place, false);
+    return sbomOf(isImageName(place) ? imageName(place) : (nameIn(image) ?? basename(place)), image, options.format);
   });
 }
 

@@ -6,6 +6,7 @@ import { sourceOfImage, stockImage } from "../image/stock.ts";
 import type { ImageStore } from "../image/store.ts";
 import { lackedBy, supplementImage } from "../image/supplements.ts";
 import { findImage } from "../image/transfer.ts";
+import { readImageKeys, requireSignature } from "../image/trust.ts";
 import { agentLayers } from "../node/layers.ts";
 import type { ClusterFile } from "../spec/file.ts";
 import { type Sourced, sourceOf } from "../spec/sources.ts";
@@ -26,8 +27,15 @@ function fetching<T>(
   return withImageStore({ ...options, signal, onEvent: emit }, { ...cluster.spec, secrets }, use);
 }
 
-function imageAt(session: Session, file: ClusterFile, place: string, verify: boolean): Promise<ClusterImage> {
-  return fetching(session, file, (imageStore) => findImage(imageStore, place, verify));
+/** Every image that a file names comes through here, so none gets past its `imageKeys`. */
+async function imageAt(session: Session, file: ClusterFile, place: string, verify: boolean): Promise<ClusterImage> {
+  const { imageKeys } = file.cluster.spec;
+  const keys = imageKeys && (await readImageKeys(imageKeys, (index) => file.locate("imageKeys", index)));
+  return fetching(session, file, async (imageStore) => {
+    const image = await findImage(imageStore, place, verify);
+    if (keys) await requireSignature(imageStore, place, image, keys, file.locate("imageKeys"));
+    return image;
+  });
 }
 
 function stock(session: Session, file: ClusterFile, kubernetes: string, verify: boolean): Promise<ClusterImage> {

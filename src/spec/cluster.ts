@@ -5,7 +5,7 @@ import { absoluteSecret, itemsOf } from "./fields.ts";
 import { type KubeadmSettings, mergeWritten, type Settings } from "./kubeadm-documents.ts";
 import { inheritOverrides, type Overrides } from "./overrides.ts";
 import { mergeFiles } from "./packed.ts";
-import { resolveImage, resolvePlace } from "./places.ts";
+import { isPem, resolveImage, resolvePlace } from "./places.ts";
 import { runsWorkloads } from "./roles.ts";
 import type { Runtimes } from "./runtimes.ts";
 import {
@@ -145,6 +145,7 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   const bastions = all.filter((group) => group.role === "bastion");
 
   const image = spec.image && resolveImage(folder, spec.image);
+  const imageKeys = spec.imageKeys?.map((one) => (isPem(one) ? one : resolvePath(folder, one)));
   const network = completeNetwork(spec.network);
   const registries = completeRegistries(spec.registries, folder);
   const channels = spec.channels?.map((place) => resolvePlace(folder, place));
@@ -155,7 +156,7 @@ export function complete(document: ClusterDocument, kubeadm: KubeadmSettings, fo
   };
   const upgrade = spec.upgrade && { ...spec.upgrade, via: spec.upgrade.via?.map((one) => resolveImage(folder, one)) };
   const access = completeAccess(spec.access, folder);
-  const completed = { image, registries, channels, ssh, proxy, network, ca, etcd, upgrade, groups };
+  const completed = { image, imageKeys, registries, channels, ssh, proxy, network, ca, etcd, upgrade, groups };
   return {
     ...document,
     spec: { ...spec, ...completed, ...(access && { access }), ...(bastions.length > 0 && { bastions }) },

@@ -23,6 +23,11 @@ export function resolveImage(folder: string, written: string): string {
   return (tag ?? digest) && !existsSync(path) ? name : path;
 }
 
+/** For a field that takes a key's path or the key itself. */
+export function isPem(written: string): boolean {
+  return written.startsWith("-----BEGIN ");
+}
+
 export function isImageName(resolved: string): boolean {
   return !isAbsolute(resolved);
 }

@@ -79,6 +79,10 @@ function checkRegistries(file: Reader): void {
 
 function checkImage(file: Reader): void {
   checkStart(file, "image");
+  if (file.has("imageKeys") && !file.has("image")) {
+    const hint = "build one with `garboard image build`, sign it, and name it in `image`.";
+    file.report(["imageKeys"], "a stock image is built on this machine, and has no signature", hint);
+  }
   checkSnapshots(file);
 }
 
