@@ -4,6 +4,7 @@ import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
 import { GarboardError } from "../errors.ts";
 import { type FileSlice, readSlice, streamSlice } from "../os/files.ts";
+import { filter } from "../os/process.ts";
 import { indexTar } from "../os/tar.ts";
 import { blobsFor } from "./container-blobs.ts";
 import { blobPath, indexSchema, parseJson } from "./format.ts";
@@ -27,7 +28,7 @@ export async function filesInContainer(
 
   const files = new Map<string, Buffer>();
   const links = new Map<string, string>();
-  for (const blob of blobs.filter(({ mediaType }) => mediaType.endsWith("gzip"))) {
+  for (const blob of blobs.filter(({ mediaType }) => /(gzip|zstd)$/.test(mediaType))) {
     const extract = (await import("tar-stream")).extract();
     const take = async (): Promise<void> => {
       for await (const entry of extract) {
@@ -38,7 +39,8 @@ export async function filesInContainer(
         else entry.resume();
       }
     };
-    await Promise.all([take(), pipeline(streamSlice(await get(blob)), createGunzip(), extract)]);
+    const unpack = blob.mediaType.endsWith("gzip") ? createGunzip() : filter(["zstd", "--decompress"]);
+    await Promise.all([take(), pipeline(streamSlice(await get(blob)), unpack, extract)]);
   }
   for (const [path, target] of links) if (files.has(target)) files.set(path, files.get(target) as Buffer);
   return files;

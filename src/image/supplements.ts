@@ -111,6 +111,6 @@ async function build({ cache, options }: ImageStore, name: Supplement, variant: 
   }
   throw new GarboardError("bad-image", `the image has no ${label} for ${architecture}, and none could be added`, {
     log: failures.join("\n"),
-    hint: `build the image again with this release's \`garboard image build\`, or run garboard on Linux for ${architecture}.`,
+    hint: `build the image again with this release's \`garboard image build\`, or run garboard on Linux for ${architecture}, with zstd and mmdebstrap.`,
   });
 }

@@ -30,6 +30,11 @@ export const port = integer(1, 65535);
 
 export const path = text(/^[^\0\n\r]+$/, "write a path on one line.");
 
+export const publicKey = text(
+  /^([^\0\n\r]+|-----BEGIN PUBLIC KEY-----[\w+/=\s]+-----END PUBLIC KEY-----\s*)$/,
+  "write the path of a public key, or the public key in PEM.",
+);
+
 export const apiVersion = z.literal("garboard/v1").describe("The version of this format.");
 
 export const VERSION = /^v?1\.\d{1,3}(\.\d{1,3})?$/;

@@ -190,6 +190,11 @@ const spec = z.strictObject({
   image: field.path
     .optional()
     .describe("The cluster image: an archive, an OCI layout, or a name with a tag or a digest."),
+  imageKeys: z
+    .array(field.publicKey)
+    .min(1)
+    .optional()
+    .describe("cosign's public keys, as paths or in PEM. An image that none of them has signed is refused."),
   kubernetes: field.kubernetes
     .optional()
     .describe("In place of `image`: build and cache the stock image. `1.34` takes the newest patch, once."),

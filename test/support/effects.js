@@ -244,6 +244,7 @@ export const SPEC = {
     "external.keyFile": restart("cluster.key", EXTERNAL, { "etcd.external.certFile": "cluster.crt" }),
   }),
   "upgrade.maxUnavailable": nothing("2"),
+  imageKeys: nothing(["one.txt"], FROM_IMAGE),
   "upgrade.via": nothing(["1.33.4"], FROM_IMAGE),
   "upgrade.allowRemovedApis": nothing(true),
   "takeOver.drop": nothing(["kubelet maxPods"]),

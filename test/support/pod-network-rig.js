@@ -6,7 +6,7 @@ import { succeeded } from "./run.js";
 
 /** One pass of the reconcilers. The files in /tmp/nodes are the Nodes, and without that folder there is no API. */
 const PASS = `
-  import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+  import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
   const { readSettings } = await import("/garboard/dist/agent/settings.js");
   const { firewall } = await import("/garboard/dist/agent/firewall.js");
   const { overlay } = await import("/garboard/dist/agent/overlay.js");
@@ -19,7 +19,8 @@ const PASS = `
     return { metadata: { name, uid: name.repeat(12), annotations }, spec: { podCIDRs }, status: { addresses } };
   };
   const read = ({ keep }) => (existsSync("/tmp/nodes") ? readdirSync("/tmp/nodes").map(nodeOf).map(keep) : undefined);
-  const context = { settings, read, log: console.error, again() {} };
+  const patch = async (path, { metadata }) => writeFileSync("/tmp/nodes/" + path.split("/").pop(), JSON.stringify(metadata.annotations));
+  const context = { settings, read, api: { kubelet: { patch } }, log: console.error, wake() {} };
   for (const reconciler of [firewall, overlay]) await reconciler.reconcile(context);`;
 
 /**
@@ -32,13 +33,13 @@ export async function onPodNetwork(families, script) {
   const output = await onBareHost(`
     cat >/tmp/pass.mjs <<'END'\n${PASS}\nEND
     on() { where=$1; shift; nsenter --net=/run/netns/$where "$@" </dev/null; }
-    # Each node has a /var/lib/garboard and a /run/wireguard of its own.
+    # Each node has a /run/garboard and a /run/wireguard of its own.
     node_on() {
       name=$1 n=$([ $1 = a ] && echo 1 || echo 2)
       shift
       NODE_NAME=$name NODE_ROLE=worker NODE_ADDRESS=${first} SECOND_ADDRESS=${second} API_PROXY_PORT=1 NETWORK_PLUGIN=vxlan \\
         VXLAN_PORT=8555 POD_RANGE=${list("10.244.0.0/16", "fd00:1::/56")} SERVICE_RANGE=${list("10.96.0.0/12", "fd00:2::/112")} \\
-        on $name unshare --mount sh -ec 'for own in /var/lib/garboard /run/wireguard; do
+        on $name unshare --mount sh -ec 'for own in /run/garboard /run/wireguard; do
           mkdir -p $own /data/$0$own; mount --bind /data/$0$own $own; done; exec /garboard/node "$@"' $name "$@"
     }
     pass() { node_on $1 /tmp/pass.mjs; }
@@ -55,6 +56,9 @@ export async function onPodNetwork(families, script) {
     }
     send() { on $1 bash -c 'echo "\${1:-hello}" >/dev/udp/$0/9' $2 $3; }
 
+    write /usr/local/bin/systemd-run '#!/bin/sh
+      while [ "\${1#--}" != "$1" ]; do shift; done; "$@" >/dev/null 2>&1 &'
+    chmod +x /usr/local/bin/systemd-run; ln -s /run /var/run
     mkdir /tmp/nodes; for name in a b; do echo {} >/tmp/nodes/$name; done
     ip link add switch up type bridge
     for name in a b c pa pb; do
