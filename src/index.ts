@@ -3,6 +3,7 @@ export { type ClusterWithProviders as Cluster, clusterJsonSchema } from "./clust
 export type { Change } from "./engine/change.ts";
 export type { StepEvent, StepInfo } from "./engine/step.ts";
 export { type ErrorCode, GarboardError, type Location, type Problem } from "./errors.ts";
+export type { SbomFormat } from "./image/sbom.ts";
 export type { Kubeconfig } from "./kube/kubeconfig.ts";
 export {
   type Grant,
@@ -25,7 +26,6 @@ export {
   type ListedBackup,
   listBackups,
 } from "./operations/backups.ts";
-export type { SbomFormat } from "./image/sbom.ts";
 export { type BuildImageOptions, type BuildImageResult, buildImage } from "./operations/build.ts";
 export {
   type BundleContents,

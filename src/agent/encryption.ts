@@ -43,7 +43,10 @@ export async function encrypt(
 ): Promise<{ onVxlan: ClusterNode[]; isPublished: boolean }> {
   const { settings } = context;
   if (!links.some(({ ifname }) => ifname === DEVICE)) await createWireguard();
-  await batch("ip", [...upCommands(links, DEVICE, mtu), ...(self ? addressCommands(links, DEVICE, self.podRanges) : [])]);
+  await batch("ip", [
+    ...upCommands(links, DEVICE, mtu),
+    ...(self ? addressCommands(links, DEVICE, self.podRanges) : []),
+  ]);
   const state = await ensureListening(port);
   if (!others) return { onVxlan: [], isPublished: false };
 

@@ -10,9 +10,9 @@ import { addressCommands, firstAddress, resizePods, upCommands } from "./links.t
 import { ensureTable, tableEvent } from "./nft.ts";
 import { addressOf, type ClusterNode, NO_KEY, NODES } from "./nodes.ts";
 import { FILTER_TABLE, filterTable } from "./overlay-filter.ts";
-import { deleteWireguard } from "./wireguard.ts";
 import type { Reconciler } from "./reconciler.ts";
 import { type Settings, versionOf } from "./settings.ts";
+import { deleteWireguard } from "./wireguard.ts";
 
 // Pod traffic between nodes goes through one VXLAN device. Each node's end has the first address of its pod range and a
 // MAC address taken from its Node's uid, so nothing needs to be published or learnt. encryption.ts takes nodes off it.
@@ -74,7 +74,7 @@ export const overlay: Reconciler = {
       for (const one of addresses(others.filter((node) => isOnVxlan(node) && !left.has(node))))
         graces.set(one, performance.now() + GRACE * 1000);
       await filter(addresses(onVxlan));
-      if (graces.size > 0) setTimeout(context.wake, 1000).unref();
+      if (graces.size > 0) context.again(1);
     }
     const { bridge, ip } = tableCommands(await readTables(settings), wantedTables(settings, onVxlan));
     const outcomes = await Promise.allSettled([batch("bridge", bridge), batch("ip", ip)]);

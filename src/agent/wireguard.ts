@@ -64,7 +64,10 @@ export async function ensureListening(port: number): Promise<WireguardState> {
   return {
     publicKey,
     peers: new Map(
-      peers.map(([peer = "", , , ranges = "", time]) => [peer, { ranges: ranges.split(","), hasHandshake: time !== "0" }]),
+      peers.map(([peer = "", , , ranges = "", time]) => [
+        peer,
+        { ranges: ranges.split(","), hasHandshake: time !== "0" },
+      ]),
     ),
   };
 }

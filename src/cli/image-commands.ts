@@ -110,7 +110,9 @@ export function addImageCommands(image: Command, run: Run): void {
 
   online("inspect", "show what an image holds")
     .argument(...IMAGE)
-    .addOption(new Option("--sbom <format>", "print it as a software bill of materials").choices(["spdx", "cyclonedx"] as const))
+    .addOption(
+      new Option("--sbom <format>", "print it as a software bill of materials").choices(["spdx", "cyclonedx"] as const),
+    )
     .action((name, { sbom: format, ...flags }) => {
       const wanted = { ...network(flags), image: name };
       return format

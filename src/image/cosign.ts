@@ -43,7 +43,9 @@ const imageBundle = z.object({
 });
 
 const blobBundle = z.union([
-  z.object({ messageSignature: z.object({ signature: z.string() }) }).transform((one) => one.messageSignature.signature),
+  z
+    .object({ messageSignature: z.object({ signature: z.string() }) })
+    .transform((one) => one.messageSignature.signature),
   z.object({ base64Signature: z.string() }).transform((one) => one.base64Signature),
 ]);
 

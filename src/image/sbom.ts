@@ -61,7 +61,9 @@ function componentItem({ name, version, source, digest }: Component, arch: strin
 }
 
 function purlOf(type: string, name: string, version: string, qualifiers: Record<string, string | undefined>): string {
-  const query = Object.entries(qualifiers).flatMap(([key, value]) => (value ? `${key}=${encodeURIComponent(value)}` : []));
+  const query = Object.entries(qualifiers).flatMap(([key, value]) =>
+    value ? `${key}=${encodeURIComponent(value)}` : [],
+  );
   const at = version && `@${encodeURIComponent(version)}`;
   return `pkg:${type}/${encodeURIComponent(name)}${at}${query.length > 0 ? `?${query.join("&")}` : ""}`;
 }

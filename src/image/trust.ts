@@ -48,7 +48,8 @@ async function checkArchive(path: string, keys: KeyObject[]): Promise<Refusal> {
   const beside = [`${path}.sigstore.json`, `${path}.sig`].map((one) => ifExists(readFile(one, "utf8")));
   const written = (await Promise.all(beside)).filter((text) => text !== undefined);
   const sign = `\`cosign sign-blob --key cosign.key --bundle ${path}.sigstore.json ${path}\``;
-  if (written.length === 0) return { message: `${path} has no signature beside it`, hint: `if you trust it, run ${sign}.` };
+  if (written.length === 0)
+    return { message: `${path} has no signature beside it`, hint: `if you trust it, run ${sign}.` };
   if (await signsFile(written, await wholeFile(path), keys)) return undefined;
   return {
     message: `${path} has changed since it was signed, or was signed with none of imageKeys`,

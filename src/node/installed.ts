@@ -1,4 +1,3 @@
-import { VXLAN_OVERHEAD, WIREGUARD_EXTRA } from "../spec/tunnels.ts";
 import { isDeepStrictEqual } from "node:util";
 import { parseAllDocuments } from "yaml";
 import type { Facts, Installation } from "../host/facts.ts";
@@ -9,6 +8,7 @@ import type { Settings } from "../spec/kubeadm-documents.ts";
 import { hasDefault } from "../spec/new-defaults.ts";
 import type { Role } from "../spec/schema.ts";
 import type { SpecAndStatus, Status } from "../spec/status.ts";
+import { VXLAN_OVERHEAD, WIREGUARD_EXTRA } from "../spec/tunnels.ts";
 import { RESERVATIONS } from "./defaults.ts";
 import { flagsAt } from "./flags.ts";
 import { CONFIG } from "./input.ts";

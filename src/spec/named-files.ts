@@ -5,7 +5,17 @@ import { isImageName, isPem, isUrl, resolveImage, resolvePlace } from "./places.
 import type { Path, SourceDocument } from "./yaml.ts";
 
 const LARGEST_SMALL_FILE = 16 * 1024 * 1024;
-const SMALL_FILES = ["identityFile", "configFile", "caFile", "certFile", "keyFile", "file", "valuesFiles", "channels", "imageKeys"];
+const SMALL_FILES = [
+  "identityFile",
+  "configFile",
+  "caFile",
+  "certFile",
+  "keyFile",
+  "file",
+  "valuesFiles",
+  "channels",
+  "imageKeys",
+];
 const FILES_OR_FOLDERS = ["image", "from", "manifests", "chart", "packages"];
 
 /** For the key of each provider's settings: the dotted paths of those that name a small file. */
@@ -23,7 +33,8 @@ function* namedFiles(value: unknown, path: Path, key: string, providers: Provide
     }
   } else if (typeof value === "string") {
     if (path.includes("secretValues") && key !== "file") return;
-    if ([...SMALL_FILES, ...FILES_OR_FOLDERS].includes(key) && !isUrl(value) && !isPem(value)) yield { path, written: value, key };
+    if ([...SMALL_FILES, ...FILES_OR_FOLDERS].includes(key) && !isUrl(value) && !isPem(value))
+      yield { path, written: value, key };
   } else if (Array.isArray(value)) {
     for (const [index, item] of value.entries()) yield* namedFiles(item, [...path, index], key, providers);
   } else if (isRecord(value) && !["labels", "values", "metadata"].includes(key)) {

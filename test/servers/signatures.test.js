@@ -27,7 +27,7 @@ const inside = (script, value) =>
 const LIBRARY = `const garboard = await import(${JSON.stringify(import.meta.resolve("../../dist/index.js"))});
   const given = JSON.parse(process.argv[1]);`;
 
-/** Applies a file with each of these specs. Its one host has no route, so an image that passes ends in "passed". */
+/** Applies a file with each of these specs. An image has "passed" if the run goes on to dial its one host, which has no route. */
 async function outcomes(specs) {
   const files = Object.entries(specs).map(([name, spec]) => {
     const groups = [{ name: "control", role: "control-plane", hosts: ["192.0.2.1"] }];
@@ -38,9 +38,12 @@ async function outcomes(specs) {
   });
   const script = `${LIBRARY}
     for (const name of given) {
-      const error = await garboard.apply({ file: name + ".yaml", home: "home", yes: true }).catch((thrown) => thrown);
-      const said = [error.message, ...error.problems.map(({ message }) => message)].join(" ");
-      console.log(JSON.stringify([name, said.includes("192.0.2.1") ? "passed" : said.replaceAll(process.cwd() + "/", "")]));
+      const stop = new AbortController();
+      const onEvent = ({ type }) => type === "host-waiting" && stop.abort();
+      const options = { file: name + ".yaml", home: "home", yes: true, onEvent, signal: stop.signal };
+      const error = await garboard.apply(options).catch((thrown) => thrown);
+      const said = stop.signal.aborted ? "passed" : (error.problems[0] ?? error).message;
+      console.log(JSON.stringify([name, said.replaceAll(process.cwd() + "/", "")]));
     }`;
   return Object.fromEntries((await inside(script, files)).trim().split("\n").map(JSON.parse));
 }
@@ -73,7 +76,16 @@ afterAll(async () => {
 test("an archive passes with cosign's signature beside it, and not once it is altered", async () => {
   await Promise.all([
     cosign("sign-blob", ...OFFLINE, "--key", "ours.key", "--bundle", "new.tar.sigstore.json", "new.tar"),
-    cosign("sign-blob", ...OFFLINE, AS_VERSION_2, "--key", "theirs.key", "--output-signature", "old.tar.sig", "old.tar"),
+    cosign(
+      "sign-blob",
+      ...OFFLINE,
+      AS_VERSION_2,
+      "--key",
+      "theirs.key",
+      "--output-signature",
+      "old.tar.sig",
+      "old.tar",
+    ),
   ]);
   copyFileSync(at("new.tar.sigstore.json"), at("altered.tar.sigstore.json"));
   const refused = expect.stringMatching(/^\w+\.tar has changed since it was signed, or was signed with none/);
@@ -103,7 +115,17 @@ test("a registry's image passes in both of cosign's formats, but not by another'
   await Promise.all([
     cosign("sign", ...OFFLINE, "--key", "ours.key", pinned("new")),
     cosign("sign", ...OFFLINE, AS_VERSION_2, "--key", "ours.key", pinned("old")),
-    cosign("attest", ...OFFLINE, "--key", "ours.key", "--type", "custom", "--predicate", "scan.json", pinned("attested")),
+    cosign(
+      "attest",
+      ...OFFLINE,
+      "--key",
+      "ours.key",
+      "--type",
+      "custom",
+      "--predicate",
+      "scan.json",
+      pinned("attested"),
+    ),
   ]);
   // Whoever can write to the registry can put genuine signatures under another image's tags.
   const move = `const [base, from, to] = JSON.parse(process.argv[1]);

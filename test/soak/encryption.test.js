@@ -16,7 +16,8 @@ const KEY = "/run/garboard/wireguard.key";
 const pods = {};
 let found;
 
-const describe = (encryption, workers) => lab.file("prod", { network: { encryption }, groups: lab.groups(["cp"], workers) });
+const describe = (encryption, workers) =>
+  lab.file("prod", { network: { encryption }, groups: lab.groups(["cp"], workers) });
 const mtuOf = (pod) => pod.sh("cat /sys/class/net/eth0/mtu");
 
 /** No controller would bring it back after a drain. */
@@ -38,7 +39,9 @@ async function findPod(node) {
 async function longestGap(work) {
   await pods.cp.sh(`ping -i 0.2 ${pods.w.address} >/tmp/pings 2>&1 </dev/null & echo $! >/tmp/pid`);
   await work();
-  const said = await pods.cp.sh("sleep 1; kill -INT $(cat /tmp/pid); sleep 0.3; kill $(cat /tmp/pid) || true; cat /tmp/pings");
+  const said = await pods.cp.sh(
+    "sleep 1; kill -INT $(cat /tmp/pid); sleep 0.3; kill $(cat /tmp/pid) || true; cat /tmp/pings",
+  );
   const answered = [...said.matchAll(/seq=(\d+)/g)].map(([, number]) => Number(number));
   expect(answered.length).toBeGreaterThan(5);
   return Math.max(...answered.map((number, i) => number - (answered[i - 1] ?? -1) - 1));
@@ -71,7 +74,9 @@ test("encryption is turned on while a node joins, and the same pods go on, unrea
   await startPod("late");
   expect(await isReadableOnTheWire(lab, pods.late, pods.w)).toBe(false);
   expect(await Promise.all(Object.values(pods).map(mtuOf))).toEqual(["1440", "1440", "1440"]);
-  expect(await pods.w.sh(`timeout 30 wget -qO- ${pods.cp.url}/large | md5sum`)).toBe(await pods.cp.sh("md5sum </www/large"));
+  expect(await pods.w.sh(`timeout 30 wget -qO- ${pods.cp.url}/large | md5sum`)).toBe(
+    await pods.cp.sh("md5sum </www/large"),
+  );
   expect(await firewallRules(lab, "w")).toContain("8473");
   expect((await lab.garboard("plan", "-f", file)).status).toBe(0);
 
@@ -101,7 +106,14 @@ test("a node that leaves is as it was found, and encryption is turned off again"
   const file = await describe("none", ["w"]);
   console.log("pings lost in a row while turning it off:", await longestGap(() => lab.apply(file)));
   expect.soft(await snapshot(lab, "late")).toEqual(found);
-  expect.soft(await lab.sh("late", "pgrep -f 'wireguard-g[o]' || true; ls -d /run/garboard /run/wireguard /dev/net 2>/dev/null || true")).toBe("");
+  expect
+    .soft(
+      await lab.sh(
+        "late",
+        "pgrep -f 'wireguard-g[o]' || true; ls -d /run/garboard /run/wireguard /dev/net 2>/dev/null || true",
+      ),
+    )
+    .toBe("");
   const pid = await readFile(join(lab.machines.get("late").folder, "pid"), "utf8");
   expect.soft(await run(["nsenter", "-t", pid.trim(), "-n", "nft", "list", "tables"])).not.toContain("garboard");
 

@@ -20,7 +20,7 @@ const PASS = `
   };
   const read = ({ keep }) => (existsSync("/tmp/nodes") ? readdirSync("/tmp/nodes").map(nodeOf).map(keep) : undefined);
   const patch = async (path, { metadata }) => writeFileSync("/tmp/nodes/" + path.split("/").pop(), JSON.stringify(metadata.annotations));
-  const context = { settings, read, api: { kubelet: { patch } }, log: console.error, wake() {} };
+  const context = { settings, read, api: { kubelet: { patch } }, log: console.error, again() {} };
   for (const reconciler of [firewall, overlay]) await reconciler.reconcile(context);`;
 
 /**

@@ -22,7 +22,9 @@ export function imageOf(kubernetes = "1.34.3", kubeadm = { cluster: { etcd: { lo
   const container = (name, more) =>
     layer(`${name}-image`, { container: { reference: `r.test/${name}:${kubernetes}`, digest: "d" }, ...more });
   const layers = [
-    ...["base", "containerd", "kubeadm", "kubelet", "kubectl", "nodejs", "nftables", "wireguard"].map((name) => layer(name)),
+    ...["base", "containerd", "kubeadm", "kubelet", "kubectl", "nodejs", "nftables", "wireguard"].map((name) =>
+      layer(name),
+    ),
     layer("etcd-tools", { controlPlaneOnly: true }),
     ...["pause", "kube-proxy"].map((name) => container(name)),
     ...["etcd", "kube-apiserver"].map((name) => container(name, { controlPlaneOnly: true })),
