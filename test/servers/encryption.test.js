@@ -6,7 +6,9 @@ import { onPodNetwork } from "../support/pod-network-rig.js";
 /** `exchange` sends a marker each way in each family, and prints whether it arrived and whether the switch could read it. */
 const EXCHANGE = `
   write /etc/passwd root:x:0:0::/:/bin/sh
-  both() { arrives pb send pa 10.244.2.5 $1; arrives pa send pb fd00:1:0:1::5 $1; }
+  # wireguard-go carries a packet in its own time, and may have to shake hands first.
+  gets() { [ "$(arrives "$@")" = yes ]; }
+  both() { soon gets pb send pa 10.244.2.5 $1 && soon gets pa send pb fd00:1:0:1::5 $1 && echo yes yes; }
   captured() {
     tcpdump -Z root --immediate-mode -Ui to-a -w /tmp/capture 2>/tmp/capturing </dev/null &
     soon grep -q listening /tmp/capturing
@@ -30,7 +32,7 @@ test("encryption is turned on and off under running pods, and a closed port or a
     on b iptables -A INPUT -p udp --dport 8473 -j DROP; on a iptables -A INPUT -p udp --dport 8473 -j DROP
     section closed-port; pass b 2>&1 | grep -o 'no WireGuard handshake.*[0-9]$'; exchange
     on b iptables -F INPUT; on a iptables -F INPUT
-    pass a 2>/dev/null || soon pass a; pass b; pass a; pass b
+    soon pass a; soon pass b; pass a; pass b
     section on; exchange; cat /data/a/run/garboard/encrypted
     section senders; on b nft list set inet garboard-overlay nodes | grep -c elements || true
     section key; stat -c %a /data/a/run/garboard/wireguard.key
@@ -68,9 +70,10 @@ test("new nodes that reach each other over IPv6 never use VXLAN, and a peer may 
     export WIREGUARD_PORT=8473
     pass a; pass b; pass a
     section on; exchange; on a bridge fdb show dev garboard0 | grep -c dst || true
-    section host; arrives pb send a 10.244.2.5
+    section host; soon gets pb send a 10.244.2.5 && echo yes
     on pa sh -ec 'ip address add 10.244.3.5/32 dev eth0; ip route replace default via 10.244.1.1 src 10.244.3.5'
-    section forged; arrives pb send pa 10.244.2.5`,
+    forged() { send pa 10.244.2.5; sleep 0.1; }
+    section forged; arrives pb forged`,
   );
   expect(seen).toEqual({ on: "yes yes hidden mtu 1420\n0", host: "yes", forged: "no" });
 });

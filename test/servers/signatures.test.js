@@ -64,7 +64,7 @@ beforeAll(async () => {
     digests[name] = (await openImage(await smallClusterImage(at(`${name}.tar`), [{ name, content: name }]))).digest;
   const push = `${LIBRARY}
     for (const name of given)
-      await garboard.pushImage({ image: name + ".tar", to: "${registry.host}/k:" + name, plainHttp: true, home: "pusher" });`;
+      await garboard.pushImage({ image: name + ".tar", to: "${registry.host}/ks:" + name, plainHttp: true, home: "pusher" });`;
   await inside(push, Object.keys(digests));
 });
 afterAll(async () => {
@@ -109,8 +109,8 @@ test("an archive passes with cosign's signature beside it, and not once it is al
 });
 
 test("a registry's image passes in both of cosign's formats, but not by another's signature or an attestation", async () => {
-  const pinned = (name) => `${registry.host}/k@${digests[name]}`;
-  const image = (name, more) => ({ image: `${registry.host}/k:${name}`, ...more });
+  const pinned = (name) => `${registry.host}/ks@${digests[name]}`;
+  const image = (name, more) => ({ image: `${registry.host}/ks:${name}`, ...more });
   writeFileSync(at("scan.json"), "{}");
   await Promise.all([
     cosign("sign", ...OFFLINE, "--key", "ours.key", pinned("new")),
@@ -137,8 +137,8 @@ test("a registry's image passes in both of cosign's formats, but not by another'
       if (put.status !== 201) throw new Error(await put.text());
     }`;
   const tag = (name) => digests[name].replace(":", "-");
-  const base = `http://${registry.host}/v2/k/manifests/`;
-  expect((await outcomes({ unsigned: image("altered") })).unsigned).toMatch(/k:altered has no signature$/);
+  const base = `http://${registry.host}/v2/ks/manifests/`;
+  expect((await outcomes({ unsigned: image("altered") })).unsigned).toMatch(/ks:altered has no signature$/);
   await inside(move, [base, [tag("new"), `${tag("old")}.sig`], [tag("altered"), `${tag("altered")}.sig`]]);
 
   const refused = expect.stringMatching(/was signed with none of imageKeys$/);

@@ -7,7 +7,7 @@ import { CONFIG, file, lines, type NodeFile, type NodeInput, SCRIPTS } from "../
 import { POLICY_PLUGIN_PATH } from "../network-policy.ts";
 
 const AGENT = `${SCRIPTS}/agent.cjs`;
-const ENVIRONMENT = `${CONFIG}/node.env`;
+export const ENVIRONMENT = `${CONFIG}/node.env`;
 
 /** The agent is idle nearly all the time, so it gives up some speed for a small heap and few threads. */
 const NODE_FLAGS = "--max-semi-space-size=1 --v8-pool-size=1";

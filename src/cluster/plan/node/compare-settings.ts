@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Problem } from "../../../errors.ts";
 import type { Facts, Installation } from "../../../host/facts.ts";
+import { ENVIRONMENT } from "../../../node/components/watcher.ts";
 import type { NodeConfig } from "../../../node/config.ts";
 import { RESERVATIONS } from "../../../node/defaults.ts";
 import { flagsAt, flagValue } from "../../../node/flags.ts";
@@ -36,6 +37,8 @@ export function compareSettings(
   const inLayers = layers.copied.flatMap(({ name }) => input.variant.hostFiles?.[name] ?? []);
   const readers = [...files.removed, ...inLayers].flatMap(config.readersOf);
   const restartsWatcher = restarts.has("watcher") || readers.includes("watcher");
+  const encrypts = input.cluster.spec.network.encryption === "wireguard";
+  const wasEncrypting = facts.addresses.some(({ device }) => device === "garboard-wg");
   return [
     ...differenceIf(readers.length > 0, { restarts: readers, isUnmarked: true }),
     ...differenceIf(changesManagers(input, config, found, files), {
@@ -46,6 +49,9 @@ export function compareSettings(
     ...differenceIf(restartsWatcher && changesMtu(input.cluster, facts, input.node.nodeAddress), {
       reason: "give its pods the new MTU",
       takes: "drain",
+    }),
+    ...differenceIf(touches(files, ENVIRONMENT) && encrypts !== wasEncrypting, {
+      reason: `${encrypts ? "encrypt" : "stop encrypting"} its pods' traffic`,
     }),
     ...compareReservations(found, files),
     ...differenceIf(changesCertificates(input, found, files), {
