@@ -18,9 +18,16 @@ test("an image without nft gets its own kube-proxy's, and never another image's"
     const layout = join(scratch(), "image");
     const components = [{ name: "nftables", version: "1", source: "Debian 13" }];
     const config = { architecture: OWN_ARCHITECTURE, os: "linux", kubernetes: "1.34.3", components, kubeadm: {} };
-    const proxy = { name: "kube-proxy-image", entries: [...files, ...more], container: { reference: "r.test/p:1" }, zstd };
+    const proxy = {
+      name: "kube-proxy-image",
+      entries: [...files, ...more],
+      container: { reference: "r.test/p:1" },
+      zstd,
+    };
     const old = await openImage(layout, await new LayoutWriter(layout).image([{ config, layers: [proxy] }]));
-    const image = await withImageStore({ home }, {}, (store) => supplementImage(store, old, ["nftables"], [OWN_ARCHITECTURE]));
+    const image = await withImageStore({ home }, {}, (store) =>
+      supplementImage(store, old, ["nftables"], [OWN_ARCHITECTURE]),
+    );
     return image.variants[0].layers[1];
   };
   const altered = await supplementOf([{ name: "lib/libmnl.so.0", content: "no library" }]);

@@ -89,9 +89,11 @@ test("encryption is turned on while a node joins, and the same pods go on, unrea
 test("it outlasts a restart of the agent and of networkd, and returns after a crash, a flush and a reboot", async () => {
   const restart = () => lab.sh("w", "systemctl restart garboard-watcher systemd-networkd; sleep 3");
   expect.soft(await longestGap(restart)).toBe(0);
-  await lab.sh("cp", `systemctl kill --signal KILL garboard-wireguard; ${NFT} delete table inet garboard-overlay`);
+  await lab.sh("cp", "systemctl kill --signal KILL garboard-wireguard");
   await expect.poll(() => isReadableOnTheWire(lab, pods.cp, pods.w), { timeout: 40_000 }).toBe(false);
-  await lab.sh("cp", `${NFT} list chain inet garboard-overlay detours`);
+  await lab.sh("cp", `${NFT} delete table inet garboard-overlay`);
+  const table = () => lab.sh("cp", `${NFT} list table inet garboard-overlay`);
+  await expect.poll(table, { timeout: 10_000 }).toContain("chain detours");
 
   const before = await lab.sh("late", `cat ${KEY}`);
   await lab.powerOff("late");

@@ -11,7 +11,12 @@ import { settle } from "../support/settled.js";
 const ON = { encryption: "wireguard" };
 const groups = [{ name: "control", role: "control-plane", hosts: ["10.0.0.1"] }];
 const fileWith = (network) => [
-  { apiVersion: "garboard/v1", kind: "Cluster", metadata: { name: "prod" }, spec: { kubernetes: "1.34.3", network, groups } },
+  {
+    apiVersion: "garboard/v1",
+    kind: "Cluster",
+    metadata: { name: "prod" },
+    spec: { kubernetes: "1.34.3", network, groups },
+  },
 ];
 const reasonsOf = ({ changes }) => changes.flatMap(({ reasons }) => reasons);
 
@@ -39,7 +44,9 @@ test.each([
 ])("with %j, hosts' firewalls and security groups open %j to the nodes", async (network, ports) => {
   const { cluster } = await loadCluster(write(JSON.stringify(fileWith(network)[0])));
   const openings = openingsOf({ cluster, node: { role: "worker" } });
-  expect(openings.filter(({ protocol, from }) => protocol === "udp" && from === "nodes").map(({ port }) => port)).toEqual(ports);
+  expect(
+    openings.filter(({ protocol, from }) => protocol === "udp" && from === "nodes").map(({ port }) => port),
+  ).toEqual(ports);
   const settings = { sshAccess: [], apiAccess: [], nodePortAccess: [], subnets: [], addons: {} };
   const rules = firewall(cluster, settings, []).get("worker");
   const udp = rules.filter(({ protocol, from }) => protocol === "udp" && from === "security-group/worker-prod");
@@ -58,7 +65,8 @@ test.each([
 
 test("the agent keeps no key that wg would refuse, so one Node cannot stop the others' changes", () => {
   const kept = (key) =>
-    NODES.keep({ metadata: { name: "a", annotations: { "garboard/wireguard-key": key } }, spec: {}, status: {} }).publicKey;
+    NODES.keep({ metadata: { name: "a", annotations: { "garboard/wireguard-key": key } }, spec: {}, status: {} })
+      .publicKey;
   const key = Buffer.alloc(32, 251).toString("base64");
   expect([key, "none", `${key} remove`, `${"B".repeat(43)}=`].map(kept)).toEqual([key, "none", undefined, undefined]);
 });
