@@ -34,7 +34,9 @@ export async function checkOverlay(lab) {
     await inPod("add table ip seen { chain input { type filter hook input priority 0; udp dport 9 counter; }; }");
     const script = `${way}; for _ in 1 2 3; do echo forged >/dev/udp/$2/9; sleep 0.05; done`;
     await run(lab.network.inside("bash", "-ec", script, "bash", lab.address(node), pod));
-    return !(await inPod("list table ip seen; delete table ip seen")).includes("packets 0 ");
+    const [, count] = /packets (\d+)/.exec(await inPod("list table ip seen"));
+    await inPod("delete table ip seen");
+    return count !== "0";
   };
   assert.equal(await arrives(forged), false, "VXLAN from outside reached a pod");
   assert.equal(await arrives(routed), false, "a routed packet reached a pod");
