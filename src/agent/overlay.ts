@@ -74,7 +74,7 @@ export const overlay: Reconciler = {
       for (const one of addresses(others.filter((node) => isOnVxlan(node) && !left.has(node))))
         graces.set(one, performance.now() + GRACE * 1000);
       await filter(addresses(onVxlan));
-      if (graces.size > 0) setTimeout(context.wake, 1000).unref();
+      if (graces.size > 0) context.again(1);
     }
     const { bridge, ip } = tableCommands(await readTables(settings), wantedTables(settings, onVxlan));
     const outcomes = await Promise.allSettled([batch("bridge", bridge), batch("ip", ip)]);
