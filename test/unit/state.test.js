@@ -58,7 +58,10 @@ test("a state of format 1 opens whole, and is whole once it has been written aga
   const { format: _, founders, ...old } = oldDocument("cluster.json");
   const record = { ...old, initialMembers: founders, status: {} };
   // The fields that have been added since get their defaults.
-  Object.assign(record.cluster.spec, { firewall: "manage", network: { ...old.cluster.spec.network, port: 8472, encryption: "none", encryptionPort: 8473 } });
+  Object.assign(record.cluster.spec, {
+    firewall: "manage",
+    network: { ...old.cluster.spec.network, port: 8472, encryption: "none", encryptionPort: 8473 },
+  });
   const { revisions } = oldDocument("history.json");
   const read = async () => [await state.record(), await state.keys(), await readHistory(store, "prod", record.id)];
   expect(await read()).toEqual([record, keys, revisions]);
