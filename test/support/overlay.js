@@ -41,7 +41,7 @@ export async function checkOverlay(lab) {
   assert.equal(await arrives(forged), false, "VXLAN from outside reached a pod");
   assert.equal(await arrives(routed), false, "a routed packet reached a pod");
 
-  const admit = `${NFT} $1 element inet garboard-overlay nodes { $2 }; iptables $3 INPUT -s $2 -j ACCEPT`;
+  const admit = `PATH=$PATH:/opt/garboard/bin; ${NFT} $1 element inet garboard-overlay nodes { $2 }; iptables $3 INPUT -s $2 -j ACCEPT`;
   await lab.sh(node, admit, "add", outside, "-I");
   // firewalld has a table of its own, which would refuse the packet first.
   const hasFirewalld = (await lab.attempt(node, "systemctl is-active firewalld")).status === 0;
