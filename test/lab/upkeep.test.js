@@ -9,6 +9,7 @@ import { expectCleanAudit } from "../support/hardening.js";
 import { readyNodes, redate, running, servedCertificate, snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { makeCertificate } from "../support/openssl.js";
+import { checkOverlay } from "../support/overlay.js";
 import { succeeded } from "../support/run.js";
 import { imageFile, KUBERNETES, PREVIOUS_KUBERNETES } from "../support/setup.js";
 import { VIRTUAL_IP } from "../support/traffic.js";
@@ -73,6 +74,8 @@ test("the user's own CA signs, and kubeconfigs name the virtual IP or the user's
     .poll(async () => (await servedCertificate(lab, "cp", 6443)).checkHost("lb.example.com"))
     .toBe("lb.example.com");
 });
+
+test("neither VXLAN nor a routed packet from outside reaches a pod", () => checkOverlay(lab));
 
 test("only the workers have their runtime and their kubelet settings, and every node its reservations", async () => {
   await checkCrun(lab, "w", "cp");
