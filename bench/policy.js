@@ -105,11 +105,11 @@ async function peakMegabytes({ child }) {
   return (/VmHWM:\s*(\d+)/.exec(await readFile(`/proc/${child.pid}/status`, "utf8"))[1] * 1024) / 1e6;
 }
 
-/** Of one TCP connection, in gigabytes a millisecond. */
+/** Of one TCP connection that carries 300 MiB, in such transfers a millisecond. */
 async function throughput(from, to) {
   const sink = `$l = IO::Socket::INET->new(LocalPort => 7003, LocalAddr => shift, Listen => 1, ReuseAddr => 1) or die $!;
     print STDERR "listening"; $c = $l->accept; 1 while sysread $c, $b, 1 << 20`;
-  const source = `$c = IO::Socket::INET->new(shift . ":7003") or die $!; $b = "x" x (1 << 20); syswrite $c, $b for 1 .. 1000`;
+  const source = `$c = IO::Socket::INET->new(shift . ":7003") or die $!; $b = "x" x (1 << 20); syswrite $c, $b for 1 .. 300`;
   const perl = (actor, script) => actor.inside("perl", "-MIO::Socket::INET", "-e", script, to.addresses[0]);
   const listener = start(perl(to, sink));
   await listener.until(/listening/);
@@ -119,7 +119,7 @@ async function throughput(from, to) {
   return 1 / (performance.now() - begun);
 }
 
-/** With the agents stopped, the nodes' rules are deleted and loaded in turn. */
+/** With the agents stopped, the nodes' tables are taken off their hooks and put back in turn. */
 async function compareThroughput(rig, rounds, { near, far, server }) {
   for (const client of [near, far]) await untilReaches(client, server, PORTS[3], true);
   // An agent saves its rules just after it has loaded them.
@@ -127,18 +127,24 @@ async function compareThroughput(rig, rounds, { near, far, server }) {
   server.prober.stop();
   for (const node of ["a", "b"]) await rig.stopAgent(node);
   const onNodes = (script) => Promise.all(["a", "b"].map((node) => rig.sh(node, script)));
+  // kube-proxy's rules have connections tracked on every node.
+  await onNodes("nft 'table inet proxy { chain c { type filter hook forward priority 0; ct state invalid drop; }; }'");
+  const speeds = async (isOn) => {
+    const flags = isOn ? "" : "{ flags dormant; }";
+    await onNodes(`nft 'add table inet garboard-policy ${flags}; add table bridge garboard-policy ${flags}'`);
+    return [await throughput(near, server), await throughput(far, server)];
+  };
   const ratios = { "on one node": [], "across nodes": [] };
-  const both = async () => [await throughput(near, server), await throughput(far, server)];
-  for (const _ of times(rounds)) {
-    await onNodes("nft flush ruleset");
-    // kube-proxy's rules have connections tracked on every node.
-    await onNodes(
-      "nft 'table inet proxy { chain c { type filter hook forward priority 0; ct state invalid drop; }; }'",
-    );
-    const without = await both();
-    await onNodes("nft -f /run/garboard/policy/rules.nft");
-    for (const [i, speed] of (await both()).entries()) Object.values(ratios)[i].push(speed / without[i]);
+  for (const round of times(rounds)) {
+    const isOnFirst = round % 2 === 0;
+    const pair = [await speeds(isOnFirst), await speeds(!isOnFirst)];
+    const [on, off] = isOnFirst ? pair : pair.reverse();
+    for (const [i, all] of Object.values(ratios).entries()) all.push(on[i] / off[i]);
   }
+  await speeds(true);
+  if (await far.prober.reaches(near.addresses[0])) throw new Error("the rules were not on");
+  await speeds(false);
+  if (!(await far.prober.reaches(near.addresses[0]))) throw new Error("the rules were not off");
   for (const [where, all] of Object.entries(ratios))
     report(`throughput ${where}: ratio ${median(all).toFixed(2)}`, median(all) >= 0.9, "at least 0.9");
 }
@@ -181,7 +187,7 @@ export async function benchPolicy(rounds, folder) {
       const growth = sizes[1][key] / sizes[0][key];
       report(`ten times the objects: ${growth.toFixed(1)} times the ${key}`, growth <= 10, "at most 10");
     }
-    await compareThroughput(rig, 3 * rounds, actors);
+    await compareThroughput(rig, 10 * rounds, actors);
   } finally {
     await rig.stop();
   }

@@ -167,12 +167,12 @@ function fixedChains(versions: View["versions"]): Table["chains"] {
   return new Map(
     Object.entries({
       replies: judge(FIELDS.reply),
+      control6: ["ct state related accept", ...NEIGHBOUR_DISCOVERY],
       connection: [
         // A pod always reaches itself, also through a Service.
         ...each((ip, v) => [`${ip} saddr . ${ip} daddr @itself${v} accept`]),
-        "ct state related meta l4proto icmp accept",
-        "ct state related meta l4proto icmpv6 accept",
-        ...NEIGHBOUR_DISCOVERY,
+        "meta l4proto icmp ct state related accept",
+        "meta l4proto icmpv6 jump control6",
         "ct direction reply goto replies",
         ...judge(FIELDS.request),
       ],
@@ -212,21 +212,21 @@ function bridgeTable(local: LocalEndpoint[], isolated: Map<Endpoint, unknown>): 
   const chains = {
     prerouting: [
       "type filter hook prerouting priority -300;",
-      "iifname != @pods accept",
       // br_netfilter would not show a tagged frame to the other table.
-      "ether type 0x8100 drop",
-      "ether type 0x88a8 drop",
+      "ether type 0x8100 iifname @pods drop",
+      "ether type 0x88a8 iifname @pods drop",
       "iifname . ip saddr @owners4 accept",
       "iifname . ip6 saddr @owners6 accept",
+      "iifname != @pods accept",
       "iifname . arp saddr ip @owners4 accept",
       ...NEIGHBOUR_DISCOVERY,
       "drop",
     ],
     forward: [
       "type filter hook forward priority -300;",
-      "oifname != @isolated accept",
       "oifname . ip daddr @owners4 accept",
       "oifname . ip6 daddr @owners6 accept",
+      "oifname != @isolated accept",
       "ether type arp accept",
       ...NEIGHBOUR_DISCOVERY,
       "drop",
