@@ -8,6 +8,8 @@ import { draftOf, sketchOf } from "../../src/backup/draft.ts";
 import { backupsAmong, expired, nameOf } from "../../src/backup/names.ts";
 import { recoveredStatus, withEncryptionFile } from "../../src/backup/recover.ts";
 import { makeRoom } from "../../src/backup/room.ts";
+import { pruneNodes } from "../../src/cluster/steps/restore.ts";
+import { KUBE_PROXY_CONFIG } from "../../src/cluster/system-objects/paths.ts";
 import { loadCluster } from "../../src/cluster-file/load.ts";
 import { apply, backupEtcd, listBackups, plan, restoreEtcd, rotateCa, status } from "../../src/index.ts";
 import { encryptionConfigFor } from "../../src/pki/encryption.ts";
@@ -215,6 +217,22 @@ describe("an adopted cluster without its state", () => {
   test("gets its own encryption file as part of its keys", () => {
     expect(withEncryptionFile({ ...keys, encryption: "" }, backup)).toMatchObject({ encryptionConfig: encryptionFile });
     expect(withEncryptionFile(keys, { encryptionFile: encryptionConfigFor(keys.encryption) })).toBe(keys);
+  });
+
+  test.each([
+    [1, "10.0.0.1:6443"],
+    [2, "127.0.0.1"],
+  ])("on h%i, loses the Nodes that are named dead, and has kube-proxy dial %s", async (number, server) => {
+    const { site } = await running([1]);
+    const { cluster } = await fileOf([number]);
+    const { all } = site.objects;
+    all[KUBE_PROXY_CONFIG] = { data: { "kubeconfig.conf": "- cluster:\n    server: https://10.0.0.1:6443\n" } };
+    for (const name of ["gone", "other"]) all[`/api/v1/nodes/${name}`] = { metadata: { name }, spec: {}, status: {} };
+    const record = { cluster, status: recoveredStatus(backup, cluster).status, hosts: [], restore: { dead: ["gone"] } };
+    const { signal } = site.begin();
+    await pruneNodes(record, []).run({ api: () => site.client([{ nodeAddress: "10.0.0.1" }]) }, { signal });
+    expect(all[KUBE_PROXY_CONFIG].data["kubeconfig.conf"]).toContain(`    server: https://${server}`);
+    expect(["gone", "other"].filter((name) => all[`/api/v1/nodes/${name}`])).toEqual(["other"]);
   });
 
   test("keeps its settings, and its endpoint unless that was a host which is gone", async () => {
