@@ -1,6 +1,5 @@
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { OWN_KEY } from "../backup/destination.ts";
 import { draftOf } from "../backup/draft.ts";
 import { recordFinder } from "../cluster/observe/identify.ts";
 import type { World } from "../cluster/observe/world.ts";
@@ -17,30 +16,17 @@ import type { Session } from "./session.ts";
 
 // What an apply does for backups outside its plan.
 
-/** Refuses what would fail only later on the hosts, or give them too much, and warns of what lies open. */
+/** Refuses what would fail only later on the hosts, and warns of what lies open. */
 export async function checkDestination(session: Session, file: ClusterFile): Promise<void> {
-  const { to, s3, recipients, enabled = true } = file.cluster.spec.etcd?.snapshots ?? {};
+  const { to, recipients, enabled = true } = file.cluster.spec.etcd?.snapshots ?? {};
   const at = (name: string): Problem["at"] => file.locate("etcd", "snapshots", name);
   // The schema does not check a key's checksum.
   if (recipients)
     await ageEncrypter(recipients).catch((error) => refuse([{ ...toProblem(error), at: at("recipients") }]));
-  if (to === undefined || !enabled) return;
-  const warn = (message: string, hint: string): void =>
-    session.emit({ type: "warning", problem: { message, hint, at: at("to") } });
-  if (!recipients) {
-    warn(
-      `whoever can read ${to} gets the cluster's keys and Secrets`,
-      "add `recipients`, with a public key from age-keygen.",
-    );
-  }
-  if (s3) return;
-  // The key in the AWS variables is seldom meant for hosts, and never if it opens the state of every cluster.
-  if (session.store.location.startsWith("s3://")) {
-    const message =
-      "the control planes would get the access key in AWS_ACCESS_KEY_ID, which also opens the state store";
-    refuse([{ message, hint: OWN_KEY, at: at("to") }]);
-  }
-  warn("the control planes get the access key in AWS_ACCESS_KEY_ID", OWN_KEY);
+  if (to === undefined || !enabled || recipients) return;
+  const message = `whoever can read ${to} gets the cluster's keys and Secrets`;
+  const hint = "add `recipients`, with a public key from age-keygen.";
+  session.emit({ type: "warning", problem: { message, hint, at: at("to") } });
 }
 
 /**

@@ -39,7 +39,7 @@ export const snapshots = z.strictObject({
     .min(1, "list at least one.")
     .optional()
     .describe("age public keys. Every backup is encrypted to them, whole."),
-  s3: s3.optional().describe("How to reach `to`. Default: the `AWS_` variables of the machine that applies."),
+  s3: s3.optional().describe("How the control planes reach `to`, which needs it."),
 });
 
 export type Snapshots = z.output<typeof snapshots>;
@@ -72,4 +72,10 @@ export function checkSnapshots(file: Reader): void {
     file.report(at(), "snapshots are not scheduled for an external etcd", "schedule them where it runs.");
   }
   if (has("s3") && !has("to")) file.report(at("s3"), "no bucket is named", "add `to: s3://bucket/prefix`.");
+  // The operator's own AWS variables are never taken unasked: they may open the state store, or a whole account.
+  if (has("to") && !has("s3")) {
+    const key = "s3: {accessKeyId: {env: BACKUP_KEY_ID}, secretAccessKey: {env: BACKUP_SECRET}}";
+    const hint = `add \`${key}\`, with a key that is good for this bucket alone.`;
+    file.report(at("to"), "the control planes have no access key for this bucket", hint);
+  }
 }

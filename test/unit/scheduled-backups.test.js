@@ -65,26 +65,22 @@ describe("the schedule", () => {
   });
 
   test.each([
-    [{ to: "s3://backups" }, /no access key/],
     [{ to: "s3://backups", s3 }, /BUCKET_SECRET is not set/],
-    [{ to: "https://backups" }, /to/],
+    [{ to: "https://backups", s3 }, /to/],
     [{ s3 }, /no bucket is named/],
     [{ recipients: [`age1${"q".repeat(58)}`] }, /not an age public key/],
   ])("%j is refused", async (snapshots, message) => {
-    vi.stubEnv("AWS_ACCESS_KEY_ID", "");
     const operator = new Operator().edit([1], [], withSnapshots(snapshots));
     expect(await refusals(operator.run(apply))).toEqual([expect.stringMatching(message)]);
     expect(operator.host(1).owner).toBeUndefined();
   });
 
-  test("never gets the key that opens the state store, or one that expires", async () => {
-    vi.stubEnv("AWS_ACCESS_KEY_ID", "id").stubEnv("AWS_SECRET_ACCESS_KEY", SECRET).stubEnv("AWS_SESSION_TOKEN", "t");
+  test("never gets the operator's own access key unasked", async () => {
+    vi.stubEnv("AWS_ACCESS_KEY_ID", "id").stubEnv("AWS_SECRET_ACCESS_KEY", SECRET);
     const operator = new Operator().edit([1], [], withSnapshots({ to: "s3://backups" }));
-    expect(await refusals(operator.run(plan))).toEqual([expect.stringMatching(/is temporary/)]);
-    const store = operator.site.store();
-    operator.site.store = () => ({ ...store, location: "s3://team" });
-    const at = { line: expect.any(Number) };
-    expect(await problemsOf(operator.run(plan))).toMatchObject([{ message: expect.stringMatching(/state store/), at }]);
+    expect(await problemsOf(operator.run(plan))).toMatchObject([
+      { message: expect.stringMatching(/no access key/), at: { line: expect.any(Number) } },
+    ]);
   });
 });
 
