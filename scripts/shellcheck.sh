@@ -18,4 +18,4 @@ for script in assets/steps/*.sh; do
     cat "$script"
   } >"$joined/${script##*/}"
 done
-shellcheck "$joined"/*.sh
+printf '%s\0' "$joined"/*.sh | xargs -0 -n 8 -P "$(nproc)" shellcheck

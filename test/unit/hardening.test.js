@@ -68,7 +68,8 @@ describe("what the file sets wins", () => {
 
   test("an adopted cluster's log is kept for as long as before", async () => {
     const extraArgs = [{ name: "audit-log-path", value: "/var/log/api/audit.log" }];
-    const adopted = { endpoint: "10.0.0.1:6443", kubeadm: { cluster: { apiServer: { extraArgs } } } };
+    const kubeadm = { cluster: { apiServer: { extraArgs } } };
+    const adopted = { endpoint: "10.0.0.1:6443", hasPodRange: true, kubeadm };
     const { flags } = apiServerOf(await filesOf({}, {}, { ...NEW, adopted }));
     expect(Object.keys(flags).filter((name) => name.startsWith("audit"))).toEqual([
       "audit-policy-file",

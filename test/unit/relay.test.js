@@ -31,7 +31,9 @@ async function copiesOf(plan, fault = () => {}) {
 
 test("each layer leaves the operator once, reaches each host once, and no host serves more than four", async () => {
   const { copies, of } = await copiesOf(await planFor(await fileOf([1, 2, 3], WORKERS)));
-  expect(copies.filter((copy) => copy.startsWith("operator"))).toHaveLength(imageOf().variants[0].layers.length);
+  const needed = imageOf().variants[0].layers.filter(({ name }) => name !== "wireguard");
+  expect(copies.filter((copy) => copy.startsWith("operator"))).toHaveLength(needed.length);
+  expect(of("wireguard")).toEqual([]);
   expect(of("etcd-tools").sort()).toEqual(["h1>h2", "h1>h3", "operator>h1"]);
   const ends = of("kubelet").map((copy) => copy.split(">"));
   expect(ends.map(([, to]) => to).sort()).toEqual([1, 2, 3, ...WORKERS].map((n) => `h${n}`).sort());
