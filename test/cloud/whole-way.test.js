@@ -9,7 +9,7 @@ import { succeeded } from "../support/run.js";
 import { checkWorkload } from "../support/workload.js";
 
 // Servers that boot, behind a bastion and a load balancer, with their security groups in force. The tests run in order.
-// CI has time for one control plane; the soak run has three, and goes on to repairs and rolling replacements.
+// CI has time for one control plane; the soak run has three, and goes on to growth, repairs and rolling replacements.
 
 const isSoak = process.env.GARBOARD_SOAK === "1";
 const CONTROL_PLANES = isSoak ? 3 : 1;
@@ -92,20 +92,20 @@ test("commands without the file reach the nodes, and need no login to the cloud"
   );
 });
 
-test("it grows by a worker, which another that finds no host does not hold up", { timeout: LONG }, async () => {
-  const all = groups(CONTROL_PLANES, WORKERS + 1, 1);
-  const { flavor } = await site.cloud.admin.call("compute", "POST", "/flavors", {
-    flavor: { name: `huge-${site.project.projectName}`, vcpus: 1, ram: 1024, disk: 2_000_000_000 },
-  });
-  const doomed = { name: "huge", role: "worker", size: 1, openstack: { flavor: flavor.id } };
-  const { stderr } = await site.garboard("apply", "-f", await describe({}, [...all, doomed]), "--yes");
-  await site.cloud.admin.call("compute", "DELETE", `/flavors/${flavor.id}`);
-  expect(stderr).toContain("error: huge-1-shop: its server failed: No valid host");
-  expect(await readyNodes(lab)).toContain(`worker-${WORKERS + 1}-shop`);
-  await apply({}, all);
-});
-
 if (isSoak) {
+  test("it grows by a worker, which another that finds no host does not hold up", { timeout: LONG }, async () => {
+    const all = groups(CONTROL_PLANES, WORKERS + 1, 1);
+    const { flavor } = await site.cloud.admin.call("compute", "POST", "/flavors", {
+      flavor: { name: `huge-${site.project.projectName}`, vcpus: 1, ram: 1024, disk: 2_000_000_000 },
+    });
+    const doomed = { name: "huge", role: "worker", size: 1, openstack: { flavor: flavor.id } };
+    const { stderr } = await site.garboard("apply", "-f", await describe({}, [...all, doomed]), "--yes");
+    await site.cloud.admin.call("compute", "DELETE", `/flavors/${flavor.id}`);
+    expect(stderr).toContain("error: huge-1-shop: its server failed: No valid host");
+    expect(await readyNodes(lab)).toContain(`worker-${WORKERS + 1}-shop`);
+    await apply({}, all);
+  });
+
   test("it rolls to a new flavor, adding each server before it drains and deletes one", { timeout: LONG }, async () => {
     await lab.kubectl(["create", "configmap", "witness"]);
     const rolled = CONTROL_PLANES + WORKERS + 2;

@@ -101,7 +101,7 @@ test("a plan names the volumes that a removal strands, which --yes does not cove
 });
 
 test("a pipeline can tell that a worker which is off has missed a change", async () => {
-  await lab.powerOff("w2");
+  await lab.powerOffLongAgo("w2");
   const files = [{ path: "/etc/motd.d/note", content: "new\n" }];
   for (let run = 0; run < 2; run++) {
     const { status, stdout } = await apply(describe(undefined, { files }), "--wait", "0");
@@ -183,24 +183,24 @@ test("one changed character in keys.json is damage, with or without a checksum",
   await writeFile(path, text);
 });
 
-test("a worker whose address has changed is a fault and a refusal, and the refusal's cure works", async () => {
-  const moved = "10.77.0.99";
-  await lab.trustPort("w2", 22, moved);
-  await lab.sh("w2", 'ip address del "$1/16" dev eth0; ip address add "$2/16" dev eth0', lab.address("w2"), moved);
-  await lab.sh("w2", "ip route add default via 10.77.0.1");
-  const there = () => describe(["w1", { address: moved }]);
-  expect(await apply(there(), "--wait", "0")).toMatchObject(refusal("w2 .* no longer has its node's address"));
-  expect(await status()).toMatchObject({ healthy: false });
-
-  succeeded(await apply(describe(["w1"]), "--strand-volumes", "disk", "--wait", "0"));
-  succeeded(await apply(there()));
-  expect((await lab.get("node", "w2")).status.addresses[0].address).toBe(moved);
-  await create(pod("moved", { emptyDir: {} }));
-  await lab.kubectl(["wait", "pod/moved", "--for=condition=Ready"]);
-  expect(await lab.kubectl(["exec", "moved", "--", "hostname"])).toBe("moved\n");
-});
-
 if (process.env.GARBOARD_SOAK) {
+  test("a worker whose address has changed is a fault and a refusal, and the refusal's cure works", async () => {
+    const moved = "10.77.0.99";
+    await lab.trustPort("w2", 22, moved);
+    await lab.sh("w2", 'ip address del "$1/16" dev eth0; ip address add "$2/16" dev eth0', lab.address("w2"), moved);
+    await lab.sh("w2", "ip route add default via 10.77.0.1");
+    const there = () => describe(["w1", { address: moved }]);
+    expect(await apply(there(), "--wait", "0")).toMatchObject(refusal("w2 .* no longer has its node's address"));
+    expect(await status()).toMatchObject({ healthy: false });
+
+    succeeded(await apply(describe(["w1"]), "--strand-volumes", "disk", "--wait", "0"));
+    succeeded(await apply(there()));
+    expect((await lab.get("node", "w2")).status.addresses[0].address).toBe(moved);
+    await create(pod("moved", { emptyDir: {} }));
+    await lab.kubectl(["wait", "pod/moved", "--for=condition=Ready"]);
+    expect(await lab.kubectl(["exec", "moved", "--", "hostname"])).toBe("moved\n");
+  });
+
   test("a copy from before a rotation cannot undo it, and state refresh brings the copy up to date", async () => {
     const [copy, file] = [join(lab.folder, "before-rotation"), join(lab.folder, "prod.yaml")];
     await cp(state, copy, { recursive: true });

@@ -444,10 +444,10 @@ test("a control plane whose etcd data is wiped bootstraps no cluster of its own,
 });
 
 test("deletionProtection makes delete refuse", async () => {
-  await lab.powerOff("cp-3");
+  await lab.powerOffLongAgo("cp-3");
   const refused = await lab.garboard("delete", "prod", "--yes");
   expect(refused).toMatchObject({ status: 1, stderr: expect.stringContaining("deletionProtection") });
-  await lab.apply(await describeCluster());
+  await lab.apply(await describeCluster(), "--wait", "0");
 });
 
 test("delete waits for every host, and leaves each as it was found", async () => {

@@ -34,7 +34,7 @@ const image = async (home, ...args) => {
 };
 const build = (home) => image(home, "build", "-f", at("source/image.yaml"));
 const names = async (...args) => (await lab.get(...args)).items.map(({ metadata }) => metadata.name);
-const plan = async (file) => (await lab.garboard("plan", "-f", file)).stdout;
+const plan = async (file) => (await lab.garboard("plan", "-f", file, "--wait", "0")).stdout;
 
 /** Calls a Service from the worker. */
 async function call(namespace, name) {
@@ -262,7 +262,7 @@ test("the file's values win, and what a chart or an image drops goes, but for vo
 
 test("with the first control plane off and its images wiped, a worker still pulls and starts a new pod", async () => {
   await Promise.all([site.stop(), mirror.stop()]);
-  await lab.powerOff("cp-1");
+  await lab.powerOffLongAgo("cp-1");
   await lab.connect("shop");
   await lab.sh("w-1", "ctr -n k8s.io images list -q | xargs ctr -n k8s.io images remove --sync >/dev/null");
   expect(await lab.sh("w-1", "ctr -n k8s.io images list -q")).toBe("");
@@ -277,7 +277,7 @@ test("an add-on that leaves takes no namespace, CRD or volume with it unasked", 
   const leaveOut = (...list) => list.map((name) => ({ name, enabled: false }));
   // The first control plane is still off, which is all that may keep the cluster from converging.
   const apply = async (file) => {
-    const { status, stdout, stderr } = await lab.garboard("apply", "-f", file, "--yes", "-o", "json");
+    const { status, stdout, stderr } = await lab.garboard("apply", "-f", file, "--yes", "--wait", "0", "-o", "json");
     const { pending, faults } = JSON.parse(stdout);
     expect([status, pending], stderr).toEqual(pending?.length ? [2, ["cp-1"]] : [0, []]);
     expect(JSON.stringify(faults)).not.toContain("the add-on");
@@ -302,7 +302,7 @@ test("an add-on that leaves takes no namespace, CRD or volume with it unasked", 
 });
 
 test("delete leaves a host as it was found, but for the OS package", async () => {
-  succeeded(await lab.garboard("delete", "shop", "--yes", "--skip-unreachable"));
+  succeeded(await lab.garboard("delete", "shop", "--yes", "--skip-unreachable", "--wait", "0"));
   const outsideApt = (lines) => lines.filter((line) => !/^\/var\/lib\/(dpkg|apt)\//.test(line));
   expect(outsideApt(await snapshot(lab, "cp-2"))).toEqual(outsideApt(blank));
   expect(await lab.sh("cp-2", "find /run -path '*containerd*' -o -path '/run/nri*' -o -path '*/cdi*'")).toBe("");

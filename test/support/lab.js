@@ -118,6 +118,12 @@ export class Lab {
     return this.machines.get(name).powerOff();
   }
 
+  /** As some time after a power cut: dialling the host fails in seconds, where it would first time out. */
+  async powerOffLongAgo(name) {
+    await this.powerOff(name);
+    await run(this.network.inside("ip", "neighbour", "flush", "to", this.address(name)));
+  }
+
   async powerOn(name) {
     await this.machines.get(name).powerOn();
     for (let i = 0; (await this.attempt(name, "systemctl is-active ssh")).status !== 0; i++) {

@@ -57,7 +57,13 @@ export async function prepare(versions, bases) {
   });
 }
 
-export default async function setup() {
+/** Several of vitest's projects ask for this, each with its own copy of the module. */
+export default function setup() {
+  globalThis.labSetUp ??= fetchAll();
+  return globalThis.labSetUp;
+}
+
+async function fetchAll() {
   await Promise.all([
     prepare([KUBERNETES, PREVIOUS_KUBERNETES], [DEFAULT_BASE, BOOKWORM, CLOUD, UBUNTU_LIKE]),
     newerReleases(HOME),
