@@ -119,6 +119,11 @@ async function throughput(from, to) {
   return 1 / (performance.now() - begun);
 }
 
+/** The rig routes between its nodes. A cluster's pods go through VXLAN. */
+const TUNNEL = `
+  ip link set eth0 mtu 1550; ip link add garboard0 up type vxlan id 1 remote 10.0.0.$1 dstport 8472 dev eth0
+  ip address add 10.244.$0.0/32 dev garboard0; ip route replace 10.244.$1.0/24 via 10.244.$1.0 dev garboard0 onlink`;
+
 /** With the agents stopped, the nodes' tables are taken off their hooks and put back in turn. */
 async function compareThroughput(rig, rounds, { near, far, server }) {
   for (const client of [near, far]) await untilReaches(client, server, PORTS[3], true);
@@ -129,6 +134,7 @@ async function compareThroughput(rig, rounds, { near, far, server }) {
   const onNodes = (script) => Promise.all(["a", "b"].map((node) => rig.sh(node, script)));
   // kube-proxy's rules have connections tracked on every node.
   await onNodes("nft 'table inet proxy { chain c { type filter hook forward priority 0; ct state invalid drop; }; }'");
+  await Promise.all([rig.sh("a", TUNNEL, "1", "2"), rig.sh("b", TUNNEL, "2", "1")]);
   const speeds = async (isOn) => {
     const flags = isOn ? "" : "{ flags dormant; }";
     await onNodes(`nft 'add table inet garboard-policy ${flags}; add table bridge garboard-policy ${flags}'`);

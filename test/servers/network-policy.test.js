@@ -1,11 +1,12 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { compareWithReference } from "../support/policy/compare.js";
 import { account, Draw, namespace, PORTS, pod, policy } from "../support/policy/draw.js";
 import { Rig } from "../support/policy/rig.js";
-import { run } from "../support/run.js";
+import { run, start } from "../support/run.js";
 
 const rig = new Rig();
 const draw = new Draw(process.env.GARBOARD_POLICY_SEED ?? 1);
@@ -48,6 +49,40 @@ test("connections agree with the reference under random policies, also for pods 
   await compareWithReference({ kubectl: rig.kubectl, draw, actors, rounds, probes: 400 });
   expect(log).not.toContain("nft");
 }, 900_000);
+
+test("a TCP connection that has passed is cut once a policy refuses it", async ({ onTestFinished }) => {
+  for (const make of [namespace, account]) await rig.api.apply(make("stream"));
+  const door = (ingress) => rig.api.apply(policy("stream", "door", { policyTypes: ["Ingress"], ingress }));
+  await door([{}]);
+  const from = await rig.run(pod("stream", "from", "a"), 41);
+  const to = await rig.run(pod("stream", "to", "a"), 42);
+  const launch = async (actor, script) => {
+    const program = start(actor.inside(process.execPath, "-e", script, to.addresses[0]));
+    onTestFinished(() => program.child.kill());
+    await program.until(/ready/);
+    return program;
+  };
+  const sink = await launch(
+    to,
+    "net.createServer((s) => s.pipe(process.stdout)).listen(7100, () => console.error('ready'))",
+  );
+  let bytes = 0;
+  sink.child.stdout.on("data", (data) => {
+    bytes += data.length;
+  });
+  await launch(
+    from,
+    `const s = net.connect(7100, process.argv[1], () => console.error("ready")); setInterval(() => s.write("x"), 10)`,
+  );
+  await soon(() => bytes).toBeGreaterThan(10);
+  expect(await rig.sh("a", "nft list table inet garboard-policy")).toMatch(/ \. 7100 .*expires/);
+
+  await door([]);
+  await soon(() => from.prober.reaches(to.addresses[0])).toBe(false);
+  const before = bytes;
+  await sleep(500);
+  expect(bytes).toBe(before);
+});
 
 // In the shop, only clients may reach the server, and nothing else is allowed.
 const shop = {};

@@ -16,11 +16,15 @@ function rules(spec, local, remote = []) {
   return rulesFor({ versions: [4], policies, namespaces: new Map([["shop", {}]]), local, remote });
 }
 
-test("a new peer adds one element, and the same objects change nothing", () => {
+test("a new peer adds one element and ends the cache of flows, and the same objects change nothing", () => {
   const spec = { podSelector: { matchLabels: { app: "db" } }, ingress: [{ from: [{ podSelector: {} }] }] };
   const [local, remote] = [[endpoint("10.244.0.2", { app: "db" })], [endpoint("10.244.1.2")]];
   expect(difference(rules(spec, local, remote), rules(spec, local, remote))).toBe("");
-  expect(difference(rules(spec, local), rules(spec, local, remote))).toMatch(/^add element .* \{ 10.244.1.2 \}$/);
+  const change = difference(rules(spec, local), rules(spec, local, remote));
+  expect(change.match(/^\w+ (element|set) .*/gm)).toEqual([
+    expect.stringMatching(/^add element .* \{ 10.244.1.2 \}$/),
+    expect.stringMatching(/^delete set .* passed4-/),
+  ]);
 });
 
 test.each([

@@ -11,11 +11,12 @@ import {
   type Scope,
 } from "./allowances.ts";
 import { append, type Endpoint, EndpointIndex, type LocalEndpoint } from "./endpoints.ts";
+import { withFlowCache } from "./flow-cache.ts";
 import { type Ruleset, setOf, type Table } from "./tables.ts";
 
 // One node's rules, as a pure function of the cluster's objects.
 //
-// Every packet is judged, and conntrack says only which end opened the connection, and which pods its requests have
+// Every connection is judged by the present rules, and conntrack says only which end opened the connection, and which pods its requests have
 // concerned. So a connection gives nothing to the next owner of an address, and none outlives the rule that allowed it.
 //
 // A node applies the policies of both ends to each connection of its own pods. Only a pod's node is sure who has its
@@ -85,7 +86,7 @@ export function rulesFor(view: View): Ruleset | undefined {
     });
     for (const [name, set] of allowances.sets) inet.sets.set(name, set);
   }
-  return { inet, bridge: bridgeTable(local, isolation.Ingress) };
+  return { inet: withFlowCache(inet, view.versions), bridge: bridgeTable(local, isolation.Ingress) };
 }
 
 /** The pods that are isolated in one direction, each with the policies that select it. */

@@ -1,3 +1,5 @@
+import { isDeepStrictEqual } from "node:util";
+
 // An nftables table as data, and the commands that lead from one such to another.
 
 export const POLICY_TABLE = "garboard-policy";
@@ -9,7 +11,7 @@ export interface NftSet {
   elements: Map<string, string>;
 }
 
-/** A chain's name stands for its rules, and an interval set's for its elements. So only other sets ever change. */
+/** An interval set's name stands for its elements, so it never changes. Nor does a chain with a hook. */
 export interface Table {
   sets: Map<string, NftSet>;
   chains: Map<string, string[]>;
@@ -38,12 +40,14 @@ export function difference(from: Ruleset, to: Ruleset): string {
 }
 
 function changes(table: string, from: Table, to: Table): string[] {
+  const written = [...to.chains].filter(([name, rules]) => !isDeepStrictEqual(from.chains.get(name), rules));
   const declarations = [
     ...only(to.sets, from.sets).map(([name, { type }]) => `${kindOf(type)} ${name} { ${type}; }`),
-    ...only(to.chains, from.chains).map(([name, rules]) => `chain ${name} {\n${rules.join("\n")}\n}`),
+    ...written.map(([name, rules]) => `chain ${name} {\n${rules.join("\n")}\n}`),
   ];
   const oldChains = only(from.chains, to.chains);
   return [
+    ...written.flatMap(([name]) => (from.chains.has(name) ? `flush chain ${table} ${name}` : [])),
     ...(declarations.length > 0 ? [`table ${table} {\n${declarations.join("\n")}\n}`] : []),
     ...[...to.sets].flatMap(([name, set]) => elementChanges(`${table} ${name}`, from.sets.get(name), set)),
     // One chain may lead to another, and nothing can be deleted while a rule names it.
