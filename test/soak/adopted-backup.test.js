@@ -51,5 +51,10 @@ test("an adopted cluster with its own key for Secrets comes back on another host
   await lab.connect("found");
   expect(atob((await lab.get("secret", "kept")).data.word)).toBe("still-here");
   expect(await etcdctl(lab, "new", "get", "/registry/secrets/default/kept")).toContain("k8s:enc:aescbc:v1:own:");
-  expect.soft((await lab.garboard("plan", "-f", file)).stdout).toMatch(/^found: no changes/);
+  // This cluster's pod network is a file that its operator puts on each host.
+  const ipam = { type: "host-local", subnet: (await lab.get("node", "new")).spec.podCIDR };
+  const plugins = [{ type: "bridge", bridge: "cni0", isDefaultGateway: true, ipam }];
+  const network = JSON.stringify({ cniVersion: "1.0.0", name: "pods", plugins });
+  await lab.sh("new", 'mkdir -p /etc/cni/net.d; printf %s "$1" >/etc/cni/net.d/10-pods.conflist', network);
+  await expect.poll(async () => (await lab.garboard("plan", "-f", file)).stdout).toMatch(/^found: no changes/);
 });
