@@ -112,6 +112,7 @@ export {
 } from "./operations/state.ts";
 export { type ClusterStatus, type ClusterSummary, list, type NodeStatus, status } from "./operations/status.ts";
 export { type FileOptions, validate } from "./operations/validate.ts";
+export type { Progress } from "./os/progress.ts";
 export { planGraph } from "./pictures/graph.ts";
 export type { NetworkOptions } from "./reconcile/image-store.ts";
 export type { Event, Options, Plan, Question } from "./reconcile/types.ts";

@@ -2,7 +2,8 @@ import { type ErrorCode, GarboardError, type Problem, toProblem } from "../error
 import { describeEvent } from "../reconcile/run-log.ts";
 import type { Event, Options, Question } from "../reconcile/types.ts";
 import { askOnTerminal } from "./ask.ts";
-import type { Board } from "./board.ts";
+import type { Display } from "./display.ts";
+import { PlainLog } from "./plain-log.ts";
 import { formatPlan, formatProblem, type Paint, painter, printable } from "./text.ts";
 
 export interface GlobalFlags {
@@ -45,19 +46,22 @@ export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<voi
   const json = flags.output === "json";
   const isSpecial = flags.output === "markdown" || flags.output === "prometheus";
   const paint = painter(process.stderr);
-  const live = verb.changes && !json && !flags.verbose && process.stderr.isTTY && process.env.TERM !== "dumb";
-  const LiveBoard = live ? (await import("./board.ts")).Board : undefined;
+  const isLive = !json && !flags.verbose && process.stderr.isTTY && process.env.TERM !== "dumb";
   const resume = verb.resume ?? "Run the same command again to go on from here.";
   const waitingHosts = new Set<string>();
   const stop = new AbortController();
-  let board: Board | undefined;
   let logFile: string | undefined;
   let signalled: number | undefined;
 
   const say = (text: string): void => {
-    board?.clear();
+    display.clear();
     process.stderr.write(`${text}\n`);
   };
+  // A machine that enrols keeps no log file, so its output is the only record.
+  const listsSteps = (): boolean => !!flags.verbose || logFile === undefined;
+  const display: Display = isLive
+    ? new (await import("./live.ts")).LiveDisplay(process.stderr, paint)
+    : new PlainLog((line) => say(printable(line)), listsSteps);
   const onEvent = (event: Event): void => {
     if (event.type === "log-file") logFile = event.path;
     if (event.type === "step-log" && !flags.verbose) return;
@@ -66,11 +70,9 @@ export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<voi
     } else if (event.type === "warning") say(formatProblem("warning", event.problem, paint));
     else if (event.type === "plan") {
       if (verb.changes && event.plan.changes.length > 0) say(formatPlan(event.plan, paint));
-    } else if (event.type === "run-started") board = LiveBoard && new LiveBoard(event.steps, process.stderr, paint);
-    else if (event.type === "run-ended") {
-      board?.close();
-      board = undefined;
-    } else if (board && "step" in event) board.show(event);
+    } else if (event.type === "run-started") display.beginRun(event.steps);
+    else if (event.type === "run-ended") display.endRun();
+    else if ("step" in event) display.step(event);
     else if (event.type !== "host-waiting" || !waitingHosts.has(event.host)) {
       if (event.type === "host-waiting") waitingHosts.add(event.host);
       const line = describeEvent(event);
@@ -78,10 +80,10 @@ export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<voi
     }
   };
   const ask = async (question: Question): Promise<string | boolean> => {
-    board?.clear();
-    if (board) board.paused = true;
+    display.clear();
+    display.isPaused = true;
     return askOnTerminal(question, stop.signal).finally(() => {
-      if (board) board.paused = false;
+      display.isPaused = false;
     });
   };
   for (const [signal, status] of Object.entries({ SIGINT: 130, SIGTERM: 143 })) {
@@ -99,8 +101,9 @@ export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<voi
 
   try {
     const { output: _, ...given } = flags;
-    const interactive = { ask: process.stdin.isTTY ? ask : undefined, onEvent, signal: stop.signal };
-    const result = await verb.run({ ...given, ...interactive });
+    const onProgress: Options["onProgress"] = json ? undefined : (progress) => display.progress(progress);
+    const interactive = { ask: process.stdin.isTTY ? ask : undefined, onEvent, onProgress, signal: stop.signal };
+    const result = await verb.run({ ...given, ...interactive }).finally(() => display.close());
     const special = isSpecial ? await verb.special?.(result) : undefined;
     const shown = json
       ? JSON.stringify(verb.json?.(result) ?? result, null, 2)

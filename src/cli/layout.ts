@@ -13,6 +13,12 @@ export function wrap(text: string, columns: number): string[] {
   return lines;
 }
 
+/** Leaves out the middle, since a URL's end says more than that. */
+export function shorten(text: string, columns: number): string {
+  const head = Math.floor((columns - 3) / 3);
+  return text.length <= columns ? text : `${text.slice(0, head)}...${text.slice(head + 3 - columns)}`;
+}
+
 /** Columns that do not fit go on an indented line below their row. */
 export function alignColumns(rows: string[][], columns: number): string[] {
   const widths = (rows[0] ?? []).map((_, i) => rows.reduce((most, row) => Math.max(most, row[i]?.length ?? 0), 0));

@@ -25,6 +25,7 @@ export interface Expected {
   name: string;
   /** Gives the bytes from `offset` on, or failing that, from 0. */
   open(offset: number): Promise<{ offset: number; body: AsyncIterable<Buffer> }>;
+  onReceived?(bytes: number): void;
 }
 
 const BUFFER = 4 << 20;
@@ -94,7 +95,7 @@ export class Blobs {
   }
 
   /** Resumes an earlier download, also one whose process was killed. */
-  async receive({ digest, size, name, open }: Expected): Promise<FileSlice> {
+  async receive({ digest, size, name, open, onReceived }: Expected): Promise<FileSlice> {
     const found = await this.find(digest);
     if (found && found.size === (size ?? found.size)) return found;
     const hex = digest.slice("sha256:".length);
@@ -111,6 +112,7 @@ export class Blobs {
           for await (const chunk of body) {
             received += chunk.length;
             hash.update(chunk);
+            onReceived?.(received);
             if (received > (size ?? Infinity)) return;
             yield chunk;
           }

@@ -3,6 +3,8 @@ import { join } from "node:path";
 import { GarboardError, hasCode, messageOf, type Problem } from "../errors.ts";
 import { bootstrapDebian } from "../os/debian.ts";
 import { ensureFolder, ifExists, sha256 } from "../os/files.ts";
+import { formatList } from "../os/format.ts";
+import { type OnProgress, withProgress } from "../os/progress.ts";
 
 // Debian's packages, unpacked in the cache. Only a build reads them, so renewing them changes no image that exists.
 
@@ -15,11 +17,12 @@ export interface DebianCacheOptions {
   /** Fetch them again whatever their age. */
   refresh?: boolean | undefined;
   onWarning?: ((problem: Problem) => void) | undefined;
+  onProgress?: OnProgress | undefined;
 }
 
 /** The folder with these packages, at most a week old unless apt cannot be reached. */
 export async function unpackedPackages(packages: string[], options: DebianCacheOptions): Promise<string> {
-  const { architecture, cache, signal, refresh, onWarning } = options;
+  const { architecture, cache, signal, refresh, onWarning, onProgress } = options;
   const parent = join(cache, "packages");
   const name = `debian-13-${architecture}-${sha256(packages.join()).slice(0, 12)}`;
   // Each fetch gets a folder of its own, because another build may be reading the last one.
@@ -34,7 +37,13 @@ export async function unpackedPackages(packages: string[], options: DebianCacheO
   const fresh = join(parent, `${name}-${Date.now()}`);
   try {
     await ensureFolder(fresh, (draft) =>
-      bootstrapDebian({ suite: "trixie", variant: "extract", architecture, packages, onWarning }, draft, signal),
+      withProgress(onProgress, `Debian's ${formatList(packages, 1)}`, (report) =>
+        bootstrapDebian(
+          { suite: "trixie", variant: "extract", architecture, packages, onWarning, report },
+          draft,
+          signal,
+        ),
+      ),
     );
   } catch (error) {
     if (!last && error instanceof GarboardError && error.code === "command-failed") {

@@ -133,7 +133,7 @@ function packagedTraefik({ cache, options }: ImageStore, { kubernetes, architect
   const build = async (scratch: string): Promise<Fetched> => {
     options.onStage(`fetching Traefik ${version} from conda-forge`);
     const conda = join(scratch, "conda");
-    const [component] = await installConda(`Traefik ${version}`, [`traefik=${version}`], conda, options.signal);
+    const [component] = await installConda(`Traefik ${version}`, [`traefik=${version}`], conda, options);
     const debian = await fetchDebian(DEBIAN, { ...options, architecture, scratch });
     const layer = await new LayoutWriter(cache.folder, options.signal).assembled(
       {

@@ -2,7 +2,9 @@ import { readdir } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { GarboardError } from "../errors.ts";
 import { asset, readJson } from "../os/files.ts";
+import { together } from "../os/parallel.ts";
 import { attempt, exec, lastLines } from "../os/process.ts";
+import { withProgress } from "../os/progress.ts";
 import type { TarEntry } from "../os/tar.ts";
 import type { DebianTree } from "./debian-tree.ts";
 import type { Component } from "./format.ts";
@@ -35,14 +37,16 @@ const ETCD = "usr/bin/etcd";
 
 export async function fetchPackages(kubernetes: string, place: Workplace): Promise<VariantContent> {
   const conda = join(place.scratch, "conda");
-  const debian = await fetchDebian(DEBIAN, place);
   const packages = [
     `kubernetes-server=${kubernetes}`,
     `kubernetes-client=${kubernetes}`,
     "kubernetes-helm=4",
     "coredns",
   ];
-  const fromConda = await installConda(`Kubernetes ${kubernetes}`, packages, conda, place.signal);
+  const [debian, fromConda] = await together(
+    fetchDebian(DEBIAN, place),
+    installConda(`Kubernetes ${kubernetes}`, packages, conda, place),
+  );
   const components = [...fromConda, ...(await Promise.all(DEBIAN.map((name) => debian.component(name))))];
   const versionOf = (name: string): string =>
     /\d+\.\d+\.\d+/.exec(components.find((component) => component.name === name)?.version ?? "")?.[0] ?? "";
@@ -88,11 +92,13 @@ export async function installConda(
   what: string,
   packages: string[],
   prefix: string,
-  signal: AbortSignal,
+  { signal, onProgress }: Pick<Workplace, "signal" | "onProgress">,
 ): Promise<Component[]> {
   const names = packages.map((one) => one.replace(/=.*/, ""));
   const options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge", `--prefix=${prefix}`];
-  const result = await attempt(["micromamba", "create", ...options, ...packages, "zstd"], { signal });
+  const result = await withProgress(onProgress, `conda-forge's ${what}`, () =>
+    attempt(["micromamba", "create", ...options, ...packages, "zstd"], { signal }),
+  );
   if (result.status !== 0) {
     throw new GarboardError("command-failed", `could not get ${what} from conda-forge`, {
       log: lastLines(result.stderr),

@@ -1,5 +1,7 @@
 import { GarboardError, hasCode, type Location } from "../errors.ts";
 import { sha256, withScratch } from "../os/files.ts";
+import { inBackground, together } from "../os/parallel.ts";
+import { withProgress } from "../os/progress.ts";
 import type { Extra } from "../spec/platform.ts";
 import { isSupported, MINORS, releaseOf } from "../spec/releases.ts";
 import { DEFAULT_SOURCE, type Source, type SourceSettings } from "../spec/sources.ts";
@@ -27,6 +29,8 @@ export interface StockOptions extends Pick<SourceSettings, "source" | "architect
   acceptsEarlier?: boolean;
   /** Where a file asks for it. */
   at?: Location | undefined;
+  /** Other work that fills the cache, to be done beside a build. If it fails, whoever needs its result tries again. */
+  alongside?: ((signal: AbortSignal) => Promise<unknown>) | undefined;
 }
 
 /** Raise this when the stock image's content changes. */
@@ -110,8 +114,7 @@ async function findOrBuild(imageStore: ImageStore, options: StockOptions): Promi
       const content = await (source === "upstream"
         ? fetchUpstream(imageStore, version, wanted, place)
         : fetchPackages(version, place));
-      const nodejs = await debianNodejs(place);
-      const network = await debianNetworkTools(place);
+      const [nodejs, network] = await together(debianNodejs(place), debianNetworkTools(place));
       const { components } = content.config;
       const others = network.components.filter((one) => !components.some((own) => own.name === one.name));
       const config = { ...content.config, components: [...components, nodejs.component, ...others] };
@@ -119,21 +122,22 @@ async function findOrBuild(imageStore: ImageStore, options: StockOptions): Promi
       // These are compressed as the source's own layers are.
       const [zstd] = content.layers.flatMap((layer) => ("zstd" in layer && layer.zstd) || []);
       imageStore.options.onStage(`packing the image for Kubernetes ${config.kubernetes}`);
-      const layers = await writer.layers({
-        config,
-        layers: [...content.layers, ...own.map((one) => ({ ...one, zstd }))],
-      });
+      const layers = await withProgress(place.onProgress, "compressing layers", (report) =>
+        writer.layers({ config, layers: [...content.layers, ...own.map((one) => ({ ...one, zstd }))] }, report),
+      );
       for (const [i, layer] of own.entries())
         await cache.keep(supplementKey(layer.name, architecture), layers[content.layers.length + i]);
       return { config, layers };
     });
   const variants: VariantContent[] = [];
-  for (const architecture of architectures) {
-    const key = ["upstream", RECIPE, version, wanted, architecture];
-    variants.push(
-      await (source === "upstream" ? cache.once(key, () => build(architecture), refresh) : build(architecture)),
-    );
-  }
+  await inBackground(options.alongside, imageStore.options.signal, async () => {
+    for (const architecture of architectures) {
+      const key = ["upstream", RECIPE, version, wanted, architecture];
+      variants.push(
+        await (source === "upstream" ? cache.once(key, () => build(architecture), refresh) : build(architecture)),
+      );
+    }
+  });
   const built = await openImage(cache.folder, await writer.image(variants));
   // Clusters may run this patch already, and their plans must not change because Debian has newer packages.
   const image = (refresh ? undefined : await cache.open(name(built.kubernetes), verify)) ?? built;

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { retry } from "../engine/retry.ts";
 import { GarboardError, hasCode, type Problem } from "../errors.ts";
 import { type FileSlice, ifExists } from "../os/files.ts";
+import { type OnProgress, type Report, reportBytes, withProgress } from "../os/progress.ts";
 import { showPlace } from "../spec/places.ts";
 import type { Reference } from "../spec/reference.ts";
 import type { Secrets } from "../spec/secrets.ts";
@@ -26,6 +27,7 @@ export interface ImageStoreOptions extends Pick<SourceSettings, "mirrors" | "reg
   refresh?: boolean | undefined;
   onStage(message: string): void;
   onWarning(problem: Problem): void;
+  onProgress?: OnProgress | undefined;
 }
 
 type Open = (headers: Request["headers"]) => Promise<Response>;
@@ -140,21 +142,27 @@ export class ImageStore {
   }
 
   private receive(blob: { digest: string; size?: number }, name: string, get: Open): Promise<FileSlice> {
-    const { signal } = this.options;
+    const { signal, onProgress } = this.options;
+    let total = blob.size;
     const open = async (wanted: number): Promise<{ offset: number; body: AsyncIterable<Buffer> }> => {
       const response = await get(wanted > 0 ? { range: `bytes=${wanted}-` } : {});
       const isRest = response.status === 206 && response.header("content-range").startsWith(`bytes ${wanted}-`);
-      if (isRest || response.status === 200) return { offset: isRest ? wanted : 0, body: response.body };
+      if (isRest || response.status === 200) {
+        const [offset, length] = [isRest ? wanted : 0, Number(response.header("content-length"))];
+        total ??= length > 0 ? offset + length : undefined;
+        return { offset, body: response.body };
+      }
       const error = await refusal(response);
       return wanted > 0 && [206, 416].includes(response.status) ? open(0) : Promise.reject(error);
     };
     // Attempts that get further are not counted, so a link that keeps breaking still ends in a whole file.
     let [furthest, stalls] = [0, 0];
-    const attempt = (): Promise<FileSlice> =>
+    const attempt = (report: Report): Promise<FileSlice> =>
       this.cache.blobs
         .receive({
           ...blob,
           name,
+          onReceived: (bytes) => reportBytes(report, bytes, total),
           open(offset) {
             stalls = offset > furthest ? 0 : stalls + 1;
             furthest = Math.max(furthest, offset);
@@ -166,7 +174,9 @@ export class ImageStore {
           const { hint } = cannotReach(name, error);
           throw new GarboardError("unreachable", `${name} keeps breaking off`, { hint, transient: stalls < ATTEMPTS });
         });
-    const download = this.downloads.get(blob.digest) ?? retry(attempt, { signal, firstDelay: 50 });
+    const download =
+      this.downloads.get(blob.digest) ??
+      withProgress(onProgress, name, (report) => retry(() => attempt(report), { signal, firstDelay: 50 }));
     this.downloads.set(blob.digest, download);
     return download.finally(() => this.downloads.delete(blob.digest));
   }

@@ -5,6 +5,7 @@ import { pipeline } from "node:stream/promises";
 import { GarboardError, messageOf } from "../errors.ts";
 import { type FileSlice, readSlice, withScratch } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
+import { reportBytes, withProgress } from "../os/progress.ts";
 import { packTar } from "../os/tar.ts";
 import { isImageName } from "../spec/places.ts";
 import { formatReference, parseReference, type Reference } from "../spec/reference.ts";
@@ -95,8 +96,15 @@ export async function upload(
   const repository = await imageStore.target(reference);
   const isManifest = (digest: string): boolean => image.manifests.some((one) => one.digest === digest);
   const blobs = [...image.blobs].filter(([digest]) => !isManifest(digest)).sort(([, a], [, b]) => b.size - a.size);
-  const sizes = await mapAtOnce(TRANSFERS_AT_ONCE, blobs, async ([digest, slice]) =>
-    (await repository.putBlob(digest, slice)) ? slice.size : 0,
+  const total = blobs.reduce((sum, [, { size }]) => sum + size, 0);
+  let there = 0;
+  const sizes = await withProgress(imageStore.options.onProgress, `layers for ${reference.host}`, (report) =>
+    mapAtOnce(TRANSFERS_AT_ONCE, blobs, async ([digest, slice]) => {
+      const wasMissing = await repository.putBlob(digest, slice);
+      there += slice.size;
+      reportBytes(report, there, total);
+      return wasMissing ? slice.size : 0;
+    }),
   );
   const sent = sizes.reduce((sum, size) => sum + size, 0);
   const putManifests = async ({ manifests, blobs, digest }: ClusterImage): Promise<void> => {

@@ -4,6 +4,7 @@ import { createGzip } from "node:zlib";
 import { type FileSlice, hashing, withScratch } from "../os/files.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { filter } from "../os/process.ts";
+import type { Report } from "../os/progress.ts";
 import { packTar, type TarEntry } from "../os/tar.ts";
 import { Blobs } from "./blobs.ts";
 import { ANNOTATION, blobPath, type Descriptor, IMAGE_NAME, type ImageConfig, layoutFiles, MEDIA } from "./format.ts";
@@ -65,10 +66,14 @@ export class LayoutWriter {
     return this.blobs.json(MEDIA.index, { schemaVersion: 2, mediaType: MEDIA.index, manifests });
   }
 
-  layers({ config, layers }: VariantContent): Promise<Descriptor[]> {
+  layers({ config, layers }: VariantContent, report?: Report): Promise<Descriptor[]> {
+    const write = async (layer: LayerContent): Promise<Descriptor> =>
+      layer.container ? named(await this.assembled(layer, config.architecture), layer) : this.files(layer);
+    let done = 0;
     return mapAtOnce(availableParallelism(), layers, async (layer) => {
-      if ("digest" in layer) return layer;
-      return layer.container ? named(await this.assembled(layer, config.architecture), layer) : this.files(layer);
+      const written = "digest" in layer ? layer : await write(layer);
+      report?.(`${++done} of ${layers.length}`, done / layers.length);
+      return written;
     });
   }
 

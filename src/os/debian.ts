@@ -1,6 +1,7 @@
 import { rm } from "node:fs/promises";
 import { GarboardError, type Problem } from "../errors.ts";
 import { exec } from "./process.ts";
+import type { Report } from "./progress.ts";
 
 export interface DebianRoot {
   suite: string;
@@ -10,6 +11,8 @@ export interface DebianRoot {
   architecture?: string;
   packages: readonly string[];
   onWarning?: ((problem: Problem) => void) | undefined;
+  /** Hears of each phase that mmdebstrap begins. */
+  report?: Report | undefined;
 }
 
 /** Gives apt the security archive, with the keyring that mmdebstrap has chosen for the mirror. */
@@ -57,6 +60,13 @@ async function mmdebstrap(
       folder,
       ...(mirror ? [mirror] : []),
     ],
-    { signal, env: { ...process.env, SECURITY_ARCHIVE: security && `${security} ${root.suite}-security` } },
+    {
+      signal,
+      endsChildren: true,
+      env: { ...process.env, SECURITY_ARCHIVE: security && `${security} ${root.suite}-security` },
+      onStderr(text) {
+        for (const [, phase = ""] of text.matchAll(/^I: ([a-z -]+)\.\.\.$/gm)) root.report?.(phase);
+      },
+    },
   );
 }

@@ -12,6 +12,8 @@ export interface ExecOptions {
   signal?: AbortSignal | undefined;
   /** Gets standard error as it comes. */
   onStderr?(text: string): void;
+  /** For a program that leaves its children running when it is ended: `signal` ends them all, and waits for that. */
+  endsChildren?: boolean;
 }
 
 export interface ExecResult {
@@ -40,17 +42,24 @@ export function spawnFailure(program: string, error: unknown): unknown {
 
 /** Runs a program to its end, whatever its exit status. No shell is involved. */
 export async function attempt([program, ...args]: Command, options: ExecOptions = {}): Promise<ExecResult> {
-  const { input, onStderr, ...rest } = options;
-  const child = spawn(program, args, rest);
+  const { input, onStderr, endsChildren, signal, ...rest } = options;
+  if (endsChildren) signal?.throwIfAborted();
+  const child = spawn(program, args, endsChildren ? { ...rest, detached: true } : { ...rest, signal });
+  const endGroup = (): void =>
+    void (child.pid && child.exitCode === null && !child.signalCode && process.kill(-child.pid));
+  if (endsChildren) signal?.addEventListener("abort", endGroup);
   if (onStderr) child.stderr.setEncoding("utf8").on("data", onStderr);
   // A program may exit without reading its input; its status tells the story.
   child.stdin.on("error", () => {}).end(input);
   try {
     const [stdout, stderr] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
+    if (endsChildren) signal?.throwIfAborted();
     return { status: child.exitCode, stdout, stderr };
   } catch (error) {
-    options.signal?.throwIfAborted();
+    signal?.throwIfAborted();
     throw spawnFailure(program, error);
+  } finally {
+    signal?.removeEventListener("abort", endGroup);
   }
 }
 

@@ -5,6 +5,7 @@ import type { SshPool } from "../host/ssh.ts";
 import type { MachinePlan, MachineStep } from "../machines/plan.ts";
 import type { LocalVolume } from "../node/volumes.ts";
 import type { Folders } from "../os/folders.ts";
+import type { OnProgress } from "../os/progress.ts";
 import type { ClusterKeys } from "../pki/keys.ts";
 import type { Cluster } from "../spec/cluster.ts";
 import type { ClusterFile } from "../spec/file.ts";
@@ -53,6 +54,8 @@ export interface ProviderDefinition<Settings = unknown, Status = unknown> {
   /** It powers machines on without waiting for sshd, so a known host that does not answer may be booting. */
   leavesMachinesBooting?: boolean;
 
+  /** Puts into the cache what new machines will need. It runs beside the build of a stock image, before there is a plan. */
+  fillCache?(cache: string, signal: AbortSignal, onProgress: OnProgress | undefined): Promise<void>;
   open(context: OpenContext<Settings>): Promise<Provider<Status>>;
   /** For clusters that this machine cannot route to: a named port on 127.0.0.1 that leads into the cluster's network. */
   portForward?(name: string, context: Omit<OpenContext<Settings>, "ssh">): Promise<PortForward>;

@@ -9,6 +9,7 @@ import { lackedBy, supplementImage } from "../image/supplements.ts";
 import { findImage } from "../image/transfer.ts";
 import { readImageKeys, requireSignature } from "../image/trust.ts";
 import { agentLayers } from "../node/layers.ts";
+import { providerOf } from "../providers/lookup.ts";
 import type { ClusterFile } from "../spec/file.ts";
 import { extrasOf } from "../spec/platform.ts";
 import { type Sourced, sourceOf } from "../spec/sources.ts";
@@ -46,9 +47,13 @@ function stock(session: Session, file: ClusterFile, kubernetes: string, verify: 
   const [source, at] = [sourceOf(file.cluster.spec), file.locate("kubernetes")];
   const extras = extrasOf(file.cluster.spec);
   requireOffered(source, extras, file.locate("platform", "metrics"));
-  return fetching(session, file, (imageStore) =>
-    stockImage(imageStore, { kubernetes, source, architectures, versions, extras, verify, acceptsEarlier: true, at }),
-  );
+  const { fillCache } = providerOf(file.cluster);
+  const { folders, options } = session;
+  // Only a run that verifies its image goes on to make machines.
+  const alongside =
+    verify && fillCache ? (signal: AbortSignal) => fillCache(folders.cache, signal, options.onProgress) : undefined;
+  const wanted = { kubernetes, source, architectures, versions, extras, verify, at, alongside };
+  return fetching(session, file, (imageStore) => stockImage(imageStore, { ...wanted, acceptsEarlier: true }));
 }
 
 /** The file with its source settled, and its image. `former` has the cluster's source, unless the cluster is new. */

@@ -2,6 +2,7 @@ import type { Change } from "../engine/change.ts";
 import type { StepEvent, StepInfo } from "../engine/step.ts";
 import type { Problem } from "../errors.ts";
 import type { SshQuestion } from "../host/login.ts";
+import type { OnProgress } from "../os/progress.ts";
 import type { Finding } from "../support/evidence.ts";
 
 export interface Plan {
@@ -50,6 +51,8 @@ export interface Options {
   checkout?: string | undefined;
   signal?: AbortSignal | undefined;
   onEvent?: ((event: Event) => void) | undefined;
+  /** Hears, often, how far each download and build has come. */
+  onProgress?: OnProgress | undefined;
   /** Without it nothing is asked, and what needs an answer fails. */
   ask?: ((question: Question) => Promise<string | boolean>) | undefined;
   acceptNewHostKeys?: boolean | undefined;

@@ -67,7 +67,7 @@ test("a removal that is interrupted in its drain is no healthy cluster, and taki
   await lab.kubectl(["exec", "cache", "--", "sh", "-c", "echo warm >/data/file"]);
   const before = await running(lab, "w2");
 
-  const removal = lab.start(["apply", "--yes", "-f", await describe(["w1"])]);
+  const removal = lab.start(["apply", "--yes", "--verbose", "-f", await describe(["w1"])]);
   await removal.until(/waiting for the disruption budget/);
   removal.child.kill("SIGINT");
   expect((await removal.done).stderr).toContain("pods that lose their emptyDir data: default/cache");

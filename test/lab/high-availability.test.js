@@ -416,7 +416,7 @@ test("a worker is drained within its disruption budget, reset, and added again w
   ]);
   await lab.kubectl(["wait", "pod/held", "--for=condition=Ready"]);
   await lab.kubectl(["create", "poddisruptionbudget", "held", "--selector=run=held", "--min-available=1"]);
-  const removal = lab.start(["apply", "--yes", "-f", await describeCluster({ workers: ["w-1"] })]);
+  const removal = lab.start(["apply", "--yes", "--verbose", "-f", await describeCluster({ workers: ["w-1"] })]);
   await removal.until(/waiting for the disruption budget of default\/held/);
   await lab.kubectl(["delete", "poddisruptionbudget", "held"]);
   succeeded(await removal.done);

@@ -26,7 +26,7 @@ afterEach(async () => {
 });
 
 async function interrupt(signal, moment) {
-  const apply = lab.start(["apply", "-f", file, "--yes"]);
+  const apply = lab.start(["apply", "-f", file, "--yes", "--verbose"]);
   await apply.until(moment);
   apply.child.kill(signal);
   return apply.done;
@@ -53,7 +53,7 @@ test("Ctrl-C says how to go on, and delete works from the half-made state", asyn
 });
 
 test("a dropped connection is made again, and a host that loses power midway is finished by the next run", async () => {
-  const apply = lab.start(["apply", "-f", file, "--yes"]);
+  const apply = lab.start(["apply", "-f", file, "--yes", "--verbose"]);
   await apply.until(/cp-1: copy containerd\n/);
   await lab.sh("cp-1", "pkill -KILL -x sshd-session");
   await apply.until(/cp-2: start etcd: waiting/);

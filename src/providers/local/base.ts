@@ -2,6 +2,7 @@ import { rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { bootstrapDebian } from "../../os/debian.ts";
 import { asset, ensureFolder, sha256 } from "../../os/files.ts";
+import type { Report } from "../../os/progress.ts";
 
 export const INIT = "/usr/sbin/garboard-init";
 
@@ -22,12 +23,17 @@ export interface BaseSystem {
 export const DEFAULT_BASE: BaseSystem = { suite: "trixie", extraPackages: [] };
 
 /** The folder with the read-only system that local machines share, built on first use. */
-export async function ensureBase(cache: string, base: BaseSystem, signal?: AbortSignal): Promise<string> {
+export async function ensureBase(
+  cache: string,
+  base: BaseSystem,
+  signal?: AbortSignal,
+  report?: Report,
+): Promise<string> {
   const packages = [...PACKAGES, ...base.extraPackages];
   const init = asset("local/init.sh");
   const path = join(cache, "systems", `${base.suite}-${sha256(JSON.stringify([packages, MASKED, init])).slice(0, 12)}`);
   await ensureFolder(path, async (root) => {
-    await bootstrapDebian({ suite: base.suite, variant: "minbase", packages }, root, signal);
+    await bootstrapDebian({ suite: base.suite, variant: "minbase", packages, report }, root, signal);
     const keys = ["rsa", "ecdsa", "ed25519"].flatMap((type) => [`${type}_key`, `${type}_key.pub`]);
     const personal = ["packages", "etc/machine-id", "var/lib/dbus/machine-id", "etc/resolv.conf"];
     for (const name of [...personal, ...keys.map((key) => `etc/ssh/ssh_host_${key}`)]) {

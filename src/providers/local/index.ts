@@ -1,3 +1,4 @@
+import { withProgress } from "../../os/progress.ts";
 import { nthAddress, parseRange } from "../../spec/addresses.ts";
 import { POOL, spansOverlap } from "../../spec/pool.ts";
 import type { ProviderDefinition } from "../provider.ts";
@@ -31,6 +32,12 @@ export const local = {
   },
   defaultSource: "packages",
   leavesMachinesBooting: true,
+  async fillCache(cache, signal, onProgress) {
+    // Without root, `open` refuses.
+    if (process.getuid?.() !== 0) return;
+    const { DEFAULT_BASE, ensureBase } = await import("./base.ts");
+    await withProgress(onProgress, "the machines' system", (report) => ensureBase(cache, DEFAULT_BASE, signal, report));
+  },
   async open(context) {
     return new (await import("./provider.ts")).LocalProvider(context);
   },

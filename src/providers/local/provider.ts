@@ -71,8 +71,8 @@ export class LocalProvider implements Provider {
     if (reasons.length > 0) changes.push({ action: "change", subject: "cluster", reasons });
 
     const network = localStep("network", "make the network", () => this.network.create());
-    const base = localStep("base", "prepare the machines' system", async (_, { signal }) => {
-      await ensureBase(this.cache, DEFAULT_BASE, signal);
+    const base = localStep("base", "prepare the machines' system", async (_, { signal, waiting }) => {
+      await ensureBase(this.cache, DEFAULT_BASE, signal, (phase) => waiting(`apt (${phase})`));
     });
     const steps = [
       ...starts.map((step) => after(step, network, base, ...routing)),
