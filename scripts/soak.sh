@@ -2,7 +2,8 @@
 # What takes too long for CI. With a test file's name, only that one. Needs root.
 set -eu
 cd "$(dirname "$0")/.."
-scripts/install-tools.sh soak
+. scripts/set-up.sh
+set_up soak
 npm run build
 if [ $# = 0 ]; then
   GARBOARD_MODEL_RUNS=300 npx vitest run --project unit model

@@ -2,8 +2,8 @@
 # Everything that CI runs: the linters, the type checker, the unit tests, and the tests on real hosts. Needs root.
 set -eu
 cd "$(dirname "$0")/.."
-scripts/install-tools.sh test
-[ -d node_modules ] || npm ci
+. scripts/set-up.sh
+set_up test
 npm run lint &
 lint=$!
 npm run typecheck
