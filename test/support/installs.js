@@ -9,10 +9,10 @@ import { run, start } from "./run.js";
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 const QUIETLY = ["--no-audit", "--no-fund", "--prefer-offline"];
 
-async function checkOut(folder) {
+export async function checkOut(folder) {
   const copy = join(folder, "checkout");
   for (const name of await readdir(ROOT)) {
-    if ([".git", "node_modules", "dist", "build"].includes(name)) continue;
+    if ([".git", "node_modules", "dist", "build", "demo.yaml"].includes(name)) continue;
     await cp(join(ROOT, name), join(copy, name), { recursive: true });
   }
   return copy;
