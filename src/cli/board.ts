@@ -60,9 +60,8 @@ export class Board {
       const sent = [...row.sent.values()].reduce((sum, bytes) => sum + bytes, 0);
       const doing = row.failed ? "failed" : finished ? "done" : [...row.active.values()].join(", ") || this.idle;
       const counts = `${`${row.done}/${row.total}`.padStart(5)} ${(sent > 0 ? formatBytes(sent) : "").padStart(7)}`;
-      const line = printable(`${name.padEnd(width)} ${counts}  ${doing}`)
-        .replace(/\s/g, " ")
-        .slice(0, columns);
+      const whole = printable(`${name.padEnd(width)} ${counts}  ${doing}`).replace(/\s/g, " ");
+      const line = whole.length > columns ? `${whole.slice(0, Math.max(columns - 3, 0))}...` : whole;
       return row.failed ? this.paint("red", line) : finished ? this.paint("green", line) : line;
     });
     const hidden = all.length > shown.length ? `, ${all.length - shown.length} more hosts` : "";

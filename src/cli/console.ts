@@ -3,6 +3,7 @@ import { describeEvent } from "../reconcile/run-log.ts";
 import type { Event, Options, Question } from "../reconcile/types.ts";
 import { askOnTerminal } from "./ask.ts";
 import type { Display } from "./display.ts";
+import { newsFilter } from "./news.ts";
 import { PlainLog } from "./plain-log.ts";
 import { formatPlan, formatProblem, type Paint, painter, printable } from "./text.ts";
 
@@ -48,7 +49,7 @@ export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<voi
   const paint = painter(process.stderr);
   const isLive = !json && !flags.verbose && process.stderr.isTTY && process.env.TERM !== "dumb";
   const resume = verb.resume ?? "Run the same command again to go on from here.";
-  const waitingHosts = new Set<string>();
+  const isNews = newsFilter(flags.verbose ?? false);
   const stop = new AbortController();
   let logFile: string | undefined;
   let signalled: number | undefined;
@@ -67,14 +68,14 @@ export async function runVerb<T>(flags: GlobalFlags, verb: Verb<T>): Promise<voi
     if (event.type === "step-log" && !flags.verbose) return;
     if (json) {
       if (event.type !== "step-progress" || event.bytes === event.total) say(JSON.stringify(event));
-    } else if (event.type === "warning") say(formatProblem("warning", event.problem, paint));
+    } else if (!isNews(event)) return;
+    else if (event.type === "warning") say(formatProblem("warning", event.problem, paint));
     else if (event.type === "plan") {
       if (verb.changes && event.plan.changes.length > 0) say(formatPlan(event.plan, paint));
     } else if (event.type === "run-started") display.beginRun(event.steps);
     else if (event.type === "run-ended") display.endRun();
     else if ("step" in event) display.step(event);
-    else if (event.type !== "host-waiting" || !waitingHosts.has(event.host)) {
-      if (event.type === "host-waiting") waitingHosts.add(event.host);
+    else {
       const line = describeEvent(event);
       if (line !== undefined) say(printable(line));
     }

@@ -6,11 +6,11 @@ import type { StepInfo } from "../engine/step.ts";
 const OF_CLUSTERS: readonly (NodeStepName | ClusterStepName)[] = [
   ...(["packages", "beforeJoin", "afterJoin", "etcd", "kube-apiserver", "join", "admit", "ready"] as const),
   ...(["drain", "reboot", "expel", "reset", "delete-node", "adopt"] as const),
-  ...(["backup", "coredns-ready", "grace", "rewrite", "compact", "restart-pods"] as const),
+  ...(["backup", "grace", "rewrite", "compact", "restart-pods"] as const),
 ];
-const OF_MACHINES = ["base", "power-on", "boot", "destroy"];
+const OF_MACHINES = ["power-on", "boot", "destroy"];
 const OF_FEDERATIONS = ["install", "controller", "leave", "publish"];
-const SERIES = /^(addon|prune-addon|server|load-balancer)\//;
+const SERIES = /^(addon|server|load-balancer)\//;
 
 const NAMES = new Set([...OF_CLUSTERS, ...OF_MACHINES, ...OF_FEDERATIONS]);
 

@@ -56,7 +56,11 @@ export function formatFaults(
 
 export function formatProblem(level: "error" | "warning", { message, at, log, hint }: Problem, paint: Paint): string {
   const place = at ? `${at.file}:${at.line}:${at.column}: ` : "";
-  const lines = [`${paint(level === "error" ? "red" : "yellow", `${level}:`)} ${printable(place + message)}`];
+  // A hint is not wrapped, since it may hold a command to copy.
+  const said = wrap(printable(place + message), paint.columns - level.length - 2).join(
+    `\n${" ".repeat(level.length + 2)}`,
+  );
+  const lines = [`${paint(level === "error" ? "red" : "yellow", `${level}:`)} ${said}`];
   if (log)
     lines.push(
       "  its log ends:",

@@ -3,8 +3,9 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { LiveDisplay } from "../../src/cli/live.ts";
+import { newsFilter } from "../../src/cli/news.ts";
 import { PlainLog } from "../../src/cli/plain-log.ts";
-import { painter } from "../../src/cli/text.ts";
+import { formatProblem, painter } from "../../src/cli/text.ts";
 import { inBackground, together } from "../../src/os/parallel.ts";
 import { attempt } from "../../src/os/process.ts";
 import { withImageStore } from "../../src/reconcile/image-store.ts";
@@ -93,6 +94,17 @@ describe("with a clock that the test moves", () => {
     ]);
   });
 
+  test("a warning is said once, and so is a host that does not answer, unless its sshd is just starting", () => {
+    const isNews = newsFilter(false);
+    const warning = (message) => ({ type: "warning", problem: { message } });
+    const waiting = (host, reason) => ({ type: "host-waiting", host, reason });
+    const [refused, off] = [waiting("a", "port 22: Connection refused"), waiting("b", "No route to host")];
+    const events = [warning("old"), warning("old"), warning("other"), refused, off];
+    expect(events.filter(isNews)).toEqual([warning("old"), warning("other"), off]);
+    pass(5);
+    expect([...events, refused].filter(isNews)).toEqual([refused]);
+  });
+
   test("a download has a line in a pipe only if it lasts", () => {
     const { lines, log } = pipe([]);
     for (const id of [1, 2]) log.progress({ id, task: `file ${id}`, isOver: false });
@@ -119,6 +131,13 @@ describe("with a clock that the test moves", () => {
     pass(1);
     expect(screen).toBe("");
   });
+});
+
+test("on a terminal a warning breaks between words, and its hint, which may be copied, not at all", () => {
+  const problem = { message: "one two three four five", hint: "run ssh-keygen -R 192.0.2.1 again." };
+  expect(formatProblem("warning", problem, painter({ columns: 24 }))).toBe(
+    `warning: one two three\n         four five\n  hint: ${problem.hint}`,
+  );
 });
 
 test("a download reports its bytes and its end, and shows no password", async () => {
