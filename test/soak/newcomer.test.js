@@ -1,197 +1,121 @@
-import { cp, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { curl } from "../support/curl.js";
-import { readyNodes, snapshot } from "../support/hosts.js";
-import { installPacked, UsersLab } from "../support/installs.js";
-import { run, succeeded } from "../support/run.js";
-import { KUBERNETES, PREVIOUS_KUBERNETES } from "../support/setup.js";
-import { BUSYBOX } from "../support/workload.js";
+import { cp, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { LocalNetwork } from "../../dist/providers/local/network.js";
+import { makeAgeKey, startLabS3 } from "../support/backups.js";
+import { readyNodes } from "../support/hosts.js";
+import { Lab } from "../support/lab.js";
+import { sectionOf, textOf, WALKS } from "../support/manual.js";
+import { Reader } from "../support/reader.js";
+import { KUBECTL, KUBERNETES } from "../support/setup.js";
 
-// The walk of docs/first-cluster.md, with the packed package. Every command is typed as that page has it.
+// Follows the guides: every command, file and edit comes from their pages. The tests of each walk run in order.
 
-const lab = new UsersLab();
-const page = await readFile("docs/first-cluster.md", "utf8");
-const inLab = (name) => join(lab.folder, name);
-let folder;
-let found;
+const NUMBERS = { "cp-1": 11, "cp-2": 12, "cp-3": 13, "cp-4": 14, "w-1": 21 };
 
-/** `more` answers what a person at a terminal would be asked, or names the lab's key. */
-function type(command, more = "") {
-  expect(page).toContain(`garboard ${command}`);
-  return lab.startHere(["sh", "-c", `exec garboard ${command.replace("192.0.2.11", lab.address("cp-1"))} ${more}`]);
-}
-
-const follow = async (command, more) => succeeded(await type(command, more).done);
-
-async function edit(from, to) {
-  const text = await readFile(inLab("cluster.yaml"), "utf8");
-  expect(text).toContain(from);
-  await writeFile(inLab("cluster.yaml"), text.replace(from, to));
-}
-
-beforeAll(async () => {
-  folder = await mkdtemp(join(tmpdir(), "garboard-packed-"));
-  lab.program = await installPacked(folder);
-  await lab.up(["cp-1", "w-1"]);
-  lab.env = { PATH: `${dirname(lab.program)}:${process.env.PATH}` };
-  found = await snapshot(lab, "w-1");
-});
-afterAll(async () => {
-  await lab.down();
-  await rm(folder, { recursive: true, force: true });
-});
-
-test("init and apply make a cluster", async () => {
-  const { identityFile, knownHostsFile } = lab.network.ssh;
-  // The lab has no route to the default source's downloads.
-  const offline = `--source packages --kubernetes ${PREVIOUS_KUBERNETES}`;
-  expect(page).toContain("--source packages");
-  await follow(
-    "init --name prod --user ops --control-planes 192.0.2.11",
-    `${offline} --identity-file '${identityFile}'`,
-  );
-  await edit("# sudoPassword: { env: SUDO_PASSWORD }", `sudoPassword: unused-s3cret`);
-  await edit("    user: ops", `    knownHostsFile: ${knownHostsFile}\n    configFile: /dev/null\n    user: ops`);
-  await follow("apply -f cluster.yaml", "--yes");
-  await follow("kubeconfig prod --merge");
-  expect(await readyNodes(lab)).toEqual(["cp-1"]);
-});
-
-test("a saved plan adds a worker, unless a host has changed since", async () => {
-  await edit("hosts: []", `hosts: [${lab.address("w-1")}]`);
-  expect((await type("plan -f cluster.yaml --out change.plan").done).status).toBe(2);
-  expect(await readFile(inLab("change.plan"), "utf8")).not.toContain("s3cret");
-
-  await lab.sh("cp-1", "cp -a /etc/containerd/config.toml /root; echo '# mine' >>/etc/containerd/config.toml");
-  const refused = await type("apply --plan change.plan").done;
-  expect(refused).toMatchObject({ status: 1, stderr: expect.stringContaining("a host or a Node differs") });
-  expect(await snapshot(lab, "w-1")).toEqual(found);
-
-  await lab.sh("cp-1", "cp -a /root/config.toml /etc/containerd");
-  await follow("apply --plan change.plan --report run.html");
-  expect(await readyNodes(lab)).toEqual(["cp-1", "w-1"]);
-  expect(await readFile(inLab("run.html"), "utf8")).toMatch(/class="row critical" data-step="w-1\/join"/);
-});
-
-test("ssh and exec reach the nodes", async () => {
-  expect(await follow("ssh prod cp-1", "-- id -un")).toBe("ops\n");
-  expect(await follow("exec prod --group workers -- df -h /var/lib")).toMatch(
-    /^w-1: Filesystem.*\nw-1: .*\/var\/lib\n$/,
-  );
-});
-
-test("a reboot waits for a disruption budget, and after a kill reboots no node twice", async () => {
-  await lab.kubectl([
-    "create",
-    "deployment",
-    "web",
-    `--image=${BUSYBOX}`,
-    "--",
-    "sh",
-    "-c",
-    "trap exit TERM; sleep 9999 & wait",
-  ]);
-  await lab.kubectl(["rollout", "status", "deployment/web", "--timeout=2m"]);
-  await lab.kubectl(["create", "pdb", "web", "--selector=app=web", "--min-available=1"]);
-  const boots = await lab.withFirmware(async (boots) => {
-    const first = type("reboot prod", "--yes");
-    await first.until(/w-1: drain the node: waiting for the disruption budget of default\/web/);
-    expect(boots).toEqual(["cp-1"]);
-    await lab.kubectl(["delete", "pdb", "web"]);
-    await first.until(/w-1: reboot: waiting/);
-    first.child.kill("SIGKILL");
-    await expect.poll(() => boots).toEqual(["cp-1", "w-1"]);
-    await follow("reboot prod", "--yes");
-  });
-  expect(boots).toEqual(["cp-1", "w-1"]);
-  expect(await readyNodes(lab)).toEqual(["cp-1", "w-1"]);
-  expect((await lab.get("nodes")).items.map(({ spec }) => spec.unschedulable)).toEqual([undefined, undefined]);
-  await lab.kubectl(["delete", "deployment", "web"]);
-});
-
-test("diagnose names a stopped kubelet, and its archive has none of the cluster's secrets", async () => {
-  await follow("diagnose prod");
-  const stored = await readFile(join(lab.home, "state/prod/keys.json"), "utf8");
-  const keys = JSON.parse(stored);
-  const token = (await lab.kubectl(["create", "token", "default"])).trim();
-  const joining = (await lab.sh("cp-1", "kubeadm token create --kubeconfig /etc/kubernetes/admin.conf")).trim();
-  const onHosts = `
-    find /etc/kubernetes /var/lib/kubelet/pki -type f -exec sed -n '/BEGIN.*PRIVATE KEY/,/END/p' {} +
-    cat /etc/kubernetes/*.conf | sed -n 's/.*client-key-data: //p'
-    find /var/lib/kubelet/pods -name token -type f -exec awk 1 {} +`;
-  const leaked = [keys.ca.key, keys.encryption, token, joining, "unused-s3cret"];
-  const secrets = [
-    ...[...leaked, keys.etcdCa.key, keys.frontProxyCa.key, keys.serviceAccount.privateKey],
-    ...[
-      await lab.sh("cp-1", onHosts),
-      await lab.sh("w-1", onHosts),
-      await readFile(lab.network.ssh.identityFile, "utf8"),
-    ],
-  ]
-    .flatMap((text) => text.split("\n"))
-    .filter((line) => line.length > 10 && !line.startsWith("-----"));
-  expect(secrets.length).toBeGreaterThan(60);
-  // As if a component had logged them.
-  const leak = `for log in /var/log/pods/kube-system_kube-proxy-*/kube-proxy/*.log; do printf 'said %s\\n' "$@" >>"$log"; done`;
-  await lab.sh("w-1", `${leak}; systemctl stop kubelet`, ...leaked);
-
-  const { status, stdout } = await type("diagnose prod", "--out support.tar.gz").done;
-  expect([status, stdout]).toEqual([
-    2,
-    expect.stringMatching(/^prod: .*\n\nerror: w-1 \(.*\): kubelet is not running/),
-  ]);
-  const names = await run(["tar", "-tzf", inLab("support.tar.gz")]);
-  for (const name of ["api/pods.json", "hosts/cp-1/pods/etcd.txt", "hosts/w-1/journal/kubelet.txt"]) {
-    expect(names).toContain(`prod-support/${name}\n`);
+/** Its hosts have the guides' addresses, on a network with no route out. */
+class GuidesLab extends Lab {
+  constructor() {
+    super();
+    this.network = new LocalNetwork(this.network.name.replace("garboard-", ""), this.network.folder, "192.0.2.0/24");
   }
-  const all = await run(["tar", "-xzOf", inLab("support.tar.gz")]);
-  expect(all).toContain("said ********");
-  expect(secrets.filter((secret) => all.includes(secret))).toEqual([]);
-  await lab.sh("w-1", "systemctl start kubelet");
-});
 
-test("a newer version in the file upgrades it", async () => {
-  await edit(PREVIOUS_KUBERNETES, KUBERNETES);
-  await follow("apply -f cluster.yaml", "--yes");
-  const versions = (await lab.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);
-  expect(versions).toEqual([expect.stringContaining(KUBERNETES), expect.stringContaining(KUBERNETES)]);
-});
+  address(name) {
+    return `192.0.2.${NUMBERS[name]}`;
+  }
+}
 
-test("a restore brings back what the backup had", async () => {
-  await lab.kubectl(["create", "secret", "generic", "before", "--from-literal=a=b"]);
-  await follow("etcd backup prod --out prod.tar");
-  await lab.kubectl(["delete", "secret", "before"]);
-  await lab.kubectl(["create", "secret", "generic", "after"]);
-  await follow("etcd restore -f cluster.yaml --from prod.tar", "--yes");
-  expect((await lab.get("secrets")).items).toMatchObject([{ metadata: { name: "before" }, data: { a: btoa("b") } }]);
-  expect(await follow("status prod")).toContain("prod: healthy");
-});
+const guide = (name) => textOf(`docs/${name}.md`);
 
-test("the guestbook keeps an entry through the loss of its pod", async () => {
-  await cp("examples/guestbook", inLab("guestbook"), { recursive: true });
-  const addon = "  addons:\n    - {name: book, chart: ./guestbook";
-  expect(page).toContain(addon);
-  await edit("  groups:", `${addon}, values: {image: ${BUSYBOX}}}\n  groups:`);
-  await follow("apply -f cluster.yaml", "--yes");
-  const fetch = (words) => {
-    expect(page).toContain(`curl ${words}`);
-    return curl(lab, ...words.replace("192.0.2.21", lab.address("w-1")).split(" "));
+function readerIn(lab) {
+  return new Reader(lab.folder, (...command) => lab.network.inside(...command)).install({ kubectl: KUBECTL });
+}
+
+describe("on this machine", () => {
+  const lab = new GuidesLab();
+  let reader;
+  const nodeVersions = async () => (await lab.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);
+  const afterwards = {
+    "first-cluster": async () => expect(await readyNodes(lab)).toEqual(["control-1"]),
+    concepts: async () => expect((await reader.type("garboard plan -f cluster.yaml")).status).toBe(0),
+    scaling: async () => expect(await nodeVersions()).toEqual(Array(2).fill(expect.stringContaining(KUBERNETES))),
+    applications: async () => expect((await reader.type("garboard list")).output).toBe("no clusters\n"),
   };
-  await expect.poll(() => fetch("--data hello http://192.0.2.21:8080/")).toContain("hello");
-  await lab.kubectl(["delete", "pod", "book-0"]);
-  await expect
-    .poll(() => fetch("--insecure --resolve guestbook.test:443:192.0.2.21 https://guestbook.test/"))
-    .toContain("hello");
+
+  beforeAll(async () => {
+    reader = await readerIn(await lab.up([]));
+  });
+  afterAll(async () => {
+    await reader?.type("garboard delete dev");
+    await lab.down();
+  });
+
+  test.each([...WALKS.local, ...WALKS.clusterless])("%s", async (name) => {
+    await reader.follow(guide(name));
+    await afterwards[name]?.();
+  });
 });
 
-test("delete leaves no cluster", async () => {
-  await follow("delete prod", "--yes");
-  expect(succeeded(await lab.garboard("list"))).toBe("no clusters\n");
-  for (const name of ["cp-1", "w-1"]) {
-    expect(
-      await lab.sh(name, "ls -d /etc/kubernetes /var/lib/garboard 2>/dev/null || pgrep -l 'kube|etcd' || true"),
-    ).toBe("");
-  }
+describe("on hosts", () => {
+  const lab = new GuidesLab();
+  let [reader, s3] = [];
+  const runbook = (heading) => reader.follow(sectionOf(guide("runbooks"), heading));
+
+  beforeAll(async () => {
+    reader = await readerIn(await lab.up(["cp-1", "cp-2", "cp-3", "w-1"]));
+    s3 = await startLabS3(lab);
+    await cp(s3.caFile, join(lab.folder, "s3-ca.crt"));
+    await makeAgeKey(lab.folder, "state.key");
+    const { identityFile, knownHostsFile } = lab.network.ssh;
+    reader.blanks = {
+      "{ user: ops }": JSON.stringify({ user: "ops", identityFile, knownHostsFile, configFile: "/dev/null" }),
+      "age1…": (await makeAgeKey(lab.folder, "backup.key")).recipient,
+    };
+    const { accessKeyId, secretAccessKey } = s3.credentials;
+    reader.env = { ...s3.env, BACKUP_KEY_ID: accessKeyId, BACKUP_SECRET: secretAccessKey };
+  });
+  afterAll(async () => {
+    await s3?.stop();
+    await lab.down();
+  });
+
+  test("production", async () => {
+    await reader.follow(guide("production"));
+    expect(await readyNodes(lab)).toEqual(["cp-1", "cp-2", "cp-3", "w-1"]);
+    expect(await readFile(join(lab.folder, "run.html"), "utf8")).toContain('data-step="w-1/join"');
+  });
+
+  test("backups", async () => {
+    await reader.follow(guide("backups"));
+    expect(await readFile(join(lab.folder, "encrypted.tar.age"), "latin1")).toMatch(/^age-encryption\.org/);
+  });
+
+  test("team", async () => {
+    await reader.follow(guide("team"));
+    expect((await lab.get("node", "w-1")).metadata.labels).toMatchObject({ disk: "ssd" });
+  });
+
+  test("maintenance", async () => {
+    expect(await lab.withFirmware(() => reader.follow(guide("maintenance")))).toEqual(["w-1"]);
+  });
+
+  test("troubleshooting", async () => {
+    await lab.sh("w-1", "systemctl stop kubelet");
+    await reader.follow(guide("troubleshooting"));
+    expect(await lab.sh("w-1", "systemctl is-active kubelet")).toBe("active\n");
+  });
+
+  test("a dead control plane", async () => {
+    await Promise.all([lab.powerOffLongAgo("cp-3"), lab.install("cp-4")]);
+    await runbook("A dead control plane");
+    expect(await readyNodes(lab)).toEqual(["cp-1", "cp-2", "cp-4", "w-1"]);
+  });
+
+  test("lost quorum", async () => {
+    await lab.kubectl(["create", "configmap", "last-word"]);
+    await Promise.all(["cp-2", "cp-4"].map((name) => lab.powerOffLongAgo(name)));
+    await runbook("Lost quorum");
+    expect(await readyNodes(lab)).toEqual(["cp-1", "w-1"]);
+    expect((await lab.get("configmap", "last-word")).kind).toBe("ConfigMap");
+  });
 });

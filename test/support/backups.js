@@ -13,7 +13,7 @@ export async function makeAgeKey(folder, name = "age-key.txt") {
   return { identity: join(folder, name), recipient: await identityToRecipient(secret) };
 }
 
-/** MinIO at the lab's gateway, under a private CA, with the bucket `backups`. `env` points a program at it. */
+/** MinIO at the lab's gateway, under a private CA, with the buckets `backups` and `team`. `env` points at it. */
 export async function startLabS3(lab) {
   const folder = join(lab.folder, "minio");
   const certs = join(folder, "certs");
@@ -37,7 +37,9 @@ export async function startLabS3(lab) {
     AWS_CA_BUNDLE: ca.certFile,
     AWS_EC2_METADATA_DISABLED: "true",
   };
-  const create = `new (require("@aws-sdk/client-s3").S3)({ forcePathStyle: true }).createBucket({ Bucket: "backups" })`;
+  const create = `
+    const s3 = new (require("@aws-sdk/client-s3").S3)({ forcePathStyle: true });
+    s3.createBucket({ Bucket: "backups" }).then(() => s3.createBucket({ Bucket: "team" }))`;
   const stop = async () => {
     server.child.kill("SIGKILL");
     await server.done;
