@@ -7,6 +7,10 @@ import { run, start } from "../test/support/run.js";
 
 const HOST_SCRIPT = fileURLToPath(new URL("baseline-host.sh", import.meta.url));
 
+/** This etcd is older than kubeadm wants an external one to be. */
+const LENIENT = "--ignore-preflight-errors=SystemVerification,ExternalEtcdVersion";
+const ADMIN = "kubectl --kubeconfig /etc/kubernetes/admin.conf";
+
 /** Root's multiplexed SSH to a lab's hosts. */
 export async function connect(lab) {
   const sockets = await mkdtemp(join(tmpdir(), "baseline-"));
@@ -37,25 +41,49 @@ async function mendCorefile(kubectl) {
   await kubectl("replace -f -", corefile.replace(/^ *disable .*\n/gm, ""));
 }
 
+async function prepareHost({ send }, host, { files, images }, isControlPlane) {
+  await send(host, "tar -xC /", files);
+  await send(host, `sh -s ${images.find(({ name }) => name === "pause-image").container.reference}`, HOST_SCRIPT);
+  for (const image of images.filter(({ controlPlaneOnly }) => isControlPlane || !controlPlaneOnly)) {
+    await send(host, "ctr -n k8s.io images import -", image.file);
+  }
+}
+
+async function joinCommand({ on }, plane) {
+  return `${(await on(plane, "kubeadm token create --print-join-command")).trim()} ${LENIENT}`;
+}
+
+/** Gives the `added` nodes a pod network, and routes between them and all nodes. */
+async function routePods(lab, { on }, plane, added) {
+  await on(plane, `${ADMIN} wait node ${added.join(" ")} '--for=jsonpath={.spec.podCIDR}' --timeout=3m`);
+  const { items } = JSON.parse(await on(plane, `${ADMIN} get nodes -o json`));
+  const ranges = new Map(items.map((node) => [node.metadata.name, node.spec.podCIDR]));
+  const routes = (hosts) => hosts.map((h) => `ip route add ${ranges.get(h)} via ${lab.address(h)}`).join(" && ");
+  const all = [...ranges.keys()];
+  await Promise.all(
+    all.map((host) => {
+      if (!added.includes(host)) return on(host, routes(added));
+      const ipam = { type: "host-local", subnet: ranges.get(host) };
+      const plugins = [{ type: "bridge", bridge: "cni0", isDefaultGateway: true, hairpinMode: true, ipam }];
+      const network = JSON.stringify({ cniVersion: "1.0.0", name: "pods", plugins });
+      const commands = [routes(all.filter((other) => other !== host)), "cat >/etc/cni/net.d/10-pods.conflist"];
+      return on(host, commands.filter(Boolean).join(" && "), network);
+    }),
+  );
+}
+
 /**
  * Careful plain kubeadm over multiplexed SSH: prepare all hosts side by side, init, join control planes in turn, join
  * workers side by side, and route the pod ranges. `settings` add to kubeadm's `cluster` and `kubelet` documents.
  */
-export async function plainKubeadm(lab, planes, workers, { files, images, variant }, settings = {}) {
-  const { on, send, close } = await connect(lab);
+export async function plainKubeadm(lab, planes, workers, payload, settings = {}) {
+  const ssh = await connect(lab);
+  const { on, close } = ssh;
+  const { variant } = payload;
   const [first, ...others] = planes;
   const all = [...planes, ...workers];
-  const kubectl = (command, input) => on(first, `kubectl --kubeconfig /etc/kubernetes/admin.conf ${command}`, input);
 
-  await Promise.all(
-    all.map(async (host) => {
-      await send(host, "tar -xC /", files);
-      await send(host, `sh -s ${images.find(({ name }) => name === "pause-image").container.reference}`, HOST_SCRIPT);
-      for (const image of images.filter(({ controlPlaneOnly }) => planes.includes(host) || !controlPlaneOnly)) {
-        await send(host, "ctr -n k8s.io images import -", image.file);
-      }
-    }),
-  );
+  await Promise.all(all.map((host) => prepareHost(ssh, host, payload, planes.includes(host))));
 
   const certificateKey = randomBytes(32).toString("hex");
   const apiVersion = "kubeadm.k8s.io/v1beta4";
@@ -79,31 +107,26 @@ export async function plainKubeadm(lab, planes, workers, { files, images, varian
     },
     { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration", conntrack: { maxPerCore: 0 } },
   ];
-  // This etcd is older than kubeadm wants an external one to be.
-  const lenient = "--ignore-preflight-errors=SystemVerification,ExternalEtcdVersion";
   const config = documents.map((document) => JSON.stringify(document)).join("\n---\n");
-  await on(first, `cat >init.yaml && kubeadm init --config init.yaml --upload-certs ${lenient}`, config);
-  await mendCorefile(kubectl);
+  await on(first, `cat >init.yaml && kubeadm init --config init.yaml --upload-certs ${LENIENT}`, config);
+  await mendCorefile((command, input) => on(first, `${ADMIN} ${command}`, input));
 
-  const joining = `${(await on(first, "kubeadm token create --print-join-command")).trim()} ${lenient}`;
+  const joining = await joinCommand(ssh, first);
   for (const host of others) await on(host, `${joining} --control-plane --certificate-key ${certificateKey}`);
   await Promise.all(workers.map((host) => on(host, joining)));
-
-  await kubectl("wait nodes --all '--for=jsonpath={.spec.podCIDR}' --timeout=3m");
-  const { items } = JSON.parse(await kubectl("get nodes -o json"));
-  const ranges = new Map(items.map((node) => [node.metadata.name, node.spec.podCIDR]));
-  await Promise.all(
-    all.map((host) => {
-      const ipam = { type: "host-local", subnet: ranges.get(host) };
-      const plugins = [{ type: "bridge", bridge: "cni0", isDefaultGateway: true, hairpinMode: true, ipam }];
-      const routes = all.filter((h) => h !== host).map((h) => `ip route add ${ranges.get(h)} via ${lab.address(h)}`);
-      const network = JSON.stringify({ cniVersion: "1.0.0", name: "pods", plugins });
-      return on(host, [...routes, "cat >/etc/cni/net.d/10-pods.conflist"].join(" && "), network);
-    }),
-  );
+  await routePods(lab, ssh, first, all);
 
   await writeFile(lab.kubeconfig, await on(first, "cat /etc/kubernetes/admin.conf"), { mode: 0o600 });
   await close();
+}
+
+/** Adds a worker to such a cluster. Its token is made while its files are copied. */
+export async function plainJoin(lab, plane, worker, payload) {
+  const ssh = await connect(lab);
+  const [joining] = await Promise.all([joinCommand(ssh, plane), prepareHost(ssh, worker, payload, false)]);
+  await ssh.on(worker, joining);
+  await routePods(lab, ssh, plane, [worker]);
+  await ssh.close();
 }
 
 /**

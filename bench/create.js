@@ -1,8 +1,9 @@
 import { stat } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { run, succeeded } from "../test/support/run.js";
 import { imageFile } from "../test/support/setup.js";
-import { plainKubeadm } from "./baseline.js";
-import { compare, median, PLANES, report, timed, WORKERS } from "./measure.js";
+import { plainJoin, plainKubeadm } from "./baseline.js";
+import { compare, compareEach, median, PLANES, report, timed, WORKERS } from "./measure.js";
 import { withPeakMemory } from "./peak.js";
 
 /** Returns the cluster file, and the CLI's peak memory. */
@@ -14,14 +15,38 @@ export async function create(lab) {
   return { file, peak: result.peak };
 }
 
+const ADDED = "w-3";
+
+/** Boots one more host, while the new cluster calms down. */
+async function addHost(lab) {
+  await Promise.all([lab.install(ADDED), sleep(10_000)]);
+}
+
+async function timeGarboardJoin(lab) {
+  await addHost(lab);
+  const file = await lab.file("bench", { groups: lab.groups(PLANES, [...WORKERS, ADDED]) });
+  return timed("garboard adds a worker", lab, async () => succeeded(await lab.garboard("apply", "--yes", "-f", file)));
+}
+
+async function timePlainJoin(lab, payload) {
+  await addHost(lab);
+  return timed("plain kubeadm adds a worker", lab, () => plainJoin(lab, PLANES[0], ADDED, payload));
+}
+
+/** Each side adds a worker to the cluster that it has made. */
 export async function benchCreate(rounds, payload) {
   const peaks = [];
-  await compare(
-    "create 3 + 2",
+  await compareEach(
+    { "create 3 + 2": 0.5, "add a worker": 0.6 },
     rounds,
-    0.6,
-    (lab) => timed("garboard", lab, async () => peaks.push((await create(lab)).peak)),
-    (lab) => timed("plain kubeadm", lab, () => plainKubeadm(lab, PLANES, WORKERS, payload)),
+    async (lab) => [
+      await timed("garboard", lab, async () => peaks.push((await create(lab)).peak)),
+      await timeGarboardJoin(lab),
+    ],
+    async (lab) => [
+      await timed("plain kubeadm", lab, () => plainKubeadm(lab, PLANES, WORKERS, payload)),
+      await timePlainJoin(lab, payload),
+    ],
   );
   const peak = Math.max(...peaks);
   report(`peak memory of the CLI: ${peak.toFixed(0)} MB`, peak < 250, "under 250");
@@ -44,7 +69,7 @@ export async function benchLink(rounds, payload) {
   await compare(
     "create 3 + 2 at 100 Mbit/s",
     rounds,
-    0.5,
+    0.43,
     side("garboard", create),
     side("plain kubeadm", (lab) => plainKubeadm(lab, PLANES, WORKERS, payload)),
   );

@@ -66,13 +66,24 @@ export function compareCosts(sides) {
   return first.seconds / second.seconds;
 }
 
-/** Runs the two sides in turn, and reports the ratio of their medians. */
-export async function compare(what, rounds, most, garboard, kubeadm) {
+/**
+ * Runs the two sides in turn. Each resolves to a cost for each of the `targets`, which map a title to the largest ratio of
+ * the medians that will do.
+ */
+export async function compareEach(targets, rounds, garboard, kubeadm) {
   const [ours, theirs] = [[], []];
   for (let round = 0; round < rounds; round++) {
     ours.push(await onFreshHosts(garboard));
     theirs.push(await onFreshHosts(kubeadm));
   }
-  const ratio = compareCosts({ garboard: ours, "plain kubeadm": theirs });
-  report(`${what}: ratio ${ratio.toFixed(2)}`, ratio <= most, `at most ${most}`);
+  for (const [i, [what, most]] of Object.entries(targets).entries()) {
+    const column = (rows) => rows.map((costs) => costs[i]);
+    const ratio = compareCosts({ garboard: column(ours), "plain kubeadm": column(theirs) });
+    report(`${what}: ratio ${ratio.toFixed(2)}`, ratio <= most, `at most ${most}`);
+  }
+}
+
+/** The same, for sides that resolve to one cost. */
+export function compare(what, rounds, most, ...sides) {
+  return compareEach({ [what]: most }, rounds, ...sides.map((side) => async (lab) => [await side(lab)]));
 }

@@ -4,6 +4,9 @@ import { openImage } from "../dist/image/image.js";
 import { run } from "../test/support/run.js";
 import { imageFile, unpack } from "../test/support/setup.js";
 
+/** Plain kubeadm has no use for these. */
+const GARBOARDS_OWN = ["etcd-tools", "keepalived", "registry", "helm", "nodejs", "nftables", "wireguard"];
+
 /**
  * The cluster image's programs in the form that suits plain kubeadm best on a fast link: one uncompressed tar of
  * files, and an uncompressed archive for each container image.
@@ -14,7 +17,7 @@ export async function makePayload(folder, version) {
   const images = [];
   for (const layer of variant.layers) {
     if (layer.container) images.push({ ...layer, file: await plainArchive(layer, join(folder, layer.name)) });
-    else if (!["etcd-tools", "keepalived", "registry", "helm"].includes(layer.name)) await unpack(layer, root);
+    else if (!GARBOARDS_OWN.includes(layer.name)) await unpack(layer, root);
   }
   const files = join(folder, "files.tar");
   await run(["tar", "-cf", files, "-C", root, "usr/local/bin", "opt/cni", "opt/garboard/lib"]);
