@@ -40,6 +40,14 @@ test("each layer leaves the operator once, reaches each host once, and no host s
   for (const [source] of ends) expect(ends.filter(([from]) => from === source).length).toBeLessThanOrEqual(4);
 });
 
+test("a copy from another host does not wait for the operator's few slots, and a direct one does", async () => {
+  const pools = async (spec) => {
+    const { steps } = await planFor(await fileOf([1, 2, 3], [4, 5], spec));
+    return [...new Set(steps.filter(({ id }) => id.includes("/copy/")).map(({ pool }) => pool))];
+  };
+  expect([await pools({}), await pools({ copies: "direct" })]).toEqual([["relayed"], ["copy"]]);
+});
+
 test.each(["claim", "share", "hold"])("when %s fails on the source, the other hosts still get theirs", async (bad) => {
   const { of, failed } = await copiesOf(await planFor(await fileOf([1], [2, 3])), (host, { script, args }) => {
     if (host === "h1" && script === bad && args[0] !== "close") throw new GarboardError("command-failed", "no");

@@ -82,9 +82,8 @@ export function planRelay(
       const from = holders[i] ?? parent;
       if (!from) continue;
       from.relay.users.push(step.id);
-      // Further down the tree, copies have links of their own, and need not wait for those at the top.
-      const pool = from === holders[0] ? "copy" : "relayed";
-      steps.set(step.id, { ...from.relay.source.supply(step), follows: [from.hold.id], pool });
+      // These use neither this machine's link nor its cores, so all hosts fetch side by side.
+      steps.set(step.id, { ...from.relay.source.supply(step), follows: [from.hold.id], pool: "relayed" });
     }
   }
 
