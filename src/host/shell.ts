@@ -12,7 +12,7 @@ export interface Script {
   input?: AsyncIterable<Uint8Array> | Iterable<Uint8Array> | undefined;
   /** Takes standard output, in place of the result. */
   output?: Writable | undefined;
-  /** More scripts are likely to follow, so its shell should stay. One with `input` or `output` always ends it. */
+  /** More scripts are likely to follow, so its shell should stay. One that streams input or output always ends it. */
   expectsMore?: boolean;
   onSent?(bytes: number): void;
   /** Gets each line of standard error. */
@@ -43,6 +43,8 @@ export function overSocket(socket: string): string[] {
 
 const PROMPT = "garboard-sudo-prompt";
 const READY = "garboard-is-root";
+/** The host holds this much input in memory. More is streamed. */
+const SMALL_INPUT = 4 * 1024 * 1024;
 
 /**
  * The only text that the login shell sees. It reads the same in sh, fish and csh, and carries no data: each script
@@ -58,13 +60,22 @@ function remoteCommand(): string {
 }
 
 /** With a `sentinel`, both streams end in it and the shell stays. In braces, text that arrives cut short is a syntax error. */
-function framed({ source, args = [] }: Script, sentinel: string | undefined): string {
-  const end = sentinel
-    ? `</dev/null; echo "${sentinel} $?"; echo ${sentinel} >&2`
-    : "; s=$?; exit $((s == 255 ? 254 : s))";
+function framed(script: Script, sentinel: string | undefined): string {
+  const { source, args = [] } = script;
   // As one word, a script with a syntax error fails by itself.
-  const text = `{ (set -- ${args.map(shellQuote).join(" ")}; eval ${shellQuote(source)}) ${end}; }`;
+  const run = `(set -- ${args.map(shellQuote).join(" ")}; eval ${shellQuote(source)})`;
+  const size = inputSize(script);
+  // dd takes all of the input before it passes any on, so none is left for the shell to read as its next script.
+  const fed = size > 0 ? `dd bs=${size} count=1 iflag=fullblock 2>/dev/null | ${run}` : `${run} </dev/null`;
+  const text = sentinel
+    ? `{ ${fed}; echo "${sentinel} $?"; echo ${sentinel} >&2; }`
+    : `{ ${run}; s=$?; exit $((s == 255 ? 254 : s)); }`;
   return `${Buffer.byteLength(text)}\n${text}`;
+}
+
+/** Infinite for a stream. */
+function inputSize({ input = [] }: Script): number {
+  return Array.isArray(input) ? input.reduce((sum: number, chunk: Uint8Array) => sum + chunk.length, 0) : Infinity;
 }
 
 function write(stream: Writable, chunk: Uint8Array | string): Promise<boolean> {
@@ -125,7 +136,7 @@ export class Shell {
   }
 
   async run(script: Script): Promise<ScriptResult> {
-    const stays = script.expectsMore && !script.input && !script.output;
+    const stays = script.expectsMore && inputSize(script) <= SMALL_INPUT && !script.output;
     const sentinel = stays ? `garboard-end-${randomUUID()}` : undefined;
     const abort = (): void => this.fail(script.signal.reason);
     script.signal.addEventListener("abort", abort);
@@ -147,13 +158,13 @@ export class Shell {
   private async send(script: Script, sentinel: string | undefined): Promise<void> {
     const { stdin } = this.child;
     let sent = 0;
-    if (!(await write(stdin, framed(script, sentinel))) || sentinel) return;
+    if (!(await write(stdin, framed(script, sentinel)))) return;
     for await (const chunk of script.input ?? []) {
       if (!(await write(stdin, chunk))) return;
       sent += chunk.length;
       script.onSent?.(sent);
     }
-    stdin.end();
+    if (!sentinel) stdin.end();
   }
 
   private async untilSentinel(script: Script, sentinel: string): Promise<ScriptResult> {

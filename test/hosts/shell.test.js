@@ -1,4 +1,4 @@
-import { PassThrough } from "node:stream";
+import { PassThrough, Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { loadCluster } from "../../dist/cluster-file/load.js";
@@ -60,9 +60,19 @@ test("nothing that one script sets reaches the next", async () => {
   expect(await run(look)).toEqual({ ...before, status: 0 });
 });
 
-test("a waiting shell takes a script with input or output, every byte of it", async () => {
+test("a small input leaves the shell to the next script, whether it is read or not", async () => {
   const before = await shellId();
-  expect((await run("echo $$; cat", { input: [Buffer.from("7\necho no")] })).stdout).toBe(`${before}7\necho no`);
+  const input = [Buffer.from("7\necho no"), Buffer.alloc(9e5, "x")];
+  expect((await run("cat", { input })).stdout).toBe(input.join(""));
+  expect(await run("exit 3", { input })).toEqual({ status: 3, stdout: "", lines: [] });
+  expect((await run("cat", { input: [Buffer.alloc(0)] })).stdout).toBe("");
+  expect(await shellId()).toBe(before);
+});
+
+test("a waiting shell takes a script that streams input or output, every byte of it", async () => {
+  const before = await shellId();
+  const input = Readable.from([Buffer.from("7\necho no")]);
+  expect((await run("echo $$; cat", { input })).stdout).toBe(`${before}7\necho no`);
   const output = new PassThrough();
   const next = await shellId();
   await run("echo $$", { output });
