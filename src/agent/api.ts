@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
-import { type Call, KubeClient, parse, routeTo } from "../kube/client.ts";
+import { isDeepStrictEqual } from "node:util";
+import { type Call, type Credentials, KubeClient, parse, routeTo } from "../kube/client.ts";
 import type { Log } from "../kube/loop.ts";
 import { Watch } from "../kube/watch.ts";
 import { CONFIG } from "../node/input.ts";
@@ -27,7 +28,13 @@ async function adminKeyPair(): Promise<KeyPair> {
 /** Through the node's API proxy. Certificates and CAs rotate under a running agent, so each request reads them anew. */
 export function apiClients({ apiProxyPort }: Settings, signal: AbortSignal): Context["api"] {
   const client = (keyPair: () => Promise<KeyPair>): KubeClient => {
-    const read = async () => ({ ...(await keyPair()), ca: await readFile(`${CONFIG}/ca.crt`, "utf8") });
+    let last: Credentials = {};
+    const read = async (): Promise<Credentials> => {
+      const now = { ...(await keyPair()), ca: await readFile(`${CONFIG}/ca.crt`, "utf8") };
+      // The client parses each object once.
+      if (!isDeepStrictEqual(now, last)) last = now;
+      return last;
+    };
     // Each watch holds a connection, and a list of many Nodes is slow.
     const limits = { sockets: Infinity, timeout: 60_000 };
     return new KubeClient([routeTo(`127.0.0.1:${apiProxyPort}`)], { read }, signal, limits);
