@@ -11,12 +11,14 @@ program() { /opt/garboard/bin/node --max-semi-space-size=2 /opt/garboard/scripts
 
 mkdir -p $NOTES
 [ "${1:-}" != check ] || { program check; exit; }
+# On a new control plane nothing is due before apply wakes it, or the shortest interval is over.
+if [ -e $NOTES/started ] || [ -e $NOTES/cluster.yaml ]; then left=0; else left=60; fi
 date +%s >$NOTES/started
 while :; do
-  rm -f $NOTES/wake
-  left=$(program round) || left=60
   while [ "$left" -gt 0 ] && [ ! -e $NOTES/wake ]; do
     sleep $((left < 5 ? left : 5))
     left=$((left - 5))
   done
+  rm -f $NOTES/wake
+  left=$(program round) || left=60
 done

@@ -57,15 +57,19 @@ achieved() { : >"$STATE/done/$1" && flush "$STATE/done"; }
 has() { [ -e "$STATE/done/$1" ]; }
 
 # dirty TARGETS: notes, before a change is made, what must restart because of it. Commas separate them; "-" is none.
+# A marker that this script has flushed, and that is still there, is not flushed again.
+FLUSHED=,
 dirty() {
-  targets_left=$1,
+  targets_left=$1, is_flushed=yes
   while [ -n "$targets_left" ]; do
-    [ "${targets_left%%,*}" = - ] || : >"$STATE/dirty/${targets_left%%,*}"
-    targets_left=${targets_left#*,}
+    marker_name=${targets_left%%,*} targets_left=${targets_left#*,}
+    [ "$marker_name" != - ] || continue
+    case $FLUSHED in *",$marker_name,"*) [ -e "$STATE/dirty/$marker_name" ] || is_flushed=no ;; *) is_flushed=no ;; esac
+    : >"$STATE/dirty/$marker_name"
+    [ ! -d "$UNDO" ] || echo "$marker_name" >>"$UNDO/parts"
   done
-  [ "$1" != - ] || return 0
-  [ ! -d "$UNDO" ] || echo "$1" | tr , '\n' >>"$UNDO/parts"
-  flush "$STATE/dirty"
+  [ "$is_flushed" = yes ] || flush "$STATE/dirty"
+  FLUSHED=$FLUSHED$1,
 }
 clean() { rm -f "$STATE/dirty/$1" && flush "$STATE/dirty"; }
 
@@ -184,7 +188,8 @@ make_folder() {
 
 # remember PATH: keeps what is there, the first time only, for `restore`.
 remember() {
-  ! grep -qsxF -- "$1" "$STATE/touched" || return 0
+  # With nothing to keep, a second line for the path does no harm, and a search would start a process.
+  if exists "$1" || [ -d "$UNDO" ]; then ! grep -qsxF -- "$1" "$STATE/touched" || return 0; fi
   keep "$STATE/touched"
   keep "$STATE/originals$1"
   keep "$1"
@@ -271,7 +276,7 @@ relabel() {
 }
 
 # Size, time and mode stand in for the digest of large files, which would take seconds to read.
-describe_files() { tr '\n' '\0' | xargs -0r stat -c '%s %Y %a %n'; }
+describe_files() { xargs -rd '\n' stat -c '%s %Y %a %n'; }
 
 enable_unit() {
   make_folder "$WANTS"
@@ -310,8 +315,8 @@ exec 7>&1
 # The file may begin with blocks that only the API proxy needs.
 trusted_cas() { sed -n '/BEGIN CERTIFICATE/,$p' "$CONFIG/ca.crt"; }
 
-# briefly PROGRAM ARGUMENTS...: a Go program that soon ends spends a quarter of its time collecting garbage.
-briefly() { GOGC=400 command "$@"; }
+# briefly PROGRAM ARGUMENTS...: a Go program that soon ends spends a third of its time collecting garbage and waking threads.
+briefly() { GOGC=400 GOMAXPROCS=1 command "$@"; }
 
 listens() { busybox nc -w 1 "$1" "$2" -e /bin/true 2>/dev/null; }
 busybox() { /opt/garboard/bin/busybox "$@"; }

@@ -9,12 +9,12 @@ has_local=/run/garboard-ctr.$(stat -Lc %i.%Y "$(command -v ctr)")
 locally=$([ ! -e "$has_local" ] || echo --local)
 # The archive has one architecture's blobs. Left to itself, ctr also wants those for 386 on amd64, and for arm on arm64.
 case $(uname -m) in aarch64) platform=linux/arm64 ;; *) platform=linux/amd64 ;; esac
-said=$(ctr -n k8s.io images import ${locally:+--local} --platform $platform -) || fail "containerd could not import $2"
+said=$(briefly ctr -n k8s.io images import ${locally:+--local} --platform $platform -) || fail "containerd could not import $2"
 # containerd checks each blob against its digest, which leaves the manifest's own to check here.
 case $said in
   *"$2 ($3)"*) ;;
   *) ctr -n k8s.io images list | awk '{ print $1, $3 }' | grep -qxF "$2 $3" || fail "$2 arrived damaged" "" 75 ;;
 esac
 # A host without a registry cannot get back an image that the kubelet's garbage collection removes.
-ctr -n k8s.io images label "$2" io.cri-containerd.pinned=pinned >/dev/null
+briefly ctr -n k8s.io images label "$2" io.cri-containerd.pinned=pinned >/dev/null
 echo "$2 $3" >"$STATE/containers/$1.digest"

@@ -10,7 +10,7 @@ check_config "$CONFIG/join.yaml"
 
 # kubeadm waits five seconds after a miss.
 waiting "the API proxy to reach a control plane"
-within 60 kubectl --kubeconfig $discovery --cache-dir "$STATE/kubectl" --request-timeout 2s get --raw /version \
+within 60 briefly kubectl --kubeconfig $discovery --cache-dir "$STATE/kubectl" --request-timeout 2s get --raw /version \
   >/dev/null 2>&1 || {
   quote_unit garboard-proxy
   fail "it reaches no API server" "open the API port on the control planes to this host."
@@ -23,7 +23,7 @@ rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /var/l
 enable_unit kubelet
 waiting "kubeadm join"
 # garboard's own preflight ran before anything changed; kubeadm's would trip over what has been installed since.
-GOGC=400 env kubeadm --v="$VERBOSITY" join --config "$CONFIG/join.yaml" --skip-phases preflight >&2 &
+GOGC=400 GOMAXPROCS=1 env kubeadm --v="$VERBOSITY" join --config "$CONFIG/join.yaml" --skip-phases preflight >&2 &
 joining=$! looks=0
 # kubeadm would wait four minutes for a kubelet that crashes.
 is_crashing() { [ "$(restarts_of kubelet)" -ge $((kubelet_restarts + CRASH_LOOP)) ]; }

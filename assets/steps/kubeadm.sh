@@ -23,7 +23,7 @@ staged() {
     mount --bind "$stage/kubernetes" /etc/kubernetes
     mount --bind "$stage/kubelet" /var/lib/kubelet
     for phase; do
-      PATH=$stage/bin GOGC=400 kubeadm --v="$verbosity" init phase $phase --config "$config"
+      PATH=$stage/bin GOGC=400 GOMAXPROCS=1 kubeadm --v="$verbosity" init phase $phase --config "$config"
     done' sh "$STAGE" "$VERBOSITY" "$@" >&2 ||
     fail "kubeadm could not make this node's files" "correct the kubeadm documents in the cluster file."
 }

@@ -11,7 +11,7 @@ if [ "$5" != install ]; then
   remove_tree "$work"
   trap 'remove_tree "$work"' EXIT
   receive "$2" "$3 -dc" "$work" "the layer $name"
-  (cd "$work/root" && find . ! -type d) | cut -c 2- | sort >"$work/list"
+  find "$work/root" ! -type d -printf '/%P\n' | sort >"$work/list"
   if [ "$5" = stage ]; then
     find "$work/root" -type f -exec sync "$PER_FILE" {} +
     echo "$2" >"$work/digest"
@@ -47,7 +47,7 @@ done <"$work/list"
 relabel "$work/list"
 ! grep -q ^/etc/systemd/ "$work/list" || systemctl daemon-reload
 
-tr '\n' '\0' <"$work/list" | xargs -0r sync "$PER_FILE"
+xargs -rd '\n' sync "$PER_FILE" <"$work/list"
 describe_files <"$work/list" >"$layer.stat"
 cp "$work/list" "$layer.list"
 echo "$2" >"$layer.digest"

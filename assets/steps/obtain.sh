@@ -7,11 +7,13 @@ unavailable() { fail "$1" "" 69; }
 # fetch NAME SIZE USER ADDRESS PORT OWN_ADDRESS KEY HOST_KEYS
 fetch() (
   secrets=$(mktemp -d /run/garboard-fetch.XXXXXX)
-  trap 'remove_tree "$secrets"' EXIT
+  trap 'rm -df "$secrets/key" "$secrets/known" "$secrets"' EXIT
   (umask 077 && printf '%s\n' "$7" >"$secrets/key")
-  printf '%s\n' "$8" | sed 's/^/peer /' >"$secrets/known"
+  while read -r host_key; do echo "peer $host_key"; done >"$secrets/known" <<END
+$8
+END
   # One login serves the layers that follow, if they have the same key.
-  socket=/run/garboard-peer.$(sha256sum <"$secrets/key" | cut -c 1-16)
+  socket=/run/garboard-peer.$(printf %.16s "$(sha256sum <"$secrets/key")")
   ssh -nT -F /dev/null -l "$3" -p "$5" -b "$6" -i "$secrets/key" -o IdentitiesOnly=yes -o IdentityAgent=none \
     -o BatchMode=yes -o StrictHostKeyChecking=yes -o HostKeyAlias=peer -o CheckHostIP=no -o UpdateHostKeys=no \
     -o UserKnownHostsFile="$secrets/known" -o GlobalKnownHostsFile=/dev/null -o LogLevel=ERROR \

@@ -21,10 +21,10 @@ listen() {
   systemd-run --quiet --collect --unit "$unit" -p RuntimeMaxSec=120 -p "$property" systemd-socket-activate "$@"
 }
 
+# dial SECONDS NAME PROTOCOL ADDRESS PORT SOURCE
 # A datagram is a VXLAN packet for the built-in network, with a frame of the EtherType for experiments, which no kernel
 # takes. So a node whose port belongs to garboard0 counts it as dropped, and a listener reads the name in it.
 dial() {
-  from=$(ip route get "$4" 2>/dev/null | sed -n 's/.* src \([^ ]*\).*/\1/p')
   # shellcheck disable=SC2016
   if said=$(timeout "$1" bash -c 'exec 3<>"/dev/$1/$2/$3" || exit
     [ "$1" = tcp ] || for _ in 1 2 3; do
@@ -38,7 +38,7 @@ dial() {
       *) outcome=$(printf '%s\n' "$said" | sed -n '1s/.*: //p') ;;
     esac
   fi
-  echo "$3/$4/$5 ${from:--} $outcome"
+  echo "$3/$4/$5 $6 $outcome"
 }
 
 dropped() { awk -F '[: ]+' '{ sub(/^ +/, "") } $1 == "garboard0" { print $5 }' /proc/net/dev; }
@@ -74,9 +74,12 @@ case $action in
     command -v bash >/dev/null || exit 0
     seconds=$1 name=$2
     shift 2
+    routed=
     for target; do
       rest=${target#*/}
-      dial "$seconds" "$name" "${target%%/*}" "${rest%/*}" "${rest#*/}" &
+      [ "$routed" = "${rest%/*}" ] || from=$(ip route get "${rest%/*}" 2>/dev/null | sed -n 's/.* src \([^ ]*\).*/\1/p')
+      routed=${rest%/*}
+      dial "$seconds" "$name" "${target%%/*}" "$routed" "${rest#*/}" "${from:--}" &
     done
     wait
     ;;

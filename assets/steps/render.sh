@@ -33,8 +33,8 @@ install_secret() {
   ! cmp -s "$STAGE/kubernetes/$1" "/etc/kubernetes/$1" || return 0
   dirty "$2"
   # A mode that was made stricter on the host stays so.
-  made=$(stat -c %a "$STAGE/kubernetes/$1")
-  found=$(stat -c %a "/etc/kubernetes/$1" 2>/dev/null || echo 777)
+  made=$(stat -c %a "$STAGE/kubernetes/$1") found=777
+  ! exists "/etc/kubernetes/$1" || found=$(stat -c %a "/etc/kubernetes/$1")
   put "$STAGE/kubernetes/$1" "/etc/kubernetes/$1" "$(printf %o $((0$made & (0$found | 0400))))"
 }
 
@@ -42,12 +42,13 @@ for file in $(cd "$pki" && find . -name '*.key' && find . -name '*.crt'); do
   case $file in ./apiserver.* | ./etcd/*) install_secret "pki/$file" - ;; *) install_secret "pki/$file" components ;; esac
 done
 
+trusted=$(trusted_cas | base64 -w0)
 for name in admin.conf super-admin.conf controller-manager.conf scheduler.conf; do
   case " $* " in
     *" $name "*) sed -i "s|^\( *server:\).*|\1 $server|" "$STAGE/kubernetes/$name" ;;
     *) cp "/etc/kubernetes/$name" "$STAGE/kubernetes/$name" ;;
   esac
   # kubeadm would name the signer alone.
-  sed -i "s|^\( *certificate-authority-data:\).*|\1 $(trusted_cas | base64 -w0)|" "$STAGE/kubernetes/$name"
+  sed -i "s|^\( *certificate-authority-data:\).*|\1 $trusted|" "$STAGE/kubernetes/$name"
   case $name in *admin.conf) install_secret $name - ;; *) install_secret $name components ;; esac
 done

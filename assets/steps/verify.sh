@@ -81,8 +81,13 @@ case $1 in
     ;;
   crashes)
     shift
-    for watched; do
-      unit=${watched%=*} count=$(restarts_of "${watched%=*}")
+    units=
+    for watched; do units="$units ${watched%=*}"; done
+    # shellcheck disable=SC2086
+    counts=$(systemctl show --property NRestarts --value $units)
+    for count in $counts; do
+      watched=$1 unit=${1%=*}
+      shift
       [ "$unit" = "$watched" ] || [ "$count" -lt $((${watched#*=} + CRASH_LOOP)) ] || fail_unit "$unit" "$unit keeps stopping"
       echo "$unit=$count"
     done

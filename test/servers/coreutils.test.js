@@ -39,6 +39,24 @@ test("a step flushes only its own files, with GNU's coreutils and with uutils", 
   expect(await callsOfFlush("uutils")).toEqual(["fdatasync", "fdatasync"]);
 });
 
+test("a restart's marker is flushed when it is new, also after it was cleared, and each is noted for a rollback", async () => {
+  const lines = `mkdir dirty undo; UNDO=/mnt/undo; flush() { printf 'flush '; }
+    for targets in - a,b b a,c; do printf '%s ' $targets; dirty $targets; done
+    rm dirty/b; printf 'again '; dirty b; echo dirty/*; sort -u undo/parts`;
+  expect(await withCoreutils("GNU", lines)).toBe(
+    "- a,b flush b a,c flush again flush dirty/a dirty/b dirty/c\na\nb\nc\n",
+  );
+});
+
+test("only what a path first held is restored, whatever garboard put there since", async () => {
+  const lines = `echo users >old; echo ours >source
+    for path in /mnt/old /mnt/new; do
+      remember $path; put source $path 644; remember $path; rm $path; remember $path; put source $path 644; remember $path
+    done
+    while read -r path; do restore "$path"; done <touched; cat old; [ ! -e new ]`;
+  expect(await withCoreutils("GNU", lines)).toBe("users\n");
+});
+
 describe.each(["GNU", "uutils"])("with %s", (kind) => {
   test("keeping a copy of a secret, or of a link to it, leaves it secret", async () => {
     const lines = `install -m 600 /dev/null secret; ln -s /mnt/secret link; chown -h 5:6 link; : >stale
@@ -57,6 +75,13 @@ describe.each(["GNU", "uutils"])("with %s", (kind) => {
 
   test("each folder that is made for a file is noted", async () => {
     expect(await withCoreutils(kind, ": >file; put file /mnt/a/b/file 644; cat folders")).toBe("/mnt/a\n/mnt/a/b\n");
+  });
+
+  test("a fetch logs in with its key and its source's host keys, and leaves neither behind", async () => {
+    const lines = `mount -t tmpfs run /run; . "$0/steps/obtain.sh"
+      ssh() { cat /run/garboard-fetch.*/* >seen; printf 'hello\\ngarboard-layer\\nlayer and more'; }
+      fetch name 6 user 127.0.0.1 22 127.0.0.1 secret 'type one\ntype two'; cat seen; ls /run`;
+    expect(await withCoreutils(kind, lines)).toBe("layer secret\npeer type one\npeer type two\n");
   });
 
   test("the kubelet's start is read from systemd's words", async () => {
