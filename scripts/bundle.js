@@ -13,6 +13,7 @@ const PROGRAMS = {
   enrol: { entry: "enrol", isSmall: true },
   "enrol-fetch": { entry: "enrol-fetch", isSmall: true },
   snapshots: { entry: "snapshots", isSmall: true },
+  twin: { entry: "twin", isSmall: true },
 };
 
 /** The licence of every package whose code is in the bundle. */

@@ -90,6 +90,7 @@ export {
 } from "./operations/kubeconfig.ts";
 export { type RebootOptions, type RebootResult, reboot } from "./operations/reboot.ts";
 export { type RefreshOptions, type RefreshResult, refreshState } from "./operations/refresh.ts";
+export { eraseTwins, type RehearseOptions, rehearse } from "./operations/rehearse.ts";
 export {
   type ExecOptions,
   type ExecResult,
@@ -116,6 +117,7 @@ export type { Progress } from "./os/progress.ts";
 export { planGraph } from "./pictures/graph.ts";
 export type { NetworkOptions } from "./reconcile/image-store.ts";
 export type { Event, Options, Plan, Question } from "./reconcile/types.ts";
+export type { Rehearsal, RehearsalFault } from "./rehearsal/result.ts";
 export type { Files } from "./spec/file-list.ts";
 export type { Cause, Finding } from "./support/evidence.ts";
 export type { CertificateExpiry } from "./support/expiry.ts";

@@ -98,8 +98,10 @@ export function keysForBackup(keys: ClusterKeys): string {
   return JSON.stringify(keysSchema.parse(keys), null, 2);
 }
 
+export class DamagedBackup extends GarboardError {}
+
 export function damaged(path: string, why: string): GarboardError {
-  return new GarboardError("invalid-file", `${path} is not a usable backup: ${why}`, {
+  return new DamagedBackup("invalid-file", `${path} is not a usable backup: ${why}`, {
     hint: "copy it again, uncompressed, or take another with `garboard etcd backup`.",
   });
 }

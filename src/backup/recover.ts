@@ -53,7 +53,7 @@ export function recoveredStatus(backup: BackupDocuments, { spec }: Cluster): { s
 }
 
 /** Takes out the flag, and a volume that was there for its file alone, so that garboard's own file is used. */
-function withoutEncryptionFile(kubeadm: KubeadmSettings): KubeadmSettings {
+export function withoutEncryptionFile(kubeadm: KubeadmSettings): KubeadmSettings {
   const apiServer = (dig(kubeadm.cluster, "apiServer") ?? {}) as {
     extraArgs?: { name: string; value: string }[];
     extraVolumes?: { mountPath: string }[];

@@ -3,6 +3,7 @@ import { type Command, Option } from "@commander-js/extra-typings";
 import { count, GarboardError } from "../errors.ts";
 import { formatDuration } from "../os/format.ts";
 import { planGraph } from "../pictures/graph.ts";
+import type { Verdict } from "../pictures/report.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
 import { pack, ROOM } from "../spec/packed.ts";
 import { addAdoptCommand } from "./adopt-command.ts";
@@ -18,13 +19,18 @@ const SKIP = ["--skip-unreachable", "for a federation: forget a leaving cluster 
 
 const savedPlans = (): Promise<typeof import("../operations/saved-plan.ts")> => import("../operations/saved-plan.ts");
 
-function reporting<T>(file: string | undefined, inputs: (string | undefined)[], verb: Verb<T>["run"]): Verb<T>["run"] {
+export function reporting<T>(
+  file: string | undefined,
+  inputs: (string | undefined)[],
+  verb: Verb<T>["run"],
+  verdictOn?: (result: T) => Verdict,
+): Verb<T>["run"] {
   if (file === undefined) return verb;
   return async (options) => {
     if (inputs.some((input) => input && resolve(input) === resolve(file))) {
       throw new GarboardError("invalid-option", `the report would replace ${file}`, { hint: "give it another name." });
     }
-    return (await import("../operations/report.ts")).withReport(file, options, verb);
+    return (await import("../operations/report.ts")).withReport(file, options, verb, verdictOn);
   };
 }
 

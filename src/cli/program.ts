@@ -14,6 +14,7 @@ import { addImageCommands } from "./image-commands.ts";
 import { addImportCommand } from "./import-command.ts";
 import { addKeysCommands } from "./keys-commands.ts";
 import { formatHelpItem } from "./layout.ts";
+import { addRehearseCommand, eraseAbandonedTwins } from "./rehearse-command.ts";
 import { addStateCommands } from "./state-commands.ts";
 import { addUpkeepCommands } from "./upkeep-commands.ts";
 
@@ -53,7 +54,8 @@ export const program = new Command("garboard")
   .addHelpText("afterAll", ({ command }) => examplesOf(command));
 
 async function run<T>(verb: Verb<T>): Promise<void> {
-  await (await import("./console.ts")).runVerb(program.opts(), verb);
+  const afterSweep: Verb<T>["run"] = (options) => eraseAbandonedTwins(options).then(() => verb.run(options));
+  await (await import("./console.ts")).runVerb(program.opts(), { ...verb, run: afterSweep });
 }
 
 const init = program.command("init").description("write a first cluster file, from flags or questions");
@@ -64,6 +66,7 @@ export async function loadInitCommand(): Promise<void> {
 }
 
 addClusterCommands(program, run);
+addRehearseCommand(program, run);
 addAccessCommands(program.command("access").description("grant and revoke people's access"), run);
 addDailyCommands(program, run);
 addAuditCommand(program, run);

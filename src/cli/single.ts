@@ -38,8 +38,8 @@ function load(script: string): void {
 }
 
 const [, , script = ""] = process.argv;
-// garboard starts the helpers in assets/ with process.execPath, which is this program and not node.
-if (script.includes(`${sep}${name}-`) && /\/assets\/.*\.c?js$/.test(script)) {
+// garboard starts the helpers in assets/ and dist/bin/ with process.execPath, which is this program and not node.
+if (script.includes(`${sep}${name}-`) && /\/(assets|dist\/bin)\/.*\.c?js$/.test(script)) {
   process.argv.splice(1, 1);
   load(script);
 } else {

@@ -31,6 +31,8 @@ export interface Limits {
   timeout?: number;
   /** Connections to each server. */
   sockets?: number;
+  /** Any call but a GET fails before it is sent, as if no server answered. */
+  readsOnly?: boolean | undefined;
 }
 
 /** How to reach one API server. */
@@ -88,6 +90,7 @@ export class KubeClient {
   private readonly routes: readonly Route[];
   private readonly credentials: Credentials;
   private readonly timeout: number;
+  private readonly readsOnly: boolean;
   private choice = { preferred: 0 };
 
   constructor(routes: readonly Route[], credentials: Credentials, signal: AbortSignal, limits: Limits = {}) {
@@ -100,11 +103,12 @@ export class KubeClient {
     this.credentials = credentials;
     this.signal = signal;
     this.timeout = limits.timeout ?? TIMEOUT;
+    this.readsOnly = limits.readsOnly ?? false;
   }
 
   /** A client with connections of its own, which `signal` closes. Both go to the server that last answered either. */
   fork(signal: AbortSignal, limits: Limits = {}): KubeClient {
-    const client = new KubeClient(this.routes, this.credentials, signal, limits);
+    const client = new KubeClient(this.routes, this.credentials, signal, { ...limits, readsOnly: this.readsOnly });
     client.choice = this.choice;
     signal.addEventListener("abort", () => client.close(), { once: true });
     return client;
@@ -218,6 +222,7 @@ export class KubeClient {
   }
 
   private signed(call: Call): Call {
+    if (this.readsOnly && call.method !== "GET") throw new Error("this run only reads");
     const token = this.credentials.token?.();
     return token ? { ...call, headers: { ...call.headers, authorization: `Bearer ${token}` } } : call;
   }

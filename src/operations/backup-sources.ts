@@ -85,12 +85,13 @@ async function* readOnHost(session: Session, host: BackupHost, name: string): As
   yield* output;
 }
 
-/** A backup that is not a plain file here leaves its snapshot in `restoringFolder`. */
+/** A backup that is not a plain file here leaves its snapshot in `folder`. */
 export async function fetchBackup(
   session: Session,
   { from, identity }: { from: string; identity?: string | undefined },
   cluster: Cluster,
   record: ClusterRecord | undefined,
+  folder = restoringFolder(session),
 ): Promise<Backup> {
   const onHost = parseNameOnHost(from);
   const isRemote = from.startsWith("s3://") || onHost !== undefined;
@@ -100,8 +101,8 @@ export async function fetchBackup(
   const open = async (): Promise<AsyncIterable<Buffer>> => {
     if (!isRemote) return createReadStream(path);
     if (!onHost) {
-      const { folder, key } = splitObjectUrl(from);
-      return readObject(await bucketFor(folder, session, cluster), key, session.signal);
+      const { folder: prefix, key } = splitObjectUrl(from);
+      return readObject(await bucketFor(prefix, session, cluster), key, session.signal);
     }
     const hosts = backupHosts(record, cluster);
     const host = hosts.find(({ name, target }) => onHost.host === name || onHost.host === target.address);
@@ -110,7 +111,6 @@ export async function fetchBackup(
     throw new GarboardError("not-found", `${onHost.host} is no control plane of the state's or the file's`, { hint });
   };
   session.emit({ type: "stage", message: `reading ${path}` });
-  const folder = restoringFolder(session);
   await mkdir(folder, { recursive: true, mode: 0o700 });
   return withScratch(folder, async (scratch) => {
     const snapshotFile = join(scratch, "snapshot.db");

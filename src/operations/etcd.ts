@@ -3,12 +3,7 @@ import { resolve } from "node:path";
 import { recoveredStatus } from "../backup/recover.ts";
 import { keysForRestore } from "../backup/restore-keys.ts";
 import { guardBackup, guardUnrecorded } from "../cluster/checks/restore.ts";
-import { observeOwnHosts } from "../cluster/observe/observe.ts";
-import type { SeenHost } from "../cluster/observe/world.ts";
-import { planBackup } from "../cluster/plan/backup.ts";
 import { versionsOf } from "../cluster/plan/intent.ts";
-import { BACKUP_DEADLINE, saveBackup } from "../cluster/steps/backup.ts";
-import { type ClusterStep, clusterStep } from "../cluster/steps/runtime.ts";
 import { hasCode, refuse } from "../errors.ts";
 import { checkOutput } from "../os/files.ts";
 import { clearRestoring } from "../reconcile/backups.ts";
@@ -19,10 +14,10 @@ import { resolveOptions } from "../reconcile/options.ts";
 import type { ApplyResult } from "../reconcile/outcome.ts";
 import { noteEndedGrants } from "../reconcile/people.ts";
 import { Session } from "../reconcile/session.ts";
+import { takeBackup } from "../reconcile/take-backup.ts";
 import type { Options } from "../reconcile/types.ts";
-import { runsStaticPods } from "../spec/roles.ts";
 import { ageEncrypter } from "../state/age.ts";
-import { formerSource, newRecord, type RestoreRecord } from "../state/state.ts";
+import { formerSource, newRecord, type RestoreRecord, restoredRevision } from "../state/state.ts";
 import type { ApplyOptions } from "./apply.ts";
 import { fetchBackup } from "./backup-sources.ts";
 import { readRunnableFile } from "./validate.ts";
@@ -50,32 +45,8 @@ export async function backupEtcd(options: BackupOptions): Promise<BackupResult> 
   await checkOutput(out);
   if (options.recipients?.length) await ageEncrypter(options.recipients);
   return Session.open(name, { name: "backup", logged: true }, options, async (session) => {
-    const record = await session.existingRecord();
-    const seen = await observeOwnHosts(record, record.hosts.filter(runsStaticPods), session.observer());
-    const { members, healthy, controlPlanes, warnings } = planBackup(record, await session.state.keys(), seen);
-    for (const problem of warnings) session.emit({ type: "warning", problem });
-    const result = { cluster: name, file: out, bytes: 0, sha256: "", encrypted: false };
-    const run: ClusterStep["run"] = async (runtime, control) => {
-      const revisionOf = (host: SeenHost): Promise<number> =>
-        runtime
-          .perform(host, { script: "snapshot", args: ["revision"] }, control)
-          .then(Number, (error: unknown) =>
-            hasCode(error, "unreachable", "command-failed") ? 0 : Promise.reject(error),
-          );
-      let sources = healthy;
-      if (sources.length === 0) {
-        const revisions = new Map(
-          await Promise.all(members.map(async (host) => [host, await revisionOf(host)] as const)),
-        );
-        sources = members.toSorted((a, b) => (revisions.get(b) ?? 0) - (revisions.get(a) ?? 0));
-        const hint = "the backup comes from the member that has got furthest, and may lack the last writes.";
-        session.emit({ type: "warning", problem: { message: "etcd has no quorum", hint } });
-      }
-      const request = { record, sources, controlPlanes, out, recipients: options.recipients };
-      Object.assign(result, await saveBackup(request, runtime, control));
-    };
-    await session.run([{ ...clusterStep("backup", "back up etcd", run), deadline: BACKUP_DEADLINE }]);
-    return result;
+    const recipients = options.recipients?.length ? options.recipients : undefined;
+    return { cluster: name, file: out, ...(await takeBackup(session, out, recipients)) };
   });
 }
 
@@ -87,9 +58,6 @@ export interface RestoreOptions extends ApplyOptions {
   /** An age key file, for a backup that is encrypted. */
   identity?: string | undefined;
 }
-
-/** More than etcd can write, so that a restore's revisions lie beyond all of the old cluster's, however long it ran. */
-const REVISIONS_PER_MILLISECOND = 100;
 
 /** Makes the file's cluster from a backup. After any interruption, call it again, or `apply`. */
 export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult> {
@@ -127,8 +95,7 @@ export async function restoreEtcd(options: RestoreOptions): Promise<ApplyResult>
       const hasNewKeys = desired.hasNewKeys || keys !== storedKeys;
       return reconcile(session, { ...desired, hasNewKeys }, `Replace all that ${name} holds with this backup?`);
     };
-    const afresh = (): Promise<ApplyResult> =>
-      run({ id: randomUUID(), revision: Date.now() * REVISIONS_PER_MILLISECOND, stopped: false });
+    const afresh = (): Promise<ApplyResult> => run({ id: randomUUID(), revision: restoredRevision(), stopped: false });
     const begun = base.restore?.digest === backup.digest && base.kubernetes === versions.kubernetes && base.restore;
     if (!begun) return afresh();
     // One that cannot go on, as when the half-restored etcd has lost quorum itself, starts over.

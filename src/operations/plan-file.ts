@@ -43,6 +43,8 @@ const planFileSchema = z.object({
     }),
   ),
   unreachable: z.array(z.string()),
+  /** If `rehearse` saved it: when that ended, and the messages of the faults that it found. */
+  rehearsal: z.object({ ended: z.iso.datetime(), faults: z.array(z.string()) }).optional(),
   salt: z.string(),
   /** An earlier release has one text for each, which this one cannot compare. */
   digests: z.union([

@@ -1,6 +1,6 @@
 import { GarboardError, messageOf } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
-import { renderReport } from "../pictures/report.ts";
+import { renderReport, type Verdict } from "../pictures/report.ts";
 import { Timeline } from "../pictures/timeline.ts";
 import type { Event, Options } from "../reconcile/types.ts";
 
@@ -9,6 +9,7 @@ export async function withReport<O extends Options, T>(
   file: string,
   options: O,
   verb: (options: O) => Promise<T>,
+  verdictOn?: (result: T) => Verdict,
 ): Promise<T> {
   await checkOutput(file);
   const timeline = new Timeline();
@@ -23,8 +24,11 @@ export async function withReport<O extends Options, T>(
     options.onEvent?.(event);
   };
   let errors: string[] = [];
+  let verdict: Verdict | undefined;
   try {
-    return await verb({ ...options, onEvent });
+    const result = await verb({ ...options, onEvent });
+    verdict = verdictOn?.(result);
+    return result;
   } catch (error) {
     const problems = error instanceof GarboardError ? error.problems : [];
     errors = [messageOf(error), ...problems.map(({ message }) => message)];
@@ -34,7 +38,7 @@ export async function withReport<O extends Options, T>(
     timeline.close(ms);
     const title = [...clusters].join(", ") || "garboard";
     // What became of the cluster matters more than the page.
-    await writePrivate(file, renderReport({ title, began, ms, timeline, errors })).catch((error: unknown) =>
+    await writePrivate(file, renderReport({ title, began, ms, timeline, errors, verdict })).catch((error: unknown) =>
       options.onEvent?.({ type: "warning", problem: { message: `cannot write ${file}: ${messageOf(error)}` } }),
     );
   }

@@ -5,7 +5,7 @@ import { withoutObjectLines } from "../engine/change.ts";
 import { GarboardError } from "../errors.ts";
 import { checkOutput, writePrivate } from "../os/files.ts";
 import { folders } from "../os/folders.ts";
-import { formatList } from "../os/format.ts";
+import { formatAge, formatList } from "../os/format.ts";
 import { ownVersion } from "../os/version.ts";
 import { withoutOwnFolders } from "../reconcile/contents.ts";
 import type { Reviewer } from "../reconcile/options.ts";
@@ -14,7 +14,7 @@ import type { Options, Plan } from "../reconcile/types.ts";
 import { type Files, pathsOf } from "../spec/file-list.ts";
 import { differingKeys } from "../spec/sections.ts";
 import { type ApplyOptions, applyWith, type PlanOptions, planWith } from "./apply.ts";
-import { findFiles, nameFiles, PLAN_FORMAT, readPlanFile } from "./plan-file.ts";
+import { findFiles, nameFiles, PLAN_FORMAT, type PlanFile, readPlanFile } from "./plan-file.ts";
 import { describeDifferences, digestGrounds } from "./plan-grounds.ts";
 
 export interface SavePlanOptions extends PlanOptions {
@@ -29,34 +29,56 @@ export interface ApplyPlanOptions extends Options, Pick<ApplyOptions, "strandVol
   file?: Files | undefined;
 }
 
-/** Works out what would change, and writes it down for `applyPlan`. */
-export async function savePlan(options: SavePlanOptions): Promise<Plan> {
-  const { out, takeOver = false, machinesOnly = false } = options;
-  const files = pathsOf(options.file);
+export async function checkPlanOutput(out: string, file: Files): Promise<void> {
   await checkOutput(out);
-  if (files.some((file) => resolve(file) === resolve(out))) {
+  if (pathsOf(file).some((one) => resolve(one) === resolve(out))) {
     throw new GarboardError("invalid-option", `${out} is the cluster file`, { hint: "give the plan another name." });
   }
-  return planWith(options, async ({ desired, world, plan }) => {
-    const { cluster, unreachable } = plan;
-    const changes = withoutOwnFolders(plan.changes, folders(options.home));
-    const salt = randomBytes(16).toString("hex");
-    const digests = await digestGrounds(desired, world, plan, salt);
-    const about = { release: ownVersion(), cluster, ...nameFiles(files), created: new Date().toISOString() };
-    const saved = {
-      kind: "Plan",
-      format: PLAN_FORMAT,
-      ...about,
-      takeOver,
-      machinesOnly,
-      charts: locksOf(desired.addons),
-      changes,
-      unreachable,
-      salt,
-      digests,
-    };
-    await writePrivate(out, `${JSON.stringify(saved, null, 2)}\n`);
-  });
+}
+
+/** Works out what would change, and writes it down for `applyPlan`. */
+export async function savePlan(options: SavePlanOptions): Promise<Plan> {
+  await checkPlanOutput(options.out, options.file);
+  return planWith(options, (pass) => writePlan(options, pass));
+}
+
+export async function writePlan(
+  { out, file, home }: SavePlanOptions,
+  { desired, world, plan }: Omit<Parameters<Reviewer>[0], "fresh">,
+  rehearsal?: PlanFile["rehearsal"],
+): Promise<void> {
+  const { cluster, unreachable } = plan;
+  const { takeOver, machinesOnly } = desired.options;
+  const salt = randomBytes(16).toString("hex");
+  const saved = {
+    kind: "Plan",
+    format: PLAN_FORMAT,
+    release: ownVersion(),
+    cluster,
+    ...nameFiles(pathsOf(file)),
+    created: new Date().toISOString(),
+    takeOver,
+    machinesOnly,
+    charts: locksOf(desired.addons),
+    changes: withoutOwnFolders(plan.changes, folders(home)),
+    unreachable,
+    rehearsal,
+    salt,
+    digests: await digestGrounds(desired, world, plan, salt),
+  };
+  await writePrivate(out, `${JSON.stringify(saved, null, 2)}\n`);
+}
+
+function announceRehearsal({ rehearsal }: PlanFile, { plan, onEvent }: ApplyPlanOptions): void {
+  if (!rehearsal) return;
+  const { ended, faults } = rehearsal;
+  const when = `at ${ended.slice(0, 16).replace("T", " ")} UTC, ${formatAge(Date.now() - Date.parse(ended))} ago`;
+  if (faults.length > 0) {
+    throw new GarboardError("refused", `${plan} failed its rehearsal ${when}: ${faults[0]}; nothing was changed`, {
+      hint: "mend that and rehearse again. To go ahead regardless, save a plan with `garboard plan --out`.",
+    });
+  }
+  onEvent?.({ type: "stage", message: `this plan passed its rehearsal ${when}` });
 }
 
 function compareChanges(...plans: Pick<Plan, "changes" | "unreachable">[]): string[] {
@@ -74,6 +96,7 @@ function compareChanges(...plans: Pick<Plan, "changes" | "unreachable">[]): stri
 export async function applyPlan(options: ApplyPlanOptions): Promise<ApplyResult> {
   options.signal?.throwIfAborted();
   const saved = await readPlanFile(options.plan);
+  announceRehearsal(saved, options);
   const hint = "run `garboard plan --out` again, and review that.";
   let isFirst = true;
   const review: Reviewer = async ({ desired, world, plan, fresh }) => {

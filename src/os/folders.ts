@@ -14,6 +14,8 @@ export interface Folders {
   checkouts: string;
   /** The volumes of local clusters that were deleted. */
   volumes: string;
+  /** All that belongs to rehearsals' twins. */
+  twins: string;
 }
 
 /** Everything goes under `home` if there is one, else into the XDG folders. */
@@ -29,5 +31,6 @@ export function folders(home: string | undefined = process.env.GARBOARD_HOME): F
     machines: join(data, "machines"),
     checkouts: join(data, "checkouts"),
     volumes: join(data, "volumes"),
+    twins: join(data, "twins"),
   };
 }

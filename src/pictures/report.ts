@@ -11,6 +11,16 @@ export interface Report {
   timeline: Timeline;
   /** Empty if the operation succeeded. */
   errors: string[];
+  verdict?: Verdict | undefined;
+}
+
+/** For an operation that can run to its end and still have faults to tell of. */
+export interface Verdict {
+  /** Such as "Passed". */
+  outcome: string;
+  faults: string[];
+  /** Rows of a heading and its text. */
+  facts: [string, string][];
 }
 
 /** With more, each host shows as one line until it is opened. */
@@ -22,7 +32,7 @@ function text(value: string): string {
 }
 
 /** One page with no script, which loads nothing. */
-export function renderReport({ title, began, ms, timeline, errors }: Report): string {
+export function renderReport({ title, began, ms, timeline, errors, verdict }: Report): string {
   const path = timeline.criticalPath();
   const critical = new Set(path);
   const hosts = byHost(timeline.spans);
@@ -51,6 +61,7 @@ export function renderReport({ title, began, ms, timeline, errors }: Report): st
     const words = [span.host ?? "cluster", span.title, span.note ?? ""].map((word) => `<td>${text(word)}</td>`);
     return `<tr><td class="time">${formatDuration(span.start)}</td><td class="time">${took(span)}</td>${words.join("")}</tr>`;
   });
+  const facts = verdict?.facts.map(([heading, fact]) => `<tr><th>${text(heading)}</th><td>${text(fact)}</td></tr>`);
   const skipped = timeline.skipped > 0 ? `, and ${timeline.skipped} skipped` : "";
   const charts = `<h2>Timeline</h2>
 <p>Orange bars and bold names are the critical path, and red bars failed. A click on a host opens or folds it.</p>
@@ -69,9 +80,10 @@ ${pathRows.join("\n")}</table>`;
 <title>${text(title)}</title>
 <style>${asset("report.css")}</style>
 <h1>${text(title)}</h1>
-<p>${errors.length > 0 ? "Stopped" : "Succeeded"} after ${formatDuration(ms)}, with ${count(timeline.spans.length, "step")} run${skipped}.
+<p>${text(verdict?.outcome ?? (errors.length > 0 ? "Stopped" : "Succeeded"))} after ${formatDuration(ms)}, with ${count(timeline.spans.length, "step")} run${skipped}.
 It began at ${began.toISOString().slice(0, 19).replace("T", " ")} UTC.</p>
-${errors.map((error) => `<p class="error">${text(error)}</p>`).join("\n")}
+${[...errors, ...(verdict?.faults ?? [])].map((error) => `<p class="error">${text(error)}</p>`).join("\n")}
+${facts ? `<table class="facts">${facts.join("\n")}</table>` : ""}
 ${path.length > 0 ? charts : ""}
 </html>
 `;

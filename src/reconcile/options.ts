@@ -1,3 +1,5 @@
+import type { Preview } from "../cluster/addons/preview/types.ts";
+import type { Unmanaged } from "../cluster/addons/unmanaged.ts";
 import type { World } from "../cluster/observe/world.ts";
 import type { Change } from "../engine/change.ts";
 import type { ClusterRecord } from "../state/state.ts";
@@ -23,6 +25,14 @@ export interface ReconcileOptions {
   /** What version ranges stood for in a saved plan, in place of what the state says. */
   charts: ClusterRecord["charts"];
   review: Reviewer;
+  /** May answer in the cluster's place, as a rehearsal does with its twin's answers. */
+  dryRuns: (ask: () => Promise<DryRuns>) => Promise<DryRuns>;
+}
+
+/** What a plan learns about its add-ons by sending the API writes that it does not keep. */
+export interface DryRuns {
+  previews: Preview[];
+  unmanaged: Unmanaged[] | undefined;
 }
 
 /** May refuse a pass before any of it runs. `fresh` are the changes that no earlier pass covered. */
@@ -39,6 +49,7 @@ export function resolveOptions({
   diff = false,
   charts,
   review = async () => {},
+  dryRuns = (ask) => ask(),
 }: Partial<ReconcileOptions>): ReconcileOptions {
-  return { takeOver, strandVolumes, machinesOnly, replaceFiles, yes, verifyImages, diff, charts, review };
+  return { takeOver, strandVolumes, machinesOnly, replaceFiles, yes, verifyImages, diff, charts, review, dryRuns };
 }

@@ -82,7 +82,11 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
     session.observer(),
     (hosts) => session.client(session.routes(hosts, cluster), keys),
   );
-  const world = withoutDeletedMachines(seen, record, machines);
+  const { previews, unmanaged } = await options.dryRuns(async () => ({
+    previews: await previewsFor(session, desired, addons, seen),
+    unmanaged: seen.api?.unmanaged,
+  }));
+  const world = withoutDeletedMachines({ ...seen, api: seen.api && { ...seen.api, unmanaged } }, record, machines);
   const backupFolder = join(session.folders.backups, session.name);
   const planned = planCluster(
     {
@@ -94,7 +98,7 @@ export async function clusterPass(session: Session, desired: DesiredState): Prom
       image: await withSupplements(session, { cluster, status: record.status }, image, world),
       later: later.map(({ kubernetes }) => kubernetes),
       addons,
-      previews: await previewsFor(session, desired, addons, world),
+      previews,
       isIncomplete: machines.progress === "booting",
       takeOver: options.takeOver,
       strandVolumes: options.strandVolumes,

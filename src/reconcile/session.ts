@@ -48,6 +48,10 @@ export interface Verb {
   plans?: boolean;
   /** Those of its file, if it has one. */
   paths?: WrittenPaths | undefined;
+  /** It sends the API no write, not even as a dry run. */
+  readsOnly?: boolean;
+  /** Those that another session has read already. */
+  secrets?: Secrets;
 }
 
 /** What one operation on one cluster holds open. */
@@ -58,7 +62,7 @@ export class Session {
   readonly store: Store;
   readonly state: State<ClusterKeys>;
   readonly paths: StoredPaths;
-  readonly secrets = new Secrets();
+  readonly secrets: Secrets;
   readonly signal: AbortSignal;
   readonly pool: SshPool;
   private readonly clients: KubeClient[] = [];
@@ -66,8 +70,12 @@ export class Session {
   private log: RunLog | undefined;
   private otherRun: Problem | undefined;
   private readonly isLocked: boolean;
+  private readonly readsOnly: boolean;
 
-  private constructor(name: string, store: Store, { paths }: Verb, options: Options, lock: Lock | undefined) {
+  private constructor(name: string, store: Store, verb: Verb, options: Options, lock: Lock | undefined) {
+    const { paths, readsOnly = false, secrets = new Secrets() } = verb;
+    this.secrets = secrets;
+    this.readsOnly = readsOnly;
     this.name = name;
     this.isLocked = lock !== undefined;
     this.options = options;
@@ -86,7 +94,7 @@ export class Session {
       return key;
     };
     const isFromState = (path: string): boolean => !paths?.has(path);
-    const { signal, secrets } = this;
+    const { signal } = this;
     const onNotice = (message: string): void => this.emit({ type: "stage", message });
     this.pool = new SshPool({ signal, secrets, ask, onNotice, acceptNewHostKeys, machineKey, isFromState });
   }
@@ -153,7 +161,7 @@ export class Session {
   }
 
   async client(routes: Route[], keys: ClusterKeys): Promise<KubeClient> {
-    const client = await clientFor(routes, keys, this.signal);
+    const client = await clientFor(routes, keys, this.signal, { readsOnly: this.readsOnly });
     this.clients.push(client);
     return client;
   }

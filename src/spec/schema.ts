@@ -15,7 +15,7 @@ import { LIMITS } from "./yaml.ts";
 
 // The core of the cluster file's schema. cluster-file/schema.ts adds what the providers bring.
 
-const PREFLIGHT_CHECKS = [
+export const PREFLIGHT_CHECKS = [
   "os",
   "cpu",
   "memory",

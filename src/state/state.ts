@@ -64,6 +64,13 @@ export interface RestoreRecord {
   stopped: boolean;
 }
 
+/** More than etcd can write, so that a restore's revisions lie beyond all of the old cluster's, however long it ran. */
+const REVISIONS_PER_MILLISECOND = 100;
+
+export function restoredRevision(): number {
+  return Date.now() * REVISIONS_PER_MILLISECOND;
+}
+
 /** The builds of one stock image that a cluster has used. */
 export interface StockBuilds {
   /** Its source and versions. */

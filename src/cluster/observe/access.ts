@@ -1,6 +1,6 @@
 import { connect } from "node:net";
 import type { SshPool } from "../../host/ssh.ts";
-import { contextFor, KubeClient, type Route } from "../../kube/client.ts";
+import { contextFor, KubeClient, type Limits, type Route } from "../../kube/client.ts";
 import { DAY, issue, type KeyPair } from "../../pki/certificates.ts";
 import { type ClusterKeys, trustBundle } from "../../pki/keys.ts";
 import type { HostRecord } from "../../state/state.ts";
@@ -27,9 +27,14 @@ function identityFrom(ca: KeyPair): Promise<KeyPair> {
   return pair;
 }
 
-export async function clientFor(routes: Route[], keys: ClusterKeys, signal: AbortSignal): Promise<KubeClient> {
+export async function clientFor(
+  routes: Route[],
+  keys: ClusterKeys,
+  signal: AbortSignal,
+  limits: Limits = {},
+): Promise<KubeClient> {
   const credentials = { ca: trustBundle(keys), ...(await identityFrom(keys.ca)) };
   // For its first context, Node parses every root certificate that it has.
   contextFor(credentials);
-  return new KubeClient(routes, credentials, signal);
+  return new KubeClient(routes, credentials, signal, limits);
 }

@@ -21,7 +21,7 @@ export interface BackupRequest {
   /** Those that are asked for the EncryptionConfiguration, which an etcd host lacks. Default: those among `sources`. */
   controlPlanes?: HostRecord[] | undefined;
   out: string;
-  /** Default: those of the cluster's schedule. */
+  /** Default: those of the cluster's schedule. With none, it is not encrypted. */
   recipients?: readonly string[] | undefined;
 }
 
@@ -32,7 +32,7 @@ export async function saveBackup(
   control: StepControl,
 ): Promise<{ bytes: number; sha256: string; encrypted: boolean }> {
   const { record, sources, controlPlanes = sources.filter(runsApiServer), out } = request;
-  const recipients = request.recipients?.length ? request.recipients : record.cluster.spec.etcd?.snapshots?.recipients;
+  const recipients = request.recipients ?? record.cluster.spec.etcd?.snapshots?.recipients;
   const about = describeBackup(record, record.id, record.kubernetes, record.hosts, formerSource(record));
   const clusterFile = draftOf(runtime.state.portableCluster(record.cluster), record.kubernetes);
   const readKeys = async (): Promise<string> => keysForBackup(await runtime.state.keys());
@@ -52,7 +52,7 @@ export async function saveBackup(
         throw new GarboardError("failed", "the keys changed during the snapshot", { transient: true });
       }
       const written = await writeBackup({ about, keys, encryptionFile, clusterFile, snapshotFile }, out, recipients);
-      return { ...written, encrypted: recipients !== undefined };
+      return { ...written, encrypted: !!recipients?.length };
     }),
   );
 }

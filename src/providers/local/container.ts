@@ -14,7 +14,12 @@ const CAPABILITIES = `CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETG
 const WITHHELD = new Set(["SYS_MODULE", "SYS_RAWIO", "SYS_BOOT", "SYS_TIME", "AUDIT_CONTROL", "AUDIT_READ"]);
 
 /** runc's config.json for a machine whose disk is in `folder`. */
-export async function containerConfig(hostname: string, cgroup: string, folder: string): Promise<object> {
+export async function containerConfig(
+  hostname: string,
+  cgroup: string,
+  folder: string,
+  { hidesDisks }: { hidesDisks: boolean },
+): Promise<object> {
   const held = BigInt(`0x${/^CapBnd:\s*(\w+)/m.exec(await readFile("/proc/self/status", "utf8"))?.[1]}`);
   const granted = CAPABILITIES.filter((name, bit) => (held >> BigInt(bit)) & 1n && !WITHHELD.has(name)).map(
     (name) => `CAP_${name}`,
@@ -57,7 +62,9 @@ export async function containerConfig(hostname: string, cgroup: string, folder: 
       cgroupsPath: cgroup,
       namespaces: ["pid", "ipc", "uts", "mount", "cgroup", "network"].map((type) => ({ type })),
       readonlyPaths: ["/proc/sysrq-trigger"],
-      resources: { devices: [{ allow: true, access: "rwm" }] },
+      resources: {
+        devices: [{ allow: true, access: "rwm" }, ...(hidesDisks ? [{ allow: false, type: "b", access: "rw" }] : [])],
+      },
     },
   };
 }

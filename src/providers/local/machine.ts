@@ -4,7 +4,6 @@ import { dirname, join } from "node:path";
 import { GarboardError } from "../../errors.ts";
 import { ifExists, readJson, writePrivate } from "../../os/files.ts";
 import { attempt, type Command, exec, lastLines } from "../../os/process.ts";
-import { nthAddress, range } from "../../spec/addresses.ts";
 import { containerConfig } from "./container.ts";
 import { DESTROYED, ipBatch, type LocalNetwork, makeKey } from "./network.ts";
 import { removeTree } from "./remove-tree.ts";
@@ -31,7 +30,7 @@ export class LocalMachine {
     return (await readJson<{ number: number }>(join(this.folder, "machine.json")))?.number;
   }
 
-  async create(number: number, base: string): Promise<void> {
+  async create(number: number, base: string, id = randomBytes(16).toString("hex")): Promise<void> {
     await removeTree(this.folder);
     for (const name of ["upper/etc/ssh", "work", "rootfs"]) await mkdir(join(this.folder, name), { recursive: true });
     await symlink(base, join(this.folder, "base"));
@@ -40,7 +39,7 @@ export class LocalMachine {
     const files = {
       "etc/hostname": `${this.name}\n`,
       "etc/hosts": `127.0.0.1 localhost\n127.0.1.1 ${this.name}\n`,
-      "etc/machine-id": `${randomBytes(16).toString("hex")}\n`,
+      "etc/machine-id": `${id}\n`,
       "etc/resolv.conf": `nameserver ${this.network.gateway}\n`,
       "root/.ssh/authorized_keys": await readFile(`${this.network.ssh.identityFile}.pub`, "utf8"),
     };
@@ -53,7 +52,7 @@ export class LocalMachine {
     // Whatever this process's umask, the machine's own users must be able to read their system.
     await exec(["chmod", "-R", "go+rX", join(this.folder, "upper")]);
     await exec(["chmod", "go=", hostKey, join(this.folder, "upper/root")]);
-    const known = `${nthAddress(this.network.subnet, number)} ${await readFile(`${hostKey}.pub`, "utf8")}`;
+    const known = `${this.network.addressOf(number)} ${await readFile(`${hostKey}.pub`, "utf8")}`;
     await appendFile(this.network.ssh.knownHostsFile, known);
     await writePrivate(join(this.folder, "machine.json"), JSON.stringify({ number }));
   }
@@ -66,7 +65,7 @@ export class LocalMachine {
     const number = await this.number();
     if (number === undefined) throw new GarboardError("not-found", `the machine ${this.name} has no disk`);
     await this.powerOff();
-    const config = await containerConfig(this.name, `${this.network.name}-${this.name}`, this.folder);
+    const config = await containerConfig(this.name, `${this.network.name}-${this.name}`, this.folder, this.network);
     await writeFile(join(this.folder, "config.json"), JSON.stringify(config));
     // The machine keeps runc's output, which therefore cannot be a pipe to this process.
     const boot = ["sh", "-ec", `exec </dev/null >console 2>&1 ${BOOT}`, "sh", this.network.runtimeFolder, this.name];
@@ -82,18 +81,24 @@ export class LocalMachine {
 
   private async plugIn(number: number): Promise<void> {
     const { network } = this;
-    const pid = await readFile(join(this.folder, "pid"), "utf8");
+    const pid = await this.pid();
     const mac = `02:00:${number.toString(16).padStart(8, "0").replace(/..\B/g, "$&:")}`;
     await network.ip(
       `link add host${number} type veth peer name eth0 address ${mac} netns ${pid}`,
       `link set host${number} master bridge0 up`,
     );
-    const own = [
-      `address add ${nthAddress(network.subnet, number)}/${range(network.subnet).prefix} dev eth0`,
-      "link set eth0 up",
-      `route add default via ${network.gateway}`,
-    ];
-    await ipBatch(["nsenter", "--target", pid, "--net", "ip"], own);
+    await ipBatch(["nsenter", "--target", pid, "--net", "ip"], network.wiringOf(number));
+  }
+
+  /** A command line that runs a program of this machine in the other's network namespace. */
+  async onItsNetwork(...command: Command): Promise<Command> {
+    // The process id of a machine that has stopped may be anybody's by now.
+    if (!(await this.isRunning())) throw new GarboardError("not-found", `the machine ${this.name} is not running`);
+    return ["nsenter", "--target", await this.pid(), "--net", ...command];
+  }
+
+  private pid(): Promise<string> {
+    return readFile(join(this.folder, "pid"), "utf8");
   }
 
   /** As by pulling the plug. */

@@ -24,6 +24,8 @@ export class LocalNetwork {
   readonly ssh: Required<Pick<SshSettings, "user" | "identityFile" | "knownHostsFile" | "configFile">>;
   /** Where runc keeps the state of running machines. */
   readonly runtimeFolder: string;
+  /** Its machines can read and write no block device of this one. */
+  readonly hidesDisks: boolean = false;
 
   /** `id` sets it apart from every other network on this machine. */
   constructor(id: string, folder: string, subnet: string) {
@@ -43,6 +45,19 @@ export class LocalNetwork {
 
   inside(...command: Command): Command {
     return ["nsenter", `--net=${this.namespace}`, ...command];
+  }
+
+  addressOf(number: number): string {
+    return nthAddress(this.subnet, number);
+  }
+
+  /** The commands of `ip` with which a machine sets up its eth0. */
+  wiringOf(number: number): string[] {
+    return [
+      `address add ${this.addressOf(number)}/${range(this.subnet).prefix} dev eth0`,
+      "link set eth0 up",
+      `route add default via ${this.gateway}`,
+    ];
   }
 
   /** Runs commands of `ip` in the namespace, up to the first that fails. */

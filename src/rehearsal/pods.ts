@@ -1,0 +1,110 @@
+import { crashOf } from "../kube/crashes.ts";
+import { controllerOf, isFinished, isReady, type NodeRequirement, type Pod, readyCondition } from "../kube/objects.ts";
+import { containerReference, formatReference } from "../spec/reference.ts";
+
+// What a rehearsal asks about a pod. All of it is pure.
+
+export interface Container {
+  name: string;
+  image: string;
+  ports?: { containerPort: number; protocol?: string }[];
+  resources?: Partial<Record<"requests" | "limits", Record<string, string>>>;
+  [field: string]: unknown;
+}
+
+export interface NodeTerm {
+  matchExpressions?: NodeRequirement[];
+  matchFields?: NodeRequirement[];
+}
+
+export interface PodVolume {
+  name: string;
+  [source: string]: unknown;
+}
+
+export type WholePod = Omit<Pod, "spec"> & {
+  spec: {
+    nodeName?: string;
+    containers: Container[];
+    initContainers?: Container[] | undefined;
+    volumes?: PodVolume[] | undefined;
+    [field: string]: unknown;
+  } & Pick<Pod["spec"], "nodeName">;
+} & Pod;
+
+/** A pod that has been unready for this long is broken, and not on its way up. */
+const LONG_UNREADY = 5 * 60_000;
+
+/** Such as `Deployment shop/web`. It is the same for the pods of an old and of a new template. */
+export function workloadOf({ metadata }: Pod): string {
+  const owner = metadata.ownerReferences?.find(({ controller }) => controller) as
+    | { kind: string; name?: string }
+    | undefined;
+  const { kind = "Pod", name = metadata.name } = owner ?? {};
+  const hash = kind === "ReplicaSet" ? metadata.labels?.["pod-template-hash"] : undefined;
+  return hash
+    ? `Deployment ${metadata.namespace}/${name.slice(0, -hash.length - 1)}`
+    : `${kind} ${metadata.namespace}/${name}`;
+}
+
+export function isMirror({ metadata }: Pod): boolean {
+  return metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined;
+}
+
+export function isOwnedBy(pod: Pod, kind: string): boolean {
+  return controllerOf(pod)?.kind === kind;
+}
+
+/** It is meant to be running. */
+export function isLive(pod: Pod): boolean {
+  return !isFinished(pod) && !pod.metadata.deletionTimestamp && !isMirror(pod);
+}
+
+export function isUnschedulable({ status }: Pod): boolean {
+  return !!status.conditions?.some(({ type, status }) => type === "PodScheduled" && status === "False");
+}
+
+export function restartsOf({ status }: Pod): number {
+  const all = [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])];
+  return Math.max(0, ...all.map(({ restartCount }) => restartCount));
+}
+
+/** Its containers keep ending, or one cannot be pulled. */
+export function isFailing(pod: Pod): boolean {
+  const all = [...(pod.status.initContainerStatuses ?? []), ...(pod.status.containerStatuses ?? [])];
+  const reasons = all.map(({ state }) => (state?.waiting as { reason?: string } | undefined)?.reason);
+  return (!!crashOf(pod) && restartsOf(pod) >= 2) || reasons.includes("ImagePullBackOff");
+}
+
+/** Whether waiting would not make it ready. */
+export function isBroken(pod: Pod, now: number): boolean {
+  if (isReady(pod)) return false;
+  const since = Date.parse(readyCondition(pod)?.lastTransitionTime ?? pod.metadata.creationTimestamp ?? "");
+  return isUnschedulable(pod) || isFailing(pod) || now - since > LONG_UNREADY;
+}
+
+/** As containerd names it. */
+export function fullName(image: string): string {
+  const reference = containerReference(image);
+  return reference ? formatReference(reference) : image;
+}
+
+export function repositoryOf(image: string): string {
+  return fullName(image).replace(/(@.*|:[^/:]*)$/, "");
+}
+
+export function imagesOf({ spec }: WholePod): string[] {
+  return [...(spec.initContainers ?? []), ...spec.containers].map(({ image }) => fullName(image));
+}
+
+/** Whether a Service's selector takes the pod. */
+export function isSelected(
+  { metadata }: Pick<Pod, "metadata">,
+  namespace: string | undefined,
+  selector: Record<string, string>,
+): boolean {
+  return (
+    metadata.namespace === namespace &&
+    Object.entries(selector).every(([key, value]) => metadata.labels?.[key] === value)
+  );
+}
