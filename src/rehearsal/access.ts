@@ -43,7 +43,7 @@ export async function runCheck(twin: Twin, command: string): Promise<RehearsalFa
   const resolver = join(twin.folder, "resolv.conf");
   await writeFile(
     resolver,
-    `nameserver ${nthAddress(network.services, 10)}\nsearch svc.${network.dnsDomain} ${network.dnsDomain}\n`,
+    `nameserver ${nthAddress(network.services, 10)}\nsearch svc.${network.dnsDomain} ${network.dnsDomain}\noptions ndots:5\n`,
   );
   const KUBECONFIG = await writeKubeconfig(twin, "kubeconfig-inside", `127.0.0.1:${api.proxyPort}`);
   // Neither garboard nor ssh may find production from there, and no proxy could be reached.

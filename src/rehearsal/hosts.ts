@@ -14,7 +14,7 @@ import type { ClusterRecord, HostRecord } from "../state/state.ts";
 
 // Production's hosts, as they are and as the file wants them.
 
-export interface ProductionHost extends Pick<HostRecord, "name" | "nodeAddress" | "secondAddress" | "publicAddress"> {
+export interface ProductionHost extends Pick<HostRecord, "name" | "nodeAddress" | "secondAddress"> {
   role: Role;
   /** Undefined for one that has yet to be made. */
   machineId?: string | undefined;
@@ -84,15 +84,8 @@ export async function productionHosts(
   const others = world?.others ?? (await observeOwnHosts(record, leaving, session.observer(0))).others;
   const listed = new Map(listedMembers(record.cluster).map((member) => [find(member), member]));
   const wanted = ({ group, settings }: Node): ProductionHost["after"] => ({ group, host: settings as Host });
-  const placeOf = ({
-    name,
-    role,
-    nodeAddress,
-    secondAddress,
-    publicAddress,
-    machineId,
-  }: HostRecord): ProductionHost => ({
-    ...{ name, role, nodeAddress, secondAddress, publicAddress },
+  const placeOf = ({ name, role, nodeAddress, secondAddress, machineId }: HostRecord): ProductionHost => ({
+    ...{ name, role, nodeAddress, secondAddress },
     machineId: machineId || undefined,
   });
   const byRecord = new Map(nodes.map((node) => [node.known, node]));

@@ -67,15 +67,12 @@ export async function holdRehearsal(twin: Twin, choices: Choices): Promise<Findi
 
 /** It reaches the control planes of before and after the change. */
 function clientOf(twin: Twin, session: Session): Promise<KubeClient> {
-  const servers = twin.hosts
-    .filter(runsApiServer)
-    .map((host) => ({
-      ...host,
-      group: "",
-      machineId: "",
-      publicAddress: undefined,
-      target: twin.machines.targetOf(host),
-    }));
+  const servers = twin.hosts.filter(runsApiServer).map((host) => ({
+    ...host,
+    group: "",
+    machineId: "",
+    target: twin.machines.targetOf(host),
+  }));
   return session.client(session.routes(servers, twin.production.desired.file.cluster), twin.keys);
 }
 

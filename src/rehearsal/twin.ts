@@ -84,10 +84,11 @@ export class Twin {
     return this.machines.start(host, folders.cache, signal);
   }
 
+  /** It has no public address: a client would dial that from this machine, and find production there. */
   member(twinHost: TwinHost, group: string, settings: Host): Member {
-    const { name, role, nodeAddress, secondAddress, publicAddress } = twinHost;
+    const { name, role, nodeAddress, secondAddress } = twinHost;
     const host = { ...hostForTwin(settings, this.settable), address: nodeAddress, name, nodeAddress, secondAddress };
-    return { group, role, host, target: this.machines.targetOf(twinHost), publicAddress };
+    return { group, role, host, target: this.machines.targetOf(twinHost) };
   }
 
   /** A credential of the twin's own CA, which is above RBAC. */

@@ -24,7 +24,7 @@ import { imageFile, KUBECTL, KUBERNETES, PREVIOUS_KUBERNETES } from "../support/
 // a chart. Each rehearsal must leave it as it was. The tests run in order.
 
 const WORKERS = ["w1", "w2"];
-const AUDIT_LOG = "/var/log/kubernetes/audit/audit.log";
+const AUDIT_LOG = "/var/log/garboard/audit.log";
 const OLD_API = { name: "runtime-config", value: "admissionregistration.k8s.io/v1beta1=true" };
 const lab = new Lab();
 const at = (name) => join(lab.folder, name);
