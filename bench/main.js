@@ -14,7 +14,6 @@ import { gzipPayload, makePayload } from "./payload.js";
 import { benchPlan } from "./plan.js";
 import { benchPlanning } from "./planning.js";
 import { benchPolicy } from "./policy.js";
-import { benchRehearsal } from "./rehearsal.js";
 import { benchStartup } from "./startup.js";
 import { benchUpgrade } from "./upgrade.js";
 
@@ -41,7 +40,6 @@ await withScratch(HOME, async (folder) => {
     openstack: () => benchOpenstack(rounds),
     policy: () => benchPolicy(rounds, join(folder, "policy")),
     balancer: () => benchBalancer(rounds),
-    rehearsal: () => benchRehearsal(rounds),
     startup: () => benchStartup(rounds),
     federation: () => benchFederation(rounds, join(folder, "federation")),
   };

@@ -58,7 +58,10 @@ export function renderReport({ title, began, ms, timeline, errors, verdict }: Re
     (time) => `<span class="tick" style="left:${share(time)}">${formatDuration(time).replace(".0s", "s")}</span>`,
   );
   const pathRows = path.map((span) => {
-    const words = [span.host ?? "cluster", span.title, span.note ?? ""].map((word) => `<td>${text(word)}</td>`);
+    const words = [
+      `<td class="host">${text(span.host ?? "cluster")}</td>`,
+      ...[span.title, span.note ?? ""].map((word) => `<td>${text(word)}</td>`),
+    ];
     return `<tr><td class="time">${formatDuration(span.start)}</td><td class="time">${took(span)}</td>${words.join("")}</tr>`;
   });
   const facts = verdict?.facts.map(([heading, fact]) => `<tr><th>${text(heading)}</th><td>${text(fact)}</td></tr>`);

@@ -1,11 +1,12 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse, stringify } from "yaml";
 import { openImage } from "../../dist/image/image.js";
 import { curl } from "../support/curl.js";
 import { Lab } from "../support/lab.js";
-import { run, succeeded } from "../support/run.js";
+import { budget, expectNoTwin, rehearse, storedFiles } from "../support/rehearsal.js";
+import { run, start, succeeded } from "../support/run.js";
 import { buildStock, imageFile, KUBERNETES, unpack } from "../support/setup.js";
 import { BUSYBOX } from "../support/workload.js";
 
@@ -91,10 +92,38 @@ test("it has its data after its pod is deleted, and after its node has rebooted"
     .toBe("demo: no changes\n");
 });
 
-test("the parts go when they are turned off, and the data stays", async () => {
+test("a rehearsal finds a manifest for an API that is gone, and leaves no trace", async () => {
+  await writeFile(
+    at("old.yaml"),
+    stringify({ ...budget("book", 1), apiVersion: "policy/v1beta1", metadata: { name: "book" } }),
+  );
+  const addons = [{ name: "old", manifests: [at("old.yaml")] }];
+  await writeFile(at("next.yaml"), stringify({ ...cluster, spec: { ...cluster.spec, addons } }));
+  const stored = await storedFiles(lab);
+  expect(await rehearse(lab, at("next.yaml"))).toMatchObject({
+    status: 2,
+    faults: [{ kind: "refused", message: expect.stringContaining("no kind PodDisruptionBudget in policy/v1beta1") }],
+  });
+  expect(await storedFiles(lab)).toBe(stored);
+  await expectNoTwin(lab);
+});
+
+test("the parts go when they are turned off, first on a twin that reaches nothing outside, and the data stays", async () => {
   cluster.spec.platform = { storage: false, loadBalancer: false };
   await writeFile(at("cluster.yaml"), stringify(cluster));
-  await lab.apply(at("cluster.yaml"));
+  const server = 'require("http").createServer((_, response) => response.end("outside")).listen(8099)';
+  const { child } = start(lab.network.inside(process.execPath, "-e", server));
+  onTestFinished(() => child.kill());
+  const outside = `http://${lab.network.gateway}:8099/`;
+  await expect.poll(() => curl(lab, outside)).toBe("outside");
+  const check = `curl -sf -m 9 http://book.default:8080/ | grep -x "a stand-in" && ! curl -s -m 2 ${outside}`;
+  const result = await rehearse(lab, at("cluster.yaml"), "--check", check, "--out", at("off.plan"));
+  expect(result).toMatchObject({ status: 0, faults: [], isNextPlanEmpty: true });
+  expect(result.twin.workloads).toContainEqual({ name: "StatefulSet default/book", standIn: "volume" });
+  expect(await byIngress()).toBe(BOOK);
+  const applied = await lab.garboard("apply", "--plan", at("off.plan"));
+  succeeded(applied);
+  expect(applied.stderr).toContain("this plan passed its rehearsal");
   const kinds = "deployments,services,serviceaccounts,clusterroles,clusterrolebindings,ingressclasses,storageclasses";
   expect(await lab.kubectl(["get", "-A", kinds, "-o", "name"])).not.toMatch(/traefik|garboard-local/);
   await expect.poll(async () => (await lab.get("service", "book")).status.loadBalancer).toEqual({});

@@ -1,0 +1,92 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { plainKubeadm } from "../../bench/baseline.js";
+import { settle } from "../../bench/measure.js";
+import { makePayload } from "../../bench/payload.js";
+import { Lab } from "../support/lab.js";
+import { groups, Site } from "../support/openstack/site.js";
+import { expectNoTwin, rehearse } from "../support/rehearsal.js";
+import { succeeded } from "../support/run.js";
+import { imageFile, PREVIOUS_KUBERNETES } from "../support/setup.js";
+
+// Twins of clusters that are not plain ones on SSH hosts.
+
+const PASSED = { status: 0, faults: [], apply: { outcome: "succeeded" }, isNextPlanEmpty: true };
+
+async function labOf(names) {
+  const lab = new Lab();
+  onTestFinished(() => lab.down());
+  return lab.up(names);
+}
+
+test("an etcd host, a virtual IP and two IP families, while a file is edited and a worker takes another's place", async () => {
+  const lab = await labOf(["cp", "old", "etcd", "new"]);
+  await lab.addNetwork("fd77::1/64", {
+    cp: "fd77::11/64",
+    old: "fd77::12/64",
+    etcd: "fd77::13/64",
+    new: "fd77::14/64",
+  });
+  const motd = join(lab.folder, "motd");
+  const describe = (worker, script) => {
+    const [control, workers, etcd] = lab.groups(["cp"], [worker], ["etcd"]);
+    const second = (group, n) => ({ ...group, hosts: [{ address: group.hosts[0], secondAddress: `fd77::${n}` }] });
+    return lab.file("odd", {
+      api: { virtualIP: "10.77.3.100" },
+      network: { pods: ["10.244.0.0/16", "fd44::/56"], services: ["10.96.0.0/12", "fd96::/112"] },
+      groups: [
+        {
+          ...second(control, 11),
+          files: [{ path: "/etc/shop.conf", from: motd }],
+          sysctls: { "net.core.somaxconn": "999" },
+        },
+        { ...second(workers, worker === "old" ? 12 : 14), scripts: { beforeJoin: script } },
+        second(etcd, 13),
+      ],
+    });
+  };
+  await writeFile(motd, "before\n");
+  await lab.apply(await describe("old", "test -d /home/ops"));
+  await writeFile(motd, "after\n");
+  const result = await rehearse(lab, await describe("new", "touch /ran"));
+  console.log(JSON.stringify(result));
+  // No step of production's is missing, so the twin began with the file as it was before the edit.
+  expect(result).toMatchObject({ ...PASSED, notRehearsed: [expect.stringContaining("scripts.beforeJoin")] });
+  expect(result.twin.nodes.sort()).toEqual(["cp", "etcd", "new", "old"]);
+  expect((await lab.attempt("new", "test -e /ran")).status).toBe(1);
+  await expectNoTwin(lab);
+});
+
+test("an adopted cluster, whose pod network was made by hand", async () => {
+  const lab = await labOf(["cp", "w"]);
+  await plainKubeadm(lab, ["cp"], ["w"], await makePayload(join(lab.folder, "payload"), PREVIOUS_KUBERNETES));
+  await settle(lab);
+  const describe = (version) =>
+    lab.file("found", { image: imageFile(version), network: { plugin: "none" }, groups: lab.groups(["cp"], ["w"]) });
+  succeeded(await lab.garboard("adopt", "-f", await describe(PREVIOUS_KUBERNETES), "--yes"));
+  const result = await rehearse(lab, await describe());
+  console.log(JSON.stringify(result));
+  expect(result).toMatchObject({
+    ...PASSED,
+    notRehearsed: expect.arrayContaining([expect.stringContaining("the pod network")]),
+  });
+  expect(result.apply.gaps.services.map(({ name }) => name)).toEqual(["kube-system/kube-dns"]);
+});
+
+test("a cluster on OpenStack that is to grow", async () => {
+  const site = new Site();
+  onTestFinished(() => site.down());
+  await site.up({ boots: true });
+  const describe = (workers) => site.file("shop", { groups: groups(1, workers, 1) });
+  succeeded(await site.garboard("apply", "--yes", "-f", await describe(1)));
+  const before = await site.project.inventory();
+  const result = await rehearse(site, await describe(2));
+  console.log(JSON.stringify(result));
+  expect(result).toMatchObject({
+    ...PASSED,
+    notRehearsed: expect.arrayContaining([expect.stringContaining("the provider's own changes")]),
+  });
+  expect(result.twin.nodes).toEqual(["control-1-shop", "worker-1-shop", "worker-new-1"]);
+  expect(await site.project.inventory()).toEqual(before);
+});
