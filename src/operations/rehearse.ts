@@ -42,21 +42,22 @@ export interface RehearseOptions extends FileOptions, Pick<ApplyOptions, "replac
   currentImage?: string | undefined;
 }
 
-function requireRoot(): void {
+function requireRoot({ signal }: Options): void {
+  signal?.throwIfAborted();
   if (process.platform === "linux" && process.getuid?.() === 0) return;
   throw new GarboardError("refused", "a rehearsal needs root on Linux", { hint: "run this with sudo." });
 }
 
 /** Erases every twin that is not in use by a rehearsal. */
-export async function eraseTwins({ home }: Options = {}): Promise<{ erased: number }> {
-  requireRoot();
-  return { erased: await eraseTwinsIn(folders(home).twins, { kept: true }) };
+export async function eraseTwins(options: Options = {}): Promise<{ erased: number }> {
+  requireRoot(options);
+  return { erased: await eraseTwinsIn(folders(options.home).twins, { kept: true }) };
 }
 
 /** Applies the file to a twin of the cluster, and only reads the cluster itself. Faults are in the result, and are not thrown. */
 export async function rehearse(options: RehearseOptions): Promise<Rehearsal> {
   const began = performance.now();
-  requireRoot();
+  requireRoot(options);
   const { out, sample = USUAL_SAMPLE, replaceFiles, strandVolumes } = options;
   if (!Number.isInteger(sample) || sample < 1)
     throw new GarboardError("invalid-option", `a sample cannot have ${sample} hosts`, { hint: "give 1 or more." });
