@@ -33,6 +33,8 @@ const GUIDES = ["Start", "Run in production", "Fix"].flatMap((heading) =>
 );
 const WALKED = Object.values(WALKS).flatMap((names) => names.map((name) => `docs/${name}.md`));
 
+const guideOn = (page) => textOf(page).split(/^## Reference$/m)[0];
+
 function commandsIn(text, ...languages) {
   return blocksOf(text)
     .filter(({ language }) => languages.includes(language))
@@ -133,7 +135,7 @@ describe("command lines", async () => {
     for (const page of PAGES) {
       const text = textOf(page);
       const lines = [
-        ...commandsIn(text, "sh", "console").map((line) => [line]),
+        ...commandsIn(text, "sh", "text", "console").map((line) => [line]),
         ...spansIn(text).map((line) => [line, true]),
       ];
       for (const [line, isProse] of lines) {
@@ -224,12 +226,7 @@ describe("files", () => {
 
 describe("the guides", () => {
   test("take an hour", () => {
-    const words = GUIDES.map(
-      (page) =>
-        textOf(page)
-          .split(/^## Reference$/m)[0]
-          .split(/\s+/).length,
-    );
+    const words = GUIDES.map((page) => guideOn(page).split(/\s+/).length);
     expect(words.reduce((sum, count) => sum + count)).toBeLessThanOrEqual(WORDS_IN_AN_HOUR);
   });
 
@@ -241,10 +238,9 @@ describe("the guides", () => {
   });
 
   test("never-run.md lists exactly those of their commands that the soak test does not take from them", () => {
-    const texts = WALKED.map(textOf);
-    const followed = texts.flatMap((text) => commandsIn(text, "console"));
-    const others = texts.flatMap((text) => [
-      ...commandsIn(text, "sh"),
+    const followed = WALKED.flatMap((page) => commandsIn(textOf(page), "console"));
+    const others = GUIDES.map(guideOn).flatMap((text) => [
+      ...commandsIn(text, "sh", "text"),
       ...spansIn(text).filter((span) => /^(garboard|kubectl|journalctl|age-keygen) \S+ \S/.test(span)),
     ]);
     const section = sectionOf(textOf("docs/never-run.md"), "Commands in the guides");
