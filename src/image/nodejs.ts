@@ -46,7 +46,8 @@ export async function ownNodejs(): Promise<Installation & { path: string; builti
   const path = await realpath(process.execPath);
   const program = await readFile(path);
   // The single executable is a Node with this one byte changed, which makes it run garboard instead of its arguments.
-  const fuse = ["NODE_SEA_FUSE", "fce680ab2cc467b6e072b8b5df1996b2:"].join("_");
+  // Its name may occur only once in that executable, so it is joined here in a way that no minifier folds.
+  const fuse = Buffer.concat([Buffer.from("NODE_SEA_FUSE_"), Buffer.from("fce680ab2cc467b6e072b8b5df1996b2:")]);
   const at = program.indexOf(`${fuse}1`);
   if (at >= 0) program.write("0", at + fuse.length);
   const listed = (await attempt(["ldd", path])).stdout.match(/\/.*(?= \(0x)/g) ?? [];
