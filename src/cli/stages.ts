@@ -5,7 +5,7 @@ import type { StepInfo } from "../engine/step.ts";
 
 const OF_CLUSTERS: readonly (NodeStepName | ClusterStepName)[] = [
   ...(["packages", "beforeJoin", "afterJoin", "etcd", "kube-apiserver", "join", "admit", "ready"] as const),
-  ...(["drain", "reboot", "expel", "reset", "delete-node", "adopt"] as const),
+  ...(["drain", "reboot", "reset", "delete-node", "adopt"] as const),
   ...(["backup", "grace", "rewrite", "compact", "restart-pods"] as const),
 ];
 const OF_MACHINES = ["power-on", "boot", "destroy"];
