@@ -3,6 +3,7 @@ import { connect as dial, isIP } from "node:net";
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { checkServerIdentity, connect, createSecureContext, type PeerCertificate, type SecureContext } from "node:tls";
+import pLimit, { type LimitFunction } from "p-limit";
 import { pause } from "../engine/retry.ts";
 import { GarboardError, messageOf } from "../errors.ts";
 import { hostPort, parseEndpoint } from "../spec/addresses.ts";
@@ -78,9 +79,12 @@ interface Server {
   name: string;
   authority: string;
   agent: Agent;
+  /** An agent counts a connection only once it has one, so a burst of requests would each open their own. */
+  inTurn: LimitFunction;
 }
 
 const TIMEOUT = 10_000;
+const SOCKETS = 4;
 const HEAD_START = 500;
 
 /** Talks to whichever of a cluster's API servers answers. */
@@ -97,7 +101,8 @@ export class KubeClient {
     this.servers = routes.map((route) => ({
       name: route.name,
       authority: route.authority ?? "kubernetes",
-      agent: agentFor(route, credentials, limits.sockets),
+      agent: agentFor(route, credentials, limits.sockets ?? SOCKETS),
+      inTurn: pLimit(limits.sockets ?? SOCKETS),
     }));
     this.routes = routes;
     this.credentials = credentials;
@@ -244,14 +249,16 @@ export function contextFor(credentials: Credentials): SecureContext {
   return context;
 }
 
-function agentFor(route: Route, credentials: Credentials, maxSockets = 4): Agent {
+function agentFor(route: Route, credentials: Credentials, maxSockets: number): Agent {
   const { serverName, read } = credentials;
   const identity = (_: string, peer: PeerCertificate): Error | undefined =>
     checkServerIdentity(serverName ?? "kubernetes", peer);
   const servername = serverName && !isIP(serverName) ? serverName : undefined;
   const open = async (): Promise<Duplex> => {
     const secureContext = contextFor(read ? await read() : credentials);
-    return connect({ secureContext, servername, checkServerIdentity: identity, socket: await route.open() });
+    const socket = connect({ secureContext, servername, checkServerIdentity: identity, socket: await route.open() });
+    // A tunnel would stay half open when its server stops, and the next request would wait there until its time is up.
+    return socket.once("end", () => socket.destroy());
   };
   return Object.assign(new Agent({ keepAlive: !read, maxSockets }), {
     createConnection(_: unknown, done: (error: Error | null, socket?: Duplex) => void): void {
@@ -278,8 +285,11 @@ async function exchange(server: Server, call: Call, signal: AbortSignal, timeout
   const timer = setTimeout(stop, timeout);
   signal.addEventListener("abort", stop);
   try {
-    const response = await begin(server, call, controller.signal);
-    return { status: response.statusCode ?? 0, body: await text(response) };
+    return await server.inTurn(async () => {
+      controller.signal.throwIfAborted();
+      const response = await begin(server, call, controller.signal);
+      return { status: response.statusCode ?? 0, body: await text(response) };
+    });
   } finally {
     clearTimeout(timer);
     signal.removeEventListener("abort", stop);
