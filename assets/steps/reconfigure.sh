@@ -3,6 +3,7 @@
 # uses: etcdctl
 # uses: units
 # uses: static-pods
+# uses: virtual-ip
 # uses: rollback
 # Moves a running node to the staged settings. Arguments: "kubelet" or "control-plane", the node's address, the API port,
 # and the services for rollback.sh.

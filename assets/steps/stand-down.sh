@@ -2,6 +2,7 @@
 # uses: etcdctl
 # uses: units
 # uses: static-pods
+# uses: virtual-ip
 # uses: etcd-data
 # Stops a node's static pods, and leaves its other pods running. The argument says which:
 #   lead: none. Its member only stops leading, which it also does for "api"

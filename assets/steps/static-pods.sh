@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# For scripts that start or stop the kubelet and the static pods. They also use units. Those that check a pod's health
-# use kubeadm and etcdctl too, and set ADDRESS and API_PORT first.
+# For scripts that start or stop the kubelet and the static pods. They also use units, and to stop pods, virtual-ip. Those
+# that check a pod's health use kubeadm and etcdctl too, and set ADDRESS and API_PORT first.
 
 healthy() {
   case $1 in
@@ -81,17 +81,19 @@ await() {
 
 # processes_of POD [sandbox]: those of its static pod, and of no pod that a user has given the same name.
 processes_of() {
-  for bundle in /run/containerd/io.containerd.runtime.v2.task/k8s.io/*; do
-    grep -qsF "\"io.kubernetes.cri.sandbox-name\":\"$1-$(cat "$CONFIG/hostname")\"" "$bundle/config.json" &&
-      grep -qF '"io.kubernetes.cri.sandbox-namespace":"kube-system"' "$bundle/config.json" &&
-      grep -qF "\"io.kubernetes.cri.container-type\":\"${2:-container}\"" "$bundle/config.json" &&
-      printf '%s\n' "$(cat "$bundle/init.pid")"
-  done 2>/dev/null || true
+  read -r _ _ own_node _ <"$STATE/owner" || true
+  grep -lsF "\"io.kubernetes.cri.sandbox-name\":\"$1-$own_node\"" /run/containerd/io.containerd.runtime.v2.task/k8s.io/*/config.json |
+    while read -r config; do
+      grep -qF '"io.kubernetes.cri.sandbox-namespace":"kube-system"' "$config" &&
+        grep -qF "\"io.kubernetes.cri.container-type\":\"${2:-container}\"" "$config" &&
+        printf '%s\n' "$(cat "${config%/*}/init.pid")"
+    done 2>/dev/null || true
 }
 
 # stop_pods NAME...: an API server stops listening at once, and would then wait a minute for its watches.
 stop_pods() {
   [ $# -gt 0 ] || return 0
+  case " $* " in *" kube-apiserver "*) hand_over_address ;; esac
   for name; do
     keep "$MANIFESTS/$name.yaml"
     rm -f "$MANIFESTS/$name.yaml"
@@ -131,6 +133,17 @@ await_removal() {
   kill_pods "$1"
 }
 
+# release_lease POD: if it led from this host and has stopped, its successor would wait 15 seconds for the lease to run out.
+release_lease() {
+  [ -z "$(processes_of "$1")" ] || return 0
+  read -r _ _ own_node _ <"$STATE/owner"
+  holder=$(admin --request-timeout 3s --namespace kube-system get lease "$1" -o 'jsonpath={.spec.holderIdentity}' 2>/dev/null) || return 0
+  case $holder in *[!a-z0-9._-]*) return 0 ;; "$own_node"_*) ;; *) return 0 ;; esac
+  field='"path": "/spec/holderIdentity"'
+  admin --request-timeout 3s --namespace kube-system patch lease "$1" --type json \
+    --patch "[{\"op\": \"test\", $field, \"value\": \"$holder\"}, {\"op\": \"replace\", $field, \"value\": \"\"}]" >&2 || true
+}
+
 # start_pods FOLDER NAME...: each after what it needs. On failure, sets `failure`.
 start_pods() {
   source=$1
@@ -140,6 +153,7 @@ start_pods() {
     for pod in $stage; do
       case " $* " in *" $pod "*) started="$started $pod" ;; *) continue ;; esac
       await_removal "$pod" || return 1
+      case $pod in kube-controller-manager | kube-scheduler) release_lease "$pod" ;; esac
       note_starts "$pod"
       put "$source/$pod.yaml" "$MANIFESTS/$pod.yaml" 600
     done

@@ -3,6 +3,7 @@
 # uses: etcdctl
 # uses: units
 # uses: static-pods
+# uses: virtual-ip
 # uses: rollback
 # Begins, commits or rolls back the update of a running node. In between, `keep` saves what any script replaces.
 # Arguments: "begin", "commit" or "rollback", the node's address, the API port, and the services for rollback.sh.

@@ -81,6 +81,12 @@ describe("reboot", () => {
     );
   });
 
+  test("a control plane with a member stops leading too, and a worker has nothing to hand over", async () => {
+    const plan = planned(await running(STACKED));
+    expect(having(plan, "stand-down")).toEqual(["h1", "h2"]);
+    expect(behind(plan, "h2/reboot")).toContain("h2/stand-down");
+  });
+
   test("with an etcd host off refuses another, also behind a control plane, and allows a control plane alone", async () => {
     const site = await running();
     site.host(9).powerOff();

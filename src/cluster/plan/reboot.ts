@@ -72,7 +72,9 @@ export function planReboot(
   return {
     problems: firstMember && !reboots[0]?.isBegun ? guardRebootQuorum(record, firstMember.host, world) : [],
     changes: reboots.map(describe),
-    steps: inOrder(...reboots.flatMap((node) => rebootNode(node, isAlone(node.host), hasKubeProxy))),
+    steps: inOrder(
+      ...reboots.flatMap((node) => rebootNode(node, isAlone(node.host), isMember(node.host), hasKubeProxy)),
+    ),
     warnings: [],
     unreachable: record.hosts.filter(({ name }) => !hosts.some((host) => host.name === name)).map(({ name }) => name),
     // The last to go down is asked first.
@@ -81,7 +83,7 @@ export function planReboot(
   };
 }
 
-function rebootNode(node: NodeReboot, isAlone: boolean, hasKubeProxy: boolean): ClusterStep[] {
+function rebootNode(node: NodeReboot, isAlone: boolean, isMember: boolean, hasKubeProxy: boolean): ClusterStep[] {
   const { host, cluster } = node;
   const hasStaticPods = runsStaticPods(host);
   const mayBeNeeded = hasStaticPods || servesExternalEtcd(host, cluster);
@@ -100,7 +102,7 @@ function rebootNode(node: NodeReboot, isAlone: boolean, hasKubeProxy: boolean): 
     !isAlone && orUncordon(drain(host, true)),
     // A drain can take minutes, in which another control plane or member may have failed.
     mayBeNeeded && !isAlone && orUncordon(awaitSpare(node, "still-spare")),
-    isEtcdHost(host) && orUncordon(handOverLead(host)),
+    isMember && orUncordon(handOverLead(host)),
     note("told", "note the reboot"),
   ];
   return [

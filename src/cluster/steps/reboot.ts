@@ -70,7 +70,7 @@ export function awaitSpare(node: Rebooting, name: "spare" | "still-spare"): Clus
   );
 }
 
-/** etcd does this by itself only once its clients have gone, and those of an etcd host stay to the end. */
+/** etcd does this by itself only once its clients have gone, which a shutdown may not wait for. */
 export function handOverLead(host: HostRecord): ClusterStep {
   return scriptStep(host, "stand-down", "have another member lead", { script: "stand-down", args: ["lead"] });
 }
