@@ -24,7 +24,7 @@ listed() {
 # where accept_ra is 2. So that is set first, on each interface that heard them, and for those that come later. Where it
 # is 0, networkd or NetworkManager listens by itself, and a host that was a router already never did.
 advertised() {
-  listed | grep -qx "$IPV6/all/forwarding 1" || return 0
+  grep -qx 'net\.ipv6\.conf\.all\.forwarding = 1' $SYSCTLS || return 0
   [ "$(value_of $IPV6/all/forwarding)" = 0 ] || grep -qsx "$IPV6/all/forwarding 0" $FOUND || return 0
   # No pod may pose as the host's router.
   { grep -lx 1 $IPV6/*/accept_ra || true; grep -so "^$IPV6/[^/]*/accept_ra" $FOUND || true; } | sort -u |
@@ -65,12 +65,11 @@ users_hosts() {
 }
 
 # The first name on a line is the canonical one, which `hostname -f` prints. It stays what the user's lines made it.
-own_hosts() {
-  users_hosts | awk '
-    FILENAME == "-" { sub(/#.*/, ""); for (i = 2; i <= NF; i++) if (!(tolower($i) in first)) first[tolower($i)] = $2; next }
-    index(tolower(first[$2]), $2 ".") == 1 { $2 = first[$2] " " $2 }
-    { print }' - $CONFIG/hosts
-}
+# shellcheck disable=SC2016
+CANONICAL='
+  function note_names(    i) { sub(/#.*/, ""); for (i = 2; i <= NF; i++) if (!(tolower($i) in first)) first[tolower($i)] = $2 }
+  function with_canonical_name() { if (index(tolower(first[$2]), $2 ".") == 1) $2 = first[$2] " " $2; return $0 }'
+own_hosts() { users_hosts | awk "$CANONICAL"' FILENAME == "-" { note_names(); next } { print with_canonical_name() }' - $CONFIG/hosts; }
 
 # The block comes first: it then wins over a 127.0.1.1 line, and the user's last line need not end in a newline.
 wanted_hosts() {
@@ -111,6 +110,25 @@ permissions() {
   done
 }
 
+# Prints what is not as it was set, given `settings`. Every plan waits for this, so it is one process.
+differences() {
+  awk -v config=$CONFIG -v begin="$BEGIN" -v end="$END" "$CANONICAL"'
+    function text_of(path,    line) { getline line <path; close(path); gsub(/[ \t]+/, " ", line); return line "" }
+    BEGIN {
+      name = text_of("/proc/sys/kernel/hostname")
+      if (name != text_of(config "/hostname")) print "the hostname is " name
+      while ((getline <"/etc/hosts") > 0) {
+        if ($0 == begin) isInside = 1
+        else if ($0 == end) isInside = 0
+        else if (isInside) block = block $0 "\n"
+        else note_names()
+      }
+      while ((getline <(config "/hosts")) > 0) wanted = wanted with_canonical_name() "\n"
+      if (isInside || block != wanted) print "garboard\047s block in /etc/hosts was edited"
+    }
+    { now = text_of($1); value = substr($0, length($1) + 2); if (now != value) print $1 " is " now " instead of " value }'
+}
+
 case $1 in
   apply)
     hostname "$(cat $CONFIG/hostname)"
@@ -134,12 +152,7 @@ case $1 in
     [ ! -f $NETWORK_SERVICES ] || sh $NETWORK_SERVICES apply
     ;;
   check)
-    [ "$(hostname)" = "$(cat $CONFIG/hostname)" ] || echo "the hostname is $(hostname)"
-    [ "$(sed -n "/^$BEGIN\$/,/^$END\$/p" /etc/hosts | sed '1d;$d')" = "$(own_hosts)" ] ||
-      echo "garboard's block in /etc/hosts was edited"
-    settings | while read -r file value; do
-      [ "$(value_of "$file")" = "$value" ] || echo "$file is $(value_of "$file") instead of $value"
-    done
+    settings | differences
     permissions check
     ;;
   undo)

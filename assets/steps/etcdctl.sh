@@ -10,7 +10,8 @@ has_member() {
 
 # own_url PORT
 own_url() {
-  own_address=$(sed -n 's/^NODE_ADDRESS=//p' "$CONFIG/node.env")
+  own_address=
+  while IFS='=' read -r setting value; do [ "$setting" != NODE_ADDRESS ] || own_address=$value; done <"$CONFIG/node.env"
   case $own_address in *:*) echo "https://[$own_address]:$1" ;; *) echo "https://$own_address:$1" ;; esac
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The facts of a host's kernel modules and network services.
+# The facts of a host's kernel modules and settings, and of its network services.
 
 # Every module that some cluster needs. A name after a slash is the same module's in an older kernel.
 MODULES='overlay br_netfilter nf_conntrack bridge veth vxlan dummy nf_tables nft_compat nft_chain_nat/nft_chain_nat_ipv4
@@ -37,10 +37,24 @@ module_facts() {
     }' /usr/lib/modprobe.d/*.conf /etc/modprobe.d/*.conf
 }
 
+# sysctl_fact NAME: says why it cannot be written, if so. A slash in a name stands for a dot in the file's.
+sysctl_fact() {
+  file=/proc/sys rest=$1.
+  while [ -n "$rest" ]; do
+    part=${rest%%.*} rest=${rest#*.}
+    while [ "$part" != "${part#*/}" ]; do part=${part%%/*}.${part#*/}; done
+    file=$file/$part
+  done
+  if [ ! -e "$file" ]; then
+    echo "sysctl $1 absent"
+  elif ! true 2>/dev/null >>"$file"; then
+    echo "sysctl $1 read-only"
+  fi
+}
+
 network_service_facts() {
   [ ! -d /etc/NetworkManager ] || echo "network-manager yes"
   for card in /sys/bus/pci/drivers/vmxnet3/*:*; do [ ! -e "$card" ] || echo "vmxnet3 yes"; done
-  [ ! -e /sys/class/net/garboard0 ] || ip -details link show garboard0 | sed -n 's/.* dstport \([0-9]*\).*/vxlan-port \1/p'
   # These files outlast a stop of networkd.
   [ -e /run/systemd/netif/state ] || return 0
   echo "networkd yes"

@@ -8,6 +8,8 @@
 # Arguments: the kernel settings that will be written, and runtime=PROGRAM for each program that containerd will run.
 # Every plan waits for it, and its time goes to starting processes, so it starts few.
 set +e
+# Go programs that end at once are slower for collecting garbage, and for starting a thread on each core.
+export GOGC=400 GOMAXPROCS=1
 
 # each KEY: puts the key before every line of input.
 each() { while IFS= read -r line || [ -n "$line" ]; do printf '%s %s\n' "$1" "$line"; done; }
@@ -24,7 +26,10 @@ each machine-id </etc/machine-id
 echo "cpus $(nproc)"
 tables=$(awk '
   function from(path) { return (getline <path) > 0 }
-  function ports(kind, path, state) { while (from(path)) if ($4 == state) { sub(/.*:/, "", $2); print kind, $2 } }
+  # The kernel lists the TCP sockets that listen first, and takes long over the rest.
+  function ports(kind, path, state) {
+    while (from(path)) if ($4 == state) { sub(/.*:/, "", $2); print kind, $2 } else if (kind == "tcp" && $1 != "sl") return
+  }
   function servers(key, path) { while (from(path)) if ($1 == "nameserver") print key, $2 }
   BEGIN {
     while (from("/proc/meminfo")) if ($1 == "MemTotal:") print "memory", $2; else if ($1 == "Hugetlb:") print "huge-memory", $2
@@ -59,11 +64,6 @@ for program in awk base64 cmp find flock gzip hostname ip mount sha256sum tar un
   command -v $program >/dev/null || echo "missing $program"
 done
 
-for folder in /etc /opt /usr/local/bin /var/lib; do
-  echo "${folder##*/}"
-  findmnt -rn -b -o AVAIL,SIZE,OPTIONS -T $folder
-done | awk 'NF == 1 { name = $1; next } { top[name] = $0 } END { for (name in top) print "mount", name, top[name] }'
-
 module_facts
 for size in /sys/kernel/mm/hugepages/hugepages-*; do
   [ -w "$size/nr_hugepages" ] && echo "huge-pages ${size##*-}"
@@ -72,32 +72,42 @@ for question; do
   case $question in
     runtime=/*) [ -f "${question#*=}" ] && [ -x "${question#*=}" ] ;;
     runtime=*) command -v "${question#*=}" >/dev/null ;;
+    ?*) sysctl_fact "$question" ;;
   esac || printf 'no-runtime %s\n' "${question#*=}"
-done
-printf '%s\n' "$@" | awk 'NF && !/^runtime=/ {
-  path = $0; gsub(/\//, " ", path); gsub(/\./, "/", path); gsub(/ /, ".", path); print $0, "/proc/sys/" path
-}' | while read -r key file; do
-  if [ ! -e "$file" ]; then
-    echo "sysctl $key absent"
-  elif ! true 2>/dev/null >>"$file"; then
-    echo "sysctl $key read-only"
-  fi
 done
 
 echo "connection $CONNECTION"
 {
-  ip -o address show scope global
-  ip -o link show
-  ip -4 route show default
-  ip -6 route show default
+  for folder in /etc /opt /usr/local/bin /var/lib; do cd -P $folder && echo "folder $folder $PWD"; done
+  stat -f -c 'space %n %a %b %S' /etc /opt /usr/local/bin /var/lib
+  # With "table all", it lists both families.
+  ip -force -oneline -details -batch - <<END
+address show scope global
+link show
+route show table all default
+END
+  systemctl list-units --type service --state active,reloading --full --plain --no-legend --no-pager
 } 2>/dev/null | awk '
+  function after(word,    i) { for (i = 1; i < NF; i++) if ($i == word) return $(i + 1) }
+  function options_at(path,    i, longest, found) {
+    for (i = 1; i <= mounts; i++) {
+      if (index(path "/", point[i]) != 1 || length(point[i]) < longest + 0) continue
+      longest = length(point[i]); found = options[i]
+    }
+    return found
+  }
+  BEGIN {
+    while ((getline <"/proc/self/mounts") > 0) {
+      options[++mounts] = $4; point[mounts] = $2 == "/" ? "/" : $2 "/"; gsub(/\\040/, " ", point[mounts])
+    }
+  }
+  $1 == "folder" { resolved[$2] = substr($0, length($1 $2) + 3); next }
+  $1 == "space" { name = $2; sub(/.*\//, "", name); printf "mount %s %.0f %.0f %s\n", name, $3 * $5, $4 * $5, options_at(resolved[$2]); next }
   /^[0-9]+:/ && $3 ~ /^inet/ { print "address", $2, $4; next }
-  /^[0-9]+:/ { sub(/[@:].*/, "", $2); print "link", $2, $5; next }
-  { for (i = 1; i < NF; i++) if ($i == "dev") print "default-route", $(i + 1) }'
-
-# ufw's unit is active even while the firewall is off.
-systemctl list-units --type service --state active,reloading --full --plain --no-legend --no-pager |
-  awk '{ sub(/\.service$/, "", $1) } $1 != "ufw" { print "active", $1 }'
+  /^[0-9]+:/ { sub(/[@:].*/, "", $2); print "link", $2, $5; if ($2 == "garboard0") print "vxlan-port", after("dstport"); next }
+  # The unit of ufw is active even while the firewall is off.
+  sub(/\.service$/, "", $1) { if ($1 != "ufw") print "active", $1; next }
+  after("table") ~ /^(main)?$/ { for (i = 1; i < NF; i++) if ($i == "dev") print "default-route", $(i + 1) }'
 [ -f /etc/ufw/ufw.conf ] && grep -q '^ENABLED=yes' /etc/ufw/ufw.conf && echo "active ufw"
 firewall_show | each firewall
 for unit in "$WANTS"/*.service; do [ -L "$unit" ] && echo "enabled ${unit##*/}"; done
@@ -223,14 +233,24 @@ if [ -S /run/containerd/containerd.sock ] && images=$(timeout 10 ctr --connect-t
 fi
 
 # Files that kubeadm made, where they differ from what it made.
-for path in /var/lib/kubelet/config.yaml $manifests; do
-  [ -f "$STATE/rendered/${path##*/}" ] || continue
-  cmp -s "$path" "$STATE/rendered/${path##*/}" && continue
-  encoded rendered "$STATE/rendered/${path##*/}" "$path"
-  encoded edited "$path"
-done
-for name in etcd kube-apiserver; do
-  [ -f "$STATE/rendered/$name.yaml" ] && sed -n "/^ *image: /{s/.*:/version $name /p;q;}" "$STATE/rendered/$name.yaml"
+# shellcheck disable=SC2086
+awk -v folder="$STATE/rendered/" 'BEGIN {
+  for (i = 1; i < ARGC; i++) {
+    name = ARGV[i]; sub(/.*\//, "", name)
+    made = now = version = ""
+    while ((status = getline <(folder name)) > 0) {
+      made = made $0 "\n"
+      if (version == "" && $1 == "image:") { version = $2; sub(/.*:/, "", version) }
+    }
+    if (status < 0) continue
+    while ((status = getline <(ARGV[i])) > 0) now = now $0 "\n"
+    if (status < 0 || now != made) print "differs", ARGV[i]
+    if (version != "" && sub(/\.yaml$/, "", name) && name ~ /etcd|apiserver/) print "version", name, version
+  }
+}' /var/lib/kubelet/config.yaml $manifests | while read -r kind rest; do
+  [ "$kind" = differs ] || { echo "$kind $rest" && continue; }
+  encoded rendered "$STATE/rendered/${rest##*/}" "$rest"
+  encoded edited "$rest"
 done
 runc --version 2>/dev/null | { read -r _ _ release && echo "version runc $release"; }
 

@@ -119,20 +119,22 @@ export interface CertificateInfo {
   outlasts(caCert: string): boolean;
 }
 
-const parsedCas = new Map<string, X509Certificate>();
+const parsed = new Map<string, X509Certificate>();
+const MOST_PARSED = 500;
 
-/** Every certificate of every node is checked against a few CAs, and parsing one takes longer than the check. */
-function parseCa(caCert: string): X509Certificate {
-  const ca = parsedCas.get(caCert) ?? new X509Certificate(caCert);
-  parsedCas.set(caCert, ca);
-  return ca;
+/** A plan looks at each certificate several times and checks all against a few CAs, and parsing takes longer than any of that. */
+function parse(pem: string): X509Certificate {
+  const cert = parsed.get(pem) ?? new X509Certificate(pem);
+  if (parsed.size >= MOST_PARSED) parsed.clear();
+  parsed.set(pem, cert);
+  return cert;
 }
 
 /** Undefined if `pem` holds no certificate, as when a file on a host is damaged. */
 export function inspect(pem: string | undefined): CertificateInfo | undefined {
   let cert: X509Certificate;
   try {
-    cert = new X509Certificate(pem ?? "");
+    cert = parse(pem ?? "");
   } catch {
     return undefined;
   }
@@ -140,8 +142,8 @@ export function inspect(pem: string | undefined): CertificateInfo | undefined {
     names: (cert.subjectAltName?.split(", ") ?? []).map((name) => canonical(name.replace(/^[^:]*:/, ""))),
     starts: new Date(cert.validFrom),
     expires: new Date(cert.validTo),
-    signedBy: (caCert) => cert.verify(parseCa(caCert).publicKey),
-    outlasts: (caCert) => Date.parse(cert.validTo) >= Date.parse(parseCa(caCert).validTo),
+    signedBy: (caCert) => cert.verify(parse(caCert).publicKey),
+    outlasts: (caCert) => Date.parse(cert.validTo) >= Date.parse(parse(caCert).validTo),
   };
 }
 

@@ -49,3 +49,20 @@ test("a node that forwards already, and has lost its route, asks the routers aga
     asked; system apply; asked; ip token get dev eth1`);
   expect(output).toMatch(/^0\n[1-9]\d*\ntoken :: dev eth1\n$/);
 });
+
+test("check names a hostname, a line of /etc/hosts and a kernel setting that are not as they were set", async () => {
+  const output = await onHost(`
+    printf '192.0.2.9 w.example.com W # mine' >/etc/hosts
+    echo 'net.ipv4.ip_local_port_range = 2000 3000' >>/etc/sysctl.d/99-zz-garboard.conf
+    system apply; system check; sed -n 2p /etc/hosts
+    hostname other; sed -i s/192.0.2.1/192.0.2.2/ /etc/hosts; echo 2000 4000 >/proc/sys/net/ipv4/ip_local_port_range
+    system check; system apply; sed -i '/^# END/,$d' /etc/hosts; system check`);
+  expect(output.split("\n")).toEqual([
+    "192.0.2.1 w.example.com w",
+    "the hostname is other",
+    "garboard's block in /etc/hosts was edited",
+    "/proc/sys/net/ipv4/ip_local_port_range is 2000 4000 instead of 2000 3000",
+    "garboard's block in /etc/hosts was edited",
+    "",
+  ]);
+});
