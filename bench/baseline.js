@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { run, start } from "../test/support/run.js";
 
@@ -53,11 +54,20 @@ async function joinCommand({ on }, plane) {
   return `${(await on(plane, "kubeadm token create --print-join-command")).trim()} ${LENIENT}`;
 }
 
+/** By node. `kubeadm join` may end before its Node is there, and `kubectl wait` would then fail. */
+async function podRanges({ on }, plane, awaited) {
+  for (const end = Date.now() + 180_000; Date.now() < end; await sleep(250)) {
+    const { items } = JSON.parse(await on(plane, `${ADMIN} get nodes -o json`));
+    const ranges = new Map(items.map((node) => [node.metadata.name, node.spec.podCIDR]));
+    if (awaited.every((name) => ranges.get(name))) return ranges;
+  }
+  throw new Error(`Not all of ${awaited.join(", ")} got a pod range.`);
+}
+
 /** Gives the `added` nodes a pod network, and routes between them and all nodes. */
-async function routePods(lab, { on }, plane, added) {
-  await on(plane, `${ADMIN} wait node ${added.join(" ")} '--for=jsonpath={.spec.podCIDR}' --timeout=3m`);
-  const { items } = JSON.parse(await on(plane, `${ADMIN} get nodes -o json`));
-  const ranges = new Map(items.map((node) => [node.metadata.name, node.spec.podCIDR]));
+async function routePods(lab, ssh, plane, added) {
+  const { on } = ssh;
+  const ranges = await podRanges(ssh, plane, added);
   const routes = (hosts) => hosts.map((h) => `ip route add ${ranges.get(h)} via ${lab.address(h)}`).join(" && ");
   const all = [...ranges.keys()];
   await Promise.all(
