@@ -6,6 +6,7 @@ import type { Plan } from "../reconcile/types.ts";
 import type { Baseline } from "./baseline.ts";
 import type { Built } from "./build.ts";
 import type { DrainFault } from "./drains.ts";
+import { templateOf } from "./pods.ts";
 import type { RehearsalFault } from "./result.ts";
 import type { Trial } from "./trial.ts";
 import type { Twin } from "./twin.ts";
@@ -78,6 +79,7 @@ export function notRehearsed(
   { failedScripts, hasStandInNetwork }: Built,
   baseline: Baseline,
   trial: Trial,
+  after: Workload[],
 ): string[] {
   const { plan, desired } = twin.production;
   const { provision, dispose, progress } = desired.machines;
@@ -87,6 +89,11 @@ export function notRehearsed(
   const isCompared = ({ id, host }: Plan["steps"][number]): boolean =>
     planned.size > 0 && withMachine.has(host ?? "") && !/\/(share|unshare|hold\/.*)$/.test(id);
   const skipped = (plan?.steps ?? []).filter((step) => isCompared(step) && !planned.has(step.id));
+  const templates = new Set(baseline.workloads.flatMap(({ pods }) => pods.map(templateOf)));
+  const untried = after.filter(({ pods }) => {
+    const changed = pods.filter((pod) => !templates.has(templateOf(pod)) && pod.spec.nodeName);
+    return changed.length > 0 && !changed.some(({ spec }) => twin.hosts.some(({ name }) => name === spec.nodeName));
+  });
   const settings = twin.hosts.flatMap(({ after }) => after?.host ?? []);
   return [
     ...describeOmissions(desired.file.cluster, settings, twin.settable),
@@ -96,6 +103,8 @@ export function notRehearsed(
       "the provider's own changes, such as making and replacing machines",
     hasStandInNetwork && "the pod network, whose pods cannot run: the twin has a plain one",
     ...[...failedScripts].map((hook) => `what scripts.${hook} has done on the hosts: it failed in the twin`),
+    untried.length > 0 &&
+      `new pods that ended up on left-out nodes alone: ${formatList(untried.map(({ name }) => name))}`,
     baseline.unready.length > 0 && `workloads that never became ready in the twin: ${formatList(baseline.unready)}`,
   ].filter((line) => typeof line === "string");
 }

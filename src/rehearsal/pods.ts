@@ -47,6 +47,12 @@ export function workloadOf({ metadata }: Pod): string {
     : `${kind} ${metadata.namespace}/${name}`;
 }
 
+/** The same for all pods that a controller makes from one template. Undefined for a pod without a controller. */
+export function templateOf(pod: Pod): string | undefined {
+  const uid = controllerOf(pod)?.uid;
+  return uid && `${uid} ${pod.metadata.labels?.["controller-revision-hash"] ?? ""}`;
+}
+
 export function isMirror({ metadata }: Pod): boolean {
   return metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined;
 }

@@ -10,6 +10,7 @@ import type { TwinHost } from "./layout.ts";
 import { workloadOf } from "./pods.ts";
 import type { ProbeTargets } from "./prober.ts";
 import type { Gaps } from "./result.ts";
+import { standInReason } from "./stand-ins.ts";
 import type { Twin } from "./twin.ts";
 import { PROGRAM } from "./twin-controller.ts";
 import type { Workload } from "./workloads.ts";
@@ -21,7 +22,7 @@ export function vantagePoint({ hosts }: Twin): TwinHost {
   return hosts.find(({ now, after }) => now && after) ?? (hosts.find(({ after }) => after) as TwinHost);
 }
 
-/** With Nodes left out, only the `vital` workloads are sure to stay on machines. */
+/** With Nodes left out, only the real pods of `vital` workloads are sure to stay on machines. */
 function probedServices(
   services: Service[],
   workloads: Workload[],
@@ -32,7 +33,9 @@ function probedServices(
     const { metadata, spec } = service;
     const backends = backendsOf(service, pods);
     const port = spec.ports?.find(({ protocol }) => protocol === "TCP")?.port;
-    const isReal = backends.length > 0 && backends.every((pod) => vital?.includes(workloadOf(pod)) ?? true);
+    const isReal =
+      backends.length > 0 &&
+      backends.every((pod) => !vital || (vital.includes(workloadOf(pod)) && !standInReason(pod)));
     return isReal && port && spec.clusterIP && spec.clusterIP !== "None"
       ? { name: `${metadata.namespace}/${metadata.name}`, host: spec.clusterIP, port }
       : [];

@@ -19,6 +19,7 @@ import { underProbes } from "./probes.ts";
 import type { Rehearsal, RehearsalFault } from "./result.ts";
 import { checkNextPlan, prepareTrial, runTrial } from "./trial.ts";
 import type { Twin } from "./twin.ts";
+import type { Workload } from "./workloads.ts";
 
 // One rehearsal, from blank machines to its findings.
 
@@ -144,9 +145,11 @@ async function rehearseOn(
   const webhooks = exposedWebhooks(restored, drained);
   const faults = mergeFaults([...blockingBudgets(restored, drained, restored.taken), ...webhooks.faults], trial.faults);
   const isDone = trial.outcome === "succeeded";
+  let workloads: Workload[] = [];
   const lookAround = async (): Promise<Awaited<ReturnType<typeof describeContents>>> => {
     const after = await compareWorkloads(api, baseline, trial, signal);
     faults.push(...after.faults);
+    workloads = after.workloads;
     return describeContents(api, after.workloads, new Set(nodes));
   };
   // A change that has failed may have taken the API with it.
@@ -162,6 +165,6 @@ async function rehearseOn(
     ...{ faults, apply, warnings: webhooks.warnings, dryRuns: trial.dryRuns },
     twin: { ms, nodes: [...new Set(nodes)], leftOut, ...contents, objects: survey?.objects },
     isNextPlanEmpty: nextPlan && nextPlan.length === 0,
-    notRehearsed: notRehearsed(twin, built, baseline, trial),
+    notRehearsed: notRehearsed(twin, built, baseline, trial, workloads),
   };
 }

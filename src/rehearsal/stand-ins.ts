@@ -108,8 +108,17 @@ function asReal(pod: WholePod, rules: PodRules): WholePod {
     ...pod,
     spec: { ...spec, containers: spec.containers.map(offline), initContainers: spec.initContainers?.map(offline) },
   };
-  const isDue = rules.vital.includes(workloadOf(pod)) && !JSON.stringify(spec.affinity ?? "").includes(LEFT_OUT);
-  return isDue ? confined(real, [{ matchExpressions: [{ key: LEFT_OUT, operator: "DoesNotExist" }] }]) : real;
+  return rules.vital.includes(workloadOf(pod)) ? onMachines(real) : real;
+}
+
+export function isKeptToMachines({ spec }: WholePod): boolean {
+  return JSON.stringify(spec.affinity ?? "").includes(LEFT_OUT);
+}
+
+export function onMachines(pod: WholePod): WholePod {
+  return isKeptToMachines(pod)
+    ? pod
+    : confined(pod, [{ matchExpressions: [{ key: LEFT_OUT, operator: "DoesNotExist" }] }]);
 }
 
 /** It keeps all that the scheduler, a budget or a Service goes by, and still needs its ConfigMaps and Secrets. */

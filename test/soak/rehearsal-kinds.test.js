@@ -4,11 +4,16 @@ import { expect, onTestFinished, test } from "vitest";
 import { plainKubeadm } from "../../bench/baseline.js";
 import { settle } from "../../bench/measure.js";
 import { makePayload } from "../../bench/payload.js";
+import { openImage } from "../../dist/image/image.js";
+import { readSlice } from "../../dist/os/files.js";
+import { pushArchives, writeTree } from "../support/images.js";
 import { Lab } from "../support/lab.js";
 import { groups, Site } from "../support/openstack/site.js";
-import { expectNoTwin, rehearse } from "../support/rehearsal.js";
+import { application, expectNoTwin, rehearse, SHOP } from "../support/rehearsal.js";
 import { succeeded } from "../support/run.js";
+import { makeTls, startRegistry } from "../support/servers.js";
 import { imageFile, PREVIOUS_KUBERNETES } from "../support/setup.js";
+import { BUSYBOX } from "../support/workload.js";
 
 // Twins of clusters that are not plain ones on SSH hosts.
 
@@ -56,6 +61,37 @@ test("an etcd host, a virtual IP and two IP families, while a file is edited and
   expect(result.twin.nodes.sort()).toEqual(["cp", "etcd", "new", "old"]);
   expect((await lab.attempt("new", "test -e /ran")).status).toBe(1);
   await expectNoTwin(lab);
+});
+
+test("an add-on's new images are pulled from their registry, and one that it lacks is a fault", async () => {
+  const lab = await labOf(["cp"]);
+  const at = (name) => join(lab.folder, name);
+  const inside = (...command) => lab.network.inside(...command);
+  const tls = await makeTls(lab.folder, lab.network.gateway);
+  const { host, stop } = await startRegistry(lab.folder, { tls, inside, port: 5000 });
+  onTestFinished(stop);
+  const { layers } = (await openImage(imageFile())).variants[0];
+  await writeFile(
+    at("busybox.tar"),
+    await readSlice(layers.find(({ container }) => container?.reference === BUSYBOX).content),
+  );
+  await pushArchives({ amd64: at("busybox.tar") }, `${host}/shop/web:1`, { tls, inside });
+  const spec = { groups: lab.groups(["cp"]), registries: { [host]: { caFile: tls.caFile } } };
+  await lab.apply(await lab.file("online", spec));
+
+  const objects = [
+    ...SHOP,
+    ...application("web", { image: `${host}/shop/web:1` }),
+    ...application("typo", { image: `${host}/shop/web:l` }),
+  ];
+  await writeTree(lab.folder, { "shop.yaml": objects });
+  const addons = [{ name: "shop", manifests: [at("shop.yaml")], wait: false }];
+  const result = await rehearse(lab, await lab.file("online", { ...spec, addons }), "--images", "registry");
+  console.log(JSON.stringify(result));
+  expect(result.twin.workloads).toContainEqual({ name: "Deployment shop/web" });
+  expect(result.faults.filter(({ kind }) => kind === "workload")).toMatchObject([
+    { message: expect.stringMatching(/^Deployment shop\/typo is new.*pull/) },
+  ]);
 });
 
 test("an adopted cluster, whose pod network was made by hand", async () => {

@@ -2,6 +2,7 @@ import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
+import { makeAgeKey } from "../support/backups.js";
 import { writeTree } from "../support/images.js";
 import { Lab } from "../support/lab.js";
 import {
@@ -235,8 +236,20 @@ test("an API server flag that does not exist", async () => {
   expect((await lab.garboard("apply", "--plan", at("bad.plan"))).stderr).toContain("failed its rehearsal");
 });
 
-test("a chart's value that breaks its workload", async () => {
-  const result = await untouchedBy(await describe({ addons: [counter({ port: "eighty" })] }), "--sample", "1");
+test("a chart's value that breaks its workload, with a worker left out, from an encrypted backup", async () => {
+  const { identity, recipient } = await makeAgeKey(lab.folder);
+  succeeded(await lab.garboard("etcd", "backup", "prod", "--out", at("sealed.tar"), "--recipient", recipient));
+  const flags = [
+    "--sample",
+    "1",
+    "--from",
+    at("sealed.tar"),
+    "--identity",
+    identity,
+    "--current-image",
+    imageFile(PREVIOUS_KUBERNETES),
+  ];
+  const result = await untouchedBy(await describe({ addons: [counter({ port: "eighty" })] }), ...flags);
   expect([result.status, summary(result)]).toEqual([
     2,
     expect.arrayContaining([

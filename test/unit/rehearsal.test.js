@@ -7,11 +7,12 @@ import { KubeClient } from "../../dist/kube/client.js";
 import { createKeys } from "../../dist/pki/keys.js";
 import { withCondition } from "../../dist/rehearsal/admission.js";
 import { faultsOfRemovals } from "../../dist/rehearsal/apis.js";
+import { Placement } from "../../dist/rehearsal/controller/placement.js";
 import { blockingBudgets, exposedWebhooks } from "../../dist/rehearsal/drains.js";
 import { eraseTwinsIn, makeTwinFolder } from "../../dist/rehearsal/folders.js";
-import { workloadOf } from "../../dist/rehearsal/pods.js";
+import { templateOf, workloadOf } from "../../dist/rehearsal/pods.js";
 import { chooseHosts, memoryFor } from "../../dist/rehearsal/sample.js";
-import { forTwin, STAND_IN, STAND_IN_IMAGE } from "../../dist/rehearsal/stand-ins.js";
+import { forTwin, isKeptToMachines, STAND_IN, STAND_IN_IMAGE } from "../../dist/rehearsal/stand-ins.js";
 import { keysForTwin, Twin } from "../../dist/rehearsal/twin.js";
 import { clusterForTwin, prefixFor, statusForTwin } from "../../dist/rehearsal/twin-spec.js";
 import { scratch } from "../support/files.js";
@@ -100,6 +101,28 @@ describe("stand-ins", () => {
     expect(JSON.stringify(real.spec.affinity)).toContain("DoesNotExist");
     expect(forTwin(real, rules({ vital: [workloadOf(real)] }))).toEqual(real);
   });
+});
+
+test("the first pod of a new template runs on a machine, unless none has room for it", async () => {
+  const pods = [];
+  const placement = new Placement({ pods: { values: () => pods } });
+  const rules = {
+    images: [],
+    missingImages: [],
+    repositories: [],
+    systemImages: {},
+    claims: {},
+    unready: [],
+    failed: [],
+    vital: [],
+  };
+  const given = pod("a", { node: "" });
+  const isKept = (leftOut = ["w-9"]) => isKeptToMachines(placement.admit(given, rules, { isStarting: false, leftOut }));
+  expect([isKept(), isKept([])]).toEqual([true, false]);
+  pods.push({ metadata: given.metadata, template: templateOf(given), lacksMachine: true });
+  expect(isKept()).toBe(false);
+  await placement.release({ delete: async () => pods.pop() }, { isStarting: false });
+  expect([pods, isKept()]).toEqual([[], false]);
 });
 
 describe("drains", () => {

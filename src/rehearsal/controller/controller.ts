@@ -1,6 +1,7 @@
 import { KubeClient, routeTo } from "../../kube/client.ts";
 import { type Log, Loop } from "../../kube/loop.ts";
 import { renewLeases, runPods } from "./left-out.ts";
+import { Placement } from "./placement.ts";
 import { ownMutations, serve } from "./server.ts";
 import { settingsIn } from "./settings.ts";
 import { View } from "./view.ts";
@@ -16,7 +17,8 @@ export async function startController(file: string, log: Log, signal: AbortSigna
     for (const loop of loops) loop.wake();
   });
   const webhooks = new Webhooks(api, view);
-  await serve(api, view, settings);
+  const placement = new Placement(view);
+  await serve(api, view, placement, settings);
 
   let isInstalled = false;
   const admission = async (): Promise<void> => {
@@ -27,6 +29,7 @@ export async function startController(file: string, log: Log, signal: AbortSigna
   };
   const common = { signal, log, every: 500, gap: 100 };
   loops.push(
+    new Loop({ ...common, name: "placement" }, () => placement.release(api, settings())),
     new Loop({ ...common, name: "admission" }, admission),
     new Loop({ ...common, name: "pods of left-out Nodes" }, () => runPods(api, view.pods.values(), settings().leftOut)),
   );

@@ -8,7 +8,8 @@ import { PROVISIONER } from "../../node/volumes.ts";
 import { dig } from "../../os/data.ts";
 import type { Webhook } from "../admission.ts";
 import type { WholePod } from "../pods.ts";
-import { claimsOf, forTwin, type PodRules } from "../stand-ins.ts";
+import { claimsOf, type PodRules } from "../stand-ins.ts";
+import type { Placement } from "./placement.ts";
 import type { ControllerSettings } from "./settings.ts";
 import type { View } from "./view.ts";
 import { ownConfiguration, ownWebhook } from "./webhooks.ts";
@@ -56,9 +57,14 @@ async function withNewClaims(api: KubeClient, pod: WholePod, rules: PodRules): P
   return { ...rules, claims };
 }
 
-async function podPatch(api: KubeClient, { object, namespace }: Review, { rules }: ControllerSettings): Promise<Patch> {
+async function podPatch(
+  api: KubeClient,
+  placement: Placement,
+  { object, namespace }: Review,
+  settings: ControllerSettings,
+): Promise<Patch> {
   const given = { status: {}, ...object, metadata: { ...object.metadata, namespace } } as unknown as WholePod;
-  const pod = forTwin(given, await withNewClaims(api, given, rules));
+  const pod = placement.admit(given, await withNewClaims(api, given, settings.rules), settings);
   if (pod === given) return [];
   return [
     { op: "add", path: "/spec", value: pod.spec },
@@ -75,10 +81,15 @@ function nodePatch({ object }: Review, { resources }: ControllerSettings): Patch
   });
 }
 
-export async function serve(api: KubeClient, view: View, settings: () => ControllerSettings): Promise<void> {
+export async function serve(
+  api: KubeClient,
+  view: View,
+  placement: Placement,
+  settings: () => ControllerSettings,
+): Promise<void> {
   const answer = async (url: string, review: Review): Promise<Patch> => {
     const [, what, namespace = "", name = ""] = url.split(/[/?]/);
-    if (what === "pods") return podPatch(api, review, settings());
+    if (what === "pods") return podPatch(api, placement, review, settings());
     if (what === "nodes") return nodePatch(review, settings());
     if (view.backends({ namespace, name }).some(({ isReady }) => isReady)) return [];
     throw new Error(`no pod of the Service ${namespace}/${name} is ready`);

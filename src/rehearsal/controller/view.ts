@@ -13,8 +13,8 @@ import {
   VALIDATING,
   type WebhookConfiguration,
 } from "../admission.ts";
-import { isLive, isOwnedBy, type WholePod } from "../pods.ts";
-import { standInReason, UNREADY } from "../stand-ins.ts";
+import { isLive, isOwnedBy, isUnschedulable, templateOf, type WholePod } from "../pods.ts";
+import { isKeptToMachines, standInReason, UNREADY } from "../stand-ins.ts";
 
 export interface PodSummary {
   metadata: Metadata;
@@ -25,6 +25,9 @@ export interface PodSummary {
   isStandIn: boolean;
   staysUnready: boolean;
   isJob: boolean;
+  template: string | undefined;
+  /** It is kept to the twin's machines, and fits on none. */
+  lacksMachine: boolean;
 }
 
 function summarise(object: KubeObject): PodSummary {
@@ -39,6 +42,8 @@ function summarise(object: KubeObject): PodSummary {
     isStandIn: standInReason(pod) !== undefined,
     staysUnready: annotations?.[UNREADY] !== undefined,
     isJob: isOwnedBy(pod, "Job"),
+    template: templateOf(pod),
+    lacksMachine: isKeptToMachines(pod) && isUnschedulable(pod),
   };
 }
 
