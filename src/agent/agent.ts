@@ -3,6 +3,7 @@ import { type Log, Loop } from "../kube/loop.ts";
 import { apiClients, Informers } from "./api.ts";
 import { approver } from "./approver.ts";
 import { backends } from "./backends.ts";
+import { etcdConnections } from "./etcd-connections.ts";
 import { firewall } from "./firewall.ts";
 import { monitor } from "./host.ts";
 import { loadBalancers } from "./load-balancer/controller.ts";
@@ -35,6 +36,7 @@ const RECONCILERS: Reconciler[] = [
   offload,
   serviceRoutes,
   backends,
+  etcdConnections,
   loadBalancers,
   addressHolder,
   hostPorts,

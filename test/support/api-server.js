@@ -12,10 +12,12 @@ import { HOME, KUBERNETES } from "./setup.js";
 const PREFIX = join(HOME, `api-server-${KUBERNETES}`);
 let installed;
 
-function install() {
+/** Resolves to the folder with kube-apiserver, etcd and their like. */
+export async function installServers() {
   const packages = [`kubernetes-server=${KUBERNETES}`, `kubernetes-client=${KUBERNETES}`, "etcd"];
   installed ??= installConda(PREFIX, ...packages);
-  return installed;
+  await installed;
+  return join(PREFIX, "bin");
 }
 
 /** These Go programs are short-lived, and would spend much of their start-up on garbage collection. */
@@ -40,7 +42,7 @@ async function seedEtcd(folder, revision) {
 
 /** kube-apiserver and etcd from conda-forge, on loopback, with no controller and no node. `own` has flags to add, `users` as lines of a token file, `tls`, and etcd's first `revision`. */
 export async function startApiServer(folder, own = {}) {
-  await install();
+  await installServers();
   if (own.revision) await seedEtcd(folder, own.revision);
   const [tls, token, tokens] = [own.tls ?? (await makeTls(folder)), randomUUID(), join(folder, "tokens.csv")];
   await writeFile(tokens, [`${token},admin,admin,system:masters`, ...(own.users ?? [])].join("\n"));
