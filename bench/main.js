@@ -7,6 +7,7 @@ import { HOME, KUBERNETES, PREVIOUS_KUBERNETES, prepare } from "../test/support/
 import { benchBalancer } from "./balancer.js";
 import { benchCreate, benchLink } from "./create.js";
 import { benchFederation } from "./federation.js";
+import { benchEtcdLoss, benchGaps } from "./gaps.js";
 import { benchHosts } from "./hosts.js";
 import { benchImage } from "./image.js";
 import { benchOpenstack } from "./openstack.js";
@@ -14,6 +15,7 @@ import { gzipPayload, makePayload } from "./payload.js";
 import { benchPlan } from "./plan.js";
 import { benchPlanning } from "./planning.js";
 import { benchPolicy } from "./policy.js";
+import { benchRestarts } from "./restarts.js";
 import { benchStartup } from "./startup.js";
 import { benchUpgrade } from "./upgrade.js";
 
@@ -36,6 +38,9 @@ await withScratch(HOME, async (folder) => {
     planning: () => benchPlanning(rounds, join(folder, "planning")),
     upgrade: async () =>
       benchUpgrade(rounds, await payload("upgrade", PREVIOUS_KUBERNETES), await payload("upgrade", KUBERNETES)),
+    gaps: () => benchGaps(),
+    restarts: () => benchRestarts(rounds),
+    "etcd-loss": () => benchEtcdLoss(),
     image: () => benchImage(rounds, join(folder, "image")),
     openstack: () => benchOpenstack(rounds),
     policy: () => benchPolicy(rounds, join(folder, "policy")),

@@ -23,6 +23,6 @@ export function benchPlan(rounds) {
       logins.push(await measure(() => Promise.all([...lab.machines.keys()].map(ssh))));
     }
     const ratio = compareCosts({ plan: plans, "ssh true": logins });
-    report(`no-change plan of 5 hosts: ratio ${ratio.toFixed(2)}`, ratio <= 3, "at most 3");
+    report(`no-change plan of 5 hosts: ratio ${ratio.toFixed(2)}`, ratio <= 2, "at most 2");
   });
 }
