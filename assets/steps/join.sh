@@ -20,6 +20,8 @@ systemctl stop kubelet
 systemctl reset-failed kubelet 2>/dev/null || true
 kubelet_restarts=$(restarts_of kubelet)
 rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /var/lib/kubelet/pki/kubelet-client-*
+# Without it, the kubelet logs an error every second.
+make_folder "$MANIFESTS"
 enable_unit kubelet
 waiting "kubeadm join"
 # garboard's own preflight ran before anything changed; kubeadm's would trip over what has been installed since.
