@@ -15,6 +15,7 @@ import { gzipPayload, makePayload } from "./payload.js";
 import { benchPlan } from "./plan.js";
 import { benchPlanning } from "./planning.js";
 import { benchPolicy } from "./policy.js";
+import { benchRehearsal } from "./rehearsal.js";
 import { benchRestarts } from "./restarts.js";
 import { benchStartup } from "./startup.js";
 import { benchUpgrade } from "./upgrade.js";
@@ -45,6 +46,7 @@ await withScratch(HOME, async (folder) => {
     openstack: () => benchOpenstack(rounds),
     policy: () => benchPolicy(rounds, join(folder, "policy")),
     balancer: () => benchBalancer(rounds),
+    rehearsal: () => benchRehearsal(rounds),
     startup: () => benchStartup(rounds),
     federation: () => benchFederation(rounds, join(folder, "federation")),
   };

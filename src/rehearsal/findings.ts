@@ -6,8 +6,9 @@ import type { Plan } from "../reconcile/types.ts";
 import type { Baseline } from "./baseline.ts";
 import type { Built } from "./build.ts";
 import type { DrainFault } from "./drains.ts";
-import { templateOf } from "./pods.ts";
+import { imagesOf, templateOf } from "./pods.ts";
 import type { RehearsalFault } from "./result.ts";
+import type { PodRules } from "./stand-ins.ts";
 import type { Trial } from "./trial.ts";
 import type { Twin } from "./twin.ts";
 import { describeOmissions } from "./twin-spec.ts";
@@ -23,6 +24,7 @@ export async function compareWorkloads(
   api: KubeClient,
   before: Baseline,
   { outcome }: Trial,
+  { missingImages }: PodRules,
   signal: AbortSignal,
 ): Promise<{ workloads: Workload[]; faults: RehearsalFault[] }> {
   const earlier = new Map(before.workloads.map((one) => [one.name, one]));
@@ -32,7 +34,9 @@ export async function compareWorkloads(
     (one) => one.pending && isAwaited(one) && (outcome === "succeeded" || one.isHopeless),
   );
   const faults = await mapAtOnce(4, broken, async (workload, i): Promise<RehearsalFault> => {
-    const { name, pending = "" } = workload;
+    const { name, pods } = workload;
+    const missing = pods.flatMap(imagesOf).find((image) => missingImages.includes(image));
+    const pending = missing ? `its registry has no ${missing}` : (workload.pending ?? "");
     const message = `${name} ${earlier.has(name) ? "was ready, and no longer is" : "is new, and does not become ready"}: ${pending}`;
     const isPull = /pull/i.test(pending);
     return {

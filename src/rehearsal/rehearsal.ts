@@ -147,7 +147,7 @@ async function rehearseOn(
   const isDone = trial.outcome === "succeeded";
   let workloads: Workload[] = [];
   const lookAround = async (): Promise<Awaited<ReturnType<typeof describeContents>>> => {
-    const after = await compareWorkloads(api, baseline, trial, signal);
+    const after = await compareWorkloads(api, baseline, trial, controller.settings.rules, signal);
     faults.push(...after.faults);
     workloads = after.workloads;
     return describeContents(api, after.workloads, new Set(nodes));

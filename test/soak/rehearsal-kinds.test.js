@@ -90,7 +90,7 @@ test("an add-on's new images are pulled from their registry, and one that it lac
   console.log(JSON.stringify(result));
   expect(result.twin.workloads).toContainEqual({ name: "Deployment shop/web" });
   expect(result.faults.filter(({ kind }) => kind === "workload")).toMatchObject([
-    { message: expect.stringMatching(/^Deployment shop\/typo is new.*pull/) },
+    { message: expect.stringMatching(/^Deployment shop\/typo is new.*its registry has no .*web:l$/) },
   ]);
 });
 
