@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { type Backup, DamagedBackup } from "../backup/archive.ts";
 import { guardBackup } from "../cluster/checks/restore.ts";
 import { GarboardError, type Problem, refuse, toProblem } from "../errors.ts";
@@ -9,7 +8,7 @@ import { firstPass } from "../reconcile/passes.ts";
 import { Session } from "../reconcile/session.ts";
 import type { Options } from "../reconcile/types.ts";
 import { publish } from "../rehearsal/access.ts";
-import { eraseTwinsIn, makeTwinFolder, markKept } from "../rehearsal/folders.ts";
+import { backupFolder, eraseTwinsIn, makeTwinFolder, markKept } from "../rehearsal/folders.ts";
 import type { ImageSource } from "../rehearsal/images.ts";
 import { layOut } from "../rehearsal/layout.ts";
 import { currentImage, freshBackup, type Production, readProduction, refusalsIn } from "../rehearsal/production.ts";
@@ -84,6 +83,7 @@ export async function rehearse(options: RehearseOptions): Promise<Rehearsal> {
     const production = await readProduction(session, file, resolved);
     if (Array.isArray(production)) return resultOf({ faults: production.map(asRefusal) });
 
+    await IsolatedMachines.prepare(session.folders.cache, session.signal, options.onProgress);
     const folder = await makeTwinFolder(twins);
     let kubeconfig: string | undefined;
     try {
@@ -130,8 +130,8 @@ async function rehearseIn(
   try {
     backup =
       from === undefined
-        ? await freshBackup(session, folder)
-        : await fetchBackup(session, { from, identity }, record.cluster, record, join(folder, "backup"));
+        ? await freshBackup(session, backupFolder(folder))
+        : await fetchBackup(session, { from, identity }, record.cluster, record, backupFolder(folder));
     refuse(guardBackup({ ...file, cluster: clusterForTwin(record.cluster, []) }, record, backup, record.kubernetes));
     twin = new Twin(
       production,

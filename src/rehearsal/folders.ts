@@ -21,6 +21,11 @@ export async function makeTwinFolder(twins: string): Promise<string> {
   return folder;
 }
 
+/** For the backup, which has production's keys, until the twin is built. */
+export function backupFolder(twin: string): string {
+  return join(twin, "backup");
+}
+
 export function markKept(folder: string, cluster: string): Promise<void> {
   return writePrivate(join(folder, KEPT), cluster);
 }

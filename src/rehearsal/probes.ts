@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
+import { unlessDown } from "../cluster/observe/observe.ts";
 import { GarboardError } from "../errors.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { isReady } from "../kube/objects.ts";
@@ -80,7 +81,11 @@ export async function underProbes<T>(
     await next();
     const result = await work();
     child.stdin.end();
-    return [result, JSON.parse(await next())];
+    const gaps = JSON.parse(await next()) as Gaps;
+    // A Service that the change has deleted was meant to stop answering.
+    const left = await unlessDown(api.list<Service>(SERVICES));
+    const names = left?.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`);
+    return [result, { ...gaps, services: gaps.services.filter(({ name }) => names?.includes(name) ?? true) }];
   } finally {
     child.kill();
   }

@@ -75,7 +75,7 @@ export async function readProduction(
   return { session, desired, plan, refusals, hosts, pods, vital };
 }
 
-/** It is not encrypted, and lies in the twin's folder. */
+/** It is not encrypted. */
 export async function freshBackup(session: Session, folder: string): Promise<Backup> {
   const out = join(folder, "backup.tar");
   await takeBackup(session, out, []);

@@ -1,3 +1,4 @@
+import { rm } from "node:fs/promises";
 import type { Backup } from "../backup/archive.ts";
 import { count, GarboardError, hasCode } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
@@ -12,6 +13,7 @@ import { awaitBaseline, describeContents } from "./baseline.ts";
 import { type Built, buildTwin } from "./build.ts";
 import { blockingBudgets, exposedWebhooks } from "./drains.ts";
 import { compareWorkloads, drainedNodes, mergeFaults, notRehearsed } from "./findings.ts";
+import { backupFolder } from "./folders.ts";
 import { fetchImages, type ImageSource, ownLayers, referencesIn, standInLayer } from "./images.ts";
 import { addPodNetwork } from "./pod-network.ts";
 import { imagesOf, workloadOf } from "./pods.ts";
@@ -61,6 +63,7 @@ export async function holdRehearsal(twin: Twin, choices: Choices): Promise<Findi
     const { problems } = error;
     throw new GarboardError("command-failed", "the twin could not be built; production was not changed", { problems });
   }
+  await rm(backupFolder(twin.folder), { recursive: true, force: true });
   return twin.open(async (session) => rehearseOn(twin, await clientOf(twin, session), built, choices), {
     changes: false,
   });

@@ -3,9 +3,12 @@ import { symlink } from "node:fs/promises";
 import { join } from "node:path";
 import type { Backup } from "../backup/archive.ts";
 import { keysForRestore } from "../backup/restore-keys.ts";
+import { refuse } from "../errors.ts";
 import type { Layer } from "../image/image.ts";
 import type { Member } from "../machines/plan.ts";
 import { readUserContent } from "../node/config.ts";
+import { contentOf } from "../node/input.ts";
+import { PATCHES } from "../node/static-pods.ts";
 import { DAY, issue, type KeyPair } from "../pki/certificates.ts";
 import { type ClusterKeys, createKeys } from "../pki/keys.ts";
 import { registryKeys } from "../pki/registry.ts";
@@ -21,6 +24,7 @@ import type { ClusterRecord } from "../state/state.ts";
 import { withLayers } from "./images.ts";
 import type { TwinHost } from "./layout.ts";
 import type { Production } from "./production.ts";
+import { guardSigners } from "./signers.ts";
 import { clusterForTwin, hostForTwin } from "./twin-spec.ts";
 
 /** The twin's own CAs and service-account key. Of production's keys it has only those that open the backup's data. */
@@ -80,8 +84,7 @@ export class Twin {
   }
 
   start(host: TwinHost): Promise<void> {
-    const { folders, signal } = this.production.session;
-    return this.machines.start(host, folders.cache, signal);
+    return this.machines.start(host, this.production.session.folders.cache);
   }
 
   /** It has no public address: a client would dial that from this machine, and find production there. */
@@ -137,6 +140,15 @@ export class Twin {
     const cluster = clusterForTwin(given.cluster, members);
     const content = await readUserContent(cluster, secrets);
     secrets.learn(cluster, content.files);
+    const record = given.record(cluster);
+    const ofImages = given.images.flatMap(({ variants }) => variants.map(({ kubeadm }) => kubeadm));
+    const patches = members.flatMap(({ host }) => host.files.filter(({ path }) => path.startsWith(PATCHES)));
+    const texts = patches.map((patch) => (patch.from ? contentOf(content, patch.from).toString() : patch.content));
+    const overrides = members.map(({ host }) => host.overrides);
+    refuse(
+      guardSigners([cluster.kubeadm, record.status.adopted?.kubeadm, ofImages, overrides, texts]),
+      "invalid-option",
+    );
     const machines = {
       members,
       changes: [],
@@ -148,7 +160,7 @@ export class Twin {
     return {
       ...{ content, addons, machines, keys: this.keys, isNew: false, hasNewKeys: false },
       file: { cluster, warnings: [], locate: file.locate, missingFiles: file.missingFiles },
-      record: given.record(cluster),
+      record,
       images: given.images.map((image) => withLayers(image, this.layers)),
       provider: { plan: async () => machines },
       options: resolveOptions({ ...options, yes: true }),

@@ -9,10 +9,10 @@ import { readSlice } from "../../dist/os/files.js";
 import { pushArchives, writeTree } from "../support/images.js";
 import { Lab } from "../support/lab.js";
 import { groups, Site } from "../support/openstack/site.js";
-import { application, expectNoTwin, rehearse, SHOP } from "../support/rehearsal.js";
+import { application, create, expectNoTwin, PULLED, pull, rehearse, SHOP } from "../support/rehearsal.js";
 import { succeeded } from "../support/run.js";
 import { makeTls, startRegistry } from "../support/servers.js";
-import { imageFile, PREVIOUS_KUBERNETES } from "../support/setup.js";
+import { imageFile, KUBECTL, PREVIOUS_KUBERNETES } from "../support/setup.js";
 import { BUSYBOX } from "../support/workload.js";
 
 // Twins of clusters that are not plain ones on SSH hosts.
@@ -91,6 +91,45 @@ test("an add-on's new images are pulled from their registry, and one that it lac
   expect(result.twin.workloads).toContainEqual({ name: "Deployment shop/web" });
   expect(result.faults.filter(({ kind }) => kind === "workload")).toMatchObject([
     { message: expect.stringMatching(/^Deployment shop\/typo is new.*its registry has no .*web:l$/) },
+  ]);
+});
+
+test("a drill while production is off, with a pod that needs the outside and an aggregated API that has no image", async () => {
+  const lab = await labOf(["cp"]);
+  const file = await lab.file("down", { groups: lab.groups(["cp"]) });
+  await lab.apply(file);
+  await pull(lab, ["cp"]);
+  const command = ["sh", "-ec", `ping -c 1 -W 1 ${lab.network.gateway}; exec httpd -f -p 8080`];
+  const spec = {
+    group: "shop.example.com",
+    version: "v1",
+    groupPriorityMinimum: 100,
+    versionPriority: 100,
+    insecureSkipTLSVerify: true,
+  };
+  const apiService = {
+    ...{ apiVersion: "apiregistration.k8s.io/v1", kind: "APIService", metadata: { name: "v1.shop.example.com" } },
+    spec: { ...spec, service: { namespace: "shop", name: "api" } },
+  };
+  await create(
+    lab,
+    SHOP,
+    application("client", { container: { command } }),
+    application("api", { image: PULLED }),
+    apiService,
+  );
+  await lab.kubectl("-n shop wait deployments --all --for=condition=Available --timeout=2m".split(" "));
+  succeeded(await lab.garboard("etcd", "backup", "down", "--out", join(lab.folder, "backup.tar")));
+  await lab.powerOffLongAgo("cp");
+
+  const isAvailable = `${KUBECTL} --cache-dir ${lab.folder} wait apiservice/v1.shop.example.com --for=condition=Available --timeout=5s`;
+  const result = await rehearse(lab, file, "--from", join(lab.folder, "backup.tar"), "--check", isAvailable);
+  console.log(JSON.stringify(result));
+  expect(result).toMatchObject({ ...PASSED, faults: expect.any(Array), status: expect.any(Number) });
+  expect(result.faults.filter(({ kind }) => kind !== "refused")).toEqual([]);
+  expect(result.twin.workloads.filter(({ standIn }) => standIn)).toEqual([
+    { name: "Deployment shop/api", standIn: "image" },
+    { name: "Deployment shop/client", standIn: "start" },
   ]);
 });
 

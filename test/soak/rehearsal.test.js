@@ -125,6 +125,7 @@ test("a kept twin has production's data, reaches nothing outside, and has no cre
     { name: "Deployment shop/store", standIn: "volume" },
   ]);
   expect((await stat(dirname(result.kubeconfig))).mode & 0o777).toBe(0o700);
+  expect(await readdir(dirname(result.kubeconfig))).not.toContain("backup");
 
   const twin = (...args) =>
     run(lab.network.inside(KUBECTL, "--kubeconfig", result.kubeconfig, "--cache-dir", at("twin"), ...args));

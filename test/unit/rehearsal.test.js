@@ -12,6 +12,7 @@ import { blockingBudgets, exposedWebhooks } from "../../dist/rehearsal/drains.js
 import { eraseTwinsIn, makeTwinFolder } from "../../dist/rehearsal/folders.js";
 import { templateOf, workloadOf } from "../../dist/rehearsal/pods.js";
 import { chooseHosts, memoryFor } from "../../dist/rehearsal/sample.js";
+import { guardSigners } from "../../dist/rehearsal/signers.js";
 import { forTwin, isKeptToMachines, STAND_IN, STAND_IN_IMAGE } from "../../dist/rehearsal/stand-ins.js";
 import { keysForTwin, Twin } from "../../dist/rehearsal/twin.js";
 import { clusterForTwin, prefixFor, statusForTwin } from "../../dist/rehearsal/twin-spec.js";
@@ -293,6 +294,16 @@ describe("what the twin does not get of production", () => {
       true,
     ]);
   });
+
+  test.each([
+    [{ extraArgs: [{ name: "service-account-signing-key-file", value: "/etc/own/sa.key" }] }, 1],
+    [{ flags: { "cluster-signing-kubelet-client-key-file": ["/etc/own/ca.key"] } }, 1],
+    ["command:\n- --service-account-private-key-file=/etc/own/sa.key\n", 1],
+    [{ extraArgs: [{ name: "service-account-signing-key-file", value: "/etc/kubernetes/pki/sa.key" }] }, 0],
+    [{ extraArgs: [{ name: "service-account-key-file", value: "/etc/own/sa.pub" }] }, 0],
+  ])("a signing key of the user's: %j", (settings, refusals) =>
+    expect(guardSigners([settings])).toHaveLength(refusals),
+  );
 
   test("its netmask, which is made long enough for the addresses that it has", async () => {
     const plain = await clusterOf({});

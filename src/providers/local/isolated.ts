@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { isIPv6 } from "node:net";
 import { basename, join } from "node:path";
 import { attempt, type Command, exec } from "../../os/process.ts";
+import { type OnProgress, withProgress } from "../../os/progress.ts";
 import { range, tidyRange } from "../../spec/addresses.ts";
 import type { SshTarget } from "../../spec/cluster.ts";
 import type { PortForward } from "../provider.ts";
@@ -66,6 +67,12 @@ export class IsolatedMachines {
     this.network = new IsolatedNetwork(`twin-${basename(root).slice(-8)}`, join(root, "machines"), GATEWAY_SUBNET);
   }
 
+  /** Throws if a tool is missing, and builds the machines' system on first use. Without the tools, nothing could be erased either. */
+  static async prepare(cache: string, signal: AbortSignal, onProgress: OnProgress | undefined): Promise<void> {
+    for (const tool of ["runc", "nsenter", "unshare", "ip"]) await attempt([tool, "-V"]);
+    await withProgress(onProgress, "the machines' system", (report) => ensureBase(cache, DEFAULT_BASE, signal, report));
+  }
+
   /** False once this machine has restarted. */
   exists(): boolean {
     return existsSync(this.network.namespace);
@@ -95,9 +102,9 @@ export class IsolatedMachines {
     return { address: network.addressOf(network.numberOf(host)), ssh: network.ssh, namespace: network.namespace };
   }
 
-  async start(host: IsolatedHost, cache: string, signal: AbortSignal): Promise<void> {
+  async start(host: IsolatedHost, cache: string): Promise<void> {
     const [machine, number] = [this.machine(host), this.network.numberOf(host)];
-    await machine.create(number, await ensureBase(cache, DEFAULT_BASE, signal), host.machineId);
+    await machine.create(number, await ensureBase(cache, DEFAULT_BASE), host.machineId);
     await machine.powerOn();
     await this.network.ip(`link set host${number} mtu ${this.network.mtu}`, "neighbour flush dev bridge0");
   }
