@@ -150,9 +150,17 @@ export async function replacePod(
     apiVersion: "v1",
     kind: "Pod",
     metadata: { name, labels, annotations, ownerReferences },
-    spec: { ...spec, ephemeralContainers: undefined },
+    spec: asSubmitted(spec),
   };
   const reply = await api.send({ method: "POST", path: pods, body });
-  // A pod that is older than a rule which forbids it would not come back in production either.
-  if (reply.status !== 403 && reply.status !== 409) parse(reply, pods);
+  // A pod that is older than a rule which forbids it would not come back in production either. One that has a controller
+  // need not be taken back at all, since that makes another.
+  const isTolerated = [403, 409].includes(reply.status) || (reply.status === 422 && controllerOf(pod));
+  if (!isTolerated) parse(reply, pods);
+}
+
+/** Without what a new pod may not have. The API server has merged the label keys into their selectors, and refuses both together. */
+export function asSubmitted({ ephemeralContainers: _, ...spec }: WholePod["spec"]): object {
+  const isMerged = (key: string): boolean => key === "matchLabelKeys" || key === "mismatchLabelKeys";
+  return JSON.parse(JSON.stringify(spec, (key, value) => (isMerged(key) && Array.isArray(value) ? undefined : value)));
 }

@@ -11,6 +11,7 @@ import { Placement } from "../../dist/rehearsal/controller/placement.js";
 import { blockingBudgets, exposedWebhooks } from "../../dist/rehearsal/drains.js";
 import { eraseTwinsIn, makeTwinFolder } from "../../dist/rehearsal/folders.js";
 import { templateOf, workloadOf } from "../../dist/rehearsal/pods.js";
+import { asSubmitted } from "../../dist/rehearsal/prepare.js";
 import { chooseHosts, memoryFor } from "../../dist/rehearsal/sample.js";
 import { guardSigners } from "../../dist/rehearsal/signers.js";
 import { forTwin, isKeptToMachines, STAND_IN, STAND_IN_IMAGE } from "../../dist/rehearsal/stand-ins.js";
@@ -124,6 +125,16 @@ test("the first pod of a new template runs on a machine, unless none has room fo
   expect(isKept()).toBe(false);
   await placement.release({ delete: async () => pods.pop() }, { isStarting: false });
   expect([pods, isKept()]).toEqual([[], false]);
+});
+
+test("a pod is made again without the label keys that its selectors have taken in", () => {
+  const labelSelector = { matchExpressions: [{ key: "hash", operator: "In", values: ["abc"] }] };
+  const spec = (more) => ({
+    topologySpreadConstraints: [{ labelSelector, ...more }],
+    affinity: { podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{ labelSelector, ...more }] } },
+  });
+  const stored = { ...spec({ matchLabelKeys: ["hash"], mismatchLabelKeys: ["other"] }), ephemeralContainers: [{}] };
+  expect(asSubmitted(stored)).toEqual(spec({}));
 });
 
 describe("drains", () => {
