@@ -7,7 +7,7 @@ import type { Role } from "../spec/schema.ts";
 // Chooses the hosts that get a machine in the twin. It is pure.
 
 const MIB = 2 ** 20;
-/** docs/speed.md has the measurement behind these. */
+/** Estimates. docs/speed.md has what whole twins have taken. */
 const MEMORY: Record<Role, number> = { "control-plane": 640 * MIB, etcd: 256 * MIB, worker: 192 * MIB };
 const FOR_EACH_POD = 16 * MIB;
 /** Etcd, an API server and the controllers each hold the objects, unpacked. */

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import { readFile } from "node:fs/promises";
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -47,6 +48,7 @@ export async function crowd(lab, { nodes, objects }) {
   const { "client-certificate-data": cert, "client-key-data": key } = users[0].user;
   const credentials = { ca: atob(clusters[0].cluster["certificate-authority-data"]), cert: atob(cert), key: atob(key) };
   const stop = new AbortController();
+  setMaxListeners(0, stop.signal);
   const api = new KubeClient(
     [{ name: "the lab", open: async () => connect(published, "127.0.0.1") }],
     credentials,

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { KubeClient, routeTo } from "../../kube/client.ts";
 import { type Log, Loop } from "../../kube/loop.ts";
 import { renewLeases, runPods } from "./left-out.ts";
@@ -9,6 +10,7 @@ import { Webhooks } from "./webhooks.ts";
 
 /** Keeps a twin's stand-ins and left-out Nodes going. It is a program of its own, since a twin may outlive the rehearsal. */
 export async function startController(file: string, log: Log, signal: AbortSignal): Promise<void> {
+  setMaxListeners(0, signal);
   const settings = settingsIn(file);
   const { servers, ca, client } = settings();
   const api = new KubeClient(servers.map(routeTo), { ca, ...client }, signal, { sockets: 32 });
