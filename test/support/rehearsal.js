@@ -54,7 +54,6 @@ export const SHOP = [
     kind: "Namespace",
     metadata: { name: "shop", labels: { "pod-security.kubernetes.io/enforce": "privileged" } },
   },
-  { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "default", namespace: "shop" } },
   {
     apiVersion: "v1",
     kind: "Secret",
