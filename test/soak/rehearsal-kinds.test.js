@@ -55,7 +55,6 @@ test("an etcd host, a virtual IP and two IP families, while a file is edited and
   await lab.apply(await describe("old", "test -d /home/ops"));
   await writeFile(motd, "after\n");
   const result = await rehearse(lab, await describe("new", "touch /ran"));
-  console.log(JSON.stringify(result));
   // No step of production's is missing, so the twin began with the file as it was before the edit.
   expect(result).toMatchObject({ ...PASSED, notRehearsed: [expect.stringContaining("scripts.beforeJoin")] });
   expect(result.twin.nodes.sort()).toEqual(["cp", "etcd", "new", "old"]);
@@ -87,7 +86,6 @@ test("an add-on's new images are pulled from their registry, and one that it lac
   await writeTree(lab.folder, { "shop.yaml": objects });
   const addons = [{ name: "shop", manifests: [at("shop.yaml")], wait: false }];
   const result = await rehearse(lab, await lab.file("online", { ...spec, addons }), "--images", "registry");
-  console.log(JSON.stringify(result));
   expect(result.twin.workloads).toContainEqual({ name: "Deployment shop/web" });
   expect(result.faults.filter(({ kind }) => kind === "workload")).toMatchObject([
     { message: expect.stringMatching(/^Deployment shop\/typo is new.*its registry has no .*web:l$/) },
@@ -124,9 +122,9 @@ test("a drill while production is off, with a pod that needs the outside and an 
 
   const isAvailable = `${KUBECTL} --cache-dir ${lab.folder} wait apiservice/v1.shop.example.com --for=condition=Available --timeout=5s`;
   const result = await rehearse(lab, file, "--from", join(lab.folder, "backup.tar"), "--check", isAvailable);
-  console.log(JSON.stringify(result));
-  expect(result).toMatchObject({ ...PASSED, faults: expect.any(Array), status: expect.any(Number) });
-  expect(result.faults.filter(({ kind }) => kind !== "refused")).toEqual([]);
+  // The only fault is that production itself could not take the file now.
+  const faults = [{ kind: "refused", message: expect.stringContaining("etcd has no quorum") }];
+  expect(result).toMatchObject({ ...PASSED, status: 2, faults });
   expect(result.twin.workloads.filter(({ standIn }) => standIn)).toEqual([
     { name: "Deployment shop/api", standIn: "image" },
     { name: "Deployment shop/client", standIn: "start" },
@@ -141,7 +139,6 @@ test("an adopted cluster, whose pod network was made by hand", async () => {
     lab.file("found", { image: imageFile(version), network: { plugin: "none" }, groups: lab.groups(["cp"], ["w"]) });
   succeeded(await lab.garboard("adopt", "-f", await describe(PREVIOUS_KUBERNETES), "--yes"));
   const result = await rehearse(lab, await describe());
-  console.log(JSON.stringify(result));
   expect(result).toMatchObject({
     ...PASSED,
     notRehearsed: expect.arrayContaining([expect.stringContaining("the pod network")]),
@@ -157,7 +154,6 @@ test("a cluster on OpenStack that is to grow", async () => {
   succeeded(await site.garboard("apply", "--yes", "-f", await describe(1)));
   const before = await site.project.inventory();
   const result = await rehearse(site, await describe(2));
-  console.log(JSON.stringify(result));
   expect(result).toMatchObject({
     ...PASSED,
     notRehearsed: expect.arrayContaining([expect.stringContaining("the provider's own changes")]),

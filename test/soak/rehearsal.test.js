@@ -68,7 +68,6 @@ async function production() {
 async function untouchedBy(file, ...flags) {
   untouched = await production();
   const result = await rehearse(lab, file, ...flags);
-  console.log(JSON.stringify({ ...result, changes: undefined }));
   const { requests, ...after } = await production();
   expect({ ...after, requests: untouched.requests }).toEqual(untouched);
   expect(requests).toBeGreaterThan(untouched.requests);
