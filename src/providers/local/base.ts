@@ -2,7 +2,7 @@ import { rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { bootstrapDebian } from "../../os/debian.ts";
 import { asset, ensureFolder, sha256 } from "../../os/files.ts";
-import type { Report } from "../../os/progress.ts";
+import { type OnProgress, type Report, withProgress } from "../../os/progress.ts";
 
 export const INIT = "/usr/sbin/garboard-init";
 
@@ -43,4 +43,13 @@ export async function ensureBase(
     await writeFile(join(root, INIT), init, { mode: 0o755 });
   });
   return path;
+}
+
+/** Reports the build as a task of its own, for a caller that has no step to show it in. */
+export async function ensureDefaultBase(
+  cache: string,
+  signal: AbortSignal,
+  onProgress: OnProgress | undefined,
+): Promise<void> {
+  await withProgress(onProgress, "the machines' system", (report) => ensureBase(cache, DEFAULT_BASE, signal, report));
 }

@@ -1,4 +1,3 @@
-import { withProgress } from "../../os/progress.ts";
 import { nthAddress, parseRange } from "../../spec/addresses.ts";
 import { POOL, spansOverlap } from "../../spec/pool.ts";
 import type { ProviderDefinition } from "../provider.ts";
@@ -35,8 +34,8 @@ export const local = {
   async fillCache(cache, signal, onProgress) {
     // Without root, `open` refuses.
     if (process.getuid?.() !== 0) return;
-    const { DEFAULT_BASE, ensureBase } = await import("./base.ts");
-    await withProgress(onProgress, "the machines' system", (report) => ensureBase(cache, DEFAULT_BASE, signal, report));
+    const { ensureDefaultBase } = await import("./base.ts");
+    await ensureDefaultBase(cache, signal, onProgress);
   },
   async open(context) {
     return new (await import("./provider.ts")).LocalProvider(context);

@@ -2,11 +2,11 @@ import { existsSync } from "node:fs";
 import { isIPv6 } from "node:net";
 import { basename, join } from "node:path";
 import { attempt, type Command, exec } from "../../os/process.ts";
-import { type OnProgress, withProgress } from "../../os/progress.ts";
+import type { OnProgress } from "../../os/progress.ts";
 import { range, tidyRange } from "../../spec/addresses.ts";
 import type { SshTarget } from "../../spec/cluster.ts";
 import type { PortForward } from "../provider.ts";
-import { DEFAULT_BASE, ensureBase } from "./base.ts";
+import { DEFAULT_BASE, ensureBase, ensureDefaultBase } from "./base.ts";
 import type { Daemon } from "./daemon.ts";
 import { LocalMachine } from "./machine.ts";
 import { LocalNetwork } from "./network.ts";
@@ -70,7 +70,7 @@ export class IsolatedMachines {
   /** Throws if a tool is missing, and builds the machines' system on first use. Without the tools, nothing could be erased either. */
   static async prepare(cache: string, signal: AbortSignal, onProgress: OnProgress | undefined): Promise<void> {
     for (const tool of ["runc", "nsenter", "unshare", "ip"]) await attempt([tool, "-V"]);
-    await withProgress(onProgress, "the machines' system", (report) => ensureBase(cache, DEFAULT_BASE, signal, report));
+    await ensureDefaultBase(cache, signal, onProgress);
   }
 
   /** False once this machine has restarted. */
