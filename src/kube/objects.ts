@@ -10,7 +10,7 @@ export interface Metadata {
   deletionTimestamp?: string;
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
-  ownerReferences?: { kind: string; uid?: string; controller?: boolean }[];
+  ownerReferences?: { kind: string; name?: string; uid?: string; controller?: boolean }[];
   finalizers?: string[];
   managedFields?: { time?: string; manager?: string; operation?: string; subresource?: string; fieldsV1?: unknown }[];
 }
@@ -120,12 +120,16 @@ export function nodePath(name: string): string {
   return `/api/v1/nodes/${encodeURIComponent(name)}`;
 }
 
-export function controllerOf({ metadata }: Pod): { kind: string; uid?: string } | undefined {
+export function controllerOf({ metadata }: Pod): { kind: string; name?: string; uid?: string } | undefined {
   return metadata.ownerReferences?.find(({ controller }) => controller);
 }
 
 export function isFinished({ status }: Pod): boolean {
   return status.phase === "Succeeded" || status.phase === "Failed";
+}
+
+export function isUnschedulable({ status }: Pod): boolean {
+  return !!status.conditions?.some(({ type, status }) => type === "PodScheduled" && status === "False");
 }
 
 export function podName({ metadata }: Pod): string {

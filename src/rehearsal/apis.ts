@@ -1,7 +1,7 @@
-import { gunzipSync } from "node:zlib";
 import { z } from "zod";
 import { documentsIn } from "../addons/manifests.ts";
 import { readInventories } from "../cluster/addons/inventory.ts";
+import { unpackRelease } from "../cluster/addons/releases.ts";
 import { GarboardError, messageOf } from "../errors.ts";
 import { baseOf, type KubeClient, parse } from "../kube/client.ts";
 import { displayName, groupOf } from "../kube/kinds.ts";
@@ -10,6 +10,7 @@ import { METADATA_LIST } from "../kube/watch.ts";
 import { groupBy } from "../os/data.ts";
 import { formatList } from "../os/format.ts";
 import { tryJson } from "../os/json.ts";
+import { API_SERVICES } from "./admission.ts";
 import type { RehearsalFault } from "./result.ts";
 
 // Finds the objects, add-ons and Helm releases that need an API which the change has taken away.
@@ -34,6 +35,9 @@ export interface Use {
   kind: string;
   user: string;
 }
+
+const LastApplied = z.object({ apiVersion: z.string() });
+const Release = z.object({ manifest: z.string() });
 
 function typeOf(kind: Pick<ServedKind, "apiVersion" | "kind">): string {
   return `${groupOf(kind)}/${kind.kind}`;
@@ -60,7 +64,7 @@ export async function readApis(api: KubeClient): Promise<Apis> {
   type ApiService = { metadata: Metadata; spec: { group?: string } };
   const { groups = [] } =
     (await api.get<{ groups: { preferredVersion: Version; versions: Version[] }[] }>("/apis")) ?? {};
-  const registered = await api.list<ApiService>("/apis/apiregistration.k8s.io/v1/apiservices");
+  const registered = await api.list<ApiService>(API_SERVICES);
   const isAdded = ({ metadata }: ApiService): boolean =>
     metadata.labels?.["kube-aggregator.kubernetes.io/automanaged"] !== "onstart";
   const added = new Set(registered.filter(isAdded).map(({ spec }) => spec.group ?? ""));
@@ -91,10 +95,7 @@ export async function readApis(api: KubeClient): Promise<Apis> {
 
 /** The versions in which an object's manifests are written. */
 function appliedAs({ annotations, managedFields = [] }: Metadata): string[] {
-  const last = tryJson(
-    z.object({ apiVersion: z.string() }),
-    annotations?.["kubectl.kubernetes.io/last-applied-configuration"] ?? "",
-  );
+  const last = tryJson(LastApplied, annotations?.["kubectl.kubernetes.io/last-applied-configuration"] ?? "");
   const appliers = managedFields.filter(({ operation, subresource }) => operation === "Apply" && !subresource);
   return [last, ...(appliers as { apiVersion?: string }[])].flatMap((one) => one?.apiVersion ?? []);
 }
@@ -107,8 +108,7 @@ async function usesOfReleases(api: KubeClient): Promise<Use[]> {
     fieldSelector: "type=helm.sh/release.v1",
   });
   return secrets.flatMap(({ metadata, data }) => {
-    const packed = Buffer.from(atob(data?.release ?? ""), "base64");
-    const { manifest = "" } = tryJson(z.object({ manifest: z.string() }), gunzipSync(packed).toString()) ?? {};
+    const { manifest = "" } = tryJson(Release, unpackRelease(data?.release ?? "")) ?? {};
     const field = (document: string, name: string): string =>
       new RegExp(`^${name}: *["']?([\\w./-]+)`, "m").exec(document)?.[1] ?? "";
     const user = `the Helm release ${metadata.namespace}/${metadata.labels?.name}`;

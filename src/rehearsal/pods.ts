@@ -1,5 +1,13 @@
-import { crashOf } from "../kube/crashes.ts";
-import { controllerOf, isFinished, isReady, type NodeRequirement, type Pod, readyCondition } from "../kube/objects.ts";
+import { containersOf, crashOf } from "../kube/crashes.ts";
+import {
+  controllerOf,
+  isFinished,
+  isReady,
+  isUnschedulable,
+  type NodeRequirement,
+  type Pod,
+  readyCondition,
+} from "../kube/objects.ts";
 import { containerReference, formatReference } from "../spec/reference.ts";
 
 // What a rehearsal asks about a pod. All of it is pure.
@@ -29,18 +37,16 @@ export type WholePod = Omit<Pod, "spec"> & {
     initContainers?: Container[] | undefined;
     volumes?: PodVolume[] | undefined;
     [field: string]: unknown;
-  } & Pick<Pod["spec"], "nodeName">;
+  };
 } & Pod;
 
 /** A pod that has been unready for this long is broken, and not on its way up. */
 const LONG_UNREADY = 5 * 60_000;
 
 /** Such as `Deployment shop/web`. It is the same for the pods of an old and of a new template. */
-export function workloadOf({ metadata }: Pod): string {
-  const owner = metadata.ownerReferences?.find(({ controller }) => controller) as
-    | { kind: string; name?: string }
-    | undefined;
-  const { kind = "Pod", name = metadata.name } = owner ?? {};
+export function workloadOf(pod: Pod): string {
+  const { metadata } = pod;
+  const { kind = "Pod", name = metadata.name } = controllerOf(pod) ?? {};
   const hash = kind === "ReplicaSet" ? metadata.labels?.["pod-template-hash"] : undefined;
   return hash
     ? `Deployment ${metadata.namespace}/${name.slice(0, -hash.length - 1)}`
@@ -66,19 +72,13 @@ export function isLive(pod: Pod): boolean {
   return !isFinished(pod) && !pod.metadata.deletionTimestamp && !isMirror(pod);
 }
 
-export function isUnschedulable({ status }: Pod): boolean {
-  return !!status.conditions?.some(({ type, status }) => type === "PodScheduled" && status === "False");
-}
-
-export function restartsOf({ status }: Pod): number {
-  const all = [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])];
-  return Math.max(0, ...all.map(({ restartCount }) => restartCount));
+export function restartsOf(pod: Pod): number {
+  return Math.max(0, ...containersOf(pod).map(({ restartCount }) => restartCount));
 }
 
 /** Its containers keep ending, or one cannot be pulled. */
 export function isFailing(pod: Pod): boolean {
-  const all = [...(pod.status.initContainerStatuses ?? []), ...(pod.status.containerStatuses ?? [])];
-  const reasons = all.map(({ state }) => (state?.waiting as { reason?: string } | undefined)?.reason);
+  const reasons = containersOf(pod).map(({ state }) => state?.waiting?.reason);
   return (!!crashOf(pod) && restartsOf(pod) >= 2) || reasons.includes("ImagePullBackOff");
 }
 

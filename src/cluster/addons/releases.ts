@@ -34,6 +34,11 @@ export interface Revision {
   stored: ReleaseRecord;
 }
 
+/** The JSON text in a Secret's `data.release`. */
+export function unpackRelease(release: string): string {
+  return gunzipSync(Buffer.from(atob(release), "base64")).toString();
+}
+
 function secretsIn(namespace: string): string {
   return `/api/v1/namespaces/${namespace}/secrets`;
 }
@@ -52,7 +57,7 @@ export async function revisionsOf(api: KubeClient, name: string, namespace: stri
     number: Number(metadata.labels?.version),
     metadata,
     path: `${secretsIn(namespace)}/${metadata.name}`,
-    stored: JSON.parse(gunzipSync(Buffer.from(atob(data.release), "base64")).toString()) as ReleaseRecord,
+    stored: JSON.parse(unpackRelease(data.release)) as ReleaseRecord,
   }));
   return revisions.sort((a, b) => a.number - b.number);
 }

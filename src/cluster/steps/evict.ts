@@ -1,7 +1,7 @@
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
-import { controllerOf, isFinished, isReady, type Pod, podName } from "../../kube/objects.ts";
+import { controllerOf, isFinished, isReady, isUnschedulable, type Pod, podName } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 
 /** How long the replacement of one pod may hold up the next of the same workload. */
@@ -13,10 +13,7 @@ export function isMovable(pod: Pod): boolean {
 }
 
 function isStartingOrStopping(pod: Pod): boolean {
-  const isUnschedulable = pod.status.conditions?.some(
-    ({ type, status }) => type === "PodScheduled" && status === "False",
-  );
-  return !isFinished(pod) && (pod.metadata.deletionTimestamp !== undefined || (!isReady(pod) && !isUnschedulable));
+  return !isFinished(pod) && (pod.metadata.deletionTimestamp !== undefined || (!isReady(pod) && !isUnschedulable(pod)));
 }
 
 /**

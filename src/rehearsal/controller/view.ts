@@ -1,5 +1,5 @@
 import type { KubeClient } from "../../kube/client.ts";
-import { isReady, type KubeObject, type Metadata } from "../../kube/objects.ts";
+import { isReady, isUnschedulable, type KubeObject, type Metadata } from "../../kube/objects.ts";
 import { Watch } from "../../kube/watch.ts";
 import {
   API_SERVICES,
@@ -13,7 +13,7 @@ import {
   VALIDATING,
   type WebhookConfiguration,
 } from "../admission.ts";
-import { isLive, isOwnedBy, isUnschedulable, templateOf, type WholePod } from "../pods.ts";
+import { isLive, isOwnedBy, templateOf, type WholePod } from "../pods.ts";
 import { isKeptToMachines, standInReason, UNREADY } from "../stand-ins.ts";
 
 export interface PodSummary {
