@@ -14,14 +14,14 @@ interface Lease {
   spec: { holderIdentity?: string; renewTime?: string; leaseDurationSeconds?: number };
 }
 
-function pathOf({ name }: LeaseClaim): string {
+export function leasePath(name: string): string {
   return `/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/${name}`;
 }
 
 /** Takes or renews it. Resolves to whoever holds it instead. */
 export async function takeLease(api: KubeClient, claim: LeaseClaim): Promise<string | undefined> {
   const { name, holder, seconds } = claim;
-  const path = pathOf(claim);
+  const path = leasePath(name);
   const found = await api.get<Lease>(path);
   const { holderIdentity, renewTime = "", leaseDurationSeconds = 0 } = found?.spec ?? {};
   if (holderIdentity !== holder && Date.parse(renewTime) + leaseDurationSeconds * 1000 > Date.now())
@@ -40,6 +40,6 @@ export async function takeLease(api: KubeClient, claim: LeaseClaim): Promise<str
 
 /** Never fails: a Lease that cannot be deleted now expires by itself. */
 export async function releaseLease(api: KubeClient, claim: LeaseClaim): Promise<void> {
-  const found = await api.get<Lease>(pathOf(claim)).catch(() => undefined);
-  if (found?.spec.holderIdentity === claim.holder) await api.delete(pathOf(claim)).catch(() => {});
+  const found = await api.get<Lease>(leasePath(claim.name)).catch(() => undefined);
+  if (found?.spec.holderIdentity === claim.holder) await api.delete(leasePath(claim.name)).catch(() => {});
 }

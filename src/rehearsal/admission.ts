@@ -1,57 +1,36 @@
-import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../kube/client.ts";
 import type { KubeObject, Metadata, Pod } from "../kube/objects.ts";
+import {
+  ADMISSION,
+  changeWebhooks,
+  hasCondition,
+  type MatchCondition,
+  MUTATING,
+  type ServiceName,
+  VALIDATING,
+  type Webhook,
+  type WebhookConfiguration,
+  withCondition,
+} from "../kube/webhooks.ts";
 import { isSelected } from "./pods.ts";
 import type { WebhookMode } from "./result.ts";
 import { STAND_IN } from "./stand-ins.ts";
 
-// Webhooks and admission policies on the twin. One is turned off by a match condition of its own: an add-on that is
-// applied again leaves that in place, and it is no drift.
+// Webhooks and admission policies on the twin. One is turned off by a match condition of its own.
 
 /** The name of the twin's own webhook configurations, and of its match condition. */
 export const OWN = "zz-garboard-twin";
 
-const BASE = "/apis/admissionregistration.k8s.io/v1";
-export const MUTATING = `${BASE}/mutatingwebhookconfigurations`;
-export const VALIDATING = `${BASE}/validatingwebhookconfigurations`;
-export const POLICIES = `${BASE}/validatingadmissionpolicies`;
+export const POLICIES = `${ADMISSION}/validatingadmissionpolicies`;
 export const API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices";
 export const SERVICES = "/api/v1/services";
 
 /** A policy on images would refuse every stand-in. */
 const NO_STAND_IN = `!(request.resource.resource == "pods" && request.operation == "CREATE" && has(object.metadata.annotations) && "${STAND_IN}" in object.metadata.annotations)`;
 
-interface MatchCondition {
-  name: string;
-  expression: string;
-}
-
-export interface ServiceName {
-  namespace: string;
-  name: string;
-}
-
-export interface Webhook {
-  name: string;
-  clientConfig: { service?: ServiceName; url?: string; caBundle?: string };
-  failurePolicy?: string;
-  rules?: { apiGroups: string[]; resources: string[]; operations: string[] }[];
-  matchConditions?: MatchCondition[];
-  [field: string]: unknown;
-}
-
-export interface WebhookConfiguration {
-  metadata: Metadata;
-  webhooks?: Webhook[];
-}
-
 export interface Service {
   metadata: Metadata;
   spec: { selector?: Record<string, string>; clusterIP?: string; ports?: { port: number; protocol: string }[] };
-}
-
-export function failsClosed({ failurePolicy }: Webhook): boolean {
-  return failurePolicy !== "Ignore";
 }
 
 export async function listWebhooks(api: KubeClient): Promise<Webhook[]> {
@@ -68,19 +47,9 @@ export function backendsOf<P extends Pick<Pod, "metadata">>(service: Service | u
   return selector ? pods.filter((pod) => isSelected(pod, service.metadata.namespace, selector)) : [];
 }
 
-export function modeOf({ matchConditions, clientConfig }: Webhook, services: Service[]): WebhookMode {
-  if (!matchConditions?.some(({ name }) => name === OWN)) return "real";
-  return findService(services, clientConfig.service)?.spec.selector ? "stand-in" : "off";
-}
-
-export function withCondition<T extends { matchConditions?: MatchCondition[] }>(
-  subject: T,
-  expression: string | undefined,
-): T {
-  const { matchConditions = [] } = subject;
-  if (matchConditions.find(({ name }) => name === OWN)?.expression === expression) return subject;
-  const others = matchConditions.filter(({ name }) => name !== OWN);
-  return { ...subject, matchConditions: expression ? [...others, { name: OWN, expression }] : others };
+export function modeOf(webhook: Webhook, services: Service[]): WebhookMode {
+  if (!hasCondition(webhook, OWN)) return "real";
+  return findService(services, webhook.clientConfig.service)?.spec.selector ? "stand-in" : "off";
 }
 
 /** Turns off the webhooks for which `isOff`, and the others on. */
@@ -90,16 +59,16 @@ export async function switchWebhooks(
   configurations: WebhookConfiguration[],
   isOff: (webhook: Webhook) => boolean,
 ): Promise<void> {
-  for (const { metadata, webhooks: now = [] } of configurations.filter(({ metadata }) => metadata.name !== OWN)) {
-    const webhooks = now.map((webhook) => withCondition(webhook, isOff(webhook) ? "false" : undefined));
-    if (isDeepStrictEqual(webhooks, now)) continue;
-    await api.patch(`${path}/${metadata.name}`, { metadata: { resourceVersion: metadata.resourceVersion }, webhooks });
+  for (const one of configurations.filter(({ metadata }) => metadata.name !== OWN)) {
+    await changeWebhooks(api, path, one, (webhook) =>
+      withCondition(webhook, OWN, isOff(webhook) ? "false" : undefined),
+    );
   }
 }
 
 export async function switchPolicies(api: KubeClient, policies: KubeObject[], areOff: boolean): Promise<void> {
   for (const { metadata, spec: now } of policies) {
-    const spec = withCondition(now as { matchConditions?: MatchCondition[] }, areOff ? "false" : NO_STAND_IN);
+    const spec = withCondition(now as { matchConditions?: MatchCondition[] }, OWN, areOff ? "false" : NO_STAND_IN);
     if (spec === now) continue;
     const change = {
       metadata: { resourceVersion: metadata.resourceVersion },

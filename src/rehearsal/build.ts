@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import type { Backup } from "../backup/archive.ts";
 import { versionsOf } from "../cluster/plan/intent.ts";
-import { clusterStepId, isClusterStep, isNodeStep } from "../cluster/steps/names.ts";
+import { isClusterStep, isNodeStep } from "../cluster/steps/names.ts";
+import { dropLeaders } from "../cluster/steps/restore.ts";
 import type { ClusterStep } from "../cluster/steps/runtime.ts";
 import { redirectKubeProxy } from "../cluster/system-objects/kube-proxy.ts";
 import { KUBE_SYSTEM } from "../cluster/system-objects/paths.ts";
@@ -24,7 +25,6 @@ import { addPodNetwork, lacksPodNetwork } from "./pod-network.ts";
 import { isBroken, repositoryOf } from "./pods.ts";
 import {
   dropCredentials,
-  dropLeaders,
   podsToReplace,
   prepareNamespaces,
   prepareNodes,
@@ -93,7 +93,7 @@ export async function buildTwin(twin: Twin, session: Session, backup: Backup, im
         prepareNodes(api, restored.nodes, withMachine, workers),
         prepareNamespaces(api, pods, twin.keys.ca.cert),
         dropCredentials(api),
-        dropLeaders(api),
+        dropLeaders(api, desired.record.restore?.revision ?? 0),
         adopted && redirectKubeProxy(api, adopted.endpoint),
         hasStandInNetwork &&
           mapAtOnce(1, twin.present, (host) =>
@@ -113,9 +113,6 @@ export async function buildTwin(twin: Twin, session: Session, backup: Backup, im
 
   const adjust = (step: ClusterStep): ClusterStep => {
     if (isClusterStep(step, "prune")) return { ...step, title: "fit the backup's objects to the twin", run: prepare };
-    // Until then, a webhook that has no pod yet could refuse them.
-    if (isClusterStep(step, "access", "grants", "client-cas"))
-      return { ...step, needs: [...step.needs, clusterStepId("prune")] };
     if (!isNodeStep(step, "beforeJoin", "afterJoin")) return step;
     const hook = step.id.slice(step.id.indexOf("/") + 1);
     const host = twin.present.find(({ name }) => name === step.host);

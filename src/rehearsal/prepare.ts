@@ -98,12 +98,6 @@ export async function dropCredentials(api: KubeClient): Promise<void> {
   });
 }
 
-/** The new leaders would otherwise wait for production's leases to run out. */
-export async function dropLeaders(api: KubeClient): Promise<void> {
-  for (const name of ["kube-controller-manager", "kube-scheduler"])
-    await api.delete(`/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/${name}`);
-}
-
 /** The pods that must be made again: those on the twin's machines, and the vital ones that must move there. */
 export function podsToReplace({ pods }: Restored, rules: PodRules, withMachine: ReadonlySet<string>): WholePod[] {
   const mustMove = (pod: WholePod): boolean => rules.vital.includes(workloadOf(pod)) && !whyStandIn(pod, rules);

@@ -4,10 +4,11 @@ import { pause, retry } from "../engine/retry.ts";
 import { GarboardError } from "../errors.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { getMetadata } from "../kube/metadata.ts";
+import { VALIDATING } from "../kube/webhooks.ts";
 import { assetPath, writePrivate } from "../os/files.ts";
 import { lastLines } from "../os/process.ts";
 import type { IsolatedMachines } from "../providers/isolated.ts";
-import { OWN, VALIDATING } from "./admission.ts";
+import { OWN } from "./admission.ts";
 import { type ControllerSettings, GENERATION } from "./controller/settings.ts";
 import type { PodRules } from "./stand-ins.ts";
 

@@ -5,7 +5,9 @@ import { parse, stringify } from "yaml";
 import { checkScheduledBackups, listBackups, makeAgeKey, startLabS3 } from "../support/backups.js";
 import { readyNodes, snapshot } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
+import { create, gatekeeper, SHOP } from "../support/rehearsal.js";
 import { succeeded } from "../support/run.js";
+import { BUSYBOX } from "../support/workload.js";
 
 // A cluster that is lost whole, and comes back from MinIO. The tests run in order.
 
@@ -17,6 +19,11 @@ const status = async () => JSON.parse((await lab.garboard("status", "prod", "-o"
 const word = async () => atob((await lab.get("secret", "kept")).data.word);
 const inBucket = async () =>
   (await listBackups(lab, "prod", ["--from", TO], s3.env)).filter((b) => b.place === "bucket");
+
+async function expectWebhookInCharge() {
+  expect((await lab.get("validatingwebhookconfiguration", "gate")).webhooks[0].matchConditions).toBeUndefined();
+  await lab.kubectl(["run", "admitted", `--image=${BUSYBOX}`, "--dry-run=server"]);
+}
 
 beforeAll(async () => {
   await lab.up(["old", "new", "third"]);
@@ -43,6 +50,11 @@ test("apply finds a wrong access key, and the apply that corrects it is not held
   const { stdout, stderr } = await lab.apply(file);
   expect.soft(stdout + stderr).not.toContain(s3.credentials.secretAccessKey);
   await lab.kubectl(["create", "secret", "generic", "kept", "--from-literal=word=still-here"]);
+  // It judges every new pod, even its own and kube-proxy's, and fails closed.
+  const [gate, { webhooks, ...configuration }] = await gatekeeper(lab, 1, BUSYBOX);
+  await create(lab, SHOP, gate);
+  await lab.kubectl(["-n", "shop", "rollout", "status", "deployment/gate"]);
+  await create(lab, { ...configuration, webhooks: [{ ...webhooks[0], namespaceSelector: {} }] });
   const since = new Date(Date.now() + 1000).toISOString();
   await checkScheduledBackups(lab, "prod", "old");
   await expect.poll(async () => (await inBucket())[0]?.taken > since, { interval: 3000 }).toBe(true);
@@ -66,6 +78,7 @@ test("with every host, the state and the file gone, the cluster comes back from 
   await lab.connect("prod");
   expect(await word()).toBe("still-here");
   expect.soft(await readyNodes(lab)).toEqual(["new"]);
+  await expectWebhookInCharge();
   expect.soft((await lab.garboard("plan", "-f", file)).stdout).toBe("prod: no changes\n");
   expect.soft(await readdir(join(lab.home, "backups/prod"))).toEqual([]);
 });
@@ -79,6 +92,8 @@ test("a backup on a host is restored by the name that the list gives it", async 
   succeeded(await lab.garboard("etcd", "restore", "-f", file, "--from", from, "--identity", key.identity, "--yes"));
   await lab.connect("prod");
   expect(await word()).toBe("still-here");
+  await expectWebhookInCharge();
+  await lab.kubectl(["delete", "validatingwebhookconfiguration", "gate"]);
   await expect.poll(async () => (await listBackups(lab, "prod"))[0].encrypted).toBe(false);
   expect
     .soft((await lab.garboard("status", "prod")).stdout)

@@ -71,7 +71,7 @@ export function pull(lab, hosts) {
 }
 
 /** A real webhook on the host's Node.js, which judges new pods and fails closed. Its configuration comes second. */
-export async function gatekeeper(lab, replicas) {
+export async function gatekeeper(lab, replicas, image = PULLED) {
   const ca = await makeCertificate(lab.folder, "gate-ca");
   const extensions = ["subjectAltName=DNS:gate.shop.svc", "basicConstraints=CA:false"];
   const { certFile, keyFile } = await makeCertificate(lab.folder, "gate", { issuer: ca, extensions });
@@ -97,7 +97,7 @@ export async function gatekeeper(lab, replicas) {
     metadata: { name: "gate" },
     webhooks: [webhook],
   };
-  return [application("gate", { replicas, image: PULLED, container, pod, port: 8443 }), configuration];
+  return [application("gate", { replicas, image, container, pod, port: 8443 }), configuration];
 }
 
 /** A chart whose server stops at once unless its value `port` is a number. */

@@ -4,8 +4,8 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseClusterFiles } from "../../dist/cluster-file/load.js";
 import { KubeClient } from "../../dist/kube/client.js";
+import { withCondition } from "../../dist/kube/webhooks.js";
 import { createKeys } from "../../dist/pki/keys.js";
-import { withCondition } from "../../dist/rehearsal/admission.js";
 import { faultsOfRemovals } from "../../dist/rehearsal/apis.js";
 import { Placement } from "../../dist/rehearsal/controller/placement.js";
 import { blockingBudgets, exposedWebhooks } from "../../dist/rehearsal/drains.js";
@@ -182,8 +182,8 @@ describe("drains", () => {
 
   test("a webhook is turned off and on again beside its own conditions", () => {
     const webhook = { matchConditions: [{ name: "theirs", expression: "true" }] };
-    expect(withCondition(webhook, "false").matchConditions).toHaveLength(2);
-    expect(withCondition(withCondition(webhook, "false"), undefined)).toEqual(webhook);
+    expect(withCondition(webhook, "ours", "false").matchConditions).toHaveLength(2);
+    expect(withCondition(withCondition(webhook, "ours", "false"), "ours", undefined)).toEqual(webhook);
   });
 });
 

@@ -5,6 +5,7 @@ import { gatherFacts } from "../../host/actions.ts";
 import type { SshPool } from "../../host/ssh.ts";
 import type { SshTarget } from "../../host/ssh-config.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { leasePath } from "../../kube/lease.ts";
 import { readService } from "../../kube/load-balancer.ts";
 import type { KubeObject, NodeObject, PersistentVolume, Pod, Workload } from "../../kube/objects.ts";
 import type { Member } from "../../machines/plan.ts";
@@ -55,7 +56,7 @@ export interface Observer {
 
 /** A host that we own and that does not answer is more likely down than booting. */
 const PATIENCE_WITH_OWN = 5000;
-const LEADER = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
+const LEADER = leasePath("kube-controller-manager");
 
 export async function observeHost(target: SshTarget, questions: string[], observer: Observer): Promise<Observation> {
   const { pool, signal, patience } = observer;

@@ -16,6 +16,7 @@ import { forgetClientCas, restartAddons } from "../steps/pods.ts";
 import { forget } from "../steps/remove.ts";
 import { noteRestored, noteStopped, pruneNodes } from "../steps/restore.ts";
 import { revokeRestoredTokens } from "../steps/tokens.ts";
+import { endExemption } from "../steps/webhooks.ts";
 import { afterCopies, guardRestoredNodes } from "../take-over/restore.ts";
 import type { ClusterPlan, Intent } from "./intent.ts";
 import { checkChange, finishPlan, installAddons, type Pass, type PassPlan, planHosts } from "./pass.ts";
@@ -83,10 +84,14 @@ export function planRestore(pass: Pass, restore: RestoreRecord): PassPlan {
 
   // 5. The first thing that the new API does is to drop the Nodes of hosts that are gone. A kubelet registers only when
   //    it starts, so its Node must not be deleted after that, and no pod should be placed on a Node that is gone.
+  //    That step also keeps the user's webhooks, which have no pods yet, from refusing what the restore writes.
   plan.hold(prune).until(plan.apiIsUp);
   plan.hold(plan.of(plan.controlPlanes, "controllers", "join"), plan.of(plan.workers, "kubelet")).until(prune);
   plan
-    .hold(plan.ofCluster("joining", "config", "kube-proxy", "coredns", "coredns-ready"), plan.of(removals, "drain"))
+    .hold(
+      plan.ofCluster("access", "joining", "config", "kube-proxy", "coredns", "coredns-ready"),
+      plan.of(removals, "drain"),
+    )
     .until(prune);
 
   // 6. kube-proxy and CoreDNS would go on serving what they knew, so they restart once every kubelet is back.
@@ -94,10 +99,12 @@ export function planRestore(pass: Pass, restore: RestoreRecord): PassPlan {
   plan.hold(plan.ofCluster("coredns-ready"), plan.of(plan.nodes, "services")).until(restart);
 
   // 7. What was withdrawn since the backup stays out: grants, CAs that extension API servers trust, and bootstrap tokens.
-  plan.hold(plan.add(applyGrants(record)), plan.add(forgetClientCas())).until(plan.apiIsUp);
-  plan.hold(plan.add(!!intent.keys.keyRotation && revokeRestoredTokens(restore.revision))).until(plan.apiIsUp);
+  plan.hold(plan.add(applyGrants(record)), plan.add(forgetClientCas())).until(prune);
+  plan.hold(plan.add(!!intent.keys.keyRotation && revokeRestoredTokens(restore.revision))).until(prune);
 
-  // 8. Add-ons. Until all of this has succeeded, any apply goes on with the restore.
+  // 8. The webhooks judge everything again, add-ons included. Until all has succeeded, any apply goes on with the restore.
+  const nodesWork = plan.all();
+  plan.hold(plan.add(endExemption())).until(nodesWork);
   installAddons(draft);
   const everything = plan.all();
   plan.hold(plan.add(noteRestored())).until(everything);

@@ -101,6 +101,7 @@ const CLUSTER_STEPS = [
   // Backup, restore and rotations
   "backup",
   "prune",
+  "webhooks",
   "grants",
   "restart-addons",
   "restart-pods",

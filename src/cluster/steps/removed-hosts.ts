@@ -1,5 +1,6 @@
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/objects.ts";
+import { VALIDATING, type WebhookConfiguration } from "../../kube/webhooks.ts";
 import { sha256 } from "../../os/files.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
@@ -9,7 +10,6 @@ import { type ClusterStep, hostStep } from "./runtime.ts";
 // would say the same, but Kubernetes 1.29 has those turned off. assets/node/is-member.sh looks for the webhook's name,
 // and assets/node/take-snapshot.sh for the object's.
 
-const WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const LABEL = "garboard/removed-host";
 
 type Machine = Pick<HostRecord, "name" | "machineId">;
@@ -18,9 +18,13 @@ export function blockName({ name, machineId }: Machine): string {
   return `garboard-removed-${sha256(`${name} ${machineId}`).slice(0, 16)}`;
 }
 
+export function isBlock({ metadata }: WebhookConfiguration): boolean {
+  return metadata.labels?.[LABEL] !== undefined;
+}
+
 /** Their names, as `blockName` gives them. */
 export async function listBlocks(api: KubeClient): Promise<string[]> {
-  return (await api.list<KubeObject>(WEBHOOKS, { labelSelector: LABEL })).map(({ metadata }) => metadata.name);
+  return (await api.list<KubeObject>(VALIDATING, { labelSelector: LABEL })).map(({ metadata }) => metadata.name);
 }
 
 export function blockHost(api: KubeClient, machine: Machine): Promise<void> {
@@ -52,7 +56,7 @@ export function blockHost(api: KubeClient, machine: Machine): Promise<void> {
 }
 
 export function unblockHost(api: KubeClient, machine: Machine): Promise<void> {
-  return api.delete(`${WEBHOOKS}/${blockName(machine)}`);
+  return api.delete(`${VALIDATING}/${blockName(machine)}`);
 }
 
 export function block(host: HostRecord): ClusterStep {

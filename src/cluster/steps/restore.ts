@@ -1,5 +1,8 @@
 import { waitUntil } from "../../engine/retry.ts";
-import type { NodeObject } from "../../kube/objects.ts";
+import { type KubeClient, parse } from "../../kube/client.ts";
+import { leasePath } from "../../kube/lease.ts";
+import type { KubeObject, NodeObject } from "../../kube/objects.ts";
+import { compareResourceVersions } from "../../kube/resource-version.ts";
 import { ENROLLED } from "../../node/kubelet.ts";
 import { CONTROL_PLANE_LABEL } from "../../spec/cluster.ts";
 import type { ClusterRecord, HostRecord, RestoreRecord } from "../../state/state.ts";
@@ -8,6 +11,7 @@ import { OWN_LABELS } from "./node.ts";
 import { CORDONED, deleteNode, liftCordon } from "./remove.ts";
 import { blockHost, blockName, listBlocks, unblockHost } from "./removed-hosts.ts";
 import { type ClusterStep, clusterStep, recordStep } from "./runtime.ts";
+import { exemptSystem } from "./webhooks.ts";
 
 // The steps that only a restore has.
 
@@ -27,13 +31,26 @@ export function noteStopped(restore: RestoreRecord, leaving: HostRecord[]): Clus
   }));
 }
 
-/** Makes the backup's Nodes, and its list of removed hosts, match the `nodes` of today. */
+/** The new leaders would wait for the backup's leases to run out. What the backup holds has a revision below `restored`. */
+export async function dropLeaders(api: KubeClient, restored: number): Promise<void> {
+  for (const name of ["kube-controller-manager", "kube-scheduler"]) {
+    const path = leasePath(name);
+    const { resourceVersion } = (await api.get<KubeObject>(path))?.metadata ?? {};
+    if (compareResourceVersions(resourceVersion, String(restored)) <= 0) {
+      parse(await api.send({ method: "DELETE", path, body: { preconditions: { resourceVersion } } }), path);
+    }
+  }
+}
+
+/** Clears the way in the restored API, and makes its Nodes and its list of removed hosts match the `nodes` of today. */
 export function pruneNodes(record: ClusterRecord, nodes: HostRecord[]): ClusterStep {
   const machines = new Map(nodes.map(({ name, machineId }) => [name, machineId]));
   const proxy = `127.0.0.1:${record.cluster.spec.api.proxyPort}`;
   const run: ClusterStep["run"] = async (runtime, control) => {
     await waitUntil(control, async () => {
       const api = await runtime.api();
+      await exemptSystem(api, record.cluster);
+      await dropLeaders(api, record.restore?.revision ?? 0);
       for (const { metadata, status } of await api.list<NodeObject>("/api/v1/nodes")) {
         // An enrolled worker finds the restored cluster by itself.
         const isEnrolled =

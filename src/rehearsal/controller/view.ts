@@ -1,18 +1,8 @@
 import type { KubeClient } from "../../kube/client.ts";
 import { isReady, isUnschedulable, type KubeObject, type Metadata } from "../../kube/objects.ts";
 import { Watch } from "../../kube/watch.ts";
-import {
-  API_SERVICES,
-  backendsOf,
-  findService,
-  MUTATING,
-  POLICIES,
-  SERVICES,
-  type Service,
-  type ServiceName,
-  VALIDATING,
-  type WebhookConfiguration,
-} from "../admission.ts";
+import { MUTATING, type ServiceName, VALIDATING, type WebhookConfiguration } from "../../kube/webhooks.ts";
+import { API_SERVICES, backendsOf, findService, POLICIES, SERVICES, type Service } from "../admission.ts";
 import { isLive, isOwnedBy, templateOf, type WholePod } from "../pods.ts";
 import { isKeptToMachines, standInReason, UNREADY } from "../stand-ins.ts";
 

@@ -1,19 +1,10 @@
 import type { KubeClient } from "../../kube/client.ts";
 import { base64 } from "../../kube/kubeconfig.ts";
 import type { KubeObject } from "../../kube/objects.ts";
+import { failsClosed, type ServiceName, type Webhook, withCondition } from "../../kube/webhooks.ts";
 import { dig } from "../../os/data.ts";
 import { hostPort } from "../../spec/addresses.ts";
-import {
-  API_SERVICES,
-  failsClosed,
-  modeOf,
-  OWN,
-  type ServiceName,
-  switchPolicies,
-  switchWebhooks,
-  type Webhook,
-  withCondition,
-} from "../admission.ts";
+import { API_SERVICES, modeOf, OWN, switchPolicies, switchWebhooks } from "../admission.ts";
 import type { WebhookMode } from "../result.ts";
 import { type ControllerSettings, GENERATION } from "./settings.ts";
 import type { View } from "./view.ts";
@@ -74,7 +65,7 @@ export class Webhooks {
     const standIns = [...modes]
       .filter(([one, mode]) => mode === "stand-in" && failsClosed(one))
       .map(([one]) => {
-        const { reinvocationPolicy: _, ...original } = withCondition(one, undefined);
+        const { reinvocationPolicy: _, ...original } = withCondition(one, OWN, undefined);
         // Two configurations may each have a webhook of one name.
         const name = names.has(one.name) ? `${names.size}.${one.name}` : one.name;
         names.add(name);
