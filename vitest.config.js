@@ -18,9 +18,11 @@ const inCloud = { ...onHosts, globalSetup: [...onHosts.globalSetup, "test/suppor
 const UPKEEP = "test/lab/upkeep.test.js";
 
 const projects = [
-  // This scenario mostly waits, so the unit tests run beside it.
+  // This scenario mostly waits, so the model and the unit tests run beside it.
   { name: "lab-upkeep", include: [UPKEEP], ...onHosts, ...group(1, cores) },
-  { name: "unit", include: ["test/unit/**/*.test.js"], testTimeout: 90_000, ...group(1, cores) },
+  { name: "model", include: ["test/model/*.test.js"], testTimeout: 90_000, ...group(1, cores) },
+  // These replace no module, so a worker loads the source once for all its files.
+  { name: "unit", include: ["test/unit/**/*.test.js"], isolate: false, testTimeout: 90_000, ...group(1, cores) },
   { name: "hosts", include: ["test/hosts/**/*.test.js"], ...onHosts, ...group(2, cores + 1) },
   {
     name: "servers",

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 set_up soak
 npm run build
 if [ $# = 0 ]; then
-  GARBOARD_MODEL_RUNS=300 npx vitest run --project unit model
+  GARBOARD_MODEL_RUNS=300 npx vitest run --project model model/model
   GARBOARD_SOAK=1 npx vitest run --project 'lab*' --project hosts --project cloud \
     changed-minds hosts/firewalls high-availability upkeep whole-way
 fi

@@ -1,12 +1,12 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseCluster } from "../../src/cluster-file/load.ts";
 import { apply, history, plan, savePlan, showRevision } from "../../src/index.ts";
 import { pack, unpack } from "../../src/spec/packed.ts";
-import { Operator } from "../model/operator.js";
 import { HEADER, scratch, write } from "../support/files.js";
 import { CLI, start } from "../support/run.js";
+import { Operator } from "./operator.js";
 
 const list = (count, item) => Array.from({ length: count }, (_, i) => item(i)).join(",");
 const text = (length) => "x".repeat(length);

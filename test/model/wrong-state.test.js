@@ -1,11 +1,11 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { expect, test } from "vitest";
 import { apply, backupEtcd, deleteCluster, plan, renewCertificates, rotateCa, status } from "../../src/index.ts";
 import { createCa } from "../../src/pki/certificates.ts";
 import { isKnown, withNext } from "../../src/state/generations.ts";
-import { running } from "../model/operator.js";
 import { resealed } from "../support/state.js";
 import { refusals } from "../support/world.js";
+import { running } from "./operator.js";
 
 const PKI = "/etc/kubernetes/pki";
 

@@ -1,10 +1,10 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { expect, test } from "vitest";
 import { describeEmptyDirs, describeHostPaths, strandedVolumes } from "../../src/cluster/checks/losses.ts";
 import { apply, plan } from "../../src/index.ts";
-import { running } from "../model/operator.js";
 import { resealed } from "../support/state.js";
 import { refusals } from "../support/world.js";
+import { running } from "./operator.js";
 
 const node = (name, zone) => ({ metadata: { name, labels: { "kubernetes.io/hostname": name, zone } } });
 const nodes = [node("a", "1"), node("b", "1"), node("c", "2")];

@@ -1,4 +1,4 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -13,10 +13,10 @@ import { KUBE_PROXY_CONFIG } from "../../src/cluster/system-objects/paths.ts";
 import { loadCluster } from "../../src/cluster-file/load.ts";
 import { apply, backupEtcd, listBackups, plan, restoreEtcd, rotateCa, status } from "../../src/index.ts";
 import { encryptionConfigFor } from "../../src/pki/encryption.ts";
-import { Operator, running } from "../model/operator.js";
 import { makeAgeKey } from "../support/backups.js";
 import { problemsOf, write } from "../support/files.js";
 import { fileOf, keys, refusals } from "../support/world.js";
+import { Operator, running } from "./operator.js";
 
 const HOUR = 3_600_000;
 const SECRET = "the bucket's own secret";

@@ -1,4 +1,4 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { cpSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
@@ -9,10 +9,10 @@ import { findCheckout } from "../../src/reconcile/checkouts.ts";
 import { StoredPaths } from "../../src/reconcile/stored-paths.ts";
 import { WrittenPaths } from "../../src/spec/paths.ts";
 import { State } from "../../src/state/state.ts";
-import { Operator } from "../model/operator.js";
 import { HEADER, scratch, write } from "../support/files.js";
 import { run } from "../support/run.js";
 import { resealed } from "../support/state.js";
+import { Operator } from "./operator.js";
 
 // People with their own homes and checkouts, against the model of the hosts. test/soak/team.test.js has real ones.
 

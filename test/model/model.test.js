@@ -1,12 +1,12 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
 import { apply, backupEtcd, plan, restoreEtcd, rotateCa, rotateKeys } from "../../src/index.ts";
-import { current } from "../model/mocks.js";
-import { Site } from "../model/site.js";
 import { scratch, write } from "../support/files.js";
+import { current } from "./mocks.js";
+import { Site } from "./site.js";
 
 // The real operations, planners and steps, run against a model of the hosts. Only what leaves this process is replaced.
 

@@ -1,12 +1,12 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { surfaceFiles } from "../../scripts/surface.js";
-import { current } from "../model/mocks.js";
-import { RebootingSite } from "../model/reboots.js";
 import { HEADER, scratch, write } from "../support/files.js";
 import { run } from "../support/run.js";
+import { current } from "./mocks.js";
+import { RebootingSite } from "./reboots.js";
 
 vi.mock("garboard", () => import("../../src/index.ts"));
 

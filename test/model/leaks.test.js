@@ -1,4 +1,4 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -11,9 +11,9 @@ import { readKubeLogin } from "../../src/kube/login.ts";
 import { findLogin } from "../../src/openstack/login.ts";
 import { readChannel } from "../../src/spec/channel.ts";
 import { loadRecipe } from "../../src/spec/recipe.ts";
-import { Operator } from "../model/operator.js";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";
 import { run } from "../support/run.js";
+import { Operator } from "./operator.js";
 
 // Marked secrets are planted wherever a file can hold one, typed well and badly, and must appear in no output.
 

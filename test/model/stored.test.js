@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import "../model/mocks.js";
+import "./mocks.js";
 import { openBackup } from "../../src/backup/archive.ts";
 import { keysForRestore } from "../../src/backup/restore-keys.ts";
 import { withMigratedStamps } from "../../src/cluster/plan/stamp-migration.ts";
@@ -12,10 +12,10 @@ import { advanceKeyRotation, beginKeyRotation } from "../../src/pki/key-rotation
 import { withDefaults, withoutDefaults } from "../../src/spec/defaults.ts";
 import { FolderStore } from "../../src/state/folder-store.ts";
 import { State } from "../../src/state/state.ts";
-import { Operator } from "../model/operator.js";
 import { scratch } from "../support/files.js";
 import { oldDocument, oldFile } from "../support/state.js";
 import { fileOf, imageOf, refusals } from "../support/world.js";
+import { Operator } from "./operator.js";
 
 // The files in fixtures/format-1 were written by the release aef15d7. They are never made again.
 

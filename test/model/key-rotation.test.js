@@ -1,12 +1,12 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { openBackup } from "../../src/backup/archive.ts";
 import { keysForRestore } from "../../src/backup/restore-keys.ts";
 import { guardUnseenTokens } from "../../src/cluster/checks/key-rotation.ts";
 import { apply, backupEtcd, plan, restoreEtcd, rotateCa, rotateKeys } from "../../src/index.ts";
-import { running } from "../model/operator.js";
 import { refusals } from "../support/world.js";
+import { running } from "./operator.js";
 
 // The model checks after every change that each API server reads every Secret, and accepts every token in use.
 

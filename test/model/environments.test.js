@@ -1,4 +1,4 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { spawnSync } from "node:child_process";
 import { homedir } from "node:os";
 import { join, relative, resolve } from "node:path";
@@ -9,9 +9,9 @@ import { apply, applyPlan, plan, savePlan } from "../../src/index.ts";
 import { guardFileList, readSources } from "../../src/spec/file-list.ts";
 import { placeOf } from "../../src/spec/kubeadm-documents.ts";
 import { loadRecipe } from "../../src/spec/recipe.ts";
-import { Operator } from "../model/operator.js";
 import { HEADER, problemsOf, tree, write } from "../support/files.js";
 import { refusals } from "../support/world.js";
+import { Operator } from "./operator.js";
 
 const BASE = `${HEADER}  kubernetes: 1.34
   ssh: {user: ops, identityFile: keys/id, password: {env: LOGIN}}

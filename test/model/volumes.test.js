@@ -1,4 +1,4 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
@@ -6,8 +6,8 @@ import { apply, deleteCluster, plan } from "../../src/index.ts";
 import { afterCloudClass } from "../../src/platform/storage.ts";
 import { saveVolumes, volumesToSave } from "../../src/providers/local/volumes.ts";
 import { nodeStorage } from "../../src/spec/storage.ts";
-import { Operator, running } from "../model/operator.js";
 import { scratch } from "../support/files.js";
+import { Operator, running } from "./operator.js";
 
 const ADDON = "addon/garboard-storage";
 const folderOn = (host) => /^VOLUME_FOLDER=(.*)/m.exec(host.text("/etc/kubernetes/bootstrap/node.env"))?.[1];

@@ -1,10 +1,10 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { apply, applyPlan, diagnose, plan, reboot, savePlan } from "../../src/index.ts";
-import { Operator, running } from "../model/operator.js";
 import { problemsOf, write } from "../support/files.js";
 import { run } from "../support/run.js";
+import { Operator, running } from "./operator.js";
 
 // Saved plans, reboots and diagnoses, against the model of the hosts. test/soak/newcomer.test.js has them on real ones.
 

@@ -1,13 +1,13 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { openBackup } from "../../src/backup/archive.ts";
 import { apply, backupEtcd, plan, restoreEtcd } from "../../src/index.ts";
 import { settleSource } from "../../src/reconcile/source.ts";
 import { formatDocument } from "../../src/state/document.ts";
-import { Operator, running } from "../model/operator.js";
 import { problemsOf } from "../support/files.js";
 import { fileOf, refusals } from "../support/world.js";
+import { Operator, running } from "./operator.js";
 
 // Which source a cluster gets, with the real operations on the model's hosts. Nothing is downloaded.
 

@@ -1,11 +1,11 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test, vi } from "vitest";
 import { apply, backupEtcd, deleteCluster, plan, restoreEtcd } from "../../src/index.ts";
-import { Operator } from "../model/operator.js";
 import { cloud } from "../support/memory-cloud.js";
 import { refusals } from "../support/world.js";
+import { Operator } from "./operator.js";
 
 // The real reconcile loop and src/machines/, with one more line in the registry, against the model's hosts.
 

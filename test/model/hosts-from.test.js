@@ -1,13 +1,13 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { readFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { describe, expect, test } from "vitest";
 import { loadCluster } from "../../src/cluster-file/load.ts";
 import { apply, history, plan, validate } from "../../src/index.ts";
-import { Operator } from "../model/operator.js";
 import { problemsOf, tree, write } from "../support/files.js";
 import { clusterFrom, readByGarboard, SAMPLES } from "../support/inventories.js";
 import { refusals } from "../support/world.js";
+import { Operator } from "./operator.js";
 
 // listed.json and outputs.json are what the real tools print. test/soak/hosts-from.test.js holds them to that.
 

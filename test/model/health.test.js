@@ -1,9 +1,9 @@
-import "../model/mocks.js";
+import "./mocks.js";
 import { expect, test } from "vitest";
 import { COREDNS } from "../../src/cluster/system-objects/paths.ts";
 import { apply, diagnose, history, plan, status } from "../../src/index.ts";
-import { running } from "../model/operator.js";
 import { write } from "../support/files.js";
+import { running } from "./operator.js";
 
 const LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
 const node = ({ objects }) => objects.all["/api/v1/nodes/h6"];
