@@ -73,3 +73,38 @@ test("a drain ends although a pod's replacement comes back to the cordoned node"
   expect(await uids()).not.toEqual(before);
   expect((await api.get("/api/v1/nodes/w-1")).spec.unschedulable).toBe(true);
 });
+
+test("a workload's last ready pod stays while another waits for the node that was drained before", async () => {
+  const labels = { app: "web" };
+  const pod = { terminationGracePeriodSeconds: 0, containers: [{ name: "a", image: "a" }] };
+  const spec = { replicas: 2, selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } };
+  await api.apply({ apiVersion: "apps/v1", kind: "ReplicaSet", metadata: { name: "web", namespace: "default" }, spec });
+  const status = { conditions: [{ type: "Ready", status: "True" }] };
+  await server.kubectl(
+    ["create", "-f", "-"],
+    JSON.stringify({ apiVersion: "v1", kind: "Node", metadata: { name: "w-2" }, status }),
+  );
+  const PODS = "/api/v1/namespaces/default/pods";
+  const names = async () => (await api.list(PODS, { labelSelector: "app=web" })).map(({ metadata }) => metadata.name);
+  await expect.poll(names, { timeout: 60_000 }).toHaveLength(2);
+  const [serving, pending] = await names();
+  const run = async (name, node) => {
+    await api.send({
+      method: "POST",
+      path: `${PODS}/${name}/binding`,
+      body: { metadata: { name }, target: { name: node } },
+    });
+    await api.patch(`${PODS}/${name}/status`, { status });
+  };
+  await run(serving, "w-2");
+  await api.patch(`${PODS}/${pending}/status`, { status: { conditions: [{ type: "PodScheduled", status: "False" }] } });
+
+  let looks = 0;
+  const control = { signal: new AbortController().signal, waiting: () => looks++ };
+  const draining = drain({ name: "w-2" }, true).run({ api: async () => api }, control);
+  await expect.poll(() => looks, { timeout: 20_000 }).toBeGreaterThan(0);
+  expect(await names()).toContain(serving);
+  await run(pending, "w-1");
+  await draining;
+  expect(await names()).not.toContain(serving);
+});

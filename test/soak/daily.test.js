@@ -95,13 +95,16 @@ test("a reboot waits for a disruption budget, and after a kill reboots no node t
     await follow("reboot prod", "--yes");
   });
   expect(boots).toEqual(["cp-1", "w-1"]);
+  // The replica on cp-1 was serving before the one on w-1 was evicted.
+  const onControlPlane = ["--selector=app.kubernetes.io/name=traefik", "--field-selector=spec.nodeName=cp-1"];
+  expect(await lab.kubectl(["-n", "kube-system", "get", "pods", ...onControlPlane])).toMatch(/ 1\/1 /);
   expect(await readyNodes(lab)).toEqual(["cp-1", "w-1"]);
   expect((await lab.get("nodes")).items.map(({ spec }) => spec.unschedulable)).toEqual([undefined, undefined]);
   await lab.kubectl(["delete", "deployment", "web"]);
 });
 
 test("diagnose names a stopped kubelet, and its archive has none of the cluster's secrets", async () => {
-  await follow("diagnose prod");
+  await expect.poll(async () => (await type("diagnose prod").done).status).toBe(0);
   const stored = await readFile(join(lab.home, "state/prod/keys.json"), "utf8");
   const keys = JSON.parse(stored);
   const token = (await lab.kubectl(["create", "token", "default"])).trim();

@@ -6,6 +6,11 @@ import { formatList } from "../../os/format.ts";
 
 /** How long the replacement of one pod may hold up the next of the same workload. */
 const REPLACEMENT_TIMEOUT = 60_000;
+/**
+ * A pod that is unschedulable at first may be waiting for the node that was uncordoned just before. The scheduler tries it
+ * again within 10 s, and after a reboot may first wait 15 s for its own lease.
+ */
+const RESCHEDULING_TIMEOUT = 30_000;
 
 /** Those that a drain moves: all but DaemonSets' pods, static pods and finished ones. */
 export function isMovable(pod: Pod): boolean {
@@ -28,13 +33,18 @@ export function evictAll(
 ): Promise<void> {
   const started = performance.now();
   const lastEviction = new Map<string, number>();
+  // After an eviction, it is the replacement that has nowhere to go.
+  const mayGetNode = (pod: Pod): boolean =>
+    isUnschedulable(pod) &&
+    !lastEviction.has(controllerOf(pod)?.uid ?? "") &&
+    performance.now() - started < RESCHEDULING_TIMEOUT;
 
   const pending = async (): Promise<string | undefined> => {
     const pods = await select();
     const busy = new Set<string | undefined>();
     for (const namespace of new Set(awaitsStop ? pods.map(({ metadata }) => metadata.namespace) : [])) {
       for (const pod of await api.list<Pod>(`/api/v1/namespaces/${namespace}/pods`)) {
-        if (isStartingOrStopping(pod)) busy.add(controllerOf(pod)?.uid);
+        if (isStartingOrStopping(pod) || mayGetNode(pod)) busy.add(controllerOf(pod)?.uid);
       }
     }
     const blocked: string[] = [];
