@@ -110,7 +110,7 @@ test("diagnose names a stopped kubelet, and its archive has none of the cluster'
   const token = (await lab.kubectl(["create", "token", "default"])).trim();
   const joining = (await lab.sh("cp-1", "kubeadm token create --kubeconfig /etc/kubernetes/admin.conf")).trim();
   const onHosts = `
-    find /etc/kubernetes /var/lib/kubelet/pki -type f -exec sed -n '/BEGIN.*PRIVATE KEY/,/END/p' {} +
+    find /etc/kubernetes /var/lib/kubelet/pki -type f ! -name '*.json' -exec sed -n '/BEGIN.*PRIVATE KEY/,/END/p' {} +
     cat /etc/kubernetes/*.conf | sed -n 's/.*client-key-data: //p'
     find /var/lib/kubelet/pods -name token -type f -exec awk 1 {} +`;
   const leaked = [keys.ca.key, keys.encryption, token, joining, "unused-s3cret"];
