@@ -90,11 +90,15 @@ processes_of() {
     done 2>/dev/null || true
 }
 
+# The pods that had not started when their manifest was removed.
+UNSTARTED=
+
 # stop_pods NAME...: an API server stops listening at once, and would then wait a minute for its watches.
 stop_pods() {
   [ $# -gt 0 ] || return 0
   case " $* " in *" kube-apiserver "*) hand_over_address ;; esac
   for name; do
+    if [ -f "$MANIFESTS/$name.yaml" ] && has_no_sandbox "$name"; then UNSTARTED="$UNSTARTED $name"; fi
     keep "$MANIFESTS/$name.yaml"
     rm -f "$MANIFESTS/$name.yaml"
   done
@@ -119,15 +123,18 @@ is_forgotten() { ! find /var/lib/kubelet/pods/*/containers/"$1" -maxdepth 0 2>/d
 
 has_no_sandbox() { [ -z "$(processes_of "$1" sandbox)" ]; }
 
+was_running() { case "$UNSTARTED " in *" $1 "*) return 1 ;; esac; }
+is_removed() { is_forgotten "$1" && has_no_sandbox "$1"; }
+
 # await_removal POD: waits until the kubelet can start a new pod of that name.
 await_removal() {
   PAUSE=0.25
   # A pod that comes before the kubelet is done with the last of its name waits ten seconds or more.
-  ! within 4 is_forgotten "$1" || return 0
-  # A kubelet deletes no pod until it has had its first list of pods from the API. If the API went away before that, it
-  # keeps the old pod running, and the new one waits for ever. A kubelet that starts afresh knows only the manifests.
-  if [ "$(kubelet_process)" = "${old_kubelet:-}" ] && ! within 6 has_no_sandbox "$1"; then
-    echo "restarting the kubelet, which still runs the old $1" >&2
+  if was_running "$1" && within 4 is_removed "$1"; then return 0; fi
+  # A kubelet deletes no pod until it has had its first list of pods from the API. Till then it holds on to the old pod, and
+  # the new one waits for ever. Only a sandbox that stops shows that it has let go. One that starts afresh knows only the manifests.
+  if [ "$(kubelet_process)" = "${old_kubelet:-}" ] && ! { was_running "$1" && within 6 has_no_sandbox "$1"; }; then
+    echo "restarting the kubelet, which may still hold the old $1" >&2
     restart_kubelet || { diagnose_unit kubelet; failure="the kubelet did not start"; return 1; }
   fi
   kill_pods "$1"

@@ -43,7 +43,7 @@ test("a kubelet that has not heard from the API since it started still gets its 
   }
   const result = await applying;
   succeeded(result);
-  expect(result.stderr).toContain("restarting the kubelet, which still runs the old kube-scheduler");
+  expect(result.stderr).toContain("restarting the kubelet, which may still hold the old kube-scheduler");
 });
 
 test("a component that serves, and fails the kubelet's probes, is rolled back", async () => {
