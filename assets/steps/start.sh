@@ -32,8 +32,9 @@ finish_joining() {
 
 case $1 in
   etcd | learner | kubelet)
-    # An etcd host's kubelet may be newer than the API servers, until it is told to join.
-    [ -f "$STAGE/kubernetes/manifests/kube-apiserver.yaml" ] || stop_unit garboard-proxy
+    # An etcd host's kubelet may be newer than the API servers, until it is told to join. In a restore there is no API
+    # yet, and a kubelet would wait on the proxy.
+    if [ "$1" = etcd ] || [ ! -f "$STAGE/kubernetes/manifests/kube-apiserver.yaml" ]; then stop_unit garboard-proxy; fi
     note_starts etcd
     [ "$1" = kubelet ] || place etcd
     install_kubelet_settings "$STAGE/kubelet"
@@ -54,6 +55,7 @@ case $1 in
     note_starts kube-apiserver
     place kube-apiserver
     await kube-apiserver 0 || fail "$failure" "$cure"
+    resume_proxy
     ;;
   controllers)
     # The kubelet restarts before it has new pods to start: one that is cut off while starting waits ten seconds.

@@ -165,12 +165,26 @@ start_pods() {
       put "$source/$pod.yaml" "$MANIFESTS/$pod.yaml" 600
     done
     for pod in $started; do await "$pod" 1 || return 1; done
+    if [ "$started" = " kube-apiserver" ] && [ -n "$IS_PROXY_PAUSED" ]; then resume_proxy; fi
   done
 }
 
 is_up_or_crashing() { healthy kubelet || [ "$(restarts_of kubelet)" -ge $((kubelet_restarts + CRASH_LOOP)) ]; }
 
+# A kubelet that has just started asks the API for its Node before each pod's volumes. Through a proxy that has no server, it
+# keeps trying, and each static pod waits twenty seconds. Refused outright, it goes on at once.
+IS_PROXY_PAUSED=
+pause_lone_proxy() {
+  [ -f "$STATE/rendered/kube-apiserver.yaml" ] && [ ! -f "$MANIFESTS/kube-apiserver.yaml" ] || return 0
+  [ "$(sort -u "$CONFIG/control-planes" "$STATE/seen-control-planes" 2>/dev/null | grep -c .)" = 1 ] || return 0
+  IS_PROXY_PAUSED=yes
+  trap resume_proxy EXIT
+  stop_unit garboard-proxy
+}
+resume_proxy() { [ ! -L "$WANTS/garboard-proxy.service" ] || systemctl start garboard-proxy || true; }
+
 restart_kubelet() {
+  pause_lone_proxy
   enable_unit kubelet
   restart_unit kubelet || return 1
   kubelet_restarts=$(restarts_of kubelet)
