@@ -7,7 +7,8 @@ import { parse } from "yaml";
 import { complete } from "../../dist/cli/complete.js";
 import { EXAMPLES, examplesOf } from "../../dist/cli/examples.js";
 import { alignColumns } from "../../dist/cli/layout.js";
-import { loadInitCommand, program } from "../../dist/cli/program.js";
+// The query makes it a copy of this file's own, whose commands it may change.
+import { loadInitCommand, program } from "../../dist/cli/program.js?first-minutes";
 import * as library from "../../dist/index.js";
 import { proposedVersion } from "../../src/spec/releases.ts";
 import { HEADER, problemsOf, scratch, write } from "../support/files.js";

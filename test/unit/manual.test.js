@@ -3,7 +3,8 @@ import { dirname, join } from "node:path";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { loadInitCommand, program } from "../../dist/cli/program.js";
+// The query makes it a copy of this file's own, whose commands it may change.
+import { loadInitCommand, program } from "../../dist/cli/program.js?manual";
 import { parseClusterFiles } from "../../dist/cluster-file/load.js";
 import { makeAgeKey } from "../support/backups.js";
 import { scratch } from "../support/files.js";
