@@ -63,8 +63,9 @@ repair_proxy_table() {
   done
 }
 
+# One answer is enough. After a restore or a death, the Service leads to API servers that are gone until their leases run out.
 is_served_or_crashing() {
-  ! listens "$1" 443 || return 0
+  if listens "$1" 443; then is_served=yes && return 0; fi
   [ $((looks += 1)) != 1 ] || note_starts kube-proxy
   [ $((looks % 8)) != 4 ] || repair_proxy_table
   [ $((looks % 8)) = 0 ] && [ "$(new_starts kube-proxy)" -ge 2 ] && has_no_proxy
@@ -102,9 +103,9 @@ case $1 in
   services)
     if [ -z "${3:-}" ]; then
       waiting "kube-proxy's rules"
-      looks=0
+      looks=0 is_served=no
       within 180 is_served_or_crashing "$2" || true
-      if [ $looks != 0 ] && ! listens "$2" 443; then
+      if [ $is_served = no ] && ! listens "$2" 443; then
         diagnose_pod kube-proxy
         ! has_no_proxy || fail "kube-proxy does not run here" "$cure"
         blame_host "kube-proxy's log is in /var/log/pods on the host." listens "$2" 443
