@@ -33,6 +33,20 @@ export interface WebhookConfiguration {
   webhooks?: Webhook[];
 }
 
+export interface ListedConfiguration {
+  /** Of its collection. */
+  path: string;
+  configuration: WebhookConfiguration;
+}
+
+/** The mutating ones, and then the validating ones. */
+export async function listConfigurations(api: KubeClient): Promise<ListedConfiguration[]> {
+  const lists = [MUTATING, VALIDATING].map(async (path) =>
+    (await api.list<WebhookConfiguration>(path)).map((configuration) => ({ path, configuration })),
+  );
+  return (await Promise.all(lists)).flat();
+}
+
 export function failsClosed({ failurePolicy }: Webhook): boolean {
   return failurePolicy !== "Ignore";
 }

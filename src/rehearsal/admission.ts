@@ -4,6 +4,7 @@ import {
   ADMISSION,
   changeWebhooks,
   hasCondition,
+  listConfigurations,
   type MatchCondition,
   MUTATING,
   type ServiceName,
@@ -34,8 +35,8 @@ export interface Service {
 }
 
 export async function listWebhooks(api: KubeClient): Promise<Webhook[]> {
-  const lists = await Promise.all([MUTATING, VALIDATING].map((path) => api.list<WebhookConfiguration>(path)));
-  return lists.flat().flatMap(({ metadata, webhooks = [] }) => (metadata.name === OWN ? [] : webhooks));
+  const listed = await listConfigurations(api);
+  return listed.flatMap(({ configuration: { metadata, webhooks = [] } }) => (metadata.name === OWN ? [] : webhooks));
 }
 
 export function findService(services: Service[], wanted: ServiceName | undefined): Service | undefined {

@@ -5,11 +5,10 @@ import {
   changeWebhooks,
   failsClosed,
   hasCondition,
-  MUTATING,
+  type ListedConfiguration,
+  listConfigurations,
   type ServiceName,
-  VALIDATING,
   type Webhook,
-  type WebhookConfiguration,
   withCondition,
 } from "../../kube/webhooks.ts";
 import { dig } from "../../os/data.ts";
@@ -44,20 +43,12 @@ function stillJudges(namespaces: string[]): string {
   return `request.userInfo.username != "system:apiserver" && !((${isBySystem}) && (${isNeeded}))`;
 }
 
-interface Listed {
-  path: string;
-  configuration: WebhookConfiguration;
-}
-
 /** Without those that keep removed hosts out, which must hold throughout. */
-async function listConfigurations(api: KubeClient): Promise<Listed[]> {
-  const lists = [MUTATING, VALIDATING].map(async (path) =>
-    (await api.list<WebhookConfiguration>(path)).map((configuration) => ({ path, configuration })),
-  );
-  return (await Promise.all(lists)).flat().filter(({ configuration }) => !isBlock(configuration));
+async function listExemptable(api: KubeClient): Promise<ListedConfiguration[]> {
+  return (await listConfigurations(api)).filter(({ configuration }) => !isBlock(configuration));
 }
 
-function servicesOf(listed: Listed[], chosen: (webhook: Webhook) => boolean): ServiceName[] {
+function servicesOf(listed: ListedConfiguration[], chosen: (webhook: Webhook) => boolean): ServiceName[] {
   const webhooks = listed.flatMap(({ configuration }) => configuration.webhooks ?? []);
   return webhooks.filter(chosen).flatMap(({ clientConfig }) => clientConfig.service ?? []);
 }
@@ -72,7 +63,7 @@ async function networkNamespaces(api: KubeClient, { spec }: Cluster): Promise<st
 }
 
 export async function exemptSystem(api: KubeClient, cluster: Cluster): Promise<void> {
-  const listed = await listConfigurations(api);
+  const listed = await listExemptable(api);
   const own = servicesOf(listed, failsClosed).map(({ namespace }) => namespace);
   const expression = stillJudges([
     ...new Set([...SYSTEM_NAMESPACES, ...own, ...(await networkNamespaces(api, cluster))]),
@@ -101,7 +92,7 @@ export function endExemption(): ClusterStep {
     const end = performance.now() + READY_WITHIN;
     const pending = async (): Promise<string | undefined> => {
       const api = await runtime.api();
-      const listed = await listConfigurations(api);
+      const listed = await listExemptable(api);
       for (const service of servicesOf(listed, (webhook) => hasCondition(webhook, CONDITION))) {
         if (!(await isStarting(api, service))) continue;
         const pod = `a ready pod behind the webhook's Service ${service.namespace}/${service.name}`;
