@@ -19,17 +19,30 @@ const USERS = {
   controller: ["system:serviceaccount:kube-system:daemon-set-controller", "system:serviceaccounts:kube-system"],
   node: ["system:node:w", "system:nodes"],
   person: ["someone", "developers"],
+  gate: ["system:serviceaccount:policy:gate", "system:serviceaccounts:policy"],
+  neighbour: ["system:serviceaccount:policy:default", "system:serviceaccounts:policy"],
   workload: ["system:serviceaccount:shop:default", "system:serviceaccounts:shop"],
 };
 const NAMESPACES = ["kube-system", "policy", "network", "shop"];
 const clients = {};
 let server, api, before;
 
-const pod = (namespace, name = "new") => ({
+const pod = (namespace, name = "new", labels) => ({
   apiVersion: "v1",
   kind: "Pod",
-  metadata: { name, namespace },
+  metadata: { name, namespace, labels },
   spec: { containers: [{ name: "a", image: "a" }] },
+});
+const podOf = (app, namespace) => pod(namespace, "new", { app });
+const inPolicy = (kind) => ({ apiVersion: "v1", kind, metadata: { name: "new", namespace: "policy" } });
+const workload = (kind, app, namespace, spec) => ({
+  apiVersion: "apps/v1",
+  kind,
+  metadata: { name: app, namespace },
+  spec: {
+    selector: { matchLabels: { app } },
+    template: { metadata: { labels: { app } }, spec: { ...pod().spec, ...spec } },
+  },
 });
 const node = (machineID) => ({
   apiVersion: "v1",
@@ -60,15 +73,12 @@ beforeAll(async () => {
   api = clients.administrator;
   for (const name of NAMESPACES) await api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name } });
   await api.apply(pod("shop", "old"));
-  const labels = { app: "agent" };
-  const template = { metadata: { labels }, spec: { ...pod().spec, hostNetwork: true } };
-  const metadata = { name: "agent", namespace: "network" };
-  await api.apply({
-    apiVersion: "apps/v1",
-    kind: "DaemonSet",
-    metadata,
-    spec: { selector: { matchLabels: labels }, template },
-  });
+  await api.apply(pod("policy", "old"));
+  await api.apply(workload("DaemonSet", "agent", "network", { hostNetwork: true }));
+  await api.apply(workload("Deployment", "typha", "network", { hostNetwork: true }));
+  await api.apply(workload("Deployment", "dashboard", "network"));
+  await api.apply(workload("Deployment", "gate", "policy", { serviceAccountName: "gate" }));
+  await api.apply(workload("Deployment", "web", "policy"));
   // It lacks the webhooks' port, so the API server fails without dialling.
   const spec = { selector: { app: "gate" }, ports: [{ port: 80 }] };
   await api.apply({ apiVersion: "v1", kind: "Service", metadata: { name: "gate", namespace: "policy" }, spec });
@@ -101,23 +111,38 @@ test("webhooks with no pod stop nothing that brings the nodes up, and still stop
   await exemptSystem(api, { spec: { network: { plugin: "vxlan" } } });
   await eventually(() => isAdmitted("controller", pod("kube-system"))).toBe(true);
 
-  const outcomes = {
-    "the webhook's own pod": await isAdmitted("controller", pod("policy")),
+  const binding = { ...inPolicy("Binding"), metadata: { name: "old" }, target: { name: "w" } };
+  const path = "/api/v1/namespaces/policy/pods/old/binding?dryRun=All";
+  const exempt = {
+    "the webhook's own pod": await isAdmitted("controller", podOf("gate", "policy")),
+    "the binding of a pod there": (await api.send({ method: "POST", path, body: binding })).status < 300,
+    "the Secret that it stores": await isAdmitted("gate", inPolicy("Secret")),
     "a new Node": await isAdmitted("node", node("new")),
     "the deletion of a dead node's pod": await isAdmitted("administrator", pod("shop", "old"), "DELETE"),
     "the API server's own write": await isAdmitted("apiServer", pod("default")),
+  };
+  expect(Object.keys(exempt).filter((what) => !exempt[what])).toEqual([]);
+  const judged = {
     "a user's pod": await isAdmitted("controller", pod("shop")),
     "a user's pod, by an administrator": await isAdmitted("administrator", pod("shop")),
-    "a DaemonSet that is not the pod network": await isAdmitted("controller", pod("network")),
+    "a user's pod beside the webhook": await isAdmitted("controller", podOf("web", "policy")),
+    "one with no labels": await isAdmitted("controller", pod("policy")),
+    "one with the webhook's labels, elsewhere": await isAdmitted("controller", podOf("gate", "shop")),
+    "a pod by the webhook's account": await isAdmitted("gate", podOf("web", "policy")),
+    "a Secret by another account there": await isAdmitted("neighbour", inPolicy("Secret")),
+    "a Secret there, by an administrator": await isAdmitted("administrator", inPolicy("Secret")),
+    "a DaemonSet that is not the pod network": await isAdmitted("controller", podOf("agent", "network")),
     "a person's pod in kube-system": await isAdmitted("person", pod("kube-system")),
     "a person's deletion": await isAdmitted("person", pod("shop", "old"), "DELETE"),
     "a workload's Node": await isAdmitted("workload", node("new")),
     "a removed host's Node": await isAdmitted("node", node("removed")),
   };
-  expect(Object.keys(outcomes).filter((what) => outcomes[what])).toEqual(Object.keys(outcomes).slice(0, 4));
+  expect(Object.keys(judged).filter((what) => judged[what])).toEqual([]);
 
   await exemptSystem(api, { spec: { network: { plugin: "none" } } });
-  await eventually(() => isAdmitted("controller", pod("network"))).toBe(true);
+  await eventually(() => isAdmitted("controller", podOf("agent", "network"))).toBe(true);
+  expect(await isAdmitted("controller", podOf("typha", "network"))).toBe(true);
+  expect(await isAdmitted("controller", podOf("dashboard", "network"))).toBe(false);
 });
 
 test("once a webhook has a ready pod, every configuration is as the backup had it", async () => {
