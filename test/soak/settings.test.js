@@ -75,14 +75,16 @@ test("an API server that turns anonymous requests away is Ready", async () => {
 });
 
 test("containerd asks the mirror for all registries, whatever the image's registry", async () => {
+  // At the end of its input nc would hang up, perhaps before containerd has sent its request.
   const asked = await lab.sh(
     "cp",
-    `timeout 20 /opt/garboard/bin/busybox nc -l -p 5000 -w 15 </dev/null >/tmp/asked &
+    `(sleep 20 | timeout 20 /opt/garboard/bin/busybox nc -l -p 5000 -w 15 >/tmp/asked) >/dev/null 2>&1 &
     kubectl --kubeconfig /etc/kubernetes/admin.conf run pulled --image=any.invalid/team/app:1 >/dev/null
     for i in $(seq 75); do [ -s /tmp/asked ] || sleep 0.2; done; cat /tmp/asked`,
   );
+  const events = await lab.kubectl(["events", "--for", "pod/pulled"]);
   await lab.kubectl(["delete", "pod", "pulled", "--now", "--wait=false"]);
-  expect(asked).toContain("/v2/team/app/manifests/1?ns=any.invalid");
+  expect(asked, events).toContain("/v2/team/app/manifests/1?ns=any.invalid");
 });
 
 test("a file that a flag names is mounted, read again when it changes, and a new revision", async () => {
