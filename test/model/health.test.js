@@ -54,7 +54,13 @@ test("a host that is off stays pending for as long as it lacks a change, even to
 test("a file that was given its new content by hand still restarts what reads it", async () => {
   const operator = await running([1], [6]);
   operator.host(6).list.find(({ path }) => path === "/etc/containerd/config.toml").installed = "earlier";
-  expect((await operator.run(apply)).changes).toMatchObject([{ subject: "h6", effect: "restarts containerd" }]);
+  expect((await operator.run(apply)).changes).toMatchObject([
+    {
+      subject: "h6",
+      reasons: ["/etc/containerd/config.toml has its new content already"],
+      effect: "restarts containerd",
+    },
+  ]);
   expect((await operator.run(plan)).changes).toEqual([]);
 });
 

@@ -28,9 +28,8 @@ test("a state that is rebuilt has the key that an operator added, and every Secr
   const state = ["--state", join(lab.folder, "empty-store")];
   succeeded(await lab.garboard("adopt", "-f", file, "--yes", ...state));
   const applied = await lab.garboard("apply", "-f", file, "--yes", ...state);
-  expect(succeeded(applied) + applied.stderr).not.toMatch(
-    /(update|remove) \S*encryption\.yaml|encryption\.yaml was edited/,
-  );
+  expect(succeeded(applied) + applied.stderr).toContain(`${ENCRYPTION} has its new content already`);
+  expect((await lab.garboard("plan", "-f", file, ...state)).stdout).toBe("own: no changes\n");
   expect(await lab.sh("cp-1", 'cat "$1"', ENCRYPTION)).toBe(stringify(config));
   for (const name of ["early", "late"]) expect((await lab.get("secret", name)).data).toEqual({ a: btoa("b") });
 });

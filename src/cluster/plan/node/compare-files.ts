@@ -68,8 +68,9 @@ function compareFile(
   const isForKubeadm = path === KUBEADM_DOCUMENTS || path === KUBELET_DOCUMENTS;
   const update = { reason: `update ${DESCRIPTIONS[path] ?? path}`, isRoutine: isForKubeadm, restarts };
   if (found.digest === digest) {
-    // Somebody gave it the new content by hand, and what reads it may not have restarted since.
-    if (found.installed !== digest) return { ...update, isUnmarked: true };
+    // What reads it may not have restarted since.
+    if (found.installed !== digest)
+      return { ...update, reason: `${path} has its new content already`, isUnmarked: true };
     return found.mode === mode ? undefined : { reason: `set the mode of ${path} to ${mode.toString(8)}` };
   }
 
