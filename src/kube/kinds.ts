@@ -1,7 +1,7 @@
 import { baseOf, type KubeClient, parse } from "./client.ts";
 import type { KubeObject } from "./objects.ts";
 
-interface Resource {
+export interface Resource {
   name: string;
   kind: string;
   namespaced: boolean;
@@ -52,15 +52,18 @@ export function pathIn(
   return `${base}${scope}/${plural}${name ? `/${encodeURIComponent(name)}` : ""}`;
 }
 
+/** Every `apiVersion`. Each group's preferred one comes first. */
+export async function servedVersions(api: KubeClient): Promise<Set<string>> {
+  type Version = { groupVersion: string };
+  const listed = await api.get<{ groups: { preferredVersion: Version; versions: Version[] }[] }>("/apis");
+  const versions = (listed?.groups ?? []).flatMap((group) => [group.preferredVersion, ...group.versions]);
+  return new Set(["v1", ...versions.map(({ groupVersion }) => groupVersion)]);
+}
+
 /** The kinds that can be listed and deleted, in the groups that are wanted. The core group's name is empty. */
 export async function discover(api: KubeClient, isWanted: (group: string) => boolean): Promise<Collection[]> {
-  type Version = { groupVersion: string };
-  const listed = await api.get<{ groups: { name: string; preferredVersion: Version; versions: Version[] }[] }>("/apis");
-  const versions = (listed?.groups ?? [])
-    .flatMap((group) => [group.preferredVersion, ...group.versions])
-    .map(({ groupVersion }) => groupVersion);
   const found = new Map<string, Collection>();
-  for (const apiVersion of new Set(["v1", ...versions])) {
+  for (const apiVersion of await servedVersions(api)) {
     const [group, base] = [groupOf({ apiVersion }), baseOf(apiVersion)];
     if (!isWanted(group)) continue;
     for (const { name, kind, namespaced, verbs } of (await api.get<{ resources: Resource[] }>(base))?.resources ?? []) {

@@ -3,10 +3,10 @@ import { documentsIn } from "../addons/manifests.ts";
 import { readInventories } from "../cluster/addons/inventory.ts";
 import { unpackRelease } from "../cluster/addons/releases.ts";
 import { GarboardError, messageOf } from "../errors.ts";
-import { baseOf, type KubeClient, parse } from "../kube/client.ts";
-import { displayName, groupOf } from "../kube/kinds.ts";
+import { baseOf, type KubeClient } from "../kube/client.ts";
+import { displayName, groupOf, type Resource, servedVersions } from "../kube/kinds.ts";
+import { metadataIn } from "../kube/metadata.ts";
 import type { Metadata } from "../kube/objects.ts";
-import { METADATA_LIST } from "../kube/watch.ts";
 import { groupBy } from "../os/data.ts";
 import { formatList } from "../os/format.ts";
 import { tryJson } from "../os/json.ts";
@@ -47,32 +47,14 @@ function preferred({ kinds }: Pick<Apis, "kinds">): ServedKind[] {
   return [...groupBy(kinds, typeOf).values()].map(([first]) => first as ServedKind);
 }
 
-async function* metadataIn(api: KubeClient, collection: string): AsyncGenerator<Metadata> {
-  type Page = { items: { metadata: Metadata }[] | null; metadata: { continue?: string } };
-  let next = "";
-  do {
-    const path = `${collection}?${new URLSearchParams({ limit: "500", continue: next })}`;
-    const page = parse<Page>(await api.send({ method: "GET", path, accept: METADATA_LIST }), path);
-    for (const { metadata } of page.items ?? []) yield metadata;
-    next = page.metadata.continue ?? "";
-  } while (next);
-}
-
 export async function readApis(api: KubeClient): Promise<Apis> {
-  type Version = { groupVersion: string };
-  type Resource = { name: string; kind: string; verbs: string[] };
   type ApiService = { metadata: Metadata; spec: { group?: string } };
-  const { groups = [] } =
-    (await api.get<{ groups: { preferredVersion: Version; versions: Version[] }[] }>("/apis")) ?? {};
   const registered = await api.list<ApiService>(API_SERVICES);
   const isAdded = ({ metadata }: ApiService): boolean =>
     metadata.labels?.["kube-aggregator.kubernetes.io/automanaged"] !== "onstart";
   const added = new Set(registered.filter(isAdded).map(({ spec }) => spec.group ?? ""));
   const kinds: ServedKind[] = [];
-  const versions = groups
-    .flatMap((group) => [group.preferredVersion, ...group.versions])
-    .map((one) => one.groupVersion);
-  for (const apiVersion of new Set(["v1", ...versions])) {
+  for (const apiVersion of await servedVersions(api)) {
     const base = baseOf(apiVersion);
     const found = await api
       .get<{ resources: Resource[] }>(base)

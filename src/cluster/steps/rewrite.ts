@@ -2,8 +2,8 @@ import { retry } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { count, GarboardError, isTransient, messageOf } from "../../errors.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
-import { type Collection, discover, pathIn } from "../../kube/kinds.ts";
-import type { Metadata } from "../../kube/objects.ts";
+import { type Collection, discover, type ObjectName, pathIn } from "../../kube/kinds.ts";
+import { metadataIn } from "../../kube/metadata.ts";
 import { METADATA } from "../../kube/watch.ts";
 import { formatList } from "../../os/format.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
@@ -28,17 +28,10 @@ async function storedKinds(api: KubeClient, patterns: string[]): Promise<Collect
   return (await discover(api, isWanted)).filter(({ resource }) => patterns.some((one) => covers(one, resource)));
 }
 
-/** All pages are read before any write, since the API lets a listing go on for only five minutes. */
-async function namesOf(api: KubeClient, kind: Collection): Promise<{ name: string; namespace?: string | undefined }[]> {
+/** All are read before any write, so that the listing does not expire. */
+async function namesOf(api: KubeClient, kind: Collection): Promise<ObjectName[]> {
   const names = [];
-  let next = "";
-  do {
-    const path = `${pathIn(kind, {})}?${new URLSearchParams({ limit: "500", continue: next })}`;
-    const reply = await api.send({ method: "GET", path, accept: METADATA.replace(";g=", "List;g=") });
-    const page = parse<{ items: { metadata: Metadata }[] | null; metadata: { continue?: string } }>(reply, path);
-    names.push(...(page.items ?? []).map(({ metadata: { name, namespace } }) => ({ name, namespace })));
-    next = page.metadata.continue ?? "";
-  } while (next !== "");
+  for await (const { name, namespace } of metadataIn(api, pathIn(kind, {}))) names.push({ name, namespace });
   return names;
 }
 
