@@ -147,6 +147,8 @@ class Operator {
     // A host that is declared dead stays so.
     if (verb === "restore" && site.isRestoring() + !error)
       for (const host of site.hosts.filter(({ isUp }) => !isUp)) host.reinstall();
+    // A restore is planned with no API to list the Nodes, so it cannot tell which rules are stale.
+    if (!error && (verb === "restore" || record.restore)) site.closeFirewalls();
     if (!error) return "done";
     if (["killed", "stuck"].includes(error.message)) return error.message;
     if (error.code !== "preflight") throw new Error(JSON.stringify(error.problems), { cause: error });

@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
 import { setImmediate as tick } from "node:timers/promises";
+import { forUnlisted } from "../../src/agent/peer-rules.ts";
 import { GarboardError } from "../../src/errors.ts";
+import { compareRules } from "../../src/node/firewall/changes.ts";
+import { peersOf } from "../../src/node/firewall/peers.ts";
 import { minorOf } from "../../src/spec/versions.ts";
 import { Objects } from "./api.js";
 import { Etcd } from "./etcd.js";
@@ -177,6 +180,16 @@ export class Site {
 
   isRestoring() {
     return JSON.parse(this.documents.get("cluster.json")).restore !== undefined;
+  }
+
+  /** What the node agents do about rules for hosts that are neither listed nor Nodes. */
+  closeFirewalls() {
+    const others = this.objects.nodes().flatMap(peersOf);
+    for (const { firewall } of this.hosts.filter((host) => host.isUp && host.firewall?.settings)) {
+      const settings = JSON.parse(firewall.settings);
+      const { remove } = forUnlisted(compareRules(settings, others, firewall.facts()), settings, others);
+      for (const rule of remove) firewall.rules.delete(rule);
+    }
   }
 
   /** Only a firewall closes a port here. */
