@@ -1,0 +1,50 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { Lab } from "../support/lab.js";
+import { succeeded } from "../support/run.js";
+import { Traffic } from "../support/traffic.js";
+
+// With one control plane the API goes away, and each kube-proxy is slow to come back to it. The Service is called at
+// a worker that has none of its pods, and on which nothing changes.
+
+const lab = new Lab();
+const traffic = new Traffic(lab);
+const WORKERS = ["w-1", "w-2", "entry"];
+
+beforeAll(async () => {
+  await lab.up(["cp", ...WORKERS]);
+  await lab.apply(await lab.file("lone", { groups: lab.groups(["cp"], WORKERS) }));
+  await lab.kubectl(["cordon", "entry"]);
+  await traffic.start("entry");
+});
+afterAll(async () => {
+  await traffic.stop();
+  await lab.down();
+});
+
+async function callsLostDuring(change) {
+  const before = (await traffic.answers("service")).length;
+  await traffic.gapsDuring(change);
+  const answered = (await traffic.answers("service")).slice(before - 1).map(({ n }) => Number(n));
+  const lost = answered.at(-1) - answered[0] + 1 - answered.length;
+  console.log(`${lost} of ${answered.length + lost} calls were lost`);
+  expect(answered.length).toBeGreaterThan(40);
+  return lost;
+}
+
+test("a worker is drained after the control plane's reboot, and no call goes to a pod that is gone", async () => {
+  const reboot = async () => {
+    const result = await lab.garboard("reboot", "lone", "--yes", "--node", "cp", "--node", "w-1");
+    console.log(succeeded(result), result.stderr);
+  };
+  expect(await callsLostDuring(() => lab.withFirmware(reboot))).toBe(0);
+});
+
+test("nor when one apply restarts the API server and removes a worker", async () => {
+  const file = await lab.file(
+    "lone",
+    { groups: lab.groups(["cp"], ["w-1", "entry"]) },
+    { apiVersion: "kubeadm.k8s.io/v1beta4", kind: "ClusterConfiguration", apiServer: { extraArgs: { v: "1" } } },
+  );
+  expect(await callsLostDuring(async () => console.log((await lab.apply(file)).stderr))).toBe(0);
+  expect(await lab.kubectl(["-n", "kube-system", "get", "services", "-o", "name"])).toBe("service/kube-dns\n");
+});
