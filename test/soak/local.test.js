@@ -57,7 +57,7 @@ test("two clusters come up at once, each with its API on 127.0.0.1", async () =>
     { name: "one", workers: 0 },
     { name: "two", workers: 1 },
   ]);
-  for (const file of files) expect((await lab.garboard("plan", "-f", file)).status).toBe(0);
+  for (const file of files) succeeded(await lab.garboard("plan", "-f", file));
   // Besides those ports, each has a link, with a route to each machine for its Services.
   const now = await settings();
   expect(now.match(/^172\.29\.0\.\d+ via .* dev gb-/gm)).toHaveLength(3);
