@@ -8,6 +8,7 @@
 #   static-pod NAME MESSAGE       fails with that pod's log
 #   sandbox-image                 prints the pause image, if the node has a pod network
 #   services ADDRESS [POD]        reaches the API's Service
+#   reaches ADDRESS               prints "no" if that Service does not answer
 #   pods POD ADDRESSES...         reaches any one of these DNS pods, at all its addresses, which have commas between them
 #   dns SERVER NAME ADDRESS TYPE [POD]
 #   port UNIT ADDRESS PORT MESSAGE HINT PID_FILE   waits for a service's probe. The last two may be empty
@@ -130,6 +131,9 @@ case $1 in
       blame_host "check what filters or routes traffic from the pod range on this host." pod_reaches "$2" 443
       fail "its pods cannot reach the API's service address $2" "$cure"
     }
+    ;;
+  reaches)
+    listens "$2" 443 || echo no
     ;;
   pods)
     enter_pod "$2"

@@ -11,6 +11,7 @@ import { start, succeeded } from "../support/run.js";
 // A real API server and ReplicaSet controller. With no grace period, a pod is gone without a kubelet.
 
 const folder = mkdtempSync(join(tmpdir(), "garboard-drain-"));
+const runtimeOf = (client) => ({ api: async () => client, state: { record: async () => undefined } });
 let server, controllers, api;
 
 beforeAll(async () => {
@@ -67,7 +68,7 @@ test("a drain ends although a pod's replacement comes back to the cordoned node"
   };
   const waits = [];
   const waiting = (reason) => expect(waits.push(reason), "evictions").toBeLessThan(4);
-  await drain({ name: "w-1" }, true).run({ api: async () => slow }, { signal: new AbortController().signal, waiting });
+  await drain({ name: "w-1" }, true).run(runtimeOf(slow), { signal: new AbortController().signal, waiting });
 
   expect(waits).toEqual([expect.stringMatching(/^default\/operator-\w+ to stop$/)]);
   expect(await uids()).not.toEqual(before);
@@ -101,7 +102,7 @@ test("a workload's last ready pod stays while another waits for the node that wa
 
   let looks = 0;
   const control = { signal: new AbortController().signal, waiting: () => looks++ };
-  const draining = drain({ name: "w-2" }, true).run({ api: async () => api }, control);
+  const draining = drain({ name: "w-2" }, true).run(runtimeOf(api), control);
   await expect.poll(() => looks, { timeout: 20_000 }).toBeGreaterThan(0);
   expect(await names()).toContain(serving);
   await run(pending, "w-1");

@@ -1,6 +1,7 @@
 import type { KubeClient } from "../../kube/client.ts";
 import { isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
 import type { HostRecord } from "../../state/state.ts";
+import { awaitKubeProxies } from "./catch-up.ts";
 import { evictAll, isMovable } from "./evict.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
@@ -41,7 +42,9 @@ export function drain(host: HostRecord, hasKubelet: boolean): ClusterStep {
       first ??= new Set(pods.map(({ metadata }) => metadata.uid));
       return pods.filter(({ metadata }) => first?.has(metadata.uid));
     };
-    await evictAll(api, control, remaining, hasKubelet && isReady(live));
+    const isServing = hasKubelet && isReady(live);
+    if (isServing && (await remaining()).length > 0) await awaitKubeProxies(host, runtime, control);
+    await evictAll(api, control, remaining, isServing);
   });
   return { ...step, deadline: 10 * 60_000 };
 }
