@@ -65,7 +65,7 @@ export class LocalProvider implements Provider {
     const pruning = services.prune
       ? [localStep("old-routes", "remove this machine's unused routes to Services", services.prune)]
       : [];
-    const others = await this.planLinks(members);
+    const others = await this.planLinks(members, starts);
     const links = [...others, ...routing];
     const reasons = [...links, ...pruning].map(({ title }) => title);
     if (reasons.length > 0) changes.push({ action: "change", subject: "cluster", reasons });
@@ -143,14 +143,23 @@ export class LocalProvider implements Provider {
   }
 
   /** The network's links to this machine, to the outside and to other clusters. */
-  private async planLinks(members: Member[]): Promise<MachineStep[]> {
+  private async planLinks(members: Member[], starts: MachineStep[]): Promise<MachineStep[]> {
     const { network, api, settings } = this;
     const { spec, metadata } = this.cluster;
     const inner = [spec.network.pods, spec.network.services];
-    const servers = members.filter(runsApiServer).map(({ host }) => ({ host: host.address, port: spec.api.port }));
+    const controlPlanes = members.filter(runsApiServer).map(({ host }) => host);
+    // A new machine gets another address than the planned one if a second cluster has taken that meanwhile.
+    const servers = (): Promise<{ host: string; port: number }[]> =>
+      Promise.all(
+        controlPlanes.map(async ({ name = "", address }) => {
+          const number = await new LocalMachine(network, name).number();
+          return { host: number === undefined ? address : nthAddress(network.subnet, number), port: spec.api.port };
+        }),
+      );
     const steps: MachineStep[] = [];
-    if (!(await api.isCurrent(servers, settings.apiPort))) {
-      steps.push(localStep("api", "publish the API on 127.0.0.1", () => api.publish(servers, settings.apiPort)));
+    if (!(await api.isCurrent(await servers(), settings.apiPort))) {
+      const publish = async (): Promise<void> => api.publish(await servers(), settings.apiPort);
+      steps.push(after(localStep("api", "publish the API on 127.0.0.1", publish), ...starts));
     }
     if (settings.outbound !== (await hasOutbound(network))) {
       steps.push(
