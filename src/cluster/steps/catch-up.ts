@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { messageOf } from "../../errors.ts";
@@ -12,23 +13,23 @@ import { holdsMember } from "../observe/etcd-members.ts";
 import { KUBE_SYSTEM } from "../system-objects/paths.ts";
 import type { Runtime } from "./runtime.ts";
 
-// After an outage of the API, kube-proxy backs off, and meanwhile goes on sending to pods that are evicted. A node that
-// reaches a Service which was made just now shows that its kube-proxy has caught up.
+// After an outage of the API, the controller manager waits for its lease, and its watches and kube-proxy's back off.
+// Meanwhile Services go on leading to pods that are evicted. So a probe takes the way that an eviction's news would: the
+// API servers' pods get a new label, a new Service selects it, and each node dials that.
 
 const SERVICES = `${KUBE_SYSTEM}/services`;
-const SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices";
-const API_SLICE = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const PODS = `${KUBE_SYSTEM}/pods`;
 const NAME_LABEL = "app.kubernetes.io/name";
 const PROBE = "garboard-probe";
 
-/** It backs off for up to a minute, and once more on finding that its watch is too old. */
+/** A watch backs off for up to a minute, and once more on finding that it is too old. */
 const CATCH_UP_WITHIN = 130_000;
 const ABANDONED_AFTER = 5 * 60_000;
 const AT_ONCE = 16;
 
 interface Service {
   metadata: Metadata;
-  spec: { clusterIP: string };
+  spec: { clusterIP: string; selector: Record<string, string> };
 }
 
 /** Whether one host's restart takes the API away. */
@@ -40,52 +41,65 @@ function hasNoSpare(record: ClusterRecord): boolean {
 
 /** An adopted host that is still as it was found lacks the program that dials. */
 async function proxyHosts(api: KubeClient, { hosts }: ClusterRecord): Promise<HostRecord[]> {
-  const pods = await api.list<Pod>(`${KUBE_SYSTEM}/pods`, { labelSelector: "k8s-app=kube-proxy" });
+  const pods = await api.list<Pod>(PODS, { labelSelector: "k8s-app=kube-proxy" });
   const working = new Set(pods.filter(isReady).map(({ spec }) => spec.nodeName));
   return hosts.filter(({ name, asFound }) => working.has(name) && !asFound);
 }
 
-/** A Service that leads to the API servers. Its EndpointSlice goes when it does. */
-async function createProbe(api: KubeClient, name: string): Promise<Service> {
-  const create = async <T>(path: string, body: unknown): Promise<T> =>
-    parse<T>(await api.send({ method: "POST", path, body }), path);
-  await api.delete(`${SERVICES}/${name}`);
-  const service = await create<Service>(SERVICES, {
+async function createService(api: KubeClient, name: string, port: number): Promise<Service> {
+  const body = {
     metadata: { name, labels: { [NAME_LABEL]: PROBE } },
-    spec: { ports: [{ name: "https", port: 443 }] },
-  });
-  await create(SLICES, {
-    ...(await api.get<object>(API_SLICE)),
-    metadata: {
-      generateName: `${name}-`,
-      labels: { "kubernetes.io/service-name": name, "endpointslice.kubernetes.io/managed-by": "garboard" },
-      ownerReferences: [{ apiVersion: "v1", kind: "Service", name, uid: service.metadata.uid }],
+    // After a restart, a mirror pod is late to show that it is ready.
+    spec: {
+      selector: { [name]: randomUUID() },
+      ports: [{ port: 443, targetPort: port }],
+      publishNotReadyAddresses: true,
     },
-  });
-  return service;
+  };
+  await api.delete(`${SERVICES}/${name}`);
+  return parse<Service>(await api.send({ method: "POST", path: SERVICES, body }), SERVICES);
+}
+
+async function labelApiServers(api: KubeClient, key: string, value: string | undefined): Promise<void> {
+  for (const { metadata } of await api.list<Pod>(PODS, { labelSelector: "component=kube-apiserver" })) {
+    if (metadata.labels?.[key] !== value)
+      await api.patch(`${PODS}/${metadata.name}`, { metadata: { labels: { [key]: value ?? null } } });
+  }
+}
+
+async function deleteProbe(api: KubeClient, name: string): Promise<void> {
+  await labelApiServers(api, name, undefined);
+  await api.delete(`${SERVICES}/${name}`);
 }
 
 /** Those of runs that were killed. Other drains may have one just now. */
 async function deleteAbandoned(api: KubeClient, own: Service): Promise<void> {
   const created = ({ metadata }: Service): number => Date.parse(metadata.creationTimestamp ?? "");
   for (const other of await api.list<Service>(SERVICES, { labelSelector: `${NAME_LABEL}=${PROBE}` })) {
-    if (created(own) - created(other) > ABANDONED_AFTER) await api.delete(`${SERVICES}/${other.metadata.name}`);
+    if (created(own) - created(other) > ABANDONED_AFTER) await deleteProbe(api, other.metadata.name);
   }
 }
 
-async function awaitReached(runtime: Runtime, control: StepControl, hosts: HostRecord[], ip: string): Promise<void> {
+async function awaitReached(
+  runtime: Runtime,
+  control: StepControl,
+  hosts: HostRecord[],
+  { metadata: { name }, spec }: Service,
+): Promise<void> {
   const end = performance.now() + CATCH_UP_WITHIN;
   let behind = hosts;
   const pending = async (): Promise<string | undefined> => {
+    // The kubelet may have made a mirror pod anew.
+    await labelApiServers(await runtime.api(), name, spec.selector[name]);
     // A host that cannot be asked holds up no other's drain.
     const answers = await mapAtOnce(AT_ONCE, behind, (host) =>
       runtime
-        .perform(host, { script: "verify", args: ["reaches", ip] }, control)
+        .perform(host, { script: "verify", args: ["reaches", spec.clusterIP] }, control)
         .catch(() => control.signal.throwIfAborted()),
     );
     behind = behind.filter((_, i) => answers[i] === "no\n");
     if (behind.length === 0) return undefined;
-    const reason = `kube-proxy on ${formatList(behind.map(({ name }) => name))} to catch up with the API`;
+    const reason = `Services on ${formatList(behind.map((host) => host.name))} to catch up with the API`;
     if (performance.now() < end) return reason;
     control.log(`no longer waiting for ${reason}`);
     return undefined;
@@ -94,7 +108,7 @@ async function awaitReached(runtime: Runtime, control: StepControl, hosts: HostR
 }
 
 /** Call it before pods are evicted from `drained`. It fails only if interrupted, as the cluster's policy may forbid the Service. */
-export async function awaitKubeProxies(drained: HostRecord, runtime: Runtime, control: StepControl): Promise<void> {
+export async function awaitCurrentServices(drained: HostRecord, runtime: Runtime, control: StepControl): Promise<void> {
   const record = await runtime.state.record();
   if (!record || !hasNoSpare(record)) return;
   const api = await runtime.api();
@@ -102,14 +116,14 @@ export async function awaitKubeProxies(drained: HostRecord, runtime: Runtime, co
   if (hosts.length === 0) return;
   const name = `${PROBE}-${sha256(drained.name).slice(0, 10)}`;
   try {
-    const service = await createProbe(api, name);
+    const service = await createService(api, name, record.cluster.spec.api.port);
     await deleteAbandoned(api, service);
-    await awaitReached(runtime, control, hosts, service.spec.clusterIP);
+    await awaitReached(runtime, control, hosts, service);
   } catch (error) {
     control.signal.throwIfAborted();
-    control.log(`cannot tell whether kube-proxy has caught up with the API: ${messageOf(error)}`);
+    control.log(`cannot tell whether Services have caught up with the API: ${messageOf(error)}`);
   } finally {
-    await api.delete(`${SERVICES}/${name}`).catch((error: unknown) => {
+    await deleteProbe(api, name).catch((error: unknown) => {
       control.log(`the Service kube-system/${name} is left for a later drain to delete: ${messageOf(error)}`);
     });
   }

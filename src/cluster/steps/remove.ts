@@ -1,7 +1,7 @@
 import type { KubeClient } from "../../kube/client.ts";
 import { isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
 import type { HostRecord } from "../../state/state.ts";
-import { awaitKubeProxies } from "./catch-up.ts";
+import { awaitCurrentServices } from "./catch-up.ts";
 import { evictAll, isMovable } from "./evict.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
@@ -43,7 +43,7 @@ export function drain(host: HostRecord, hasKubelet: boolean): ClusterStep {
       return pods.filter(({ metadata }) => first?.has(metadata.uid));
     };
     const isServing = hasKubelet && isReady(live);
-    if (isServing && (await remaining()).length > 0) await awaitKubeProxies(host, runtime, control);
+    if (isServing && (await remaining()).length > 0) await awaitCurrentServices(host, runtime, control);
     await evictAll(api, control, remaining, isServing);
   });
   return { ...step, deadline: 10 * 60_000 };
