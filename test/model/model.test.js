@@ -58,7 +58,7 @@ const etcdFault = fc.record({ kind: faultKind, host: fc.constantFrom(1, 2, 3, 8,
 
 /** Refusals that the model's hosts can earn. Any other error is a fault in garboard. */
 const FAIR =
-  /no quorum|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|without the new keys|no upgrade begins|no rotation begins|cannot be stopped|have the same name|etcd cannot (move|go)/;
+  /no quorum|is unreachable|cannot connect|cannot become|take the names or addresses|unfinished|cut off by new CAs|without the new keys|would keep Secrets that the old key reads|no upgrade begins|no rotation begins|cannot be stopped|have the same name|etcd cannot (move|go)/;
 
 class Operator {
   folder = scratch();

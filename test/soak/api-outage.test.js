@@ -3,7 +3,7 @@ import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
 import { Traffic } from "../support/traffic.js";
 
-// With one control plane the API goes away, and each kube-proxy is slow to come back to it. The Service is called at
+// With one control plane the API goes away, and its clients are slow to come back. The Service is called at
 // a worker that has none of its pods, and on which nothing changes.
 
 const lab = new Lab();
@@ -25,19 +25,12 @@ async function callsLostDuring(change) {
   const before = (await traffic.answers("service")).length;
   await traffic.gapsDuring(change);
   const answered = (await traffic.answers("service")).slice(before - 1).map(({ n }) => Number(n));
-  const lost = answered.at(-1) - answered[0] + 1 - answered.length;
-  const all = (await traffic.answers("service")).slice(before - 1);
-  console.log(all.filter((one, i) => i > 0 && one.n - all[i - 1].n > 1).map(({ at }) => (at - all[0].at) / 1000));
-  console.log(`${lost} of ${answered.length + lost} calls were lost`);
   expect(answered.length).toBeGreaterThan(40);
-  return lost;
+  return answered.at(-1) - answered[0] + 1 - answered.length;
 }
 
 test("a worker is drained after the control plane's reboot, and no call goes to a pod that is gone", async () => {
-  const reboot = async () => {
-    const result = await lab.garboard("reboot", "lone", "--yes", "--node", "cp", "--node", "w-1", "--verbose");
-    console.log(succeeded(result), result.stderr);
-  };
+  const reboot = async () => succeeded(await lab.garboard("reboot", "lone", "--yes", "--node", "cp", "--node", "w-1"));
   expect(await callsLostDuring(() => lab.withFirmware(reboot))).toBe(0);
 });
 
@@ -47,6 +40,9 @@ test("nor when one apply restarts the API server and removes a worker", async ()
     { groups: lab.groups(["cp"], ["w-1", "entry"]) },
     { apiVersion: "kubeadm.k8s.io/v1beta4", kind: "ClusterConfiguration", apiServer: { extraArgs: { v: "1" } } },
   );
-  expect(await callsLostDuring(async () => console.log((await lab.apply(file, "--verbose")).stderr))).toBe(0);
+  expect(await callsLostDuring(() => lab.apply(file))).toBe(0);
   expect(await lab.kubectl(["-n", "kube-system", "get", "services", "-o", "name"])).toBe("service/kube-dns\n");
+  expect(
+    JSON.stringify((await lab.get("pod", "-n", "kube-system", "kube-apiserver-cp")).metadata.labels),
+  ).not.toContain("probe");
 });

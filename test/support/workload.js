@@ -37,8 +37,9 @@ let checks = 0;
 /**
  * Puts a web server on every node. From each, checks its log, every other by address, the Service by name, a large
  * download, and that callers keep their address. `more` gets a way to run commands in the pods. Returns their nodes.
+ * The new Service gets `lag` tries, a second apart.
  */
-export async function checkWorkload(kubectl, { domain = "cluster.local", more, timeout = 120 } = {}) {
+export async function checkWorkload(kubectl, { domain = "cluster.local", more, timeout = 120, lag = 4 } = {}) {
   const namespace = `check-${process.pid}-${checks++}`;
   const inside = (...args) => kubectl(["--namespace", namespace, ...args]);
   await kubectl(["apply", "-f", "-"], manifests(namespace));
@@ -63,7 +64,7 @@ export async function checkWorkload(kubectl, { domain = "cluster.local", more, t
       );
       // kube-proxy takes a moment to hear of a new Service.
       const byName = `timeout 4 wget -qO- http://web.${namespace}.svc.${domain}.`;
-      assert.match(await pod.sh(`for i in 1 2 3 4; do ${byName} && exit; sleep 1; done; exit 1`), /^web-/);
+      assert.match(await pod.sh(`for i in $(seq ${lag}); do ${byName} && exit; sleep 1; done; exit 1`), /^web-/);
       assert.equal(
         await pod.sh(`timeout 60 wget -qO- ${next.url}/large | md5sum`),
         await next.sh("md5sum </www/large"),
