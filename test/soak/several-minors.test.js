@@ -34,8 +34,6 @@ test("two minor versions are walked in one apply, once the way is known and a re
   expect((await lab.get("node", "one")).status.nodeInfo.kubeletVersion).toBe(`v${KUBERNETES}`);
   expect(await readdir(join(lab.home, "backups", "far"))).toHaveLength(2);
   expect((await lab.garboard("plan", "-f", file)).stdout).toBe("far: no changes\n");
-  // CoreDNS has not restarted, and its watches back off after the API's two outages.
-  const began = Date.now();
+  // CoreDNS has not restarted, and its watches may still back off after the API's two outages.
   expect(await checkWorkload(lab.kubectl, { lag: 150 })).toEqual(["one"]);
-  console.log(`a new Service worked within ${Math.round((Date.now() - began) / 1000)} s`);
 });
