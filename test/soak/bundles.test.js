@@ -47,7 +47,7 @@ beforeAll(async () => {
   file = await describe();
   await lab.apply(file);
   worker = await enrolment.bundle("workers");
-  brief = await enrolment.bundle("workers", "--ttl", "1m", "--thin", url);
+  brief = await enrolment.bundle("workers", "--ttl", "1m");
 });
 afterAll(async () => {
   await stop?.();
@@ -100,10 +100,13 @@ test("a control plane's bundle can be encrypted", async () => {
   expect(succeeded(await lab.garboard("bundle", "inspect", sealed, "--identity", at("age.key")))).toContain("CA KEYS");
 });
 
-test("a cut-off and a revoked bundle, and a name that is taken, fail clearly and change nothing", async () => {
+test("a cut-off and a revoked bundle, a thin one without curl, and a name that is taken fail clearly and change nothing", async () => {
   await run(["sh", "-c", 'head -c 30000000 "$1" >"$2"', "sh", worker.file, at("cut.tar")]);
   expect((await enrolment.run("w-1", at("cut.tar"))).stderr).toContain("this bundle is cut off or damaged");
   expect((await lab.garboard("bundle", "inspect", at("cut.tar"))).stderr).toContain("cut off");
+
+  const thin = await enrolment.bundle("workers", "--thin", url);
+  expect((await enrolment.run("w-1", thin.file)).stderr).toContain("needs curl or wget; nothing was changed");
 
   const revoked = await enrolment.bundle("workers");
   expect((await enrolment.run("w-1", revoked.file, "--name", "cp-1")).stderr).toContain(
