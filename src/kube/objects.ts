@@ -1,3 +1,5 @@
+import { dig } from "../os/data.ts";
+
 // The fields of Kubernetes objects that garboard reads.
 
 export interface Metadata {
@@ -122,6 +124,14 @@ export function nodePath(name: string): string {
 
 export function controllerOf({ metadata }: Pod): { kind: string; name?: string; uid?: string } | undefined {
   return metadata.ownerReferences?.find(({ controller }) => controller);
+}
+
+/** The Node that a DaemonSet's pod was made for, while it is not scheduled. */
+export function awaitedNode(pod: Pod): string | undefined {
+  if (pod.spec.nodeName || controllerOf(pod)?.kind !== "DaemonSet") return undefined;
+  const required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution");
+  const name = dig(required, "nodeSelectorTerms", 0, "matchFields", 0, "values", 0);
+  return typeof name === "string" ? name : undefined;
 }
 
 export function isFinished({ status }: Pod): boolean {

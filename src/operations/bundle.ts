@@ -9,7 +9,7 @@ import { describeDrain } from "../cluster/plan/node/describe.ts";
 import { removeMember } from "../cluster/steps/etcd.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { randomWord } from "../cluster/steps/kubeadm.ts";
-import { deleteNodeObject, drain, podsOn } from "../cluster/steps/remove.ts";
+import { deleteNodeForGood, drain, podsOn } from "../cluster/steps/remove.ts";
 import { inOrder } from "../engine/step.ts";
 import type { About } from "../enrol/about.ts";
 import { makeArchive } from "../enrol/archive.ts";
@@ -214,7 +214,7 @@ export function expelNode(
     const steps = inOrder(
       ...(isReady(node.live) ? [drained, ...removed] : [...removed, drained]),
       blockUntilEnrolled(node),
-      deleteNodeObject(node),
+      deleteNodeForGood(node),
     );
     const pods = (await podsOn(client, node.name)).filter(isMovable);
     const volumes = await client.list<PersistentVolume>("/api/v1/persistentvolumes");

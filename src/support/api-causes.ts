@@ -2,7 +2,7 @@ import { addonFaults } from "../cluster/addons/health.ts";
 import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { OWN_LABELS } from "../cluster/steps/node.ts";
 import { CORDONED } from "../cluster/steps/remove.ts";
-import { controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
+import { awaitedNode, controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import { APPLY, type DraftFinding, type Evidence, quote } from "./evidence.ts";
 
@@ -59,6 +59,9 @@ function* checkPods(api: Api, explained: Set<string | undefined>): Generator<OnN
     if (isReady(pod) || isFinished(pod) || pod.metadata.deletionTimestamp) continue;
     const { nodeName: node } = pod.spec;
     if (node && explained.has(node)) continue;
+    // A DaemonSet's pod for a Node that is gone is missed nowhere.
+    const awaited = awaitedNode(pod);
+    if (awaited && !api.nodes.some(({ metadata }) => metadata.name === awaited)) continue;
     const { containerStatuses = [], initContainerStatuses = [], conditions = [] } = pod.status;
     const waiting = [...initContainerStatuses, ...containerStatuses].map(({ state }) => state?.waiting?.message);
     const why = [...waiting, ...conditions.map(({ message }) => message)].find(Boolean) ?? "it is starting";

@@ -40,11 +40,11 @@ function seen(name, { skew = 0, lib = `${50 * GB} ${100 * GB} rw,relatime`, line
 }
 
 /** The findings for the control planes h1, h2 and so on. */
-function findings(given, { now = NOW, stored = keys } = {}) {
+function findings(given, { now = NOW, stored = keys, pods = [] } = {}) {
   const hosts = given.map((one, i) => seen(`h${i + 1}`, one));
   const named = hosts.map(({ host: { name }, facts }) => ({ name, facts }));
   const status = { conditions: [{ type: "Ready", status: "True" }] };
-  const api = { nodes: named.map(({ name }) => ({ metadata: { name }, spec: {}, status })), pods: [], events: [] };
+  const api = { nodes: named.map(({ name }) => ({ metadata: { name }, spec: {}, status })), pods, events: [] };
   const record = {
     id: "id",
     status: {},
@@ -54,6 +54,20 @@ function findings(given, { now = NOW, stored = keys } = {}) {
   const down = Object.fromEntries(named.map(({ name }) => [name, []]));
   return findCauses({ record, now, hosts, down, state: [], certificates: expiries(stored, named), api });
 }
+
+test("a kube-proxy pod that is not scheduled is a fault only if its Node exists", () => {
+  const waitingFor = (node) => {
+    const term = { matchFields: [{ key: "metadata.name", operator: "In", values: [node] }] };
+    const nodeAffinity = { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms: [term] } };
+    const owner = { kind: "DaemonSet", controller: true };
+    const labels = { "k8s-app": "kube-proxy" };
+    const metadata = { name: `for-${node}`, namespace: "kube-system", labels, ownerReferences: [owner] };
+    return { metadata, spec: { affinity: { nodeAffinity } }, status: {} };
+  };
+  expect(findings([{}], { pods: [waitingFor("h1"), waitingFor("gone")] })).toMatchObject([
+    { cause: "pod", level: "error", message: expect.stringContaining("for-h1 is not ready") },
+  ]);
+});
 
 describe("a disk", () => {
   const root = "/dev/vda1      16777216 610368 16166848    4% /";

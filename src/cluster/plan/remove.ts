@@ -20,7 +20,7 @@ import { isLiveMember } from "../observe/membership.ts";
 import { factsOfOwn } from "../observe/world.ts";
 import { removeMember } from "../steps/etcd.ts";
 import { reset } from "../steps/install.ts";
-import { deleteNodeObject, drain, forget, markLeaving, podsOn } from "../steps/remove.ts";
+import { deleteNodeForGood, drain, forget, markLeaving, podsOn } from "../steps/remove.ts";
 import { block } from "../steps/removed-hosts.ts";
 import type { ClusterStep } from "../steps/runtime.ts";
 import { Sequence } from "./graph.ts";
@@ -47,7 +47,7 @@ function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecor
     isOurs && reset(node, record.id),
     mayReturn && block(node),
     // 4. Delete its Node, and drop it from the state.
-    deleteNodeObject(node),
+    deleteNodeForGood(node),
     forget(node),
   );
 }

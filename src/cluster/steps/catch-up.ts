@@ -23,7 +23,7 @@ const NAME_LABEL = "app.kubernetes.io/name";
 const PROBE = "garboard-probe";
 
 /** A watch backs off for up to a minute, and once more on finding that it is too old. */
-const CATCH_UP_WITHIN = 130_000;
+export const CATCH_UP_WITHIN = 130_000;
 const ABANDONED_AFTER = 5 * 60_000;
 const AT_ONCE = 16;
 

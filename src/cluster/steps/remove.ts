@@ -2,6 +2,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { awaitCurrentServices } from "./catch-up.ts";
+import { awaitDaemonSets } from "./daemon-sets.ts";
 import { evictAll, isMovable } from "./evict.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
@@ -66,10 +67,19 @@ export async function deleteNode(api: KubeClient, name: string): Promise<void> {
   }
 }
 
+/** For a host that is about to register again. */
 export function deleteNodeObject(host: HostRecord): ClusterStep {
   return hostStep(host, "delete-node", "delete the Node", async (runtime) =>
     deleteNode(await runtime.api(), host.name),
   );
+}
+
+export function deleteNodeForGood(host: HostRecord): ClusterStep {
+  return hostStep(host, "delete-node", "delete the Node", async (runtime, control) => {
+    const api = await runtime.api();
+    await deleteNode(api, host.name);
+    await awaitDaemonSets(api, control, host.name);
+  });
 }
 
 export function forget(host: HostRecord): ClusterStep {
