@@ -1,6 +1,6 @@
 import { dig } from "../os/data.ts";
 import type { KubeClient } from "./client.ts";
-import { isFinished, type KubeObject, type Pod } from "./objects.ts";
+import { isFinished, type KubeObject, type Pod, podPath } from "./objects.ts";
 
 // What the pods of a workload say about containers that do not stay up.
 
@@ -107,9 +107,8 @@ export function describeCrash({ pod, container, termination }: Crash): string {
 
 /** The end of the crashed container's log, if its kubelet can be reached. */
 export async function logOf(api: KubeClient, { pod, container }: Crash): Promise<string | undefined> {
-  const { namespace, name } = pod.metadata;
   const query = new URLSearchParams({ container: container.name, tailLines: "12", limitBytes: "4000" });
-  const path = `/api/v1/namespaces/${namespace}/pods/${name}/log?${query}`;
+  const path = `${podPath(pod.metadata)}/log?${query}`;
   const reply = await api.send({ method: "GET", path }).catch(() => undefined);
   return (reply?.status === 200 && reply.body.trimEnd()) || undefined;
 }

@@ -122,6 +122,10 @@ export function nodePath(name: string): string {
   return `/api/v1/nodes/${encodeURIComponent(name)}`;
 }
 
+export function podPath({ namespace, name }: Pick<Metadata, "namespace" | "name">): string {
+  return `/api/v1/namespaces/${namespace}/pods/${name}`;
+}
+
 export function controllerOf({ metadata }: Pod): { kind: string; name?: string; uid?: string } | undefined {
   return metadata.ownerReferences?.find(({ controller }) => controller);
 }

@@ -2,7 +2,7 @@ import { waitUntil } from "../../engine/retry.ts";
 import { GarboardError } from "../../errors.ts";
 import { type Crash, containersOf, crashOf, describeCrash, logOf, podsOf, unprobedIn } from "../../kube/crashes.ts";
 import { type Address, displayName, groupOf } from "../../kube/kinds.ts";
-import { isFinished, isReady, type KubeObject, type Metadata, type Pod } from "../../kube/objects.ts";
+import { isFinished, isReady, type KubeObject, type Metadata, type Pod, podPath } from "../../kube/objects.ts";
 import { countUnknownNodes, hasFailed, pendingOf, podProblemAmong } from "../../kube/readiness.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import type { AddonContext } from "./context.ts";
@@ -67,7 +67,7 @@ export async function restartCrashed({ api }: AddonContext, items: Address[]): P
       // These volumes would be deleted with the pod.
       const holdsData = pod.spec.volumes?.some((volume) => "emptyDir" in volume || "ephemeral" in volume);
       if (!crashOf(pod) || holdsData) continue;
-      await api.delete(`/api/v1/namespaces/${item.namespace}/pods/${pod.metadata.name}`);
+      await api.delete(podPath(pod.metadata));
     }
   }
 }

@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { messageOf } from "../../errors.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
@@ -12,6 +11,7 @@ import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { holdsMember } from "../observe/etcd-members.ts";
 import { KUBE_SYSTEM } from "../system-objects/paths.ts";
 import type { Runtime } from "./runtime.ts";
+import { awaitWatches } from "./watch-lag.ts";
 
 // After an outage of the API, the controller manager waits for its lease, and its watches and kube-proxy's back off.
 // Meanwhile Services go on leading to pods that are evicted. So a probe takes the way that an eviction's news would: the
@@ -22,8 +22,6 @@ const PODS = `${KUBE_SYSTEM}/pods`;
 const NAME_LABEL = "app.kubernetes.io/name";
 const PROBE = "garboard-probe";
 
-/** A watch backs off for up to a minute, and once more on finding that it is too old. */
-export const CATCH_UP_WITHIN = 130_000;
 const ABANDONED_AFTER = 5 * 60_000;
 const AT_ONCE = 16;
 
@@ -86,9 +84,8 @@ async function awaitReached(
   hosts: HostRecord[],
   { metadata: { name }, spec }: Service,
 ): Promise<void> {
-  const end = performance.now() + CATCH_UP_WITHIN;
   let behind = hosts;
-  const pending = async (): Promise<string | undefined> => {
+  await awaitWatches(control, async () => {
     // The kubelet may have made a mirror pod anew.
     await labelApiServers(await runtime.api(), name, spec.selector[name]);
     // A host that cannot be asked holds up no other's drain.
@@ -99,12 +96,8 @@ async function awaitReached(
     );
     behind = behind.filter((_, i) => answers[i] === "no\n");
     if (behind.length === 0) return undefined;
-    const reason = `Services on ${formatList(behind.map((host) => host.name))} to catch up with the API`;
-    if (performance.now() < end) return reason;
-    control.log(`no longer waiting for ${reason}`);
-    return undefined;
-  };
-  await waitUntil(control, pending, 500);
+    return `Services on ${formatList(behind.map((host) => host.name))} to catch up with the API`;
+  });
 }
 
 /** Call it before pods are evicted from `drained`. It fails only if interrupted, as the cluster's policy may forbid the Service. */

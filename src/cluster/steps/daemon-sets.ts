@@ -1,10 +1,9 @@
-import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { listMetadata } from "../../kube/metadata.ts";
-import { awaitedNode, type Metadata, type Pod } from "../../kube/objects.ts";
+import { awaitedNode, type Metadata, type Pod, podPath } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
-import { CATCH_UP_WITHIN } from "./catch-up.ts";
+import { awaitWatches } from "./watch-lag.ts";
 
 // The DaemonSet controller does not act on a Node's deletion, only on that of the Node's pods. If its watch of Nodes is
 // behind just then, as after an API server's restart, it makes new pods for that Node. They stay Pending, and their
@@ -15,7 +14,7 @@ interface DaemonSet {
   status?: { desiredNumberScheduled?: number };
 }
 
-/** Those that want more pods than there are Nodes. */
+/** Those that want more pods than there are Nodes. Only one that runs on every node, as kube-proxy does, can show the lag. */
 async function outdated(api: KubeClient): Promise<string[]> {
   const sets = await api.list<DaemonSet>("/apis/apps/v1/daemonsets");
   if (sets.length === 0) return [];
@@ -27,19 +26,13 @@ async function outdated(api: KubeClient): Promise<string[]> {
 
 /** Call it once `node` has been deleted for good. */
 export async function awaitDaemonSets(api: KubeClient, control: StepControl, node: string): Promise<void> {
-  const end = performance.now() + CATCH_UP_WITHIN;
-  const pending = async (): Promise<string | undefined> => {
+  await awaitWatches(control, async () => {
     // Read first: once one has caught up, all have, and no pod that is deleted below comes back.
     const behind = await outdated(api);
     const unscheduled = await api.list<Pod>("/api/v1/pods", { fieldSelector: "spec.nodeName=" });
     for (const { metadata } of unscheduled.filter((pod) => awaitedNode(pod) === node)) {
-      await api.delete(`/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}`);
+      await api.delete(podPath(metadata));
     }
-    if (behind.length === 0) return undefined;
-    const reason = `${formatList(behind)} to notice that the Node is gone`;
-    if (performance.now() < end) return reason;
-    control.log(`no longer waiting for ${reason}`);
-    return undefined;
-  };
-  await waitUntil(control, pending, 500);
+    return behind.length === 0 ? undefined : `${formatList(behind)} to notice that the Node is gone`;
+  });
 }

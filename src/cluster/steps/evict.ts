@@ -1,7 +1,7 @@
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
-import { controllerOf, isFinished, isReady, isUnschedulable, type Pod, podName } from "../../kube/objects.ts";
+import { controllerOf, isFinished, isReady, isUnschedulable, type Pod, podName, podPath } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 
 /** How long the replacement of one pod may hold up the next of the same workload. */
@@ -57,7 +57,7 @@ export function evictAll(
         isReady(pod) &&
         busy.has(owner) &&
         performance.now() - (lastEviction.get(owner) ?? started) < REPLACEMENT_TIMEOUT;
-      const path = `/api/v1/namespaces/${namespace}/pods/${name}/eviction`;
+      const path = `${podPath(pod.metadata)}/eviction`;
       // A StatefulSet's next pod has the same name.
       const body = {
         apiVersion: "policy/v1",

@@ -1,5 +1,5 @@
 import type { KubeClient } from "../../kube/client.ts";
-import { isReady, type NodeObject, nodePath, type Pod } from "../../kube/objects.ts";
+import { isReady, type NodeObject, nodePath, type Pod, podPath } from "../../kube/objects.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { awaitCurrentServices } from "./catch-up.ts";
 import { awaitDaemonSets } from "./daemon-sets.ts";
@@ -63,7 +63,7 @@ export function uncordon(host: HostRecord): ClusterStep {
 export async function deleteNode(api: KubeClient, name: string): Promise<void> {
   await api.delete(nodePath(name));
   for (const { metadata } of await podsOn(api, name)) {
-    await api.delete(`/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}?gracePeriodSeconds=0`);
+    await api.delete(`${podPath(metadata)}?gracePeriodSeconds=0`);
   }
 }
 
@@ -75,11 +75,14 @@ export function deleteNodeObject(host: HostRecord): ClusterStep {
 }
 
 export function deleteNodeForGood(host: HostRecord): ClusterStep {
-  return hostStep(host, "delete-node", "delete the Node", async (runtime, control) => {
-    const api = await runtime.api();
-    await deleteNode(api, host.name);
-    await awaitDaemonSets(api, control, host.name);
-  });
+  const step = deleteNodeObject(host);
+  return {
+    ...step,
+    async run(runtime, control): Promise<void> {
+      await step.run(runtime, control);
+      await awaitDaemonSets(await runtime.api(), control, host.name);
+    },
+  };
 }
 
 export function forget(host: HostRecord): ClusterStep {

@@ -1,4 +1,5 @@
 import type { KubeClient } from "../../kube/client.ts";
+import { podPath } from "../../kube/objects.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import type { PodSummary } from "./view.ts";
 
@@ -27,7 +28,7 @@ export async function runPods(api: KubeClient, pods: PodSummary[], nodes: string
   const isDue = ({ node, metadata, isPending, isReady, isLive, staysUnready }: PodSummary): boolean =>
     isLeftOut.has(node) && (!!metadata.deletionTimestamp || (isPending && isLive && !isReady && !staysUnready));
   await mapAtOnce(AT_ONCE, pods.filter(isDue), async ({ metadata, isJob }) => {
-    const path = `/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}`;
+    const path = podPath(metadata);
     if (metadata.deletionTimestamp) return api.delete(`${path}?gracePeriodSeconds=0`);
     const lastTransitionTime = new Date().toISOString().replace(/\.\d+/, "");
     const conditions = ["Initialized", "ContainersReady", "Ready"].map((type) => ({

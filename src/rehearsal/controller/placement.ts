@@ -1,4 +1,5 @@
 import type { KubeClient } from "../../kube/client.ts";
+import { podPath } from "../../kube/objects.ts";
 import { isMirror, isOwnedBy, templateOf, type WholePod } from "../pods.ts";
 import { forTwin, onMachines, type PodRules } from "../stand-ins.ts";
 import type { ControllerSettings } from "./settings.ts";
@@ -30,7 +31,7 @@ export class Placement {
     for (const { metadata, template, lacksMachine } of isStarting ? [] : this.view.pods.values()) {
       if (!lacksMachine || !template) continue;
       this.released.add(template);
-      await api.delete(`/api/v1/namespaces/${metadata.namespace}/pods/${metadata.name}`);
+      await api.delete(podPath(metadata));
     }
   }
 }
