@@ -52,10 +52,12 @@ export function plannedWork(lab) {
 }
 
 export function benchGaps() {
-  return onFreshHosts(async (lab) => {
+  const work = async (lab) => {
     await applyCluster(lab);
     await reportGaps(lab, plannedWork(lab));
-  });
+  };
+  // After so many restarts in a row, kube-proxy's watch of Services backs off for up to a minute.
+  return onFreshHosts(work, { lag: 65 });
 }
 
 /** One of three etcd hosts loses power. The writer goes on for as long as Kubernetes by itself needs to give that host up. */

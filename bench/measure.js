@@ -7,13 +7,13 @@ import { countCpu, describeCost, measure } from "./cpu.js";
 export const PLANES = ["cp-1", "cp-2", "cp-3"];
 export const WORKERS = ["w-1", "w-2"];
 
-/** Lends `use` five fresh hosts. The cluster that it leaves must carry a workload. */
-export async function onFreshHosts(use) {
+/** Lends `use` five fresh hosts. The cluster that it leaves must carry a workload, which `checkWorkload` tries with `options`. */
+export async function onFreshHosts(use, options) {
   countCpu();
   const lab = new Lab();
   try {
     const result = await use(await lab.up([...PLANES, ...WORKERS]));
-    await checkWorkload(lab.kubectl);
+    await checkWorkload(lab.kubectl, options);
     return result;
   } finally {
     await lab.down();
