@@ -2,14 +2,14 @@ import { randomUUID } from "node:crypto";
 import type { StepControl } from "../../engine/step.ts";
 import { messageOf } from "../../errors.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
-import { isReady, type Metadata, type Pod } from "../../kube/objects.ts";
+import { isReady, type Metadata, type Pod, podPath } from "../../kube/objects.ts";
 import { sha256 } from "../../os/files.ts";
 import { formatList } from "../../os/format.ts";
 import { mapAtOnce } from "../../os/parallel.ts";
 import { runsApiServer } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
 import { holdsMember } from "../observe/etcd-members.ts";
-import { KUBE_SYSTEM } from "../system-objects/paths.ts";
+import { KUBE_SYSTEM, SYSTEM_PODS } from "../system-objects/paths.ts";
 import type { Runtime } from "./runtime.ts";
 import { awaitWatches } from "./watch-lag.ts";
 
@@ -18,7 +18,6 @@ import { awaitWatches } from "./watch-lag.ts";
 // API servers' pods get a new label, a new Service selects it, and each node dials that.
 
 const SERVICES = `${KUBE_SYSTEM}/services`;
-const PODS = `${KUBE_SYSTEM}/pods`;
 const NAME_LABEL = "app.kubernetes.io/name";
 const PROBE = "garboard-probe";
 
@@ -39,7 +38,7 @@ function hasNoSpare(record: ClusterRecord): boolean {
 
 /** An adopted host that is still as it was found lacks the program that dials. */
 async function proxyHosts(api: KubeClient, { hosts }: ClusterRecord): Promise<HostRecord[]> {
-  const pods = await api.list<Pod>(PODS, { labelSelector: "k8s-app=kube-proxy" });
+  const pods = await api.list<Pod>(SYSTEM_PODS, { labelSelector: "k8s-app=kube-proxy" });
   const working = new Set(pods.filter(isReady).map(({ spec }) => spec.nodeName));
   return hosts.filter(({ name, asFound }) => working.has(name) && !asFound);
 }
@@ -59,9 +58,9 @@ async function createService(api: KubeClient, name: string, port: number): Promi
 }
 
 async function labelApiServers(api: KubeClient, key: string, value: string | undefined): Promise<void> {
-  for (const { metadata } of await api.list<Pod>(PODS, { labelSelector: "component=kube-apiserver" })) {
+  for (const { metadata } of await api.list<Pod>(SYSTEM_PODS, { labelSelector: "component=kube-apiserver" })) {
     if (metadata.labels?.[key] !== value)
-      await api.patch(`${PODS}/${metadata.name}`, { metadata: { labels: { [key]: value ?? null } } });
+      await api.patch(podPath(metadata), { metadata: { labels: { [key]: value ?? null } } });
   }
 }
 

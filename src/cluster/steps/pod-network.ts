@@ -7,13 +7,12 @@ import { nthAddress } from "../../spec/addresses.ts";
 import type { Cluster } from "../../spec/cluster.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { isDnsIsolated } from "../observe/network-policy.ts";
+import { DNS_SERVICE, SYSTEM_PODS } from "../system-objects/paths.ts";
 import { dnsCheck } from "./node.ts";
 import { withProbePod } from "./probe-pod.ts";
 import { type ClusterStep, hostStep, type Runtime } from "./runtime.ts";
 
 // Steps that send from a pod's network on one node.
-
-const SYSTEM = "/api/v1/namespaces/kube-system";
 
 /** Longer than a Node stays Ready after its host has died, since the pods there are tried until then. */
 const REACH_WITHIN = 70_000;
@@ -37,7 +36,7 @@ function addressesOf(pods: AddressedPod[]): string[] {
 
 /** CoreDNS's pods are the targets, because they are there anyway, and listen in each IP family. */
 async function dnsPods(api: KubeClient): Promise<AddressedPod[]> {
-  const pods = await api.list<AddressedPod>(`${SYSTEM}/pods`, { labelSelector: "k8s-app=kube-dns" });
+  const pods = await api.list<AddressedPod>(SYSTEM_PODS, { labelSelector: "k8s-app=kube-dns" });
   return pods.filter((pod) => isReady(pod) && !pod.metadata.deletionTimestamp && pod.status.podIPs?.length);
 }
 
@@ -133,7 +132,7 @@ export function verifyPodNetwork(host: HostRecord, cluster: Cluster): ClusterSte
       const api = await runtime.api();
       await withProbePod(api, host.name, image, control, async (uid) => {
         await verify(work, "services", nthAddress(cluster.spec.network.services, 1), uid);
-        if (!(await api.get(`${SYSTEM}/services/kube-dns`))) return;
+        if (!(await api.get(DNS_SERVICE))) return;
         await verify(work, "dns", ...dnsCheck(cluster), uid);
         await reachAnotherNode(work, uid);
       });

@@ -9,18 +9,18 @@ import {
   type NodeObject,
   type Pod,
   podName,
+  podPath,
   readyNames,
   type Workload,
 } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import { sameCertificates } from "../../pki/certificates.ts";
-import { KUBE_PROXY } from "../system-objects/paths.ts";
+import { KUBE_PROXY, SYSTEM_PODS } from "../system-objects/paths.ts";
 import { evictAll } from "./evict.ts";
 import { type ClusterStep, clusterStep } from "./runtime.ts";
 
 // Steps that replace pods.
 
-export const SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods";
 const ROOT_CA = "kube-root-ca.crt";
 
 /** Rolls kube-proxy's new spec out to these nodes. The DaemonSet's own rollout would stop at the first node that is down. */
@@ -38,7 +38,7 @@ export function rollKubeProxy(nodes: string[]): ClusterStep {
       const old = nodes
         .map((name) => byNode.get(name))
         .find((pod) => pod?.metadata.labels?.["pod-template-generation"] !== generation);
-      if (old) await api.delete(`${SYSTEM_PODS}/${old.metadata.name}`);
+      if (old) await api.delete(podPath(old.metadata));
       return old && `kube-proxy on ${old.spec.nodeName}`;
     };
     await waitUntil(control, pending, 1000);
@@ -75,7 +75,7 @@ export function restartAddons(nodes: ReadonlySet<string | undefined>): ClusterSt
     const present = async (): Promise<Pod[]> =>
       (await api.list<Pod>(SYSTEM_PODS)).filter((pod) => isOwnAddon(pod) && nodes.has(pod.spec.nodeName));
     const old = await present();
-    for (const { metadata } of old) await api.delete(`${SYSTEM_PODS}/${metadata.name}`);
+    for (const { metadata } of old) await api.delete(podPath(metadata));
     const uids = new Set(old.map(({ metadata }) => metadata.uid));
     await waitUntil(control, async () => {
       const stopping = (await present()).filter(({ metadata }) => uids.has(metadata.uid));

@@ -2,9 +2,9 @@ import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { GarboardError, messageOf } from "../../errors.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
-import { isFinished, type Pod } from "../../kube/objects.ts";
+import { isFinished, type Pod, podPath } from "../../kube/objects.ts";
+import { KUBE_SYSTEM, SYSTEM_PODS } from "../system-objects/paths.ts";
 
-const PODS = "/api/v1/namespaces/kube-system/pods";
 const START_WITHIN = 90_000;
 
 /** It passes the restricted Pod Security Standard. After an interruption it ends by itself, and frees its address. */
@@ -44,11 +44,11 @@ async function awaitStart(api: KubeClient, { metadata }: Pod, control: StepContr
   const end = performance.now() + START_WITHIN;
   let isRunning = false;
   await waitUntil(control, async () => {
-    const pod = await api.get<Pod>(`${PODS}/${metadata.name}`);
+    const pod = await api.get<Pod>(podPath(metadata));
     isRunning = pod?.status.phase === "Running";
     if (!pod || isRunning || isFinished(pod)) return undefined;
     if (performance.now() < end) return "a pod to start";
-    const events = await api.list<{ message: string }>("/api/v1/namespaces/kube-system/events", {
+    const events = await api.list<{ message: string }>(`${KUBE_SYSTEM}/events`, {
       fieldSelector: `involvedObject.uid=${metadata.uid},type=Warning`,
     });
     throw new GarboardError("deadline", "no pod starts there", {
@@ -69,12 +69,12 @@ export async function withProbePod(
 ): Promise<void> {
   if (await isIsolated(api)) return control.log("not tried: a NetworkPolicy isolates the pods of kube-system");
   const name = `garboard-probe-${node}`;
-  const remove = (): Promise<void> => api.delete(`${PODS}/${name}?gracePeriodSeconds=0`);
+  const remove = (): Promise<void> => api.delete(`${podPath({ namespace: "kube-system", name })}?gracePeriodSeconds=0`);
   await remove();
-  const reply = await api.send({ method: "POST", path: PODS, body: probePod(name, node, image) });
+  const reply = await api.send({ method: "POST", path: SYSTEM_PODS, body: probePod(name, node, image) });
   if ([400, 403].includes(reply.status)) return control.log(`not tried: the API admits no such pod: ${reply.body}`);
   try {
-    const pod = parse<Pod>(reply, PODS);
+    const pod = parse<Pod>(reply, SYSTEM_PODS);
     if (await awaitStart(api, pod, control)) await work(pod.metadata.uid ?? "");
     else control.log("not tried: the kubelet takes no further pod");
   } finally {

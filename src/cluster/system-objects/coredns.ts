@@ -1,6 +1,6 @@
 import { GarboardError } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { isFinished, type Pod, type Workload } from "../../kube/objects.ts";
+import { isFinished, type Pod, podPath, type Workload } from "../../kube/objects.ts";
 import { dig } from "../../os/data.ts";
 import {
   deleteKubeadmObjects,
@@ -10,7 +10,7 @@ import {
   updateAddon,
   updateImageAndRules,
 } from "./kubeadm.ts";
-import { BINDINGS, COREDNS, COREFILE, KUBE_SYSTEM, OBJECTS, RBAC } from "./paths.ts";
+import { BINDINGS, COREDNS, COREFILE, KUBE_SYSTEM, OBJECTS, RBAC, SYSTEM_PODS } from "./paths.ts";
 
 /** `isCreated`: an earlier step has run `createCoreDns`. */
 export async function installCoreDns(context: KubeadmContext, isCreated: boolean): Promise<void> {
@@ -84,12 +84,12 @@ export async function pendingCoreDns(api: KubeClient, change: CoreDnsChange): Pr
   const wanted = deployment?.spec.replicas ?? 1;
   if (ready >= (change === "new" ? wanted : Math.min(wanted, 1))) return undefined;
   if (!change) return "a pod of CoreDNS";
-  const pods = await api.list<Pod>(`${KUBE_SYSTEM}/pods`, { labelSelector: "k8s-app=kube-dns" });
+  const pods = await api.list<Pod>(SYSTEM_PODS, { labelSelector: "k8s-app=kube-dns" });
   // A host's shutdown leaves finished pods behind.
   const crashing = pods
     .filter((pod) => !isFinished(pod))
     .find(({ status }) => status.containerStatuses?.some((c) => c.restartCount >= 3 && !c.ready));
   if (!crashing) return `${wanted - ready} of CoreDNS's ${wanted} pods`;
-  const log = await api.send({ method: "GET", path: `${KUBE_SYSTEM}/pods/${crashing.metadata.name}/log?tailLines=12` });
+  const log = await api.send({ method: "GET", path: `${podPath(crashing.metadata)}/log?tailLines=12` });
   throw new GarboardError("failed", "CoreDNS keeps stopping", { log: log.body.trim() });
 }

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { waitUntil } from "../../engine/retry.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { isFinished, type KubeObject, type NodeObject, type Pod, readyNames } from "../../kube/objects.ts";
+import { isFinished, type KubeObject, type NodeObject, type Pod, podPath, readyNames } from "../../kube/objects.ts";
 import { toYaml } from "../../kube/yaml.ts";
 import { meaning } from "../../node/installed.ts";
 import { dig, isRecord, leavesOf } from "../../os/data.ts";
@@ -16,9 +16,8 @@ import {
   updateAddon,
   updateImageAndRules,
 } from "./kubeadm.ts";
-import { BINDINGS, KUBE_PROXY, KUBE_PROXY_CONFIG, KUBE_SYSTEM, OBJECTS, RBAC, STAMPS } from "./paths.ts";
+import { BINDINGS, KUBE_PROXY, KUBE_PROXY_CONFIG, KUBE_SYSTEM, OBJECTS, RBAC, STAMPS, SYSTEM_PODS } from "./paths.ts";
 
-const PODS = `${KUBE_SYSTEM}/pods`;
 const CLEANER = "kube-proxy-cleanup";
 
 /** Stored beside the stamps: the settings last given to kube-proxy, which tell when one has left the cluster file. */
@@ -97,7 +96,7 @@ export async function removeKubeProxy(context: KubeadmContext): Promise<void> {
 
 /** kube-proxy's rules outlive it, and would go on sending Services' traffic to pods that have gone. */
 async function clearRules({ api, control }: KubeadmContext, podSpec: Settings): Promise<void> {
-  const labelled = (app: string): Promise<Pod[]> => api.list<Pod>(PODS, { labelSelector: `k8s-app=${app}` });
+  const labelled = (app: string): Promise<Pod[]> => api.list<Pod>(SYSTEM_PODS, { labelSelector: `k8s-app=${app}` });
   const nodes = readyNames(await api.list<NodeObject>("/api/v1/nodes"));
   const awaitAll = (app: string, what: string): Promise<void> =>
     waitUntil(control, async () => {
@@ -119,5 +118,5 @@ async function clearRules({ api, control }: KubeadmContext, podSpec: Settings): 
     });
   }
   await awaitAll(CLEANER, "kube-proxy's rules to be cleared");
-  for (const { metadata } of await labelled(CLEANER)) await api.delete(`${PODS}/${metadata.name}`);
+  for (const { metadata } of await labelled(CLEANER)) await api.delete(podPath(metadata));
 }

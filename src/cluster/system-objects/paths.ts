@@ -5,6 +5,7 @@ import type { SystemObject } from "../observe/world.ts";
 // Where the system objects are in the API.
 
 export const KUBE_SYSTEM = "/api/v1/namespaces/kube-system";
+export const SYSTEM_PODS = `${KUBE_SYSTEM}/pods`;
 export const RBAC = "/apis/rbac.authorization.k8s.io/v1";
 export const BINDINGS = `${RBAC}/clusterrolebindings`;
 
