@@ -37,7 +37,7 @@ async function deleteRules(folder) {
   const { SCENARIOS, prepare, goldenFile } = await import(pathToFileURL(file));
   const cases = [];
   for (const name of Object.keys(SCENARIOS)) {
-    const { text } = await prepare(name, folder);
+    const { text } = await prepare(SCENARIOS[name], folder);
     const golden = readFileSync(goldenFile(name), "utf8");
     reached = new Set();
     if (text() !== golden) throw new Error(`${name} differs from its golden graph before any change`);

@@ -15,7 +15,7 @@ rm -rf build/soak/uncommitted
 failed=
 
 # Each has a run of its own, so OpenStack does not stay up beside those that follow it.
-for file in test/model/model.test.js test/hosts/firewalls.test.js test/lab/changed-minds.test.js \
+for file in test/model/model.test.js test/model/growth.test.js test/hosts/firewalls.test.js test/lab/changed-minds.test.js \
   test/lab/high-availability.test.js test/lab/upkeep.test.js test/cloud/whole-way.test.js test/soak/*.test.js; do
   if [ -e "$passed/$file" ]; then
     echo "$file has passed already"

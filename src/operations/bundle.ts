@@ -1,7 +1,13 @@
 import { resolve } from "node:path";
 import { guardEtcdClient } from "../cluster/checks/adopted.ts";
 import { guardEnrolment, needBundles } from "../cluster/checks/enrolled.ts";
-import { describeHostPaths, describeStranded, guardStranding, strandedVolumes } from "../cluster/checks/losses.ts";
+import {
+  describeHostPaths,
+  describeStranded,
+  guardStranding,
+  storageWithout,
+  strandedVolumes,
+} from "../cluster/checks/losses.ts";
 import { guardUnfinished } from "../cluster/checks/state.ts";
 import { controlPlanesBehind, enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { type OwnWorld, observeOwn } from "../cluster/observe/observe.ts";
@@ -218,7 +224,7 @@ export function expelNode(
     );
     const pods = (await podsOn(client, node.name)).filter(isMovable);
     const volumes = await client.list<PersistentVolume>("/api/v1/persistentvolumes");
-    const stranded = strandedVolumes(node.name, [node.name], { volumes, nodes: api.nodes, pods });
+    const stranded = strandedVolumes(node.name, pods, storageWithout(new Set([node.name]), api.nodes, volumes));
     refuse(guardStranding(stranded, options.strandVolumes ?? [], !!record.cluster.spec.deletionProtection));
     const reasons = [
       ...describeDrain("drain and remove", pods),

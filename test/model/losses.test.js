@@ -1,6 +1,11 @@
 import "./mocks.js";
 import { expect, test } from "vitest";
-import { describeEmptyDirs, describeHostPaths, strandedVolumes } from "../../src/cluster/checks/losses.ts";
+import {
+  describeEmptyDirs,
+  describeHostPaths,
+  storageWithout,
+  strandedVolumes,
+} from "../../src/cluster/checks/losses.ts";
 import { apply, plan } from "../../src/index.ts";
 import { resealed } from "../support/state.js";
 import { refusals } from "../support/world.js";
@@ -39,14 +44,16 @@ test.each([
   ["a volume that nobody has claimed", volume({ local: {}, ...on("a") }, "Available"), [], ["a"], false],
 ])("whether removing a node strands %s", (_, one, pods, leaving, isStranded) => {
   const stranded = [{ name: "disk", claim: "shop/db-data", node: "a" }];
-  expect(strandedVolumes("a", leaving, { volumes: [one], nodes, pods })).toEqual(isStranded ? stranded : []);
+  expect(strandedVolumes("a", pods, storageWithout(new Set(leaving), nodes, [one]))).toEqual(
+    isStranded ? stranded : [],
+  );
 });
 
 test("one of garboard's own is stranded also while it is retained without a claim", () => {
   const metadata = { name: "disk", annotations: { "pv.kubernetes.io/provisioned-by": "garboard/local" } };
   const stranded = (persistentVolumeReclaimPolicy) => {
     const released = { ...volume({ local: {}, ...on("a"), persistentVolumeReclaimPolicy }, "Released"), metadata };
-    return strandedVolumes("a", ["a"], { volumes: [released], nodes, pods: [] });
+    return strandedVolumes("a", [], storageWithout(new Set(["a"]), nodes, [released]));
   };
   expect([stranded("Retain").length, stranded("Delete").length]).toEqual([1, 0]);
 });

@@ -492,8 +492,7 @@ export function goldenFile(name) {
 }
 
 /** Resolves to functions that plan the scenario afresh each time. `folder` is for its cluster file. */
-export async function prepare(name, folder) {
-  const { about, arrange, only, planner, ...files } = SCENARIOS[name];
+export async function prepare({ about, arrange, only, planner, ...files }, folder) {
   const site = await siteOf(folder, files);
   arrange?.(site);
   const plan = (await planner?.(site)) ?? (() => site.plan());

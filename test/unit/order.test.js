@@ -13,7 +13,7 @@ const SRC = join(import.meta.dirname, "../../src");
 const prepared = new Map();
 
 async function scenario(name) {
-  if (!prepared.has(name)) prepared.set(name, await prepare(name, scratch()));
+  if (!prepared.has(name)) prepared.set(name, await prepare(SCENARIOS[name], scratch()));
   return prepared.get(name);
 }
 

@@ -43,16 +43,26 @@ function holdsData(volume: PersistentVolume): boolean {
 
 export interface Storage {
   volumes: PersistentVolume[];
-  nodes: NodeObject[];
-  /** The pods on the leaving node. */
-  pods: Pod[];
+  nodes: ReadonlyMap<string, NodeObject>;
+  staying: NodeObject[];
 }
 
 /** `leaving` are all the nodes that go, so that two which share a volume do not count on each other. */
-export function strandedVolumes(node: string, leaving: string[], { volumes, nodes, pods }: Storage): StrandedVolume[] {
-  const own = nodes.find(({ metadata }) => metadata.name === node)?.metadata;
-  const metadata = own ?? { name: node, labels: { "kubernetes.io/hostname": node } };
-  const staying = nodes.filter(({ metadata: { name } }) => !leaving.includes(name));
+export function storageWithout(
+  leaving: ReadonlySet<string>,
+  nodes: NodeObject[],
+  volumes: PersistentVolume[],
+): Storage {
+  return {
+    volumes: volumes.filter(holdsData),
+    nodes: new Map(nodes.map((node) => [node.metadata.name, node])),
+    staying: nodes.filter(({ metadata }) => !leaving.has(metadata.name)),
+  };
+}
+
+/** `pods` are those on the node. */
+export function strandedVolumes(node: string, pods: Pod[], { volumes, nodes, staying }: Storage): StrandedVolume[] {
+  const metadata = nodes.get(node)?.metadata ?? { name: node, labels: { "kubernetes.io/hostname": node } };
   const used = new Set(
     pods.flatMap(({ metadata: { name, namespace }, spec }) =>
       (spec.volumes ?? []).map(
@@ -62,7 +72,7 @@ export function strandedVolumes(node: string, leaving: string[], { volumes, node
   );
   return volumes.flatMap((volume) => {
     const { claimRef, local, hostPath, nodeAffinity } = volume.spec;
-    if (!holdsData(volume) || !canMount(volume, metadata)) return [];
+    if (!canMount(volume, metadata)) return [];
     const claim = claimRef ? `${claimRef.namespace}/${claimRef.name}` : "none";
     // A folder on a host holds its data where it was used, whichever other nodes its affinity allows.
     const isWrittenHere = !!(local ?? hostPath) && used.has(claim);

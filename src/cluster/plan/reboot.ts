@@ -34,11 +34,12 @@ export function planReboot(
 ): ClusterPlan & { problems: Problem[] } {
   const { api, hosts } = world;
   const ready = readyNames(api?.nodes);
+  const factsOf = new Map(hosts.map(({ name, facts }) => [name, facts]));
   const isMember = (host: HostRecord): boolean => holdsMember(host, record);
   const rank = ({ host, isBegun }: NodeReboot): number => {
     if (isBegun) return 0;
     if (!runsStaticPods(host)) return ready.has(host.name) ? 4 : 3;
-    const facts = hosts.find(({ name }) => name === host.name)?.facts;
+    const facts = factsOf.get(host.name);
     const isUp = isMember(host) ? hasHealthyEtcd(facts) : facts?.listening.tcp.includes(record.cluster.spec.api.port);
     return isUp ? 2 : 1;
   };
@@ -76,7 +77,7 @@ export function planReboot(
       ...reboots.flatMap((node) => rebootNode(node, isAlone(node.host), isMember(node.host), hasKubeProxy)),
     ),
     warnings: [],
-    unreachable: record.hosts.filter(({ name }) => !hosts.some((host) => host.name === name)).map(({ name }) => name),
+    unreachable: record.hosts.filter(({ name }) => !factsOf.has(name)).map(({ name }) => name),
     // The last to go down is asked first.
     servers: servers.toReversed(),
     hasNextPass: false,

@@ -12,7 +12,9 @@ import {
   guardLastWorkers,
   guardStranding,
   orphanedVolumes,
+  type Storage,
   type StrandedVolume,
+  storageWithout,
   strandedVolumes,
 } from "../checks/losses.ts";
 import { enrolledNodes } from "../observe/enrolled.ts";
@@ -79,7 +81,7 @@ export interface RemovalPlan {
 /** What is known of a host that the file no longer lists. */
 interface Leaving extends Omit<RemovalPlan, "change" | "steps"> {
   /** The names of all hosts that leave. */
-  all: string[];
+  all: ReadonlySet<string>;
   /** It answers, and is still this node. */
   isOurs: boolean;
   isMember: boolean;
@@ -93,13 +95,14 @@ interface Leaving extends Omit<RemovalPlan, "change" | "steps"> {
 
 /** `problems` refuse the plan. */
 export function planRemovals(pass: Pass, peers: HostRecord[]): { removals: RemovalPlan[]; problems: Problem[] } {
-  const { intent, hostSet, record } = pass;
-  const names = hostSet.leaving.map(({ name }) => name);
+  const { intent, hostSet, record, world } = pass;
+  const names = new Set(hostSet.leaving.map(({ name }) => name));
+  const storage = storageWithout(names, world.api?.nodes ?? [], world.api?.volumes ?? []);
   const lastWorkers = keepsWorkers(pass) ? [] : hostSet.leaving.filter(runsWorkloads);
   // The API servers need the etcd hosts until a later pass has sent them to their own members.
   const isNeeded = ({ node, isDead }: Leaving): boolean =>
     pass.membership?.move === "to-control-planes" && isEtcdHost(node) && !isDead;
-  const due = hostSet.leaving.map((node) => assess(node, names, pass)).filter((leaving) => !isNeeded(leaving));
+  const due = hostSet.leaving.map((node) => assess(node, names, storage, pass)).filter((leaving) => !isNeeded(leaving));
   const removals = due.map((leaving): RemovalPlan => {
     const { node } = leaving;
     const reasons = describeRemoval(leaving, pass);
@@ -130,17 +133,20 @@ function keepsWorkers({ intent, world, record }: Pass): boolean {
   );
 }
 
-function assess(node: HostRecord, all: string[], { intent, hostSet, record, world, membership }: Pass): Leaving {
+function assess(
+  node: HostRecord,
+  all: Leaving["all"],
+  storage: Storage,
+  { intent, hostSet, record, world, membership }: Pass,
+): Leaving {
   const { api } = world;
   const facts = factsOfOwn(node, record, world);
   const isMember =
     membership?.isBootstrapping === false && membership.holders.has(node.name) && !predatesRestore(node, record);
-  const isDead = isMember
-    ? !isLiveMember(facts, membership)
-    : !facts && !isReady(api?.nodes.find(({ metadata }) => metadata.name === node.name));
+  const isDead = isMember ? !isLiveMember(facts, membership) : !facts && !isReady(storage.nodes.get(node.name));
   // A restore must be able to finish without the hosts that were lost.
   const guardsVolumes = !record.restore || facts !== undefined;
-  const storage = { volumes: api?.volumes ?? [], nodes: api?.nodes ?? [], pods: api?.podsOn[node.name] ?? [] };
+  const pods = api?.podsOn[node.name] ?? [];
   const orphans =
     destroysDisks(record.cluster) && api?.volumes ? orphanedVolumes(node.name, facts?.volumes ?? [], api.volumes) : [];
   return {
@@ -149,7 +155,7 @@ function assess(node: HostRecord, all: string[], { intent, hostSet, record, worl
     rescues: planRescues(intent, node, facts, hostSet.nodes),
     hasKubelet: facts?.activeUnits.includes("kubelet") ?? false,
     mayReturn: !facts && !world.others[node.name]?.failure?.isGone,
-    stranded: guardsVolumes ? [...strandedVolumes(node.name, all, storage), ...orphans] : [],
+    stranded: guardsVolumes ? [...strandedVolumes(node.name, pods, storage), ...orphans] : [],
   };
 }
 
@@ -184,7 +190,7 @@ function drainStep({ node, all, hasKubelet, guardsVolumes }: Leaving, intent: In
       api.list<NodeObject>("/api/v1/nodes"),
       podsOn(api, node.name),
     ]);
-    const stranded = strandedVolumes(node.name, all, { volumes, nodes, pods });
+    const stranded = strandedVolumes(node.name, pods, storageWithout(all, nodes, volumes));
     const [problem] = guardStranding(stranded, intent.strandVolumes ?? [], isProtected(intent));
     if (problem) throw new GarboardError("refused", problem.message, problem);
     await step.run(runtime, control);

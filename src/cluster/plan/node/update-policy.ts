@@ -5,6 +5,7 @@ import { CONFIG } from "../../../node/input.ts";
 import { KUBELET_DOCUMENTS } from "../../../node/installed.ts";
 import { isEtcdHost, runsApiServer } from "../../../spec/roles.ts";
 import { minorOf } from "../../../spec/versions.ts";
+import type { ClusterRecord, HostRecord } from "../../../state/state.ts";
 import { hasHealthyEtcd } from "../../observe/membership.ts";
 import { hasMarker } from "../../observe/world.ts";
 import { nodeUpdate } from "../../steps/node.ts";
@@ -82,12 +83,16 @@ function canWaitForApi({ node, context: { record, live } }: Subject): boolean {
   return !record.restore && (live !== undefined || !isNeeded);
 }
 
+function hasSeveralForPods({ hosts }: ClusterRecord): boolean {
+  const takesPods = (host: HostRecord): boolean => !isEtcdHost(host);
+  return hosts.find(takesPods) !== hosts.findLast(takesPods);
+}
+
 function needsDrain({ settings, diff, context }: Subject, upgradesFrom: string | undefined): boolean {
   const isNewMinor = upgradesFrom !== undefined && minorOf(upgradesFrom) !== minorOf(context.version);
-  const takingPods = context.record.hosts.filter((host) => !isEtcdHost(host));
   return (
     // With no other node, its pods would have nowhere to go.
-    ((isNewMinor || diff.takes.has("drain-to-others")) && takingPods.length > 1) ||
+    ((isNewMinor || diff.takes.has("drain-to-others")) && hasSeveralForPods(context.record)) ||
     (settings !== undefined && shrinksHugePages(settings, context.live, diff.files)) ||
     diff.restarts.has("checkpoints") ||
     diff.takes.has("drain")
