@@ -21,6 +21,8 @@ export interface WantedAddon extends Addon {
   origin: string;
   /** Set if the file gives its version as a range. */
   lock?: ChartLock | undefined;
+  /** It waits for these as for its `needs`, but a change in them is no change of its own. */
+  follows?: string[];
 }
 
 export interface Resolving {

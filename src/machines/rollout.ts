@@ -2,7 +2,7 @@ import { type Change, mergeChanges } from "../engine/change.ts";
 import { isNodeGroup } from "../spec/cluster.ts";
 import { isEtcdHost, runsApiServer, runsStaticPods } from "../spec/roles.ts";
 import { orderDeletions } from "./disposal.ts";
-import type { Provisioning } from "./driver.ts";
+import type { MachineDriver, Provisioning } from "./driver.ts";
 import { type Awaited, bootStep, type ContactContext, FirstContact } from "./first-contact.ts";
 import type { Fleet, Removal, Slot } from "./fleet.ts";
 import type { MachinePlan, MachineStep } from "./plan.ts";
@@ -14,8 +14,9 @@ export interface RolloutContext extends Omit<ContactContext, "routes"> {
 }
 
 /** Plans one pass towards `fleet`: create machines, wait for them, hand them to the cluster, and delete the retired. */
-export function planRollout(fleet: Fleet, context: RolloutContext): MachinePlan<never> {
+export function planRollout(planned: Fleet, context: RolloutContext): MachinePlan<never> {
   const { driver, keys, machinesOnly } = context;
+  const fleet = { ...planned, retiring: planned.retiring.map((one) => asAddressed(one, driver)) };
   const { provisioning } = driver;
   const { ready, pending, failed } = sortSlots(fleet, context);
   const routes = new Routes(jumpHostCandidates(fleet, ready, pending), driver, keys);
@@ -56,6 +57,13 @@ export function planRollout(fleet: Fleet, context: RolloutContext): MachinePlan<
       hostKey: keys.host(id).publicKey,
     })),
   };
+}
+
+/** A machine that is being retired gets no public address that its pool has only now come to need. */
+function asAddressed(removal: Removal, driver: MachineDriver): Removal {
+  const { name, pool } = removal;
+  if (!pool || driver.lookUp(name).publicAddress) return removal;
+  return { ...removal, pool: { ...pool, hasPublicAddress: false } };
 }
 
 /** `failed` has a step that reports the error of each machine that failed to boot earlier in this run. */

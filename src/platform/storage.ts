@@ -40,13 +40,10 @@ export function storageObjects(): KubeObject[] {
 }
 
 /** A cloud's default class is installed first, so that no claim of a new cluster gets the local one meanwhile. */
-export function afterCloudClass<T extends { name: string; needs: string[]; objects?: KubeObject[] | undefined }>(
+export function afterCloudClass<T extends { name: string; objects?: KubeObject[] | undefined }>(
   cloud: T[],
   own: T[],
-): T[] {
+): (T & { follows?: string[] })[] {
   const first = cloud.filter(({ objects }) => objects?.some(isDefaultClass)).map(({ name }) => name);
-  return [
-    ...cloud,
-    ...own.map((one) => (one.name === storage.addon ? { ...one, needs: [...first, ...one.needs] } : one)),
-  ];
+  return [...cloud, ...own.map((one) => (one.name === storage.addon ? { ...one, follows: first } : one))];
 }

@@ -1,6 +1,7 @@
 import { Consent } from "./consent.ts";
 import { type DesiredState, replanMachines } from "./desired-state.ts";
 import { execute } from "./execute.ts";
+import { withProvisionedRoutes } from "./machines.ts";
 import { type ApplyResult, conclude, concludeMachinesOnly } from "./outcome.ts";
 import { clusterPass, firstProvisioningPass, needsProvisioning, type Pass, provisioningPass } from "./passes.ts";
 import { RunRevision } from "./revision.ts";
@@ -33,6 +34,8 @@ async function runPasses(
     desired = await execute(session, desired, pass, consent, revision);
     // Only now do new machines have ids and addresses.
     desired = await replanMachines(desired);
+    const rerouted = withProvisionedRoutes(await session.existingRecord(), desired.machines);
+    if (rerouted) await session.state.update(() => rerouted);
   };
 
   const reconcileCluster = async (): Promise<Pass> => {

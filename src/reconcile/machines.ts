@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import type { WantedAddon } from "../addons/resolve.ts";
 import type { World } from "../cluster/observe/world.ts";
 import type { MachinePlan } from "../machines/plan.ts";
@@ -13,17 +12,33 @@ export function statusWith({ status }: ClusterRecord, machines: MachinePlan): St
   return { ...status, ...machines.status };
 }
 
-function isSameMachine(a: HostRecord["target"], b: HostRecord["target"]): boolean {
-  return isDeepStrictEqual(a.made?.hostKeys, b.made?.hostKeys);
+type Target = HostRecord["target"];
+
+/** A machine that a provider made is known by its host key. */
+function targetFinder(targets: Target[]): (host: HostRecord) => Target | undefined {
+  const byKey = new Map(targets.flatMap((target) => (target.made ? [[target.made.hostKeys.join(), target]] : [])));
+  return ({ target }) => target.made && byKey.get(target.made.hostKeys.join());
 }
 
 /** The route to a host that is leaving may have changed since it was stored, as when its bastion was replaced. */
 export function withCurrentRoutes(record: ClusterRecord, { retiring = [] }: MachinePlan): ClusterRecord {
-  const rerouted = (host: HostRecord): HostRecord => ({
-    ...host,
-    target: retiring.find((target) => isSameMachine(target, host.target)) ?? host.target,
-  });
+  const find = targetFinder(retiring);
+  const rerouted = (host: HostRecord): HostRecord => ({ ...host, target: find(host) ?? host.target });
   return retiring.length > 0 ? { ...record, hosts: record.hosts.map(rerouted) } : record;
+}
+
+/**
+ * Provisioning may have closed the stored routes, which commands without a file use. The hosts' SSH settings stay as
+ * last applied. Undefined if no route has changed.
+ */
+export function withProvisionedRoutes(record: ClusterRecord, machines: MachinePlan): ClusterRecord | undefined {
+  const find = targetFinder([...machines.members.map(({ target }) => target), ...(machines.retiring ?? [])]);
+  const hops = ({ address, made }: Target): string => `${address} ${made?.via?.address}`;
+  const hosts = record.hosts.map((host) => {
+    const now = find(host);
+    return now && hops(now) !== hops(host.target) ? { ...host, target: { ...now, ssh: host.target.ssh } } : host;
+  });
+  return hosts.some((host, i) => host !== record.hosts[i]) ? { ...record, hosts } : undefined;
 }
 
 /** Marks the hosts whose machines are gone, even if a new machine now answers at the same address. */

@@ -5,7 +5,7 @@ import type { World } from "../cluster/observe/world.ts";
 import { planCluster } from "../cluster/plan/cluster.ts";
 import type { ClusterPlan } from "../cluster/plan/intent.ts";
 import { mergeChanges } from "../engine/change.ts";
-import { count, GarboardError } from "../errors.ts";
+import { count, GarboardError, type Problem } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
 import { seedsOf } from "../node/registry.ts";
 import { afterCloudClass } from "../platform/storage.ts";
@@ -23,6 +23,11 @@ import type { Plan } from "./types.ts";
 // Plans one reconcile pass, the provider's or the cluster's, and changes nothing.
 
 export type Pass = ClusterPlan & { world?: World; faults?: Finding[] };
+
+const NODES_UNSEEN: Problem = {
+  message: "the nodes are looked at only after these changes, so this plan lacks any that they or the add-ons need",
+  hint: "`apply` shows those next. A saved plan may stop there, and ask for a new one.",
+};
 
 /** Machines that do not run cannot be observed, so the cluster's steps are planned once they do. */
 export function needsProvisioning({ machines, options }: DesiredState): boolean {
@@ -50,7 +55,7 @@ export async function firstProvisioningPass(session: Session, desired: DesiredSt
   }
   if (machines.reachable === "after-provisioning" || record.restore) {
     await refuseOlderState(withCurrentRoutes(record, machines), session.observer(0));
-    return pass;
+    return record.restore ? pass : { ...pass, warnings: [NODES_UNSEEN] };
   }
   try {
     const next = await clusterPass(session, { ...desired, machines: { ...machines, changes: [] } });

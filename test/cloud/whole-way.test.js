@@ -33,12 +33,14 @@ async function apply(openstack, all, meanwhile) {
   expect((await site.garboard("plan", "-f", file, "--out", saved)).status).toBe(2);
   const running = site.start(["apply", "--plan", saved]);
   await meanwhile?.(running);
-  succeeded(await running.done);
+  const result = await running.done;
+  succeeded(result);
   await lab.connect("shop");
   const names = (await nodeServers()).map(({ name }) => name);
   expect((await lab.get("nodes")).items.map(({ metadata }) => metadata.name)).toEqual(names);
   await expect.poll(() => readyNodes(lab)).toEqual(names);
   expect((await site.garboard("plan", "-f", file)).stdout).toBe("shop: no changes\n");
+  return result;
 }
 
 beforeAll(async () => {
@@ -141,7 +143,8 @@ if (isSoak) {
     timeout: LONG,
   }, async () => {
     const addons = { cloudController: true, cinderCSI: true };
-    await apply({ ...ROLLED, addons }, groups(CONTROL_PLANES, 1));
+    const { stderr } = await apply({ ...ROLLED, addons }, groups(CONTROL_PLANES, 1));
+    expect(stderr).not.toContain("it is unreachable, so it is not reset");
     expect(await site.servers()).toHaveLength(CONTROL_PLANES + 1);
     const { data } = (await lab.get("secrets", "--namespace", "kube-system")).items.find(
       (one) => one.data?.["cloud.conf"],

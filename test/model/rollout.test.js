@@ -2,8 +2,9 @@ import "./mocks.js";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test, vi } from "vitest";
+import { loadCluster } from "../../src/cluster-file/load.ts";
 import { apply, backupEtcd, deleteCluster, plan, restoreEtcd } from "../../src/index.ts";
-import { cloud } from "../support/memory-cloud.js";
+import { cloud, memory } from "../support/memory-cloud.js";
 import { refusals } from "../support/world.js";
 import { Operator } from "./operator.js";
 
@@ -142,14 +143,36 @@ test.each(["with", "without"])(
   },
 );
 
+/** The stored address of each host's jump host. */
+const jumpsOf = ({ site }) =>
+  JSON.parse(site.documents.get("cluster.json")).hosts.map(({ target }) => target.made.via?.address);
+
 test("no route leads through a bastion whose group has shrunk to nothing", async () => {
   const operator = operatorFor(1, 0, 1);
-  const routes = () =>
-    JSON.parse(operator.site.documents.get("cluster.json")).hosts.map(({ target }) => target.made.via);
   await operator.run(apply);
-  expect(routes()).toEqual([expect.anything()]);
+  expect(jumpsOf(operator)).toEqual(["192.0.2.1"]);
   await want(operator, "small", 1, 0, 0).run(apply);
-  expect(routes()).toEqual([undefined]);
+  expect(jumpsOf(operator)).toEqual([undefined]);
+});
+
+test("a new bastion is in the state even if no pass follows, and the plan says that it lacks the nodes' changes", async () => {
+  const operator = operatorFor(1, 1);
+  await operator.run(apply);
+  const { warnings } = await want(operator, "small", 1, 1, 1).run(plan);
+  expect(warnings.map(({ message }) => message)).toContainEqual(expect.stringMatching(/^the nodes are looked at only/));
+  await operator.run(apply, { machinesOnly: true });
+  expect(jumpsOf(operator)).toEqual(["192.0.2.3", "192.0.2.3"]);
+});
+
+test("a worker that leaves as its group gets public addresses is reached through one that stays", async () => {
+  const operator = operatorFor(1, 2);
+  await operator.run(apply);
+  cloud.publicGroups.add("work");
+  cloud.machines.get("work-1-prod").hasPublicAddress = true;
+  const { cluster } = await loadCluster(want(operator, "small", 1, 1).file);
+  const provider = await memory.open({ cluster, settings: { template: "small" } });
+  const { retiring } = await provider.plan({ keys: { machines: "secret" } });
+  expect(retiring).toMatchObject([{ address: "10.0.0.3", made: { via: { address: "192.0.2.2" } } }]);
 });
 
 test("first contact with a node waits for the bastion's", async () => {

@@ -2,6 +2,8 @@ import "./mocks.js";
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { addonDigest } from "../../src/addons/addon.ts";
+import { planAddons } from "../../src/cluster/addons/plan.ts";
 import { apply, deleteCluster, plan } from "../../src/index.ts";
 import { afterCloudClass } from "../../src/platform/storage.ts";
 import { saveVolumes, volumesToSave } from "../../src/providers/local/volumes.ts";
@@ -64,11 +66,17 @@ test("a folder is a plain absolute path that no reset or reboot empties", () => 
   expect(["/data", "/var/lib/garboard-volumes", "/usr/local/data", "/etcetera/.a"].every(isTaken)).toBe(true);
 });
 
-test("the class waits for a cloud's default class", () => {
-  const metadata = { annotations: { "storageclass.kubernetes.io/is-default-class": "true" } };
-  const needs = (objects) =>
-    afterCloudClass([{ name: "cloud", objects }], [{ name: "garboard-storage", needs: [] }])[1].needs;
-  expect([needs([{ metadata }]), needs([{ metadata: {} }])]).toEqual([["cloud"], []]);
+test("the class waits for a cloud's default class, which is no change to it", () => {
+  const own = { name: "garboard-storage", namespace: "kube-system", needs: [], objects: [], timeout: "1m" };
+  const beside = (annotations) =>
+    afterCloudClass(
+      [{ ...own, name: "cloud", objects: [{ kind: "StorageClass", metadata: { name: "a", annotations } }] }],
+      [own],
+    );
+  const needs = (wanted) => planAddons({ wanted, installed: [], allowed: [], isNew: true, hosts: [] }).steps[1].needs;
+  const withDefault = beside({ "storageclass.kubernetes.io/is-default-class": "true" });
+  expect([needs(withDefault), needs(beside({}))]).toEqual([[expect.stringContaining("cloud")], []]);
+  expect(addonDigest(withDefault[1])).toBe(addonDigest(own));
 });
 
 test("a local machine's volumes are moved off its disk, and none is looked for behind a link", async () => {

@@ -5,14 +5,14 @@ import { GarboardError } from "../../src/errors.ts";
 
 export const cloud = {
   reset() {
-    Object.assign(this, { machines: new Map(), created: 0, doomed: new Set(), log: [] });
+    Object.assign(this, { machines: new Map(), created: 0, doomed: new Set(), publicGroups: new Set(), log: [] });
   },
 };
 
-function creation({ name, number, pool: { group, generation } }) {
+function creation({ name, number, pool: { group, generation, hasPublicAddress } }) {
   const run = async () => {
     const state = cloud.doomed.has(name) ? "failed" : "running";
-    const placement = { number, generation, group: group.name, role: group.role };
+    const placement = { number, generation, group: group.name, role: group.role, hasPublicAddress };
     cloud.machines.set(name, { id: `${++cloud.created}`, name, state, status: state, isInUse: false, ...placement });
     cloud.log.push(`create ${name}`);
   };
@@ -45,8 +45,8 @@ function driverFor(fleet) {
     },
     hasApiLoadBalancer: false,
     lookUp(name) {
-      const { id } = cloud.machines.get(name) ?? {};
-      return { id, privateAddress: `10.0.0.${id}`, publicAddress: `192.0.2.${id}` };
+      const { id, hasPublicAddress } = cloud.machines.get(name) ?? {};
+      return { id, privateAddress: `10.0.0.${id}`, publicAddress: hasPublicAddress ? `192.0.2.${id}` : undefined };
     },
     describeNode: ({ id }) => ({ providerId: `memory://${id}` }),
     async awaitBoot(name) {
@@ -76,7 +76,7 @@ export const memory = {
       group,
       generation: settings.template,
       generationCovers: "template",
-      hasPublicAddress: group.role === "bastion",
+      hasPublicAddress: group.role === "bastion" || cloud.publicGroups.has(group.name),
     }));
     return {
       async plan({ keys, machinesOnly }) {

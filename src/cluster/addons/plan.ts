@@ -75,7 +75,8 @@ export function planAddons({ wanted, installed, unmanaged, previews = [], isNew,
     const old = find(addon.name);
     const isSame = old?.digest === inventoryDigest(addon, old?.key);
     const isDue = !old || !isSame || old.drift.length > 0;
-    const needs = [...new Set(addon.needs.flatMap((name) => blockers.get(name) ?? []))];
+    const earlier = [...addon.needs, ...(addon.follows ?? [])];
+    const needs = [...new Set(earlier.flatMap((name) => blockers.get(name) ?? []))];
     // An inventory without `wait` needs it recorded only once something is not ready.
     const waits = old?.wait ?? (old?.faults?.length ? true : addon.wait);
     const action = isDue
