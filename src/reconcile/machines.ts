@@ -33,7 +33,7 @@ export function withCurrentRoutes(record: ClusterRecord, { retiring = [] }: Mach
  */
 export function withProvisionedRoutes(record: ClusterRecord, machines: MachinePlan): ClusterRecord | undefined {
   const find = targetFinder([...machines.members.map(({ target }) => target), ...(machines.retiring ?? [])]);
-  const hops = ({ address, made }: Target): string => `${address} ${made?.via?.address}`;
+  const hops = ({ address, made }: Target): string => `${address} ${made?.via?.address} ${made?.via?.made?.hostKeys}`;
   const hosts = record.hosts.map((host) => {
     const now = find(host);
     return now && hops(now) !== hops(host.target) ? { ...host, target: { ...now, ssh: host.target.ssh } } : host;
