@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# Imports a container image from standard input. Arguments: the layer's name, the reference, the manifest's digest.
+# Imports a container image from standard input. Arguments: the layer's name, the reference, the manifest's digest, and
+# "stage" for one that is imported ahead of the node's update.
 lock "layer-$1"
 [ ! -f "$STATE/containers/$1.digest" ] || cut -d' ' -f1 "$STATE/containers/$1.digest" >>"$STATE/superseded"
 rm -f "$STATE/containers/$1.digest"
@@ -17,4 +18,6 @@ case $said in
 esac
 # A host without a registry cannot get back an image that the kubelet's garbage collection removes.
 briefly ctr -n k8s.io images label "$2" io.cri-containerd.pinned=pinned >/dev/null
+# Left unflushed, it would all be written when the next container stops, and hold etcd up meanwhile.
+[ "${4:-}" != stage ] || sync -f /var/lib/containerd
 echo "$2 $3" >"$STATE/containers/$1.digest"

@@ -241,7 +241,7 @@ export class Session {
       await runSteps(steps, runtime, {
         signal: this.signal,
         emit: this.emit,
-        limits: { copy: COPIES_AT_ONCE, single: 1 },
+        limits: { copy: COPIES_AT_ONCE, single: 1, "beside-etcd": 1 },
       });
     } finally {
       this.emit({ type: "run-ended" });

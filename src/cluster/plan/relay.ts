@@ -83,7 +83,8 @@ export function planRelay(
       if (!from) continue;
       from.relay.users.push(step.id);
       // These use neither this machine's link nor its cores, so all hosts fetch side by side.
-      steps.set(step.id, { ...from.relay.source.supply(step), follows: [from.hold.id], pool: "relayed" });
+      const pool = step.pool === "copy" ? "relayed" : step.pool;
+      steps.set(step.id, { ...from.relay.source.supply(step), follows: [from.hold.id], pool });
     }
   }
 

@@ -84,7 +84,7 @@ function layerAction(layer: Copy, mode: "stage" | "install" | "both"): Action {
 export function copyLayer(host: HostRecord, layer: Copy, mode: "stage" | "both" = "both"): ClusterStep {
   const { name, container } = layer;
   const action = container
-    ? { script: "container", args: [name, container.reference, container.digest] }
+    ? { script: "container", args: [name, container.reference, container.digest, mode] }
     : layerAction(layer, mode);
   const title = container
     ? `import ${name.endsWith("-image") ? name.replace(/-image$/, "") : container.reference}`

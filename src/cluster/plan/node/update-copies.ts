@@ -1,3 +1,4 @@
+import { isEtcdMember } from "../../../spec/roles.ts";
 import { copyLayer, installLayer } from "../../steps/install.ts";
 import { seedRegistry } from "../../steps/layers.ts";
 import type { ClusterStep } from "../../steps/runtime.ts";
@@ -8,7 +9,7 @@ import { freeSlot, type Steps } from "./steps.ts";
 export type PendingLayers = Record<"binaries" | "images", ClusterStep[]>;
 
 /** Copies what it can while the node runs undisturbed, so that its place in a rolling update is short. */
-export function copyAhead({ node, diff }: Subject, steps: Steps, isRolling: boolean): PendingLayers {
+export function copyAhead({ node, diff, context }: Subject, steps: Steps, isRolling: boolean): PendingLayers {
   const { layers: intact = {}, staged = {} } = node.facts.installation ?? {};
   const binaries = diff.layers.copied.filter(({ container }) => !container);
   const images = diff.layers.copied.filter(({ container }) => container);
@@ -17,8 +18,11 @@ export function copyAhead({ node, diff }: Subject, steps: Steps, isRolling: bool
   const canStage = canImport && !!intact.base && !!intact.containerd;
 
   const unstaged = canStage ? binaries.filter(({ name, digest }) => staged[name] !== digest) : [];
+  // An import keeps a disk busy, and so slows a member's commits. One at a time leaves the others a quick quorum.
+  const gently = isEtcdMember(node, context.record) && { pool: "beside-etcd" };
   const ahead = [
-    ...[...unstaged, ...(canImport ? images : [])].map((layer) => copyLayer(node, layer, "stage")),
+    ...unstaged.map((layer) => copyLayer(node, layer, "stage")),
+    ...(canImport ? images : []).map((layer) => ({ ...copyLayer(node, layer, "stage"), ...gently })),
     ...diff.layers.seeds.map((seed) => seedRegistry(node, seed)),
   ];
   for (const step of ahead) steps.add(step, freeSlot(steps.all));
