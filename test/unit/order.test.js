@@ -21,6 +21,20 @@ test.each(Object.keys(SCENARIOS))("the steps of %s wait for each other as its go
   await expect((await scenario(name)).text()).toMatchFileSnapshot(goldenFile(name));
 });
 
+test.each(["direct", "relay"])(
+  "with %s copies, only etcd's members share the pool of one in an upgrade",
+  async (copies) => {
+    for (const [name, members] of Object.entries({ upgrade: "h1 h2 h3", "etcd-hosts-upgrade": "h7 h8" })) {
+      const { from, ...rest } = SCENARIOS[name];
+      const { steps } = await prepare({ ...rest, from: { ...from, copies } }, scratch());
+      const all = steps().filter(({ id }) => id.includes("/copy/"));
+      expect(all.filter(({ pool }) => pool === "beside-etcd").map(({ id }) => id)).toEqual(
+        all.filter(({ host }) => members.includes(host)).map(({ id }) => id),
+      );
+    }
+  },
+);
+
 test("every golden graph has a scenario", () => {
   const files = readdirSync(dirname(goldenFile("create")));
   expect(files.filter((file) => !SCENARIOS[file.replace(".txt", "")])).toEqual([]);

@@ -18,11 +18,10 @@ export function copyAhead({ node, diff, context }: Subject, steps: Steps, isRoll
   const canStage = canImport && !!intact.base && !!intact.containerd;
 
   const unstaged = canStage ? binaries.filter(({ name, digest }) => staged[name] !== digest) : [];
-  // An import keeps a disk busy, and so slows a member's commits. One at a time leaves the others a quick quorum.
-  const gently = isEtcdMember(node, context.record) && { pool: "beside-etcd" };
+  // Unpacking keeps a disk busy, which slows its member's commits. So members take one copy at a time between them.
+  const pool = isEtcdMember(node, context.record) && { pool: "beside-etcd" };
   const ahead = [
-    ...unstaged.map((layer) => copyLayer(node, layer, "stage")),
-    ...(canImport ? images : []).map((layer) => ({ ...copyLayer(node, layer, "stage"), ...gently })),
+    ...[...unstaged, ...(canImport ? images : [])].map((layer) => ({ ...copyLayer(node, layer, "stage"), ...pool })),
     ...diff.layers.seeds.map((seed) => seedRegistry(node, seed)),
   ];
   for (const step of ahead) steps.add(step, freeSlot(steps.all));
