@@ -18,6 +18,6 @@ case $said in
 esac
 # A host without a registry cannot get back an image that the kubelet's garbage collection removes.
 briefly ctr -n k8s.io images label "$2" io.cri-containerd.pinned=pinned >/dev/null
-# Left unflushed, it would all be written when the next container stops, and hold etcd up meanwhile.
+# Left unflushed, all images would be written at once later, and hold etcd up.
 [ "${4:-}" != stage ] || sync -f /var/lib/containerd
 echo "$2 $3" >"$STATE/containers/$1.digest"

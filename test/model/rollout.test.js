@@ -155,12 +155,14 @@ test("no route leads through a bastion whose group has shrunk to nothing", async
   expect(jumpsOf(operator)).toEqual([undefined]);
 });
 
-test("a new bastion is in the state even if no pass follows, and the plan says that it lacks the nodes' changes", async () => {
+test("a new bastion is in the state even if the next pass is declined, and the plan says that it lacks the nodes' changes", async () => {
   const operator = operatorFor(1, 1);
   await operator.run(apply);
   const { warnings } = await want(operator, "small", 1, 1, 1).run(plan);
   expect(warnings.map(({ message }) => message)).toContainEqual(expect.stringMatching(/^the nodes are looked at only/));
-  await operator.run(apply, { machinesOnly: true });
+  const answers = [true, false];
+  await expect(operator.run(apply, { yes: false, ask: async () => answers.shift() })).rejects.toThrow();
+  expect(answers).toEqual([]);
   expect(jumpsOf(operator)).toEqual(["192.0.2.3", "192.0.2.3"]);
 });
 
