@@ -34,9 +34,7 @@ async function runPasses(
     desired = await execute(session, desired, pass, consent, revision);
     // Only now do new machines have ids and addresses.
     desired = await replanMachines(desired);
-    // A new bastion has yet to get its own host key.
-    if (machinesOnly) return;
-    const rerouted = withProvisionedRoutes(await session.existingRecord(), desired.machines);
+    const rerouted = withProvisionedRoutes(await session.existingRecord(), desired.machines, machinesOnly);
     if (rerouted) await session.state.update(() => rerouted);
   };
 

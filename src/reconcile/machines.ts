@@ -29,14 +29,20 @@ export function withCurrentRoutes(record: ClusterRecord, { retiring = [] }: Mach
 
 /**
  * Provisioning may have closed the stored routes, which commands without a file use. The hosts' SSH settings stay as
- * last applied. Undefined if no route has changed.
+ * last applied. Undefined if no route has changed. `directOnly` is for a run that logs in nowhere, since a new bastion
+ * gets its own host key at the first login.
  */
-export function withProvisionedRoutes(record: ClusterRecord, machines: MachinePlan): ClusterRecord | undefined {
+export function withProvisionedRoutes(
+  record: ClusterRecord,
+  machines: MachinePlan,
+  directOnly: boolean,
+): ClusterRecord | undefined {
   const find = targetFinder([...machines.members.map(({ target }) => target), ...(machines.retiring ?? [])]);
   const hops = ({ address, made }: Target): string => `${address} ${made?.via?.address} ${made?.via?.made?.hostKeys}`;
   const hosts = record.hosts.map((host) => {
     const now = find(host);
-    return now && hops(now) !== hops(host.target) ? { ...host, target: { ...now, ssh: host.target.ssh } } : host;
+    if (!now || hops(now) === hops(host.target) || (directOnly && now.made?.via)) return host;
+    return { ...host, target: { ...now, ssh: host.target.ssh } };
   });
   return hosts.some((host, i) => host !== record.hosts[i]) ? { ...record, hosts } : undefined;
 }

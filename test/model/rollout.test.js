@@ -17,7 +17,7 @@ vi.mock("../../src/providers/index.ts", async (real) => ({
 
 beforeEach(() => cloud.reset());
 
-/** `sizes` are of the groups control, work, jump and store. */
+/** `sizes` are of the groups control, work, jump and store. A `jump` of null is left out of the file. */
 function operatorFor(...sizes) {
   const operator = new Operator();
   const { site } = operator;
@@ -30,7 +30,7 @@ function want(operator, template, control, work, jump = 0, store = 0) {
   const groups = [
     { name: "control", role: "control-plane", size: control },
     { name: "work", role: "worker", size: work },
-    { name: "jump", role: "bastion", size: jump },
+    ...(jump === null ? [] : [{ name: "jump", role: "bastion", size: jump }]),
     ...(store > 0 ? [{ name: "store", role: "etcd", size: store }] : []),
   ];
   return operator.edit([], [], { spec: { provider: "memory", memory: { template }, groups } });
@@ -152,6 +152,22 @@ test("no route leads through a bastion whose group has shrunk to nothing", async
   await operator.run(apply);
   expect(jumpsOf(operator)).toEqual(["192.0.2.1"]);
   await want(operator, "small", 1, 0, 0).run(apply);
+  expect(jumpsOf(operator)).toEqual([undefined]);
+});
+
+test("machinesOnly stores the direct routes when public addresses replace the bastion", async () => {
+  const operator = operatorFor(1, 0, 1);
+  await operator.run(apply);
+  cloud.publicGroups.add("control");
+  cloud.machines.get("control-1-prod").hasPublicAddress = true;
+  await want(operator, "small", 1, 0, null).run(apply, { machinesOnly: true });
+  expect(jumpsOf(operator)).toEqual([undefined]);
+});
+
+test("but none through a new bastion, to which it does not log in", async () => {
+  const operator = operatorFor(1, 0);
+  await operator.run(apply);
+  await want(operator, "small", 1, 0, 1).run(apply, { machinesOnly: true });
   expect(jumpsOf(operator)).toEqual([undefined]);
 });
 
