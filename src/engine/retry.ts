@@ -51,3 +51,19 @@ export async function waitUntil(
     await pause(poll < 60 ? interval : interval * 4, control.signal);
   }
 }
+
+/** Like `waitUntil`, for what may never come. After `limit` milliseconds, it logs that and goes on. */
+export function waitAtMost(
+  control: StepControl,
+  limit: number,
+  pending: () => Promise<string | undefined>,
+): Promise<void> {
+  const end = performance.now() + limit;
+  const stillPending = async (): Promise<string | undefined> => {
+    const reason = await pending();
+    if (reason === undefined || performance.now() < end) return reason;
+    control.log(`no longer waiting for ${reason}`);
+    return undefined;
+  };
+  return waitUntil(control, stillPending, 500);
+}

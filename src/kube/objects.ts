@@ -54,9 +54,10 @@ interface VolumeSource {
 }
 
 interface ContainerStatus {
+  name: string;
   restartCount: number;
   ready: boolean;
-  state?: { waiting?: { message?: string } };
+  state?: { waiting?: { message?: string }; running?: { startedAt: string } };
 }
 
 interface PodVolume extends VolumeSource {
@@ -93,6 +94,7 @@ export interface Pod {
   spec: { nodeName?: string; volumes?: PodVolume[] };
   status: {
     phase?: string;
+    startTime?: string;
     conditions?: Condition[];
     containerStatuses?: ContainerStatus[];
     initContainerStatuses?: ContainerStatus[];

@@ -5,6 +5,7 @@ import { holdsMember, servesExternalEtcd } from "../cluster/observe/etcd-members
 import { observeOwn } from "../cluster/observe/observe.ts";
 import { type NodeReboot, planReboot } from "../cluster/plan/reboot.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
+import { probedDaemonSets } from "../cluster/steps/readiness.ts";
 import { podsOn } from "../cluster/steps/remove.ts";
 import { refuse } from "../errors.ts";
 import { mapAtOnce } from "../os/parallel.ts";
@@ -81,7 +82,7 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
         progress.turn = stage === "done" ? undefined : { node: host.name, boot: stage === "told" ? boot : undefined };
         return store.write(name, PROGRESS, formatDocument(progress));
       };
-      const pods = world.api ? (await podsOn(world.client, host.name)).filter(isMovable) : [];
+      const pods = world.api ? await podsOn(world.client, host.name) : [];
       const powerOn = async (): Promise<void> => provider.powerOn?.(host.name);
       return {
         host,
@@ -91,7 +92,8 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
         boot,
         isBegun,
         hasGone: boot !== now,
-        pods,
+        pods: pods.filter(isMovable),
+        daemonSets: probedDaemonSets(pods, isBegun),
         note,
         powerOn,
       };

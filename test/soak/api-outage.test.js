@@ -21,17 +21,9 @@ afterAll(async () => {
   await lab.down();
 });
 
-async function callsLostDuring(change) {
-  const before = (await traffic.answers("service")).length;
-  await traffic.gapsDuring(change);
-  const answered = (await traffic.answers("service")).slice(before - 1).map(({ n }) => Number(n));
-  expect(answered.length).toBeGreaterThan(40);
-  return answered.at(-1) - answered[0] + 1 - answered.length;
-}
-
 test("a worker is drained after the control plane's reboot, and no call goes to a pod that is gone", async () => {
   const reboot = async () => succeeded(await lab.garboard("reboot", "lone", "--yes", "--node", "cp", "--node", "w-1"));
-  expect(await callsLostDuring(() => lab.withFirmware(reboot))).toBe(0);
+  expect(await traffic.callsLostDuring(() => lab.withFirmware(reboot))).toBe(0);
 });
 
 test("nor when one apply restarts the API server and removes a worker", async () => {
@@ -40,7 +32,7 @@ test("nor when one apply restarts the API server and removes a worker", async ()
     { groups: lab.groups(["cp"], ["w-1", "entry"]) },
     { apiVersion: "kubeadm.k8s.io/v1beta4", kind: "ClusterConfiguration", apiServer: { extraArgs: { v: "1" } } },
   );
-  expect(await callsLostDuring(() => lab.apply(file))).toBe(0);
+  expect(await traffic.callsLostDuring(() => lab.apply(file))).toBe(0);
   expect(await lab.kubectl(["-n", "kube-system", "get", "services", "-o", "name"])).toBe("service/kube-dns\n");
   expect(
     JSON.stringify((await lab.get("pod", "-n", "kube-system", "kube-apiserver-cp")).metadata.labels),

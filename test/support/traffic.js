@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -80,6 +81,20 @@ export class Traffic {
       return Math.max(...times.slice(1).map((at, i) => at - times[i])) / 1000;
     };
     return { api: await longest("api"), service: await longest("service") };
+  }
+
+  /** How many calls of the Service get no answer while `change` runs. */
+  async callsLostDuring(change) {
+    const before = (await this.answers("service")).length;
+    await this.gapsDuring(change);
+    const ended = Date.now();
+    // Calls are numbered, so a loss at the end shows only in the next answer.
+    while ((await this.answers("service")).at(-1).at < ended) {
+      assert(Date.now() < ended + 60_000, "the Service no longer answers");
+      await sleep(250);
+    }
+    const answered = (await this.answers("service")).slice(before - 1).map(({ n }) => Number(n));
+    return answered.at(-1) - answered[0] + 1 - answered.length;
   }
 
   /** How many writes were acknowledged, and those of them that kubectl does not find. */

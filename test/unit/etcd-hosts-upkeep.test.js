@@ -38,7 +38,7 @@ describe("reboot", () => {
     const hosts = numbers.length > 0 ? numbers.map((n) => site.host(n).record) : record.hosts;
     return planReboot(
       record,
-      hosts.map((host) => ({ host, cluster: record.cluster, pods: [] })),
+      hosts.map((host) => ({ host, cluster: record.cluster, pods: [], daemonSets: [] })),
       site.ownHosts(),
     );
   }

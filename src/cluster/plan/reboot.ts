@@ -11,6 +11,7 @@ import { holdsMember, servesExternalEtcd } from "../observe/etcd-members.ts";
 import { hasHealthyEtcd } from "../observe/membership.ts";
 import type { OwnHosts } from "../observe/world.ts";
 import { awaitReady, verifyServices } from "../steps/node.ts";
+import { awaitDaemonPods } from "../steps/readiness.ts";
 import { awaitComponents, awaitSpare, handOverLead, type Rebooting, rebootHost } from "../steps/reboot.ts";
 import { drain, uncordon } from "../steps/remove.ts";
 import { type ClusterStep, hostStep } from "../steps/runtime.ts";
@@ -23,6 +24,8 @@ export interface NodeReboot extends Rebooting {
   isBegun: boolean;
   /** Those that its drain would move. */
   pods: Pod[];
+  /** Those whose pods on it are to be ready again before the next node goes down. */
+  daemonSets: string[];
   note(stage: "begun" | "told" | "done"): Promise<void>;
 }
 
@@ -112,6 +115,7 @@ function rebootNode(node: NodeReboot, isAlone: boolean, isMember: boolean, hasKu
     hasStaticPods && awaitComponents(node),
     awaitReady(host, true),
     hasKubeProxy && !host.asFound && verifyServices(host, cluster),
+    node.daemonSets.length > 0 && awaitDaemonPods(host, node.daemonSets),
     uncordon(host),
     note("done", "note that it is back"),
   ].filter((step) => step !== false);

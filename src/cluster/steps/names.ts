@@ -51,6 +51,7 @@ const NODE_STEPS = [
   // Verification
   "ready",
   "probes",
+  "pods-ready",
   "services",
   "dns",
   "pod-network",

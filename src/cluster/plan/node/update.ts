@@ -5,6 +5,7 @@ import * as install from "../../steps/install.ts";
 import * as kubeadm from "../../steps/kubeadm.ts";
 import { awaitReady, labelNode } from "../../steps/node.ts";
 import { awaitProbes } from "../../steps/probes.ts";
+import { awaitPodsReady } from "../../steps/readiness.ts";
 import { drain, uncordon } from "../../steps/remove.ts";
 import { beginUpdate, commitUpdate, withRollback } from "../../steps/rollback.ts";
 import type { ClusterStep } from "../../steps/runtime.ts";
@@ -76,13 +77,18 @@ function changeHost(subject: shared.Subject, layers: PendingLayers): shared.IfNe
   ];
 }
 
-function awaitRecovery(subject: shared.Subject, { labelChanges, verifies }: UpdatePolicy): shared.IfNeeded[] {
+function awaitRecovery(
+  subject: shared.Subject,
+  { labelChanges, verifies, rollsBack }: UpdatePolicy,
+): shared.IfNeeded[] {
   const { node, settings, diff } = subject;
   const { live } = subject.context;
   const mayBeDown = verifies === "everything" || (verifies === "pods-only" && !isReady(live ?? undefined));
+  const hasNewKubelet = diff.restarts.has("kubelet") || wasInterrupted(subject);
   return [
     settings !== undefined && (labelChanges.length > 0 || !live) && labelNode({ ...node, settings }),
-    mayBeDown && canBecomeReady(subject) && awaitReady(node, diff.restarts.has("kubelet") || wasInterrupted(subject)),
+    mayBeDown && canBecomeReady(subject) && awaitReady(node, hasNewKubelet),
     verifies === "everything" && awaitProbes(node),
+    rollsBack && hasNewKubelet && canBecomeReady(subject) && awaitPodsReady(node),
   ];
 }

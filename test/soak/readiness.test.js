@@ -1,0 +1,68 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { Lab } from "../support/lab.js";
+import { succeeded } from "../support/run.js";
+import { Traffic } from "../support/traffic.js";
+import { BUSYBOX } from "../support/workload.js";
+
+// A Service with one pod on each of two workers, as an ingress controller has. The pods take a while to start, and have
+// a startup probe with the default period. The Service is called at the control plane.
+
+const lab = new Lab();
+const traffic = new Traffic(lab);
+const groups = () => lab.groups(["cp"], ["w-1", "w-2"]);
+
+function daemonSet(name, labels, script) {
+  const container = {
+    name,
+    image: BUSYBOX,
+    command: ["sh", "-ec", script],
+    startupProbe: { tcpSocket: { port: 8080 }, failureThreshold: 1000 },
+  };
+  const template = { metadata: { labels }, spec: { terminationGracePeriodSeconds: 3, containers: [container] } };
+  const spec = { selector: { matchLabels: labels }, template };
+  return JSON.stringify({ apiVersion: "apps/v1", kind: "DaemonSet", metadata: { name }, spec });
+}
+
+const kubectl = (words, input) => lab.kubectl(["-n", "traffic", ...words.split(" ")], input);
+
+async function losesNoCall(...args) {
+  await kubectl("wait --for=condition=Ready pods -l kind=daemon --timeout=90s");
+  let output;
+  const change = async () => {
+    const result = await lab.garboard(...args, "--yes", "--verbose");
+    succeeded(result);
+    output = result.stderr;
+    // The last kubelet may not have reported yet.
+    await sleep(10_000);
+  };
+  expect(await traffic.callsLostDuring(change)).toBe(0);
+  expect(output).not.toContain("no longer waiting");
+  expect(output).not.toMatch(/never-ready.* to be ready again/);
+}
+
+beforeAll(async () => {
+  await lab.up(["cp", "w-1", "w-2"]);
+  await lab.apply(await lab.file("shop", { groups: groups() }));
+  await traffic.start("cp");
+  const serve = "mkdir /www; hostname >/www/index.html; sleep 25; exec httpd -f -p 8080 -h /www";
+  await kubectl("create -f -", daemonSet("entry", { app: "shop", kind: "daemon" }, serve));
+  await kubectl("create -f -", daemonSet("never-ready", { app: "never-ready" }, "exec sleep 1d"));
+  await kubectl("rollout status daemonset/entry --timeout=90s");
+  await kubectl("delete deployment/shop pdb/shop --cascade=foreground");
+});
+afterAll(async () => {
+  await traffic.stop();
+  await lab.down();
+});
+
+// When a restarted kubelet first probes a pod is a matter of chance.
+test.each([60, 61, 62])("a kubelet's setting changes to %i, and no call is lost", async (maxPods) => {
+  const kubelet = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", maxPods };
+  await losesNoCall("apply", "-f", await lab.file("shop", { groups: groups() }, kubelet));
+});
+
+test("nor when the workers reboot", () =>
+  lab.withFirmware(() => losesNoCall("reboot", "shop", "--node", "w-1", "--node", "w-2")));
+
+test("nor when the signing key is rotated", () => losesNoCall("keys", "rotate", "shop"));
