@@ -32,6 +32,15 @@ function manifests(namespace) {
   return JSON.stringify({ apiVersion: "v1", kind: "List", items });
 }
 
+/** Tells a DNS that is away from one that has not heard of the new Service. */
+async function describeDns(kubectl, pod, domain) {
+  const list = ["get", "pods", "-n", "kube-system", "-l", "k8s-app=kube-dns", "-o"];
+  const servers = await kubectl([...list, "jsonpath={.items[*].status.podIP}"]);
+  const lookups = await pod.sh(`for server in "" ${servers}; do for name in kubernetes.default web.${pod.namespace}; do
+    timeout 3 nslookup -type=a $name.svc.${domain}. $server 2>&1 || true; done; done`);
+  return `a pod on ${pod.node} does not reach the Service by name\n${await kubectl([...list, "wide"])}\n${lookups}`;
+}
+
 let checks = 0;
 
 /**
@@ -64,7 +73,8 @@ export async function checkWorkload(kubectl, { domain = "cluster.local", more, t
       );
       // kube-proxy takes a moment to hear of a new Service.
       const byName = `timeout 4 wget -qO- http://web.${namespace}.svc.${domain}.`;
-      assert.match(await pod.sh(`for i in $(seq ${lag}); do ${byName} && exit; sleep 1; done; exit 1`), /^web-/);
+      const answer = await pod.sh(`for i in $(seq ${lag}); do ${byName} && exit; sleep 1; done; true`);
+      if (!/^web-/.test(answer)) assert.fail(await describeDns(kubectl, pod, domain));
       assert.equal(
         await pod.sh(`timeout 60 wget -qO- ${next.url}/large | md5sum`),
         await next.sh("md5sum </www/large"),
