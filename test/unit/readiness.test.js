@@ -71,6 +71,11 @@ test.each([
   ["is not running", pod("a", { ready: false, running: null }), ""],
   ["is new", pod("a", { ready: false, started: 2 }), ""],
   ["has no probe of its readiness", pod("a", { probe: "livenessProbe" }), ""],
+  [
+    "is probed once an hour",
+    { ...pod("a"), spec: { containers: [{ name: "main", readinessProbe: { periodSeconds: 3600 } }] } },
+    "",
+  ],
   ["is static", pod("a", { kind: "Node" }), ""],
   ["has finished", { ...pod("a"), status: { ...pod("a", { ready: false }).status, phase: "Failed" } }, ""],
 ])("but none that %s", async (_, one, counters) => {
@@ -79,7 +84,7 @@ test.each([
 
 test("a sidecar's probe counts too", async () => {
   const one = pod("a");
-  one.spec.initContainers = [{ name: "proxy", readinessProbe: {} }];
+  one.spec.initContainers = [{ name: "proxy", readinessProbe: { periodSeconds: 10 } }];
   expect(await afterRestart([one], counter("a"))).toEqual(AWAITED);
 });
 

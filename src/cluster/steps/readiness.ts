@@ -19,7 +19,7 @@ const COUNTER = /^prober_probe_total\{container="(.*?)",.*pod_uid="(.*?)",probe_
 
 interface Container {
   name: string;
-  readinessProbe?: object;
+  readinessProbe?: { periodSeconds: number };
   startupProbe?: { periodSeconds: number };
 }
 
@@ -30,11 +30,13 @@ interface Probes {
   fails(pod: Pod, container: string): boolean;
 }
 
+/** The containers with a probe of their readiness or startup, unless it is too rare to wait for. */
 function probed({ spec }: Pod): Container[] {
   const { containers = [], initContainers = [] } = spec as { containers?: Container[]; initContainers?: Container[] };
-  return [...containers, ...initContainers].filter(
-    ({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe,
-  );
+  return [...containers, ...initContainers].filter(({ readinessProbe, startupProbe }) => {
+    const probe = readinessProbe ?? startupProbe;
+    return probe && probe.periodSeconds * 1000 <= READY_WITHIN;
+  });
 }
 
 function isLive(pod: Pod): boolean {
