@@ -94,6 +94,7 @@ export class Traffic {
       await sleep(250);
     }
     const answered = (await this.answers("service")).slice(before - 1).map(({ n }) => Number(n));
+    assert(answered.length > 40, `only ${answered.length} calls were answered`);
     return answered.at(-1) - answered[0] + 1 - answered.length;
   }
 
