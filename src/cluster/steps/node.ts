@@ -16,7 +16,7 @@ import { isEtcdHost, runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import type { Role, Taint } from "../../spec/schema.ts";
 import type { HostRecord } from "../../state/state.ts";
 import type { Node } from "../observe/world.ts";
-import { watchForCrashes } from "./probes.ts";
+import { kubeletStart, watchForCrashes } from "./probes.ts";
 import { type ClusterStep, hostStep, scriptStep } from "./runtime.ts";
 
 // Steps that set up a Node object, and verify that the node works.
@@ -135,7 +135,7 @@ const READY_WITHIN = 3 * 60_000;
 /** Where the Node may be `stale`, only what the kubelet has said since it started counts. */
 export function awaitReady(host: HostRecord, stale: boolean): ClusterStep {
   return hostStep(host, "ready", "become Ready", async (runtime, control) => {
-    const started = stale ? Number(await runtime.perform(host, { script: "started" }, control)) * 1000 : 0;
+    const started = stale ? await kubeletStart(host, runtime, control) : 0;
     const end = performance.now() + READY_WITHIN;
     const checkUnits = watchForCrashes(host, runtime, control);
     await waitUntil(control, async () => {

@@ -36,6 +36,11 @@ export function watchForCrashes(host: HostRecord, runtime: Runtime, control: Ste
   };
 }
 
+/** When the kubelet last started, in milliseconds by the host's clock. */
+export async function kubeletStart(host: HostRecord, runtime: Runtime, control: StepControl): Promise<number> {
+  return Number(await runtime.perform(host, { script: "started" }, control)) * 1000;
+}
+
 /** What the kubelet's probes last said of a pod. */
 async function probeFailure(api: KubeClient, pod: string): Promise<string | undefined> {
   const events = await api.list<{ message?: string; lastTimestamp?: string }>("/api/v1/namespaces/kube-system/events", {

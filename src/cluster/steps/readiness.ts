@@ -4,6 +4,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { controllerOf, isFinished, isReady, nodePath, type Pod, podName } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import type { HostRecord } from "../../state/state.ts";
+import { kubeletStart } from "./probes.ts";
 import { podsOn } from "./remove.ts";
 import { type ClusterStep, hostStep } from "./runtime.ts";
 
@@ -105,7 +106,7 @@ function isExpectedBack(pod: Pod, probes: Probes, started: number): boolean {
 /** Follows a restart of the kubelet. Static pods have a step of their own. */
 export function awaitPodsReady(host: HostRecord): ClusterStep {
   return hostStep(host, "pods-ready", "wait for its pods", async (runtime, control) => {
-    const started = Number(await runtime.perform(host, { script: "started" }, control)) * 1000;
+    const started = await kubeletStart(host, runtime, control);
     await awaitServing(await runtime.api(), control, host.name, (pods, probes) =>
       pods
         .filter(
