@@ -144,6 +144,16 @@ export function isFinished({ status }: Pod): boolean {
   return status.phase === "Succeeded" || status.phase === "Failed";
 }
 
+/** What the API shows of a static pod. */
+export function isMirror({ metadata }: Pod): boolean {
+  return metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined;
+}
+
+/** The API means it to be running. It has no say over a static pod. */
+export function isLive(pod: Pod): boolean {
+  return !isFinished(pod) && !pod.metadata.deletionTimestamp && !isMirror(pod);
+}
+
 export function isUnschedulable({ status }: Pod): boolean {
   return !!status.conditions?.some(({ type, status }) => type === "PodScheduled" && status === "False");
 }

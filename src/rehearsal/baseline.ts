@@ -1,9 +1,9 @@
 import type { KubeClient } from "../kube/client.ts";
-import { isReady } from "../kube/objects.ts";
+import { isLive, isReady } from "../kube/objects.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { listWebhooks, modeOf, SERVICES, type Service } from "./admission.ts";
 import type { Built } from "./build.ts";
-import { isLive, workloadOf } from "./pods.ts";
+import { workloadOf } from "./pods.ts";
 import { replacePod } from "./prepare.ts";
 import type { TwinDescription } from "./result.ts";
 import { standInReason, whyStandIn } from "./stand-ins.ts";

@@ -1,13 +1,13 @@
 import { isMovable } from "../cluster/steps/evict.ts";
 import { count, type Problem } from "../errors.ts";
 import { matches } from "../kube/network-policy.ts";
-import { isReady, podName } from "../kube/objects.ts";
+import { isLive, isReady, podName } from "../kube/objects.ts";
 import { failsClosed, type Webhook } from "../kube/webhooks.ts";
 import { groupBy } from "../os/data.ts";
 import { formatList } from "../os/format.ts";
 import { backendsOf, findService } from "./admission.ts";
 import type { Budget, DrainObjects } from "./objects.ts";
-import { isBroken, isLive, type WholePod } from "./pods.ts";
+import { isBroken, type WholePod } from "./pods.ts";
 import type { RehearsalFault } from "./result.ts";
 
 // What stands in the way of draining some nodes. It is pure, and so covers the nodes that the twin leaves out.

@@ -1,10 +1,10 @@
 import type { KubeClient } from "../kube/client.ts";
 import type { LabelSelector } from "../kube/network-policy.ts";
-import { controllerOf, type Metadata } from "../kube/objects.ts";
+import { controllerOf, isLive, type Metadata } from "../kube/objects.ts";
 import type { ServiceName, Webhook } from "../kube/webhooks.ts";
 import { dig } from "../os/data.ts";
 import { API_SERVICES, backendsOf, findService, listWebhooks, SERVICES, type Service } from "./admission.ts";
-import { isLive, isOwnedBy, type WholePod, workloadOf } from "./pods.ts";
+import { isOwnedBy, type WholePod, workloadOf } from "./pods.ts";
 
 export interface Budget {
   metadata: Metadata;

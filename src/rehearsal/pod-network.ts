@@ -1,9 +1,10 @@
+import { isLive } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import type { IsolatedMachines } from "../providers/isolated.ts";
 import { addressAt, range } from "../spec/addresses.ts";
 import { type Cluster, familiesOf } from "../spec/cluster.ts";
 import type { TwinHost } from "./layout.ts";
-import { isLive, type WholePod } from "./pods.ts";
+import type { WholePod } from "./pods.ts";
 import { type PodRules, whyStandIn } from "./stand-ins.ts";
 
 // A stand-in for a pod network of the user's whose own pods cannot run: a bridge on each machine, and routes at the gateway.

@@ -1,7 +1,6 @@
 import { containersOf, crashOf } from "../kube/crashes.ts";
 import {
   controllerOf,
-  isFinished,
   isReady,
   isUnschedulable,
   type NodeRequirement,
@@ -59,17 +58,8 @@ export function templateOf(pod: Pod): string | undefined {
   return uid && `${uid} ${pod.metadata.labels?.["controller-revision-hash"] ?? ""}`;
 }
 
-export function isMirror({ metadata }: Pod): boolean {
-  return metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined;
-}
-
 export function isOwnedBy(pod: Pod, kind: string): boolean {
   return controllerOf(pod)?.kind === kind;
-}
-
-/** It is meant to be running. */
-export function isLive(pod: Pod): boolean {
-  return !isFinished(pod) && !pod.metadata.deletionTimestamp && !isMirror(pod);
 }
 
 export function restartsOf(pod: Pod): number {

@@ -3,6 +3,7 @@ import { listTokenSecrets } from "../cluster/steps/tokens.ts";
 import { type KubeClient, parse } from "../kube/client.ts";
 import {
   controllerOf,
+  isLive,
   type KubeObject,
   type Metadata,
   type NodeObject,
@@ -14,7 +15,7 @@ import { VOLUMES_PATH } from "../node/volumes.ts";
 import { dig, groupBy } from "../os/data.ts";
 import { mapAtOnce } from "../os/parallel.ts";
 import { type DrainObjects, readDrainObjects, vitalWorkloads } from "./objects.ts";
-import { imagesOf, isBroken, isLive, isOwnedBy, type WholePod, workloadOf } from "./pods.ts";
+import { imagesOf, isBroken, isOwnedBy, type WholePod, workloadOf } from "./pods.ts";
 import { forTwin, LEFT_OUT, type PodRules, whyStandIn } from "./stand-ins.ts";
 import { listWorkloads } from "./workloads.ts";
 

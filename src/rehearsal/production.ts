@@ -7,6 +7,7 @@ import { serving } from "../cluster/observe/observe.ts";
 import { performInto } from "../cluster/steps/backup.ts";
 import { GarboardError, hasCode, type Problem, refuse, toProblem } from "../errors.ts";
 import type { ClusterImage } from "../image/image.ts";
+import { isLive } from "../kube/objects.ts";
 import { ifExists, sha256 } from "../os/files.ts";
 import { type DesiredState, loadDesiredState } from "../reconcile/desired-state.ts";
 import { orWithout } from "../reconcile/health.ts";
@@ -23,7 +24,7 @@ import type { ClusterFile } from "../spec/file.ts";
 import { resolveImage } from "../spec/places.ts";
 import { type ProductionHost, productionHosts } from "./hosts.ts";
 import { readDrainObjects, vitalWorkloads } from "./objects.ts";
-import { isLive, type WholePod } from "./pods.ts";
+import type { WholePod } from "./pods.ts";
 
 // All that a rehearsal reads of production. Its session takes no lock, and cannot write to the API.
 

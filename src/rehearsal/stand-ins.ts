@@ -1,10 +1,9 @@
-import { controllerOf } from "../kube/objects.ts";
+import { controllerOf, isMirror } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import {
   type Container,
   fullName,
   imagesOf,
-  isMirror,
   type NodeTerm,
   type PodVolume,
   repositoryOf,

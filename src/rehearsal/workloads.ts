@@ -2,10 +2,10 @@ import { PodWatch } from "../cluster/addons/ready.ts";
 import { pause, retry } from "../engine/retry.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { crashOf, logOf } from "../kube/crashes.ts";
-import { controllerOf, isReady, type KubeObject } from "../kube/objects.ts";
+import { controllerOf, isLive, isReady, type KubeObject } from "../kube/objects.ts";
 import { countUnknownNodes, pendingOf, podProblemAmong } from "../kube/readiness.ts";
 import { groupBy } from "../os/data.ts";
-import { isFailing, isLive, isOwnedBy, type WholePod, workloadOf } from "./pods.ts";
+import { isFailing, isOwnedBy, type WholePod, workloadOf } from "./pods.ts";
 import { standInReason } from "./stand-ins.ts";
 
 // Which workloads are ready, and waiting until that no longer changes.

@@ -76,7 +76,11 @@ test.each([
     { ...pod("a"), spec: { containers: [{ name: "main", readinessProbe: { periodSeconds: 3600 } }] } },
     "",
   ],
-  ["is static", pod("a", { kind: "Node" }), ""],
+  [
+    "is static",
+    { ...pod("a"), metadata: { ...pod("a").metadata, annotations: { "kubernetes.io/config.mirror": "1" } } },
+    "",
+  ],
   ["has finished", { ...pod("a"), status: { ...pod("a", { ready: false }).status, phase: "Failed" } }, ""],
 ])("but none that %s", async (_, one, counters) => {
   expect(await afterRestart([one], counters)).toEqual({});

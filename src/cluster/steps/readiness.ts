@@ -1,7 +1,7 @@
 import { waitAtMost } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { controllerOf, isFinished, isReady, nodePath, type Pod, podName } from "../../kube/objects.ts";
+import { controllerOf, isLive, isReady, nodePath, type Pod, podName } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import type { HostRecord } from "../../state/state.ts";
 import { kubeletStart } from "./probes.ts";
@@ -38,10 +38,6 @@ function probed({ spec }: Pod): Container[] {
     const probe = readinessProbe ?? startupProbe;
     return probe && probe.periodSeconds * 1000 <= READY_WITHIN;
   });
-}
-
-function isLive(pod: Pod): boolean {
-  return !isFinished(pod) && !pod.metadata.deletionTimestamp && probed(pod).length > 0;
 }
 
 function daemonSetOf(pod: Pod): string | undefined {
@@ -84,7 +80,8 @@ function awaitServing(
       .send({ method: "GET", path: `${nodePath(node)}/proxy/metrics/probes` })
       .catch(() => control.signal.throwIfAborted());
     const probes = readProbes(reply?.body ?? "", performance.now() - begun);
-    const names = missing((await podsOn(api, node)).filter(isLive), probes);
+    const pods = (await podsOn(api, node)).filter((pod) => isLive(pod) && probed(pod).length > 0);
+    const names = missing(pods, probes);
     return names.length > 0 ? `${formatList(names)} to be ready again` : undefined;
   });
 }
@@ -108,11 +105,7 @@ export function awaitPodsReady(host: HostRecord): ClusterStep {
   return hostStep(host, "pods-ready", "wait for its pods", async (runtime, control) => {
     const started = await kubeletStart(host, runtime, control);
     await awaitServing(await runtime.api(), control, host.name, (pods, probes) =>
-      pods
-        .filter(
-          (pod) => controllerOf(pod)?.kind !== "Node" && !probes.isServing(pod) && isExpectedBack(pod, probes, started),
-        )
-        .map(podName),
+      pods.filter((pod) => !probes.isServing(pod) && isExpectedBack(pod, probes, started)).map(podName),
     );
   });
 }

@@ -1,6 +1,6 @@
 import type { KubeClient } from "../../kube/client.ts";
-import { podPath } from "../../kube/objects.ts";
-import { isMirror, isOwnedBy, templateOf, type WholePod } from "../pods.ts";
+import { isMirror, podPath } from "../../kube/objects.ts";
+import { isOwnedBy, templateOf, type WholePod } from "../pods.ts";
 import { forTwin, onMachines, type PodRules } from "../stand-ins.ts";
 import type { ControllerSettings } from "./settings.ts";
 import type { View } from "./view.ts";

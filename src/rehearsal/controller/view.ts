@@ -1,9 +1,9 @@
 import type { KubeClient } from "../../kube/client.ts";
-import { isReady, isUnschedulable, type KubeObject, type Metadata } from "../../kube/objects.ts";
+import { isLive, isReady, isUnschedulable, type KubeObject, type Metadata } from "../../kube/objects.ts";
 import { Watch } from "../../kube/watch.ts";
 import { MUTATING, type ServiceName, VALIDATING, type WebhookConfiguration } from "../../kube/webhooks.ts";
 import { API_SERVICES, backendsOf, findService, POLICIES, SERVICES, type Service } from "../admission.ts";
-import { isLive, isOwnedBy, templateOf, type WholePod } from "../pods.ts";
+import { isOwnedBy, templateOf, type WholePod } from "../pods.ts";
 import { isKeptToMachines, standInReason, UNREADY } from "../stand-ins.ts";
 
 export interface PodSummary {
