@@ -229,6 +229,7 @@ export class Site {
         host.clean("control-plane", "etcd", "components");
         host.markers.add("done/joined");
       } else {
+        if (stage === "member") assert.ok(host.units.has("kubelet"), "etcd is started without a kubelet");
         host.units.add("kubelet");
         if (stage !== "kubelet") this.startMember(host);
       }

@@ -123,6 +123,12 @@ class Host {
     return this.note({ etcdStarted: isHeld || undefined });
   }
 
+  /** A move of etcd was interrupted before it had a vote. */
+  holdLearner() {
+    this.holdMember(true).installation.members.at(-1).isLearner = true;
+    return this.breakEtcd().note({ etcdStarted: undefined, admitting: true });
+  }
+
   /** Its join was interrupted after the host had been prepared. */
   unjoin() {
     return this.unmark("done/joined", "done/verified").unregister();
@@ -205,12 +211,14 @@ class Site {
 /**
  * `from` is the file that the cluster was made with, if it exists, and `to` what has changed in it since.
  * Each is a spec, with `control`, `workers` and `etcdHosts` as lists of numbers, and `settings` for every group.
+ * With `isMoving`, the hosts have the files of a move of etcd already.
  */
-export async function siteOf(folder, { from, to }) {
+export async function siteOf(folder, { from, to, isMoving }) {
   // For a file that names an external etcd.
   writeFileSync(join(folder, "ca.crt"), keys.etcdCa.cert);
   writeFileSync(join(folder, "ca.key"), keys.etcdCa.key);
-  const settled = from && (await settle(folder, documentsOf(from), imageAdjuster(from)));
+  const status = isMoving ? { movingEtcd: true } : {};
+  const settled = from && (await settle(folder, documentsOf(from), imageAdjuster(from), status));
   const file = { ...from, ...to };
   return new Site(await intentOf(folder, documentsOf(file), imageAdjuster(file)), settled);
 }

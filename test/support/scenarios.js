@@ -385,11 +385,14 @@ const ROTATION = {
 
 const RESTORE = {
   "restore-1-stop": {
-    about: "The first pass of a restore. h3 leaves, and a new host takes the name of h2, which has a backup.",
+    about:
+      "The first pass of a restore. h3 leaves, and a new host takes the name of h2, which has a backup and an audit log to save.",
     from: THREE,
     to: { control: [1, 7] },
     arrange(site) {
       site.host(2).facts.backups = { names: ["20260101T000000Z.tar"] };
+      const { cluster } = site.record;
+      site.record.cluster = { ...cluster, spec: { ...cluster.spec, provider: "local", defaults: 1 } };
       site.restoring({ stopped: false });
       site.blank(7, { hostname: "h2" });
     },
@@ -398,6 +401,12 @@ const RESTORE = {
     about: "The second pass of a restore.",
     from: THREE,
     arrange: (site) => site.restoring({ stopped: true }),
+  },
+  "restore-onto-etcd-hosts": {
+    about: "The second pass, with an etcd host.",
+    from: { control: [1], etcdHosts: [7] },
+    arrange: (site) => site.restoring({ stopped: true }),
+    only: /prune|join$/,
   },
   "restore-older-keys": {
     about: "The backup is from before a rotation of the keys.",
@@ -443,6 +452,25 @@ const ETCD_HOSTS = {
     },
     only: MEMBERSHIP,
   },
+  "etcd-hosts-reinstalled": {
+    about: "h9 is blank, and its Node is still there. h3 takes the place of both control planes.",
+    from: DEDICATED,
+    to: { control: [3] },
+    arrange: (site) => site.blank(9),
+    only: /api$|h9.(promote|delete-node|proxy)/,
+  },
+  "etcd-hosts-upgrade-without-api": {
+    about: "An upgrade that was interrupted on h1 is resumed while etcd is down on every host.",
+    from: { ...DEDICATED, kubernetes: "1.33.4" },
+    to: { kubernetes: "1.34.3" },
+    arrange(site) {
+      site.record.upgrade = { kubernetes: "1.34.3" };
+      site.host(1).mark("dirty/turn");
+      for (const n of [7, 8, 9]) site.host(n).breakEtcd();
+      site.api = undefined;
+    },
+    only: /upgraded|control-plane/,
+  },
   "etcd-hosts-upgrade": {
     about: "From 1.33 to 1.34, while h6 takes the place of h9.",
     from: { ...DEDICATED, kubernetes: "1.33.4" },
@@ -470,6 +498,40 @@ const ETCD_HOSTS = {
     },
     only: MEMBERSHIP,
   },
+  "move-to-etcd-hosts-with-changes": {
+    about: "Meanwhile kube-proxy and kubeadm's settings change, h4 and h7 are updated, h6 joins, and h5 is removed.",
+    from: { ...DEDICATED, workers: [4, 5] },
+    to: { workers: [4, 6] },
+    isMoving: true,
+    arrange(site) {
+      for (const n of [1, 2]) site.host(n).holdMember(true);
+      for (const n of [4, 7]) site.host(n).edit(RISKY);
+      site.outdate("config", "kube-proxy");
+    },
+    only: new RegExp(`${MEMBERSHIP.source}|probes`),
+  },
+  "move-to-etcd-hosts-with-broken-members": {
+    about: "etcd is unhealthy on h1, which has no steps of its own, and on h2, which has yet to be verified.",
+    from: { ...DEDICATED, control: [1, 2, 3] },
+    isMoving: true,
+    arrange(site) {
+      for (const n of [1, 2, 3]) site.host(n).holdMember(true);
+      site.host(1).breakEtcd();
+      site.host(2).breakEtcd().unmark("done/verified");
+    },
+    only: /expel|stand-down|probes/,
+  },
+  "move-to-etcd-hosts-without-api": {
+    about: "h1 and h2 have left etcd, and still have their data. h1's update was interrupted.",
+    from: DEDICATED,
+    isMoving: true,
+    arrange(site) {
+      for (const n of [1, 2]) site.host(n).breakEtcd().note({ etcdStarted: true }).mark("dirty/control-plane");
+      site.host(1).mark("dirty/turn");
+      site.api = undefined;
+    },
+    only: /expel|stand-down|-turn|control-plane/,
+  },
   "move-to-control-planes": {
     about: "The first pass of a move back. The etcd hosts are removed in the next.",
     from: DEDICATED,
@@ -477,11 +539,33 @@ const ETCD_HOSTS = {
     only: MEMBERSHIP,
   },
   "move-to-control-planes-resumed": {
-    about: "h2 has been added to etcd, and has no vote yet.",
+    about: "h2 has been promoted, which the state does not know yet.",
     from: DEDICATED,
     to: { etcdHosts: [] },
-    arrange: (site) => site.host(2).holdMember(true).breakEtcd().note({ etcdStarted: undefined, admitting: true }),
+    arrange: (site) => site.host(2).holdMember(true).note({ etcdStarted: undefined, admitting: true }),
     only: MEMBERSHIP,
+  },
+  "move-to-control-planes-with-learner": {
+    about: "h2 is a learner, and its kubelet has stopped.",
+    from: DEDICATED,
+    to: { etcdHosts: [] },
+    isMoving: true,
+    arrange(site) {
+      site.host(1).holdMember(false);
+      site.host(2).holdLearner().stop("kubelet");
+    },
+    only: /expel|stand-down|admit|promote|kubelet$|probes/,
+  },
+  "move-to-control-planes-without-api": {
+    about: "The only control plane is a learner, and has new settings to take.",
+    from: { control: [1], etcdHosts: [7] },
+    to: { etcdHosts: [] },
+    isMoving: true,
+    arrange(site) {
+      site.host(1).holdLearner().mark("dirty/control-plane");
+      site.api = undefined;
+    },
+    only: /expel|stand-down|admit|promote|control-plane|probes/,
   },
 };
 

@@ -195,6 +195,8 @@ export async function settle(folder, documents, adjust, status = {}) {
   const members = membersOf(cluster).map((member) => ({ ...member, facts: bareFacts(member.target.address) }));
   const empty = newRecord(cluster, image.kubernetes, etcdVersion({ cluster, variant }));
   const record = await recordOf(planCluster({ ...intent, status, record: empty }, { members, others: {} }));
+  // A new cluster's plan knows of no move.
+  if (status.movingEtcd) record.status = { ...record.status, ...status };
   const controlPlanes = record.hosts.filter(({ role }) => role === "control-plane");
   const etcdHosts = record.hosts.filter(isEtcdHost);
   const holders = etcdHosts.length > 0 ? etcdHosts : controlPlanes;

@@ -53,7 +53,7 @@ export function planMove(pass: Pass, membership: Membership): PassPlan {
 
   // 3. Each control plane gains its member, or gives it up, one at a time.
   const earlier = plan.controlPlanes.map(({ steps }) => steps);
-  plan.disruptions.waitFor(earlier, plan.of(controlPlanes, "probes", "expel", "stand-down"));
+  plan.disruptions.waitFor(earlier, plan.of(controlPlanes, "probes", "stand-down"));
   if (isComing) addMembers(draft, others, broken, membership);
   else retireMembers(draft, others, membership);
 
@@ -69,11 +69,17 @@ function isListed(node: HostRecord, { members, holders }: Membership): boolean {
   return members?.some(isMemberOf(node)) ?? holders.has(node.name);
 }
 
+function isLearner(node: HostRecord, { members }: Membership): boolean {
+  return members?.find(isMemberOf(node))?.isLearner === true;
+}
+
 /** It has a member or what is left of one, and no restart would make that serve. */
 function isBroken(node: SeenHost, membership: Membership, { world }: Pass): boolean {
   const { facts } = node;
   const [listed, hasMember] = [isListed(node, membership), hasData(facts)];
   if (!listed || !hasMember) return listed || hasMember || facts.installation?.versions.etcd !== undefined;
+  // A learner needs its node to run, and the node's repair would wait for it to vote.
+  if (isLearner(node, membership)) return true;
   if (membership.move === "to-control-planes")
     return membership.paths.get(node.name) === "learner" && !hasHealthyEtcd(facts) && !!world.api;
   // It may be all that its own API server has, and a member is removed under a Lease.
@@ -86,7 +92,8 @@ function clearMember({ plan, peers }: Draft, one: NodePlan, membership: Membersh
   const stop = isInstalled && etcd.stopMember(node);
   const expel = etcd.retireMember(node, peers, false);
   // Nothing is erased while etcd may still count on it. `rollControlPlanes` gives the removal its place.
-  const mayVote = isListed(node, membership) && hasData(node.facts);
+  // A removal needs the API, though, so without one a learner stops first.
+  const mayVote = isListed(node, membership) && hasData(node.facts) && (!!plan.api || !isLearner(node, membership));
   const order = inOrder(...(mayVote ? [expel, stop] : [stop, expel]));
   plan.add(membership.move === "to-control-planes" ? order : forgettingMember(node, order));
   // Its own steps would wait for the pod to be healthy.
@@ -96,19 +103,11 @@ function clearMember({ plan, peers }: Draft, one: NodePlan, membership: Membersh
 }
 
 function addMembers(draft: Draft, controlPlanes: NodePlan[], cleared: NodePlan[], { paths }: Membership): void {
-  const { plan, peers, pass } = draft;
+  const { peers, pass } = draft;
   const isAdded = (one: NodePlan): boolean => paths.get(one.node.name) === "member" && !cleared.includes(one);
-  // etcd allows one learner at a time, so any that an interrupted run left is promoted first.
-  const pending = controlPlanes.filter((one) => isAdded(one) && !hasVote(one.node));
-  for (const one of pending) {
-    const [start, promote] = plan.add(
-      inOrder(startStage(one.node, pass.record, "member"), etcd.promote(one.node, peers)),
-    );
-    // Until then its pod is not healthy, which its own steps would wait for. A promotion needs the API, though.
-    if (plan.api) plan.hold(plan.of([one], "begin-turn", "render", "probes")).until(promote);
-    else plan.hold(start).until(plan.disruptions.end);
-  }
-  plan.disruptions.waitFor(plan.of(pending, "promote"));
+  // The state has yet to note its vote. If etcd could not be asked it may be a learner, of which etcd allows only one.
+  for (const { node } of controlPlanes.filter((one) => isAdded(one) && !hasVote(one.node)))
+    inTurn(draft, inOrder(startStage(node, pass.record, "member"), etcd.promote(node, peers)));
   for (const { node } of controlPlanes.filter((one) => !isAdded(one))) {
     const steps = [etcd.addLearner(node, peers), startStage(node, pass.record, "member"), etcd.promote(node, peers)];
     inTurn(draft, inOrder(...steps));
