@@ -8,5 +8,6 @@ npm run lint &
 lint=$!
 npm run typecheck
 npm run build
+npm run mutate
 wait "$lint"
 exec npx vitest run --project '!soak' --reporter verbose --reporter ./test/support/summary.js
