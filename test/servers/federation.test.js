@@ -322,7 +322,9 @@ test("writes that a partition has delayed do not land once the standby has taken
   await hub.api.patch(`${PLACEMENTS}/notes`, notes(configMap("third", { text: "stale" })));
   await soon(() => bind.dig(`api.${DOMAIN}`)).toEqual([us.address]);
   await soon(async () => (await stored(eu, "third")).metadata.annotations[EPOCH]).toBe(String((await status()).epoch));
-  await expect(shop(["delete", "placement", "notes"], undefined, hub)).rejects.toThrow(/no controller is active/);
+  await expect(shop(["delete", "placement", "notes", "-v=4"], undefined, hub)).rejects.toThrow(
+    /Got a Retry-After.*Error from server: no controller is active/s,
+  );
 
   const before = {
     object: await stored(eu, "third"),

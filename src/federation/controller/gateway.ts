@@ -57,7 +57,11 @@ async function forward(
   }
   if (size > LARGEST_BODY) return refuse(response, 413, "the request is larger than 3 MiB");
   const api = backends.active() ?? (method === "GET" ? backends.home : undefined);
-  if (!api) return refuse(response, 503, "no controller is active, so the federation takes no edits; try again soon");
+  if (!api) {
+    // kubectl then tries again by itself. A controller that has just started or woken has yet to read the Leases.
+    response.setHeader("retry-after", "1");
+    return refuse(response, 503, "no controller is active, so the federation takes no edits; try again soon");
+  }
 
   const gone = new AbortController();
   response.once("close", () => gone.abort());
