@@ -178,6 +178,12 @@ class Site {
     this.facts[`10.0.0.${number}`] = { ...bareFacts(`10.0.0.${number}`), ...changes };
   }
 
+  /** Its control planes keep an audit log, on disks that their provider destroys. */
+  madeByProvider() {
+    const { cluster } = this.record;
+    this.record.cluster = { ...cluster, spec: { ...cluster.spec, provider: "local", defaults: 1 } };
+  }
+
   /** These system objects were made from other settings. */
   outdate(...names) {
     for (const name of names) this.api.systemObjects[name] = "old";

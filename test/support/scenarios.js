@@ -212,8 +212,7 @@ const SCALE = {
     to: { control: [7] },
     arrange(site) {
       site.host(1).facts.backups = { names: ["20260101T000000Z.tar"] };
-      const { cluster } = site.record;
-      site.record.cluster = { ...cluster, spec: { ...cluster.spec, provider: "local", defaults: 1 } };
+      site.madeByProvider();
     },
     only: /^cluster|^h1/,
   },
@@ -391,8 +390,7 @@ const RESTORE = {
     to: { control: [1, 7] },
     arrange(site) {
       site.host(2).facts.backups = { names: ["20260101T000000Z.tar"] };
-      const { cluster } = site.record;
-      site.record.cluster = { ...cluster, spec: { ...cluster.spec, provider: "local", defaults: 1 } };
+      site.madeByProvider();
       site.restoring({ stopped: false });
       site.blank(7, { hostname: "h2" });
     },

@@ -93,8 +93,9 @@ function clearMember({ plan, peers }: Draft, one: NodePlan, membership: Membersh
   const expel = etcd.retireMember(node, peers, false);
   // Nothing is erased while etcd may still count on it. `rollControlPlanes` gives the removal its place.
   // A removal needs the API, though, so without one a learner stops first.
-  const mayVote = isListed(node, membership) && hasData(node.facts) && (!!plan.api || !isLearner(node, membership));
-  const order = inOrder(...(mayVote ? [expel, stop] : [stop, expel]));
+  const isExpelledFirst =
+    isListed(node, membership) && hasData(node.facts) && (!!plan.api || !isLearner(node, membership));
+  const order = inOrder(...(isExpelledFirst ? [expel, stop] : [stop, expel]));
   plan.add(membership.move === "to-control-planes" ? order : forgettingMember(node, order));
   // Its own steps would wait for the pod to be healthy.
   plan.hold(steps.length > 0 && plan.of([one], "begin-turn", "control-plane", "probes")).until(stop);
