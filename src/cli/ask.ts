@@ -1,4 +1,4 @@
-import { createInterface } from "node:readline/promises";
+import { createInterface } from "node:readline";
 import { Writable } from "node:stream";
 import { GarboardError } from "../errors.ts";
 import type { Question } from "../reconcile/types.ts";
@@ -14,13 +14,16 @@ function wording(question: Question): string {
 async function readLine(words: string, hidden: boolean, signal: AbortSignal | undefined): Promise<string | undefined> {
   const prompt = `${printable(words)} `;
   const output = hidden ? new Writable({ write: (_chunk, _encoding, done) => done() }) : process.stderr;
-  const terminal = createInterface({ input: process.stdin, output, terminal: true });
+  const terminal = createInterface({ input: process.stdin, output, terminal: true, signal });
   // While it reads a line, the terminal sends no signal for Ctrl-C.
   terminal.on("SIGINT", () => process.kill(process.pid, "SIGINT"));
   if (hidden) process.stderr.write(prompt);
   try {
-    const endOfInput = new Promise<undefined>((resolve) => terminal.once("close", () => resolve(undefined)));
-    const answer = await Promise.race([terminal.question(prompt, { signal }).catch(() => undefined), endOfInput]);
+    // An answer and the end of input can arrive in one read, and the first of them counts.
+    const answer = await new Promise<string | undefined>((resolve) => {
+      terminal.once("close", () => resolve(undefined));
+      terminal.question(prompt, resolve);
+    });
     signal?.throwIfAborted();
     return answer;
   } finally {
