@@ -91,7 +91,7 @@ export interface PersistentVolume {
 
 export interface Pod {
   metadata: Metadata;
-  spec: { nodeName?: string; volumes?: PodVolume[] };
+  spec: { nodeName?: string; priorityClassName?: string; volumes?: PodVolume[] };
   status: {
     phase?: string;
     startTime?: string;

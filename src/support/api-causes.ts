@@ -2,7 +2,7 @@ import { addonFaults } from "../cluster/addons/health.ts";
 import { enrolledNodes } from "../cluster/observe/enrolled.ts";
 import { OWN_LABELS } from "../cluster/steps/node.ts";
 import { CORDONED } from "../cluster/steps/remove.ts";
-import { awaitedNode, controllerOf, isFinished, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
+import { awaitedNode, isFinished, isMirror, isReady, type Pod, podName, readyCondition } from "../kube/objects.ts";
 import { dig } from "../os/data.ts";
 import { APPLY, type DraftFinding, type Evidence, quote } from "./evidence.ts";
 
@@ -51,7 +51,7 @@ function* checkNodes(api: Api, { hosts }: Evidence, explained: Set<string | unde
 /** The cluster itself does not work without these. */
 function isCritical(pod: Pod): boolean {
   const { tier, "k8s-app": app } = pod.metadata.labels ?? {};
-  return (tier === "control-plane" && controllerOf(pod)?.kind === "Node") || app === "kube-proxy";
+  return (tier === "control-plane" && isMirror(pod)) || app === "kube-proxy";
 }
 
 function* checkPods(api: Api, explained: Set<string | undefined>): Generator<OnNode> {

@@ -63,12 +63,16 @@ test.each([60, 61, 62])("a kubelet's setting changes to %i, and no call is lost"
   expect(await callsLost("apply", "-f", await lab.file("shop", { groups: groups() }, kubelet))).toBe(0);
 });
 
-// No drain takes a DaemonSet's pod out of its Service beforehand.
-test("the workers reboot, and each costs at most the call that meets its pod stopping", () =>
+test("the workers reboot, and no call is lost", () =>
   lab.withFirmware(async () => {
-    expect(await callsLost("reboot", "shop", "--node", "w-1", "--node", "w-2")).toBeLessThanOrEqual(2);
+    expect(await callsLost("reboot", "shop", "--node", "w-1", "--node", "w-2")).toBe(0);
   }));
 
 test("the signing key is rotated, and no call is lost", async () => {
   expect(await callsLost("keys", "rotate", "shop")).toBe(0);
+});
+
+test("a worker is removed, and no call is lost", async () => {
+  const file = await lab.file("shop", { groups: lab.groups(["cp"], ["w-1"]) });
+  expect(await callsLost("apply", "-f", file)).toBe(0);
 });

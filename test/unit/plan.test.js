@@ -125,7 +125,7 @@ describe("a running cluster", () => {
       ids(plan)
         .filter((id) => id.startsWith(name))
         .map((id) => id.slice(3));
-    expect(kinds("h4")).toEqual(["drain", "mark-leaving", "reset", "delete-node", "forget"]);
+    expect(kinds("h4")).toEqual(["drain", "mark-leaving", "endpoints", "reset", "delete-node", "forget"]);
     expect(kinds("h5")).toEqual(["drain", "mark-leaving", "block", "delete-node", "forget"]);
     expect(behind(plan, "h4/reset")).toContain("h4/drain");
   });

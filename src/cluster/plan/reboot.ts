@@ -10,6 +10,7 @@ import { guardRebootQuorum } from "../checks/reboot.ts";
 import { holdsMember, servesExternalEtcd } from "../observe/etcd-members.ts";
 import { hasHealthyEtcd } from "../observe/membership.ts";
 import type { OwnHosts } from "../observe/world.ts";
+import { withdrawEndpoints } from "../steps/endpoints.ts";
 import { awaitReady, verifyServices } from "../steps/node.ts";
 import { awaitDaemonPods } from "../steps/readiness.ts";
 import { awaitComponents, awaitSpare, handOverLead, type Rebooting, rebootHost } from "../steps/reboot.ts";
@@ -108,6 +109,7 @@ function rebootNode(node: NodeReboot, isAlone: boolean, isMember: boolean, hasKu
     mayBeNeeded && !isAlone && orUncordon(awaitSpare(node, "still-spare")),
     isMember && orUncordon(handOverLead(host)),
     note("told", "note the reboot"),
+    !isAlone && orUncordon(withdrawEndpoints(host)),
   ];
   return [
     ...(node.hasGone ? [] : before),

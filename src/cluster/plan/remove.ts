@@ -20,6 +20,7 @@ import {
 import { enrolledNodes } from "../observe/enrolled.ts";
 import { isLiveMember } from "../observe/membership.ts";
 import { factsOfOwn } from "../observe/world.ts";
+import { withdrawEndpoints } from "../steps/endpoints.ts";
 import { removeMember } from "../steps/etcd.ts";
 import { reset } from "../steps/install.ts";
 import { deleteNodeForGood, drain, forget, markLeaving, podsOn } from "../steps/remove.ts";
@@ -34,7 +35,7 @@ import type { Schedule } from "./schedule.ts";
 
 /** Takes one host out of the cluster. `peers` are the hosts through which etcd can be asked. */
 function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecord[]): ClusterStep[] {
-  const { node, isDead, isMember, isOurs, mayReturn, rescues } = leaving;
+  const { node, isDead, isMember, isOurs, hasKubelet, mayReturn, rescues } = leaving;
   const drained = drainStep(leaving, intent);
   return inOrder(
     // 1. Drain it. Until it is marked as leaving, putting it back in the file only uncordons it.
@@ -46,6 +47,7 @@ function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecor
     isDead && drained,
     // 3. Reset it before its Node goes, or its kubelet could register again. One that cannot be reset is kept out.
     ...rescues.map(({ step }) => step),
+    hasKubelet && !isDead && withdrawEndpoints(node),
     isOurs && reset(node, record.id),
     mayReturn && block(node),
     // 4. Delete its Node, and drop it from the state.

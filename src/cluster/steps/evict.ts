@@ -1,7 +1,16 @@
 import { waitUntil } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { type KubeClient, parse } from "../../kube/client.ts";
-import { controllerOf, isFinished, isReady, isUnschedulable, type Pod, podName, podPath } from "../../kube/objects.ts";
+import {
+  controllerOf,
+  isFinished,
+  isMirror,
+  isReady,
+  isUnschedulable,
+  type Pod,
+  podName,
+  podPath,
+} from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 
 /** How long the replacement of one pod may hold up the next of the same workload. */
@@ -14,7 +23,7 @@ const RESCHEDULING_TIMEOUT = 30_000;
 
 /** Those that a drain moves: all but DaemonSets' pods, static pods and finished ones. */
 export function isMovable(pod: Pod): boolean {
-  return !["DaemonSet", "Node"].includes(controllerOf(pod)?.kind ?? "") && !isFinished(pod);
+  return controllerOf(pod)?.kind !== "DaemonSet" && !isMirror(pod) && !isFinished(pod);
 }
 
 function isStartingOrStopping(pod: Pod): boolean {

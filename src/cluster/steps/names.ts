@@ -45,6 +45,7 @@ const NODE_STEPS = [
   "stand-down",
   // A rolling update
   "drain",
+  "endpoints",
   "begin-turn",
   "end-turn",
   "uncordon",
