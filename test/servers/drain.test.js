@@ -160,7 +160,7 @@ test("before a node stops, only the DaemonSets' pods that a Service balances ove
 
   const waits = [];
   const control = { signal: new AbortController().signal, waiting: (reason) => waits.push(reason) };
-  const withdrawing = withdrawEndpoints({ name: "w-4" }).run(runtimeOf(api), control);
+  const withdrawing = withdrawEndpoints({ name: "w-4" }, true).run(runtimeOf(api), control);
   await expect.poll(() => waits, { timeout: 20_000 }).toContain("default/entry to stop");
   await api.delete("/api/v1/namespaces/default/pods/entry?gracePeriodSeconds=0");
   await withdrawing;

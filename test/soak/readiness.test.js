@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Lab } from "../support/lab.js";
 import { succeeded } from "../support/run.js";
 import { Traffic } from "../support/traffic.js";
@@ -11,6 +11,8 @@ import { BUSYBOX } from "../support/workload.js";
 const lab = new Lab();
 const traffic = new Traffic(lab);
 const groups = () => lab.groups(["cp"], ["w-1", "w-2"]);
+const ENTRY = { app: "shop", kind: "daemon" };
+const serve = (delay) => `mkdir /www; hostname >/www/index.html; sleep ${delay}; exec httpd -f -p 8080 -h /www`;
 
 function daemonSet(name, labels, script) {
   const container = {
@@ -46,8 +48,7 @@ beforeAll(async () => {
   await lab.up(["cp", "w-1", "w-2"]);
   await lab.apply(await lab.file("shop", { groups: groups() }));
   await traffic.start("cp");
-  const serve = "mkdir /www; hostname >/www/index.html; sleep 25; exec httpd -f -p 8080 -h /www";
-  await kubectl("create -f -", daemonSet("entry", { app: "shop", kind: "daemon" }, serve));
+  await kubectl("create -f -", daemonSet("entry", ENTRY, serve(25)));
   await kubectl("create -f -", daemonSet("never-ready", { app: "never-ready" }, "exec sleep 1d"));
   await kubectl("rollout status daemonset/entry --timeout=90s");
   await kubectl("delete deployment/shop pdb/shop --cascade=foreground");
@@ -63,16 +64,30 @@ test.each([60, 61, 62])("a kubelet's setting changes to %i, and no call is lost"
   expect(await callsLost("apply", "-f", await lab.file("shop", { groups: groups() }, kubelet))).toBe(0);
 });
 
-test("the workers reboot, and no call is lost", () =>
+const checkReboots = () =>
   lab.withFirmware(async () => {
     expect(await callsLost("reboot", "shop", "--node", "w-1", "--node", "w-2")).toBe(0);
-  }));
+  });
+
+test("the workers reboot, and no call is lost", checkReboots);
 
 test("the signing key is rotated, and no call is lost", async () => {
   expect(await callsLost("keys", "rotate", "shop")).toBe(0);
 });
 
-test("a worker is removed, and no call is lost", async () => {
-  const file = await lab.file("shop", { groups: lab.groups(["cp"], ["w-1"]) });
-  expect(await callsLost("apply", "-f", file)).toBe(0);
+// A deleted pod's replacement could then be in the Service before its node stops.
+describe("with pods that are ready at once", () => {
+  beforeAll(async () => {
+    const hasty = JSON.parse(daemonSet("entry", ENTRY, serve(0)));
+    delete hasty.spec.template.spec.containers[0].startupProbe;
+    await kubectl("replace -f -", JSON.stringify(hasty));
+    await kubectl("rollout status daemonset/entry --timeout=90s");
+  });
+
+  test("the workers reboot, and no call is lost", checkReboots);
+
+  test("a worker is removed, and no call is lost", async () => {
+    const file = await lab.file("shop", { groups: lab.groups(["cp"], ["w-1"]) });
+    expect(await callsLost("apply", "-f", file)).toBe(0);
+  });
 });

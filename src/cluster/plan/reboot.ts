@@ -60,10 +60,12 @@ export function planReboot(
     (runsApiServer(host) && servers.length < 2) ||
     ((isMember(host) || servesExternalEtcd(host, record.cluster)) && memberCount < 3);
 
+  const stopsInOrder = hasDefault(record, "gracefulShutdown");
+
   const describe = ({ host, hasGone, pods }: NodeReboot): Change => {
     const bare = pods.filter((pod) => !controllerOf(pod)).map(podName);
     // An orderly shutdown ends pods for good, as a drain does.
-    const endsPods = !isAlone(host) || hasDefault(record, "gracefulShutdown");
+    const endsPods = !isAlone(host) || stopsInOrder;
     const moves = isAlone(host) ? "reboot" : `drain and reboot (${count(pods.length, "pod")} to move)`;
     const lost = bare.length > 0 && endsPods ? [`no controller will start these again: ${formatList(bare)}`] : [];
     return {
@@ -78,7 +80,9 @@ export function planReboot(
     problems: firstMember && !reboots[0]?.isBegun ? guardRebootQuorum(record, firstMember.host, world) : [],
     changes: reboots.map(describe),
     steps: inOrder(
-      ...reboots.flatMap((node) => rebootNode(node, isAlone(node.host), isMember(node.host), hasKubeProxy)),
+      ...reboots.flatMap((node) =>
+        rebootNode(node, { isAlone: isAlone(node.host), isMember: isMember(node.host), hasKubeProxy, stopsInOrder }),
+      ),
     ),
     warnings: [],
     unreachable: record.hosts.filter(({ name }) => !factsOf.has(name)).map(({ name }) => name),
@@ -88,7 +92,14 @@ export function planReboot(
   };
 }
 
-function rebootNode(node: NodeReboot, isAlone: boolean, isMember: boolean, hasKubeProxy: boolean): ClusterStep[] {
+interface Circumstances {
+  isAlone: boolean;
+  isMember: boolean;
+  hasKubeProxy: boolean;
+  stopsInOrder: boolean;
+}
+
+function rebootNode(node: NodeReboot, { isAlone, isMember, hasKubeProxy, stopsInOrder }: Circumstances): ClusterStep[] {
   const { host, cluster } = node;
   const hasStaticPods = runsStaticPods(host);
   const mayBeNeeded = hasStaticPods || servesExternalEtcd(host, cluster);
@@ -109,7 +120,7 @@ function rebootNode(node: NodeReboot, isAlone: boolean, isMember: boolean, hasKu
     mayBeNeeded && !isAlone && orUncordon(awaitSpare(node, "still-spare")),
     isMember && orUncordon(handOverLead(host)),
     note("told", "note the reboot"),
-    !isAlone && orUncordon(withdrawEndpoints(host)),
+    !isAlone && orUncordon(withdrawEndpoints(host, !stopsInOrder)),
   ];
   return [
     ...(node.hasGone ? [] : before),

@@ -47,7 +47,7 @@ function removeHost(leaving: Leaving, { intent, record }: Pass, peers: HostRecor
     isDead && drained,
     // 3. Reset it before its Node goes, or its kubelet could register again. One that cannot be reset is kept out.
     ...rescues.map(({ step }) => step),
-    hasKubelet && !isDead && withdrawEndpoints(node),
+    hasKubelet && !isDead && withdrawEndpoints(node, true),
     isOurs && reset(node, record.id),
     mayReturn && block(node),
     // 4. Delete its Node, and drop it from the state.

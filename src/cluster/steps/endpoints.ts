@@ -51,15 +51,18 @@ async function tryDelete(api: KubeClient, control: StepControl, pod: Pod): Promi
   }
 }
 
-/** The step that stops the node must follow at once, or the pods' replacements would be ready by then. */
-export function withdrawEndpoints(host: HostRecord): ClusterStep {
+/**
+ * The step that stops the node must follow at once, or the pods' replacements would be ready by then. For that reason,
+ * leave the wait to a kubelet that stops its pods in order: it takes no new ones meanwhile.
+ */
+export function withdrawEndpoints(host: HostRecord, awaitsStop: boolean): ClusterStep {
   return hostStep(host, "endpoints", "take its DaemonSets' pods out of their Services", async (runtime, control) => {
     const api = await runtime.api();
     const deleted = new Set<string | undefined>();
     for (const pod of await servingDaemonPods(api, host.name)) {
       if (await tryDelete(api, control, pod)) deleted.add(pod.metadata.uid);
     }
-    if (deleted.size === 0) return;
+    if (!awaitsStop || deleted.size === 0) return;
     await waitAtMost(control, STOPPED_WITHIN, async () => {
       const stopping = (await podsOn(api, host.name)).filter(
         (pod) => deleted.has(pod.metadata.uid) && !isFinished(pod),
