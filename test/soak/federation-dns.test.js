@@ -96,7 +96,7 @@ test.each(Object.keys(PROVIDERS))(
     const { trouble } = await timed("publishing", () => first.see(members));
     console.log(`longest pause of the event loop: ${Math.round(delay.max / 1e6)} ms`);
     const published = await answersOf(server);
-    console.log(`${published.size} names, ${[...published.values()].flat().length} records. ${trouble}`);
+    console.log(`${published.size} names, ${[...published.values()].flat().length} records. ${trouble ?? ""}`);
     expect([...SERVICES, `api.${DOMAIN}`].filter((name) => !published.has(name))).toEqual([]);
     const omitted = trouble ? 3 + Number(/^the zone's quota has no room for .* and (\d+) more/.exec(trouble)[1]) : 0;
     expect([published.size - 1 + omitted, omitted > 0]).toEqual([NAMES, provider !== "BIND"]);
