@@ -175,8 +175,9 @@ function serve(service, jobs) {
 }
 
 function serveWsgi(service, script, options, env) {
-  // Octavia loads eventlet, whose locks hang when real threads share them.
-  const [processes, threads] = service === "load-balancer" ? [3 * WORKERS, 1] : [WORKERS, 4];
+  // Octavia loads eventlet, whose locks hang when real threads share them. Keystone loads its policy at the first
+  // request, and other threads refuse theirs meanwhile.
+  const [processes, threads] = service === "placement" ? [WORKERS, 4] : [3 * WORKERS, 1];
   const command = [
     ...[
       "uwsgi_python3",
