@@ -1,12 +1,11 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { readyNodes } from "../support/hosts.js";
 import { Lab } from "../support/lab.js";
 import { run } from "../support/run.js";
 import { VIRTUAL_IP } from "../support/traffic.js";
 
-// A new control plane hears no VRRP until the others list it, so for a while it holds the virtual IP as well. When the
-// other holder lets go, no election tells the neighbours. The operator's machine remembers them as long as a router does.
+// A control plane that the holder of the virtual IP does not list hears no VRRP, and takes the address too. When one of two
+// holders lets go, no election tells the neighbours. The operator's machine remembers them as long as a router does.
 
 const lab = new Lab();
 const fileWith = (...planes) => lab.file("shop", { api: { virtualIP: VIRTUAL_IP }, groups: lab.groups(planes, []) });
@@ -14,7 +13,7 @@ const ip = (...args) => run(lab.network.inside("ip", ...args));
 const neighbour = async () => JSON.parse(await ip("-json", "neighbour", "show", VIRTUAL_IP))[0];
 
 beforeAll(async () => {
-  await lab.up(["cp-1", "cp-2"]);
+  await lab.up(["cp-1", "cp-2", "cp-3"]);
   await lab.apply(await fileWith("cp-1"));
   await readyNodes(lab);
   const { dev } = await neighbour();
@@ -23,17 +22,17 @@ beforeAll(async () => {
 });
 afterAll(() => lab.down());
 
-test("the virtual IP answers after a second control plane has joined, with a pause half-way", async () => {
-  const file = await fileWith("cp-1", "cp-2");
+test("control planes join in an interrupted apply, and no two hold the virtual IP at once", async () => {
+  const file = await fileWith("cp-1", "cp-2", "cp-3");
   const first = lab.start(["apply", "-f", file, "--yes", "-o", "json"]);
-  await first.until(/"cp-2\/reach-virtual-ip"/);
+  await first.until(/"step-started".*"cp-2\/label"/);
   first.child.kill("SIGKILL");
   await first.done;
-  await expect.poll(() => lab.sh("cp-2", "ip -o address"), { timeout: 20_000 }).toContain(` ${VIRTUAL_IP}/`);
-  // Until the announcements that follow an election are over.
-  await sleep(3000);
   await lab.apply(file);
-  expect(await readyNodes(lab)).toEqual(["cp-1", "cp-2"]);
+  const log = await lab.sh("cp-1", "journalctl --unit garboard-virtual-ip");
+  expect(log).toContain("Entering MASTER STATE");
+  expect(log).not.toContain("forcing new election");
+  expect(await readyNodes(lab)).toEqual(["cp-1", "cp-2", "cp-3"]);
 });
 
 test("a neighbour that has missed an announcement is put right", async () => {

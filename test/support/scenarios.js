@@ -193,6 +193,15 @@ const SCALE = {
     to: { control: [1, 7] },
     only: /virtual-ip/,
   },
+  "scale-resumed-with-virtual-ip": {
+    about: "h7 has joined and not yet started keepalived, and h1's has yet to get its new settings.",
+    from: { control: [1, 7], api: SERVICES.api },
+    arrange(site) {
+      site.host(7).stop("garboard-virtual-ip");
+      site.host(1).edit("keepalived.conf");
+    },
+    only: /virtual-ip/,
+  },
   "scale-with-relay": {
     about: "h7 has an etcd member to remove and h4 is reset first, so h8 passes the layers on.",
     from: { ...ONE, copies: "relay" },

@@ -60,6 +60,10 @@ export function orderJoins(plan: Schedule): void {
 
   // Until the others know of it, a new keepalived would hear no peer, and take the virtual IP too.
   plan.hold(plan.of(newServers, "virtual-ip")).until(plan.of(plan.running, "virtual-ip"));
+  // After an interruption, a control plane may have joined and have only its keepalived left to start.
+  const repaired = plan.running.filter(({ update }) => !update);
+  const updated = plan.running.filter(({ update }) => update);
+  plan.hold(plan.of(repaired, "virtual-ip")).until(plan.of(updated, "virtual-ip"));
 
   // The watcher lists Nodes, which RBAC must allow first.
   plan.hold(plan.of(plan.nodes, "watcher")).until(plan.ofCluster("access"));

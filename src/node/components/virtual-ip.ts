@@ -86,7 +86,7 @@ function keepalivedConfig({ cluster, node, controlPlanes, profile }: NodeInput):
     `  priority ${priority}`,
     "  advert_int 0.5",
     ...["  garp_master_delay 1", "  garp_lower_prio_delay 1"],
-    // A new control plane holds the address too, until the others list it. If it is the one left, no election announces that.
+    // A control plane that the holder does not list takes the address too. Once it is the one left, no election announces that.
     "  garp_master_refresh 2",
     `  unicast_src_ip ${node.nodeAddress}`,
     ...["  unicast_peer {", ...peers.map((peer) => `    ${peer}`), "  }"],
