@@ -82,10 +82,7 @@ test("a workload's last ready pod stays while another waits for the node that wa
   const spec = { replicas: 2, selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } };
   await api.apply({ apiVersion: "apps/v1", kind: "ReplicaSet", metadata: { name: "web", namespace: "default" }, spec });
   const status = { conditions: [{ type: "Ready", status: "True" }] };
-  await server.kubectl(
-    ["create", "-f", "-"],
-    JSON.stringify({ apiVersion: "v1", kind: "Node", metadata: { name: "w-2" }, status }),
-  );
+  await addNodes("w-2");
   const PODS = "/api/v1/namespaces/default/pods";
   const names = async () => (await api.list(PODS, { labelSelector: "app=web" })).map(({ metadata }) => metadata.name);
   await expect.poll(names, { timeout: 60_000 }).toHaveLength(2);

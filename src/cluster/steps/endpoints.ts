@@ -2,6 +2,7 @@ import { waitAtMost } from "../../engine/retry.ts";
 import type { StepControl } from "../../engine/step.ts";
 import { messageOf } from "../../errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { readyEndpoints } from "../../kube/endpoint-slices.ts";
 import { controllerOf, isFinished, isLive, type Pod, podName, podPath } from "../../kube/objects.ts";
 import { formatList } from "../../os/format.ts";
 import type { HostRecord } from "../../state/state.ts";
@@ -12,10 +13,6 @@ import { type ClusterStep, hostStep } from "./runtime.ts";
 // dead. Deleted, it leaves them first, as in a rollout. It is not evicted: the node goes down whatever its budget says.
 
 const STOPPED_WITHIN = 2 * 60_000;
-
-interface EndpointSlice {
-  endpoints?: { conditions?: { ready?: boolean }; targetRef?: { uid?: string } }[] | null;
-}
 
 /** Other pods need the node-critical ones, such as a pod network's agent, in order to stop. */
 function mayGoEarly(pod: Pod): boolean {
@@ -28,13 +25,9 @@ function mayGoEarly(pod: Pod): boolean {
 async function servingDaemonPods(api: KubeClient, node: string): Promise<Pod[]> {
   const pods = (await podsOn(api, node)).filter(mayGoEarly);
   const serving = new Set<string | undefined>();
-  for (const namespace of new Set(pods.map(({ metadata }) => metadata.namespace))) {
-    const slices = await api.list<EndpointSlice>(`/apis/discovery.k8s.io/v1/namespaces/${namespace}/endpointslices`, {
-      labelSelector: "!service.kubernetes.io/headless",
-    });
-    for (const { conditions, targetRef } of slices.flatMap(({ endpoints }) => endpoints ?? [])) {
-      if (conditions?.ready) serving.add(targetRef?.uid);
-    }
+  for (const namespace of new Set(pods.map(({ metadata }) => metadata.namespace ?? ""))) {
+    const endpoints = await readyEndpoints(api, namespace, "!service.kubernetes.io/headless");
+    for (const { targetRef } of endpoints) serving.add(targetRef?.uid);
   }
   return pods.filter(({ metadata }) => serving.has(metadata.uid));
 }

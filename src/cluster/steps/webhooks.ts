@@ -1,5 +1,6 @@
 import { waitUntil } from "../../engine/retry.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { readyEndpoints } from "../../kube/endpoint-slices.ts";
 import {
   changeWebhooks,
   failsClosed,
@@ -51,11 +52,7 @@ export async function exemptSystem(api: KubeClient, cluster: Cluster): Promise<v
 /** Whether it has pods to wait for, and none of them is ready. */
 async function isStarting(api: KubeClient, { namespace, name }: ServiceName): Promise<boolean> {
   if (!(await selectorOf(api, { namespace, name }))) return false;
-  const slices = await api.list<{ endpoints?: { conditions: { ready?: boolean } }[] | null }>(
-    `/apis/discovery.k8s.io/v1/namespaces/${namespace}/endpointslices`,
-    { labelSelector: `kubernetes.io/service-name=${name}` },
-  );
-  return !slices.some(({ endpoints }) => endpoints?.some(({ conditions }) => conditions.ready));
+  return (await readyEndpoints(api, namespace, `kubernetes.io/service-name=${name}`)).length === 0;
 }
 
 /** The exemption ends whether or not they have come up: left in place, it would be a hole in the user's policy. */
