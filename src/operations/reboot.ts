@@ -1,9 +1,11 @@
 import { z } from "zod";
+import { withVolume } from "../cluster/checks/losses.ts";
 import { guardReboot } from "../cluster/checks/reboot.ts";
 import { guardUnfinished } from "../cluster/checks/state.ts";
 import { holdsMember, servesExternalEtcd } from "../cluster/observe/etcd-members.ts";
 import { observeOwn } from "../cluster/observe/observe.ts";
 import { type NodeReboot, planReboot } from "../cluster/plan/reboot.ts";
+import { servingDaemonPods } from "../cluster/steps/endpoints.ts";
 import { isMovable } from "../cluster/steps/evict.ts";
 import { probedDaemonSets } from "../cluster/steps/readiness.ts";
 import { podsOn } from "../cluster/steps/remove.ts";
@@ -93,6 +95,7 @@ export function reboot(options: RebootOptions): Promise<RebootResult> {
         isBegun,
         hasGone: boot !== now,
         pods: pods.filter(isMovable),
+        daemonPodsWithData: await servingDaemonPods(world.client, withVolume(pods, "emptyDir")),
         daemonSets: probedDaemonSets(pods, isBegun),
         note,
         powerOn,

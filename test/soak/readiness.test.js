@@ -21,7 +21,8 @@ function daemonSet(name, labels, script) {
     command: ["sh", "-ec", script],
     startupProbe: { tcpSocket: { port: 8080 }, failureThreshold: 1000 },
   };
-  const template = { metadata: { labels }, spec: { terminationGracePeriodSeconds: 3, containers: [container] } };
+  const pod = { terminationGracePeriodSeconds: 3, containers: [container], volumes: [{ name: "cache", emptyDir: {} }] };
+  const template = { metadata: { labels }, spec: pod };
   const spec = { selector: { matchLabels: labels }, template };
   return JSON.stringify({ apiVersion: "apps/v1", kind: "DaemonSet", metadata: { name }, spec });
 }
@@ -68,6 +69,11 @@ const checkReboots = () =>
   lab.withFirmware(async () => {
     expect(await callsLost("reboot", "shop", "--node", "w-1", "--node", "w-2")).toBe(0);
   });
+
+test("a reboot's plan names the pod that is deleted with its emptyDir, and not the one in no Service", async () => {
+  const { stdout, stderr } = await lab.garboard("reboot", "shop", "--node", "w-1");
+  expect(stdout + stderr).toMatch(/pods that lose their emptyDir data: traffic\/entry-\w+\n/);
+});
 
 test("the workers reboot, and no call is lost", checkReboots);
 

@@ -58,7 +58,13 @@ const keyRotation = (stage, holder) => async (site) => {
 
 const reboot = (site) => {
   const { cluster, hosts } = site.record;
-  const nodes = hosts.map((host) => ({ host, cluster, pods: [], daemonSets: ["ingress/entry"] }));
+  const nodes = hosts.map((host) => ({
+    host,
+    cluster,
+    pods: [],
+    daemonPodsWithData: [],
+    daemonSets: ["ingress/entry"],
+  }));
   return () => planReboot(site.record, nodes, site.ownHosts());
 };
 

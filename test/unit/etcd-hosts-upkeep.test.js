@@ -38,11 +38,21 @@ describe("reboot", () => {
     const hosts = numbers.length > 0 ? numbers.map((n) => site.host(n).record) : record.hosts;
     return planReboot(
       record,
-      hosts.map((host) => ({ host, cluster: record.cluster, pods: [], daemonSets: [] })),
+      hosts.map((host) => ({ host, cluster: record.cluster, pods: [], daemonPodsWithData: [], daemonSets: [] })),
       site.ownHosts(),
     );
   }
   const losingApi = ({ changes }) => changes.flatMap(({ subject, effect }) => (effect ? subject : []));
+
+  test("the plan names the pods that lose their emptyDir, evicted or deleted", async () => {
+    const site = await running(STACKED);
+    const pod = (name, volumes) => ({ metadata: { name, namespace: "shop" }, spec: { volumes } });
+    const pods = [pod("cache", [{ emptyDir: {} }]), pod("web", [])];
+    const node = { host: site.host(4).record, cluster: site.record.cluster, pods, daemonSets: [] };
+    const daemonPodsWithData = [pod("entry", [{ emptyDir: {} }])];
+    const [change] = planReboot(site.record, [{ ...node, daemonPodsWithData }], site.ownHosts()).changes;
+    expect(change.reasons.at(-1)).toBe("pods that lose their emptyDir data: shop/cache, shop/entry");
+  });
 
   test("a node that has a member of an external etcd waits for the other members, even if it is a worker", async () => {
     const site = await running({ ...STACKED, workers: [4, 5] });

@@ -93,8 +93,12 @@ export function describeStranded(volumes: StrandedVolume[]): string[] {
   return named.length > 0 ? [`strand volumes that no other node has: ${formatList(named, 50)}`] : [];
 }
 
+export function withVolume(pods: Pod[], kind: "emptyDir" | "hostPath"): Pod[] {
+  return pods.filter(({ spec }) => spec.volumes?.some((volume) => volume[kind]));
+}
+
 function having(pods: Pod[], kind: "emptyDir" | "hostPath", what: string): string[] {
-  const names = pods.filter(({ spec }) => spec.volumes?.some((volume) => volume[kind])).map(podName);
+  const names = withVolume(pods, kind).map(podName);
   return names.length > 0 ? [`${what}: ${formatList(names, 10)}`] : [];
 }
 

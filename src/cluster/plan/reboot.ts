@@ -6,6 +6,7 @@ import { formatList } from "../../os/format.ts";
 import { hasDefault } from "../../spec/new-defaults.ts";
 import { isEtcdHost, runsApiServer, runsStaticPods } from "../../spec/roles.ts";
 import type { ClusterRecord, HostRecord } from "../../state/state.ts";
+import { describeEmptyDirs } from "../checks/losses.ts";
 import { guardRebootQuorum } from "../checks/reboot.ts";
 import { holdsMember, servesExternalEtcd } from "../observe/etcd-members.ts";
 import { hasHealthyEtcd } from "../observe/membership.ts";
@@ -25,6 +26,8 @@ export interface NodeReboot extends Rebooting {
   isBegun: boolean;
   /** Those that its drain would move. */
   pods: Pod[];
+  /** DaemonSets' pods that have an `emptyDir`, and are deleted to take them out of their Services. */
+  daemonPodsWithData: Pod[];
   /** Those whose pods on it are to be ready again before the next node goes down. */
   daemonSets: string[];
   note(stage: "begun" | "told" | "done"): Promise<void>;
@@ -62,16 +65,17 @@ export function planReboot(
 
   const stopsInOrder = hasDefault(record, "gracefulShutdown");
 
-  const describe = ({ host, hasGone, pods }: NodeReboot): Change => {
+  const describe = ({ host, hasGone, pods, daemonPodsWithData }: NodeReboot): Change => {
     const bare = pods.filter((pod) => !controllerOf(pod)).map(podName);
     // An orderly shutdown ends pods for good, as a drain does.
     const endsPods = !isAlone(host) || stopsInOrder;
     const moves = isAlone(host) ? "reboot" : `drain and reboot (${count(pods.length, "pod")} to move)`;
     const lost = bare.length > 0 && endsPods ? [`no controller will start these again: ${formatList(bare)}`] : [];
+    const emptied = describeEmptyDirs([...(endsPods ? pods : []), ...(isAlone(host) ? [] : daemonPodsWithData)]);
     return {
       action: "change",
       subject: host.name,
-      reasons: hasGone ? ["finish its reboot"] : [moves, ...lost],
+      reasons: hasGone ? ["finish its reboot"] : [moves, ...lost, ...emptied],
       effect: losesApi(host) ? "the API is away until it is back" : undefined,
     };
   };

@@ -21,9 +21,9 @@ function mayGoEarly(pod: Pod): boolean {
   );
 }
 
-/** A headless Service balances no calls. Exporters of metrics have one. */
-async function servingDaemonPods(api: KubeClient, node: string): Promise<Pod[]> {
-  const pods = (await podsOn(api, node)).filter(mayGoEarly);
+/** Those of `all` that the step deletes. A headless Service balances no calls. Exporters of metrics have one. */
+export async function servingDaemonPods(api: KubeClient, all: Pod[]): Promise<Pod[]> {
+  const pods = all.filter(mayGoEarly);
   const serving = new Set<string | undefined>();
   for (const namespace of new Set(pods.map(({ metadata }) => metadata.namespace ?? ""))) {
     const endpoints = await readyEndpoints(api, namespace, "!service.kubernetes.io/headless");
@@ -52,7 +52,7 @@ export function withdrawEndpoints(host: HostRecord, awaitsStop: boolean): Cluste
   return hostStep(host, "endpoints", "take its DaemonSets' pods out of their Services", async (runtime, control) => {
     const api = await runtime.api();
     const deleted = new Set<string | undefined>();
-    for (const pod of await servingDaemonPods(api, host.name)) {
+    for (const pod of await servingDaemonPods(api, await podsOn(api, host.name))) {
       if (await tryDelete(api, control, pod)) deleted.add(pod.metadata.uid);
     }
     if (!awaitsStop || deleted.size === 0) return;
