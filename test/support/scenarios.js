@@ -208,6 +208,34 @@ const SCALE = {
     },
     only: /virtual-ip/,
   },
+  "scale-down-with-virtual-ip": {
+    about: "h3 stands in while h1's API server restarts, and not once h1 has stopped listing it.",
+    from: { control: [1, 2, 3], api: SERVICES.api },
+    to: { control: [1, 2] },
+    only: /virtual-ip/,
+  },
+  "scale-down-to-one-with-virtual-ip": {
+    about: "Only h3 stays, and h2's member is dead.",
+    from: { control: [1, 2, 3], api: SERVICES.api },
+    to: { control: [3] },
+    arrange: (site) => site.host(2).breakEtcd(),
+    only: /virtual-ip|reset/,
+  },
+  "replace-with-virtual-ip": {
+    about: "h7 takes over from h1, which will never list it.",
+    from: { control: [1], api: SERVICES.api },
+    to: { control: [7] },
+    only: /virtual-ip/,
+  },
+  "repair-with-virtual-ip": {
+    about: "Both get new settings. h1's keepalived is not running, and cannot wait, since h1 is updated first.",
+    from: { control: [1, 2], api: SERVICES.api },
+    arrange(site) {
+      site.host(1).edit(RISKY).stop("garboard-virtual-ip");
+      site.host(2).edit("keepalived.conf");
+    },
+    only: /virtual-ip/,
+  },
   "scale-with-relay": {
     about: "h7 has an etcd member to remove and h4 is reset first, so h8 passes the layers on.",
     from: { ...ONE, copies: "relay" },

@@ -42,6 +42,13 @@ export class Graph {
     return names.flatMap((name) => this.steps.get(clusterStepId(name)) ?? []);
   }
 
+  /** Whether `step` needs any of `others`, directly or through other steps. */
+  waitsFor({ id }: ClusterStep, others: Steps): boolean {
+    const needs = new Set(this.steps.get(id)?.needs);
+    for (const need of needs) for (const next of this.steps.get(need)?.needs ?? []) needs.add(next);
+    return idsOf(others).some((other) => needs.has(other));
+  }
+
   /** An ordering rule: none of `held` starts until all of `needs` have succeeded. */
   hold(...held: Steps[]): { until(...needs: Steps[]): void } {
     return {

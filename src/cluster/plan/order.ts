@@ -3,7 +3,7 @@ import type { Steps } from "./graph.ts";
 import { type Schedule, servers } from "./schedule.ts";
 
 // The rules by which the steps of one node wait for those of other nodes, or of the cluster. The rules of a rolling
-// update are in rolling-update.ts, and those that only one operation has are in its own file.
+// update are in rolling-update.ts, keepalived's in virtual-ip.ts, and those that only one operation has in its own file.
 // test/unit/golden/plans/ shows the graphs that result, and `npm run mutate` checks that each rule shows there.
 
 /** Once these have succeeded, every running control plane has its new settings, and works with them. */
@@ -57,13 +57,6 @@ export function orderJoins(plan: Schedule): void {
 
   // `kubeadm join` needs the RBAC for bootstrap tokens, and reads the cluster's settings.
   plan.hold(plan.of(workers, "join")).until(plan.ofCluster("joining", "config"));
-
-  // Until the others know of it, a new keepalived would hear no peer, and take the virtual IP too.
-  plan.hold(plan.of(newServers, "virtual-ip")).until(plan.of(plan.running, "virtual-ip"));
-  // After an interruption, a control plane may have joined and have only its keepalived left to start.
-  const repaired = plan.running.filter(({ update }) => !update);
-  const updated = plan.running.filter(({ update }) => update);
-  plan.hold(plan.of(repaired, "virtual-ip")).until(plan.of(updated, "virtual-ip"));
 
   // The watcher lists Nodes, which RBAC must allow first.
   plan.hold(plan.of(plan.nodes, "watcher")).until(plan.ofCluster("access"));

@@ -32,6 +32,7 @@ import { withReturns } from "./returning.ts";
 import { Schedule } from "./schedule.ts";
 import { planSystemObjects } from "./system-objects.ts";
 import { endWithAddons } from "./verify.ts";
+import { orderVirtualIp } from "./virtual-ip.ts";
 
 // The phases that create.ts, update.ts, upgrade.ts and restore.ts share.
 
@@ -171,13 +172,14 @@ export function installAddons({ pass, plan, surplus, changes, warnings }: Draft,
 }
 
 /**
- * Adds the firewalls' rules and the probes of ports, routes the copies from host to host, and puts the write of the state
- * first. `own` is the cluster's own change.
+ * Adds the firewalls' rules, the probes of ports and the order of keepalived's changes, routes the copies from host to
+ * host, and puts the write of the state first. `own` is the cluster's own change.
  */
 export function finishPlan(draft: Draft, own: Omit<Change, "subject">): PassPlan {
   const { pass, plan, removals, servers, warnings } = draft;
   manageFirewalls(draft);
   probeJoins(draft);
+  orderVirtualIp(plan, removals);
   const relayed = planRelay(plan.cluster, plan.nodes, plan.all());
   const reasons = [...describeMove(draft), ...own.reasons, ...describeEnforcement(plan)];
   const changes = [

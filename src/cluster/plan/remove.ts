@@ -2,6 +2,7 @@ import type { Change } from "../../engine/change.ts";
 import { inOrder } from "../../engine/step.ts";
 import { GarboardError, type Problem } from "../../errors.ts";
 import { isReady, type NodeObject, type PersistentVolume } from "../../kube/objects.ts";
+import { virtualIp } from "../../node/components/virtual-ip.ts";
 import { VOLUMES_PATH } from "../../node/volumes.ts";
 import { destroysDisks } from "../../providers/lookup.ts";
 import { isEtcdHost, runsWorkloads } from "../../spec/roles.ts";
@@ -77,6 +78,7 @@ export interface RemovalPlan {
   steps: ClusterStep[];
   /** It serves nothing, so there is no reason to keep it until others are ready. */
   isDead: boolean;
+  runsKeepalived: boolean;
   stranded: StrandedVolume[];
 }
 
@@ -156,6 +158,7 @@ function assess(
     isOurs: facts !== undefined,
     rescues: planRescues(intent, node, facts, hostSet.nodes),
     hasKubelet: facts?.activeUnits.includes("kubelet") ?? false,
+    runsKeepalived: facts?.activeUnits.includes(virtualIp.unit) ?? false,
     mayReturn: !facts && !world.others[node.name]?.failure?.isGone,
     stranded: guardsVolumes ? [...strandedVolumes(node.name, pods, storage), ...orphans] : [],
   };

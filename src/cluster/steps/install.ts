@@ -101,6 +101,10 @@ export function startService(host: HostRecord, { name, title, unit, writes = [] 
   return scriptStep(host, name, title, { script: "service", args: [name, unit, ...writes] });
 }
 
+export function releaseVirtualIp(host: HostRecord): ClusterStep {
+  return scriptStep(host, "release-virtual-ip", "give up the virtual IP", { script: "release-virtual-ip" });
+}
+
 export function updateBackends(host: HostRecord): ClusterStep {
   return scriptStep(host, "backends", "update the API proxy's servers", { script: "backends" });
 }

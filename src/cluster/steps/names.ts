@@ -59,6 +59,7 @@ const NODE_STEPS = [
   "finish",
   "tokens",
   // Removal
+  "release-virtual-ip",
   "mark-leaving",
   "rescue-backup",
   "rescue-audit-log",
