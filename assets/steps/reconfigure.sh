@@ -57,12 +57,15 @@ keep_new_etcd() {
 
 # shellcheck disable=SC2086
 switch_control_plane() {
-  etcd='' others=''
-  if has_member && is_due etcd; then etcd=etcd; fi
+  etcd='' others='' all=''
+  # An API server whose etcd is away leaves requests hanging. One that is stopped sends them to the others.
+  if has_member && is_due etcd; then etcd=etcd all=yes; fi
+  # Clients that outlive their API server can take a minute to watch again. A controller manager then sees no heartbeats,
+  # and marks every node as not ready.
+  if is_due kube-apiserver; then all=yes; fi
   for name in ${STATIC_PODS#etcd }; do
     [ -f "$NEW/$name.yaml" ] || continue
-    # An API server whose etcd is away leaves requests hanging. One that is stopped sends them to the others.
-    if [ -n "$etcd" ] || is_due $name; then others="$others $name"; fi
+    if [ -n "$all" ] || is_due $name; then others="$others $name"; fi
   done
   if [ -n "$etcd" ] && within 4 healthy etcd; then
     waiting "etcd to have a member to spare"
