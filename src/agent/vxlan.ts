@@ -1,6 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { hasCode } from "../errors.ts";
 import { BRIDGE, VXLAN_DEVICE as DEVICE } from "../node/devices.ts";
+import { addressAt, parseRange } from "../spec/addresses.ts";
 import { batch, type Link, type Route, show } from "./host.ts";
 import { addressCommands, firstAddress, upCommands } from "./links.ts";
 import { addressOf, type ClusterNode } from "./nodes.ts";
@@ -13,9 +14,9 @@ import type { Settings } from "./settings.ts";
 export interface Tables {
   /** The forwarding database: from the MAC address of a node's end, to the node's address. */
   fdb: Map<string, string>;
-  /** From the IP address of a node's end, to its MAC address. */
+  /** From a gateway, to the MAC address of its node's end. */
   neighbours: Map<string, string>;
-  /** From a pod range, to the IP address of its node's end. */
+  /** From a pod range, to its gateway. */
   routes: Map<string, string>;
 }
 
@@ -38,6 +39,17 @@ export function linkCommands(links: Link[], mtu: number, self: ClusterNode | und
   return [...commands, ...addressCommands(links, DEVICE, self.podRanges)];
 }
 
+/**
+ * What leads from a pod range's route to its neighbour entry. No packet carries it. For IPv6 it is link-local, and ends
+ * in the range's prefix: Linux refuses any other that a route on another device covers, such as the host's own for
+ * fd00::/8, or WireGuard's for the same range.
+ */
+function gatewayOf(range: string): string {
+  const parsed = parseRange(range);
+  if (parsed?.bits !== 128) return firstAddress(range);
+  return addressAt((0xfe80n << 112n) | BigInt.asUintN(64, parsed.first >> BigInt(128 - parsed.prefix)), 128);
+}
+
 export function wantedTables(settings: Settings, nodes: ClusterNode[]): Tables {
   const tables: Tables = { fdb: new Map(), neighbours: new Map(), routes: new Map() };
   for (const node of nodes) {
@@ -45,8 +57,9 @@ export function wantedTables(settings: Settings, nodes: ClusterNode[]): Tables {
     if (node.name === settings.name || !address) continue;
     for (const range of node.podRanges) {
       tables.fdb.set(macOf(node), address);
-      tables.neighbours.set(firstAddress(range), macOf(node));
-      tables.routes.set(range, firstAddress(range));
+      const gateway = gatewayOf(range);
+      tables.neighbours.set(gateway, macOf(node));
+      tables.routes.set(range, gateway);
     }
   }
   return tables;
@@ -64,11 +77,11 @@ export function tableCommands(found: Tables, wanted: Tables): Record<"bridge" | 
     ],
     ip: [
       ...missing("neighbours").map(
-        ([end, mac]) => `neighbour replace ${end} lladdr ${mac} dev ${DEVICE} nud permanent`,
+        ([gateway, mac]) => `neighbour replace ${gateway} lladdr ${mac} dev ${DEVICE} nud permanent`,
       ),
-      ...missing("routes").map(([range, end]) => `route replace ${range} via ${end} dev ${DEVICE} onlink`),
+      ...missing("routes").map(([range, gateway]) => `route replace ${range} via ${gateway} dev ${DEVICE} onlink`),
       ...surplus("routes").map((range) => `route delete ${range} dev ${DEVICE}`),
-      ...surplus("neighbours").map((end) => `neighbour delete ${end} dev ${DEVICE}`),
+      ...surplus("neighbours").map((gateway) => `neighbour delete ${gateway} dev ${DEVICE}`),
     ],
   };
 }
@@ -95,12 +108,12 @@ export async function readTables({ families }: Settings): Promise<Tables> {
     show<{ dst: string; lladdr: string }>("ip", "neighbour", "show", "dev", DEVICE, "nud", "permanent"),
     ...families.map(({ version }) => show<Route>("ip", `-${version}`, "route", "show", "dev", DEVICE)),
   ]);
-  // A route of any other shape is the kernel's or the user's.
-  const own = routes.flat().filter(({ dst, gateway }) => gateway === firstAddress(dst));
+  // An older agent routed IPv6 too by a range's first address. A route of any other shape is the kernel's or the user's.
+  const own = routes.flat().filter(({ dst, gateway }) => gateway === gatewayOf(dst) || gateway === firstAddress(dst));
   return {
     fdb,
     neighbours: new Map(neighbours.map(({ dst, lladdr }) => [dst, lladdr])),
-    routes: new Map(own.map(({ dst }) => [dst, firstAddress(dst)])),
+    routes: new Map(own.map(({ dst, gateway = "" }) => [dst, gateway])),
   };
 }
 

@@ -43,7 +43,7 @@ async function onTwoNodes(families, script) {
     # A refusal comes from the other end's kernel, so packets went both ways.
     reaches() { on a timeout 2 bash -c "</dev/tcp/$1/9" 2>&1 | grep -q refused && echo yes || echo no; }
     state() { on a sh -c 'ip -o address; ip -4 route; ip -6 route; ip neighbour show nud permanent; bridge fdb show dev garboard0
-      for tool in iptables ip6tables; do $tool -S; $tool -t nat -S; done' | grep -v fe80 | sed 's/^[0-9]*: //' | sort; }
+      for tool in iptables ip6tables; do $tool -S; $tool -t nat -S; done' | grep -Ev 'fe80[^ ]*/64' | sed 's/^[0-9]*: //' | sort; }
     section() { echo "== $1"; }
     ip netns add a; ip netns add b
     ip link add eth0 netns a type veth peer eth0 netns b
@@ -121,6 +121,29 @@ test("it follows Nodes that are made anew or go, and leaves the user's routes an
   expect(seen).toMatchObject({ stale: "no\n", anew: "yes\nyes\n" });
   expect(seen.forward.match(/(?<=-j )\S+/g)).toEqual(["DROP", "GARBOARD-FORWARD", "REJECT"]);
   expect(seen.left).toBe("192.0.2.0/24 via 10.244.2.0 dev garboard0 onlink \n");
+});
+
+test("a host's own routes that cover the pod range keep no node from the others' pods", async () => {
+  const seen = await onTwoNodes(
+    [4, 6],
+    `on a sh -ec 'ip link delete garboard0; ip route add 10.0.0.0/8 via 10.0.0.9; ip route add fd00::/8 via fd00::9'
+    pass a a b; section reached; ${BOTH}`,
+  );
+  expect(seen.reached).toBe("yes\nyes\n");
+});
+
+test("an IPv6 route by way of its range's first address is replaced, or removed if its Node is gone", async () => {
+  const seen = await onTwoNodes(
+    [4, 6],
+    `section before; state
+    on a sh -ec 'ip -6 route flush dev garboard0 proto boot; ip -6 neighbour flush dev garboard0 nud permanent
+      for end in fd00:1:0:2:: fd00:1:0:3::; do
+        ip neighbour add $end lladdr 02:bb:bb:bb:bb:bb dev garboard0; ip route add $end/64 via $end dev garboard0 onlink
+      done'
+    pass a a b; section after; state`,
+  );
+  expect(seen.before).toContain("fd00:1:0:2::/64 via fe80::fd00:1:0:2 dev garboard0");
+  expect(seen.after).toBe(seen.before);
 });
 
 test("the running agent needs no API to set up the device and the service route, and restores both when they go", async () => {
